@@ -1,0 +1,53 @@
+"""Decoding JSON that another program wrote.
+
+JavaScript and Java cut strings between the two halves of an emoji, and then write the half that is
+left as an escape such as `\\ud83d`. Other programs send bytes that are not UTF-8. msgspec refuses the
+whole document for either, so here each such character becomes U+FFFD and the rest is kept.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+import msgspec
+
+T = TypeVar("T")
+
+#: An escaped backslash and a whole pair are matched too, so that no part of them is taken for a half.
+_ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w))")
+
+
+def whole_characters(text: str) -> str:
+    """Join the halves of each pair, and put U+FFFD for a lone half, which UTF-8 cannot hold."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def mended(data: bytes) -> bytes:
+    """The same document with U+FFFD for each lone half of a pair, and for bytes that are not UTF-8."""
+    valid = data.decode(errors="replace").encode()
+    return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], valid)
+
+
+@overload
+def decode(data: bytes | str | msgspec.Raw) -> Any: ...
+@overload
+def decode(data: bytes | str | msgspec.Raw, shape: type[T], *, strict: bool = True) -> T: ...
+def decode(data: bytes | str | msgspec.Raw, shape: Any = Any, *, strict: bool = True) -> Any:
+    """Raises `msgspec.DecodeError`, and nothing else, for a document that cannot be read."""
+    return _decode_with(lambda it: msgspec.json.decode(it, type=shape, strict=strict), data)
+
+
+def decoder(shape: type[T]) -> Callable[[bytes | str | msgspec.Raw], T]:
+    """`decode` for a shape that is read often, which is then analysed only once."""
+    read = msgspec.json.Decoder(shape).decode
+    return lambda data: _decode_with(read, data)
+
+
+def _decode_with(read: Callable[[Any], T], data: bytes | str | msgspec.Raw) -> T:
+    try:
+        try:
+            return read(data)
+        except (msgspec.DecodeError, UnicodeError):
+            return read(mended(whole_characters(data).encode() if isinstance(data, str) else bytes(data)))
+    except RecursionError:
+        raise msgspec.DecodeError("JSON is nested too deeply") from None

@@ -126,10 +126,14 @@ class ModelCall:
             )
             turn.trail.notify(failure, request={})
 
+        notices: list[str] = []
         reply = await model.complete(
-            Request(self._system, messages, self._toolbox.schemas), Progress(turn.watcher.on_text, on_failure)
+            Request(self._system, messages, self._toolbox.schemas),
+            Progress(turn.watcher.on_text, on_failure, notices.append),
         )
         turn.usage.append(reply.usage)
+        for notice in notices:
+            await turn.watcher.tell(notice)
         now, message, usage = time.time(), reply.message, reply.usage
         is_stored = bool(message.tool_calls or (message.content or "").strip())
         await turn.trail.emit(

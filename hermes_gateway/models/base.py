@@ -100,6 +100,8 @@ class Progress(Struct, frozen=True):
     on_text: Callable[[str], None] | None = None
     #: Each failed attempt, with the number of retries before it. Text so far is void.
     on_failure: Callable[[ModelError, int], None] | None = None
+    #: Something that the person should know, such as that a tool was left out. Told if the call succeeds.
+    on_notice: Callable[[str], None] | None = None
 
 
 class Model(Protocol):

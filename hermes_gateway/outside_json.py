@@ -1,8 +1,11 @@
-"""Decoding JSON that another program wrote.
+"""Decoding JSON that another program wrote, and encoding values that an extension made.
 
 JavaScript and Java cut strings between the two halves of an emoji, and then write the half that is
 left as an escape such as `\\ud83d`. Other programs send bytes that are not UTF-8. msgspec refuses the
 whole document for either, so here each such character becomes U+FFFD and the rest is kept.
+
+Python strings hold such halves too: `json.loads` lets them through, and they stand for the bytes of a
+file's name that are not UTF-8. They can be neither stored nor sent, so they get the same treatment.
 """
 
 import re
@@ -19,7 +22,27 @@ _ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-
 
 def whole_characters(text: str) -> str:
     """Join the halves of each pair, and put U+FFFD for a lone half, which UTF-8 cannot hold."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def whole_throughout(value: Any) -> Any:
+    """`whole_characters` for every string in nested dicts, lists and tuples. Other objects are kept."""
+    if isinstance(value, str):
+        return whole_characters(value)
+    if type(value) is dict:
+        return {whole_throughout(key): whole_throughout(entry) for key, entry in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(whole_throughout, value))
+    return value
+
+
+def encode(value: object, enc_hook: Callable[[Any], Any] | None = None) -> bytes:
+    """Like `msgspec.json.encode`, but it writes U+FFFD for a lone half instead of raising."""
+    try:
+        return msgspec.json.encode(value, enc_hook=enc_hook)
+    except UnicodeEncodeError:
+        plain = msgspec.to_builtins(value, enc_hook=enc_hook)
+        return msgspec.json.encode(whole_throughout(plain))
 
 
 def mended(data: bytes) -> bytes:

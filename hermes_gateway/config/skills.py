@@ -1,0 +1,22 @@
+"""The `skills` section of config.yaml."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from hermes_gateway.config.amounts import Seconds
+
+
+class SkillSettings(Struct, frozen=True):
+    """Where skills are found, which are switched off, and what is filled into their text."""
+
+    disabled: tuple[str, ...] = ()
+    #: By chat platform, in addition to `disabled`.
+    platform_disabled: dict[str, tuple[str, ...]] = {}
+    #: Searched after `skills/`. A relative path starts at the home folder.
+    external_dirs: tuple[str, ...] = ()
+    template_vars: bool = True
+    inline_shell: bool = False
+    inline_shell_timeout: Seconds = 10
+    #: Values for the settings that skills declare in their headers.
+    config: dict[str, Any] = {}

@@ -11,7 +11,6 @@ from typing import NoReturn
 
 import click
 
-from hermes_gateway.config.errors import EXIT_BAD_CONFIG, ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service import control_client
 from hermes_gateway.service.lock import AlreadyRunning, hold_lock
@@ -61,10 +60,12 @@ def run(verbose: int, quiet: bool, replace: bool) -> None:
     loop = uvloop.new_event_loop()
     try:
         wants_restart = loop.run_until_complete(serve())
-    except ConfigError as error:
-        logs.report_last_words(f"The gateway cannot start: {error}")
-        exit_for_certain(EXIT_BAD_CONFIG)
     except Exception as error:
+        from hermes_gateway.store.failures import explain
+
+        if known := explain(error, settings.now.home.database):
+            logs.report_last_words(f"The gateway cannot start: {known}")
+            exit_for_certain(known.exit_code)
         # It must really end, or it would hold the lock and serve nobody.
         logs.report_last_words("The gateway crashed", error)
         exit_for_certain(1)

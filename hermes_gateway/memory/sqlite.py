@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from hermes_gateway.memory.provider import Entry, Provider
+from hermes_gateway.store.failures import explained
 from hermes_gateway.store.text_index import TextIndex
 
 T = TypeVar("T")
@@ -24,6 +25,8 @@ class SqliteProvider(Provider):
         def put(index: TextIndex) -> None:
             with index.transaction():
                 index.put(scope, key, text)
+            # Nothing watches this file between writes, so no memory may rest in a WAL that could be deleted.
+            index.connection.checkpoint()
 
         await self._run(put)
 
@@ -45,11 +48,12 @@ class SqliteProvider(Provider):
     async def _run(self, work: Callable[[TextIndex], T]) -> T:
         def run() -> T:
             # Writes to a file that has been deleted would be lost.
-            if self._index is None or not self._path.exists():
+            if self._index is None or self._index.connection.locks.lost_files():
                 self._disconnect()
                 self._index = TextIndex(self._path)
                 self._reader = TextIndex(self._path)
-            return work(self._index)
+            with explained(self._path):
+                return work(self._index)
 
         return await asyncio.wrap_future(self._thread.submit(run))
 

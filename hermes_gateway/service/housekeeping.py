@@ -1,4 +1,4 @@
-"""Deleting what retention says must go, in steps too small to delay a turn."""
+"""Deleting what retention says must go, in steps too small to delay a turn, and looking for damage."""
 
 import asyncio
 import time
@@ -9,8 +9,9 @@ import structlog
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.health import Faults
 from hermes_gateway.hooks.manager import Extensions
-from hermes_gateway.store import cursors, retention
+from hermes_gateway.store import cursors, integrity, retention
 from hermes_gateway.store.database import Database
+from hermes_gateway.store.failures import Damaged
 
 log = structlog.get_logger("hermes.store")
 
@@ -33,14 +34,22 @@ class Housekeeping:
         self._faults = faults
 
     async def run_forever(self) -> None:
-        next_full = 0.0
+        next_full = next_check = 0.0
         while True:
             await asyncio.sleep(SECONDS_BETWEEN)
+            if time.monotonic() >= next_check:
+                next_check = time.monotonic() + DAY
+                await self._look_for_damage()
             if time.monotonic() < next_full:
                 await self._trim_events()
             else:
                 next_full = time.monotonic() + 3600
                 await self.tidy()
+
+    async def _look_for_damage(self) -> None:
+        """A page that is seldom read could otherwise stay damaged until every backup has the damage too."""
+        if isinstance(found := await asyncio.to_thread(integrity.examine, self._database.path), Damaged):
+            self._database.report_damage(found)
 
     async def tidy(self) -> None:
         settings = self._settings.now

@@ -6,7 +6,7 @@ a send), and that also covers everything committed before it.
 
 Statements run on the loop, where they touch only cached pages; a thread would have to win the GIL
 back after each one. The sync runs on a thread. A full disk or a lock held elsewhere delays commits
-until it passes, and never fails or reorders them.
+until it passes, and never fails or reorders them. So does a WAL that was deleted from outside.
 """
 
 import asyncio
@@ -17,14 +17,18 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 import structlog
 
 from hermes_gateway.backoff import backoff
+from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.health import Faults
 from hermes_gateway.store.connection import Write, connect
+from hermes_gateway.store.failures import Damaged, explain
+from hermes_gateway.store.sqlite_file import reopen
 from hermes_gateway.uncancellable import Uncancellable
 
 log = structlog.get_logger("hermes.store")
@@ -34,6 +38,8 @@ T = TypeVar("T")
 _PATIENCE = 9
 #: Rounds of the loop from a message's arrival until its request to the model has left.
 _ROUNDS_TO_LINGER = 4
+#: Seconds between looks at the files of an idle database.
+_WATCH_SECONDS = 1
 _PASSING = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
@@ -42,6 +48,7 @@ _PASSING = {
     sqlite3.SQLITE_READONLY,
     sqlite3.SQLITE_CANTOPEN,
     sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_NOTADB,
 }
 
 
@@ -53,6 +60,7 @@ class Database:
         self._writer.execute("PRAGMA busy_timeout = 0")
         #: For look-ups by key, on the loop. It sees only what is committed.
         self.reader = connect(path)
+        self.reader.on_damage = self.report_damage
         #: Called after each sync.
         self.listeners: list[Callable[[], None]] = []
         #: Writes that are not worth a sync of their own. They go with the next commit.
@@ -67,6 +75,7 @@ class Database:
         ).fetchone()[0]
         self._syncs: queue.SimpleQueue[int] = queue.SimpleQueue()
         threading.Thread(target=self._sync_forever, name="store", daemon=True).start()
+        self._watching = self._loop.call_later(_WATCH_SECONDS, self._watch, context=self._context)
 
     def new_id(self) -> int:
         """Microseconds since the epoch, and always rising, even if the clock is set back."""
@@ -96,9 +105,15 @@ class Database:
             with contextlib.closing(connect(self.path)) as connection:
                 return query(connection)
 
+        if self._writer.locks.lost_files():
+            await self.commit()
         return await asyncio.to_thread(run)
 
+    def report_damage(self, damage: Damaged) -> None:
+        self._report("database:damage", str(damage))
+
     async def close(self) -> None:
+        self._watching.cancel()
         if self.riders:
             self.commit()
         while self._busy:
@@ -118,6 +133,11 @@ class Database:
             self._write()
 
     def _write(self) -> None:
+        try:
+            self._writer.lock_for_writing(patience=0)
+        except (ConfigError, OSError) as error:
+            self._try_again(self._write, error)
+            return
         position = None
         try:
             self._writer.execute("BEGIN IMMEDIATE")
@@ -129,7 +149,7 @@ class Database:
                 # This transaction can never work, and must not keep the others from the disk.
                 log.error("A write was refused", exc_info=error)
                 self._waiting.pop(position)[1].set_exception(error)
-            self._retry(error)
+            self._roll_back(error)
         else:
             self._syncs.put(len(self._waiting) or -1)
 
@@ -138,11 +158,18 @@ class Database:
             try:
                 self._writer.commit()
             except sqlite3.Error as error:
-                self._loop.call_soon_threadsafe(self._retry, error)
+                self._loop.call_soon_threadsafe(self._roll_back, error)
             else:
                 self._loop.call_soon_threadsafe(self._synced, max(count, 0))
 
     def _synced(self, count: int) -> None:
+        self._writer.locks.release_writer_lock()
+        if self._writer.locks.lost_files():
+            self._start_new_wal(count)
+        else:
+            self._acknowledge(count)
+
+    def _acknowledge(self, count: int) -> None:
         for _, done in self._waiting[:count]:
             done.set_result(None)
         del self._waiting[:count]
@@ -156,15 +183,40 @@ class Database:
         for listener in self.listeners:
             listener()
 
-    def _retry(self, error: Exception) -> None:
+    def _watch(self) -> None:
+        """What a deleted WAL holds would be lost at a crash, so that cannot wait for the next message."""
+        if not self._busy and self._writer.locks.lost_files():
+            self.commit()
+        self._watching = self._loop.call_later(_WATCH_SECONDS, self._watch, context=self._context)
+
+    def _start_new_wal(self, count: int) -> None:
+        """The first `count` transactions are committed, but to a file that a crash would take with it."""
+        try:
+            reopen(self._writer, self.reader)
+        except (ConfigError, OSError) as error:
+            self._try_again(partial(self._start_new_wal, count), error)
+            return
+        self._writer.execute("PRAGMA busy_timeout = 0")
+        log.warning(
+            f"{self.path}-wal or -shm was deleted or replaced. What it held is saved. Find the program that "
+            "did it: had the gateway been killed just then, messages would have been lost."
+        )
+        self._acknowledge(count)
+
+    def _roll_back(self, error: Exception) -> None:
         with contextlib.suppress(sqlite3.Error):
             self._writer.rollback()
+        self._writer.locks.release_writer_lock()
+        self._try_again(self._write, error)
+
+    def _try_again(self, step: Callable[[], None], error: Exception) -> None:
         self._failures += 1
-        if self._failures == _PATIENCE:
-            text = (
-                f"{self.path} cannot be written: {error}. No message is acknowledged until it can. "
-                "Free disk space, or close the program that holds its lock."
-            )
-            self._faults.report("database", text)
+        if self._failures >= _PATIENCE:
+            cause = explain(error, self.path) or f"{self.path} cannot be written: {error}."
+            self._report("database", f"No message is acknowledged for now. {cause}")
+        self._loop.call_later(backoff(self._failures, 0.002, 1), step, context=self._context)
+
+    def _report(self, part: str, text: str) -> None:
+        if (known := self._faults.current.get(part)) is None or known.text != text:
             log.error(text)
-        self._loop.call_later(backoff(self._failures, 0.002, 1), self._write, context=self._context)
+        self._faults.report(part, text)

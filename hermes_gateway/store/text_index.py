@@ -1,19 +1,16 @@
 """A SQLite file of texts, each under a scope and a key, with full-text search. Every call blocks."""
 
-import contextlib
 import functools
 import hashlib
-import os
-import sqlite3
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.fulltext import CANDIDATES, POSTINGS, Ranking, query_terms, terms_of
+from hermes_gateway.store.sqlite_file import Connection
 
 FORMAT = 1
 _SCHEMA = f"""
-    BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS hermes_entries (
         id INTEGER PRIMARY KEY,
         scope TEXT NOT NULL,
@@ -27,8 +24,8 @@ _SCHEMA = f"""
     );
     CREATE TABLE IF NOT EXISTS hermes_marks (name TEXT PRIMARY KEY, value NOT NULL);
     INSERT OR IGNORE INTO hermes_marks VALUES ('format', {FORMAT});
-    COMMIT;
 """
+_INDEX = "INSERT INTO hermes_terms (rowid, terms) VALUES (?, ?)"
 _NEWEST = "SELECT rowid FROM hermes_terms WHERE hermes_terms MATCH ? ORDER BY rowid DESC LIMIT ?"
 
 
@@ -56,31 +53,26 @@ class TextIndex:
     def __init__(self, path: Path, text_of: Callable[[str], str] | None = None) -> None:
         """With `text_of`, which finds a text by its key, the file holds no copy of the texts."""
         self._text_of = text_of
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not path.exists():
-            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-        self.connection = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+        self.connection = Connection(path)
+        self.transaction = self.connection.transaction
         try:
-            for pragma in ("journal_mode = WAL", "synchronous = FULL", "secure_delete = ON"):
-                self.connection.execute(f"PRAGMA {pragma}")
-            if not self.connection.execute("PRAGMA table_info(hermes_marks)").fetchall():
-                self.connection.executescript(_SCHEMA)
-            if self.mark("format") > FORMAT:
-                raise ConfigError(f"{path} was written by a newer hermes-gateway. Upgrade this one.")
-        except sqlite3.DatabaseError as error:
+            self._check_format()
+        except BaseException:
             self.close()
+            raise
+
+    def _check_format(self) -> None:
+        if not self.connection.execute("PRAGMA table_info(hermes_marks)").fetchall():
+            with self.transaction():
+                for statement in _SCHEMA.split(";"):
+                    self.connection.execute(statement)
+        if self.mark("format") > FORMAT:
             raise ConfigError(
-                f"{path}: {error}. Restore a backup, or move it away to start afresh."
-            ) from None
+                f"{self.connection.path} was written by a newer hermes-gateway. Upgrade this one."
+            )
 
     def close(self) -> None:
         self.connection.close()
-
-    @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
-        with self.connection:
-            self.connection.execute("BEGIN IMMEDIATE")
-            yield
 
     def mark(self, name: str) -> float:
         found = self.connection.execute("SELECT value FROM hermes_marks WHERE name = ?", (name,)).fetchone()
@@ -100,10 +92,7 @@ class TextIndex:
         if text is not None:
             terms, kept = " ".join(terms_of(text)), "" if self._text_of else text
             added = run("INSERT INTO hermes_entries VALUES (NULL, ?, ?, ?, ?)", (scope, key, kept, terms))
-            run(
-                "INSERT INTO hermes_terms (rowid, terms) VALUES (?, ?)",
-                (added.lastrowid, _tagged(terms, scope)),
-            )
+            run(_INDEX, (added.lastrowid, _tagged(terms, scope)))
 
     def get(self, scope: str, key: str) -> str | None:
         query = "SELECT text FROM hermes_entries WHERE scope = ? AND key = ?"
@@ -117,10 +106,18 @@ class TextIndex:
         """Each scope and key."""
         return self.connection.execute("SELECT scope, key FROM hermes_entries")
 
+    def rebuild(self) -> None:
+        """Make the full-text index again from the entries."""
+        with self.transaction():
+            self.connection.execute("INSERT INTO hermes_terms (hermes_terms) VALUES ('delete-all')")
+            entries = self.connection.execute("SELECT id, terms, scope FROM hermes_entries")
+            self.connection.executemany(_INDEX, ((id_, _tagged(*rest)) for id_, *rest in entries))
+
     def scrub(self) -> None:
         """Leave no trace of what was deleted."""
-        self.connection.execute("INSERT INTO hermes_terms (hermes_terms) VALUES ('optimize')")
-        self.connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        with self.transaction():
+            self.connection.execute("INSERT INTO hermes_terms (hermes_terms) VALUES ('optimize')")
+        self.connection.checkpoint()
 
     def search(self, scopes: Collection[str], query: str, limit: int) -> list[tuple[str, str]]:
         """Keys and texts, the best first."""

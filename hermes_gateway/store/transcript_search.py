@@ -1,23 +1,28 @@
 """Searching what people and the agent have said. Every call blocks.
 
 The index is a file of its own, brought up to date by each search, so that a turn's commit pays nothing
-for it. It can be deleted at any time. Hits are read from the transcript, so a deleted message is never one.
-While the index is far behind, a search reads the transcript, which is many times quicker than indexing it.
+for it. It can be deleted at any time, and is when it is damaged. Hits are read from the transcript, so a
+deleted message is never one. While the index is far behind, a search reads the transcript, which is many
+times quicker than indexing it.
 """
 
 import contextlib
 import functools
 import sqlite3
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from hermes_gateway.envelope import Source
 from hermes_gateway.store import transcript_scan
+from hermes_gateway.store.failures import Damaged, explained
 from hermes_gateway.store.places import place_of
 from hermes_gateway.store.text_index import TextIndex
 from hermes_gateway.store.transcript_scan import NOT_A_TOOL_RESULT, SEARCHED, Hit
+
+T = TypeVar("T")
 
 FILE = "search.db"
 #: Messages in one transaction, and the most that a search indexes before it answers.
@@ -31,7 +36,8 @@ def search(
 
     `connection` is to gateway.db. `places` are values of `place_of`.
     """
-    with _opened(connection, home) as index:
+
+    def find(index: TextIndex) -> tuple[list[Hit], bool]:
         (newest,) = connection.execute("SELECT coalesce(max(id), 0) FROM messages").fetchone()
         if not (is_behind := newest - index.mark("last_id") > BATCH):
             _add_batch(connection, index)
@@ -45,26 +51,35 @@ def search(
             ids = [_id_and_time(key)[0] for key, text in index.search(places, query, limit) if text]
             return transcript_scan.hits(connection, ids, query), False
 
+    return _with_index(connection, home, find)
+
 
 def catch_up(connection: sqlite3.Connection, home: Path) -> bool:
     """Index one batch. True if more may be waiting."""
-    with _opened(connection, home) as index:
-        return _add_batch(connection, index)
+    return _with_index(connection, home, functools.partial(_add_batch, connection))
 
 
 def forget_deleted(connection: sqlite3.Connection, home: Path) -> None:
     """Wipe deleted messages from the index's file now, and not only at the next search."""
     if (home / FILE).exists():
-        with contextlib.closing(TextIndex(home / FILE)) as index:
+        _with_index(connection, home, lambda index: None)
+
+
+def _with_index(connection: sqlite3.Connection, home: Path, work: Callable[[TextIndex], T]) -> T:
+    """Give `work` the index, without what has been deleted from the transcript."""
+
+    def attempt() -> T:
+        with contextlib.closing(TextIndex(home / FILE, functools.partial(_text_of, connection))) as index:
             _drop_deleted(connection, index)
+            return work(index)
 
-
-@contextlib.contextmanager
-def _opened(connection: sqlite3.Connection, home: Path) -> Iterator[TextIndex]:
-    """The index, without what has been deleted from the transcript."""
-    with contextlib.closing(TextIndex(home / FILE, functools.partial(_text_of, connection))) as index:
-        _drop_deleted(connection, index)
-        yield index
+    try:
+        with explained(home / FILE):
+            return attempt()
+    except Damaged:
+        for ending in ("-wal", "-shm", ""):
+            (home / f"{FILE}{ending}").unlink(missing_ok=True)
+        return attempt()
 
 
 def _id_and_time(key: str) -> tuple[int, float]:

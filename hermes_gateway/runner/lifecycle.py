@@ -18,7 +18,7 @@ from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.events import GatewayShutdown, GatewayStartup
 from hermes_gateway.hooks.slot import Slot
 from hermes_gateway.hooks.watcher import Watcher
-from hermes_gateway.runner.adapters import build_adapters
+from hermes_gateway.runner.assembly import assemble
 from hermes_gateway.runner.gateway import Gateway
 from hermes_gateway.service import terminal
 
@@ -53,9 +53,7 @@ async def _start(gateway: Gateway, watcher: Watcher) -> None:
     core = gateway.core
     # Before any extension loads, since a version that is frozen could never be freed.
     gc.freeze()
-    await gateway.load()
-    core.check(gateway.settings.now)
-    await build_adapters(gateway)
+    await assemble(gateway)
     gateway.outbox.recover(gateway.history.after_crash)
     gateway.ingress.recover(gateway.history.after_crash)
     gateway.control.recovered.set()

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import structlog
 
+from hermes_gateway import outside_json
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service.control_client import ControlError, socket_address
@@ -62,7 +63,7 @@ class ControlServer:
             contextlib.suppress(ConnectionError, RuntimeError, asyncio.CancelledError),
         ):
             try:
-                request = msgspec.json.decode(await reader.readline(), type=_Request)
+                request = outside_json.decode(await reader.readline(), _Request)
                 if request.method not in ("status", "stop"):
                     await self.recovered.wait()
                 if request.method not in self.methods:

@@ -1,13 +1,17 @@
 """A reply as it is put together from a stream, whatever the API."""
 
+import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
+from hermes_gateway import outside_json
 from hermes_gateway.models.base import Extras, Function, Message, Reply, ToolCall, Usage
+
+T = TypeVar("T")
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -24,6 +28,15 @@ def is_json_object(text: str) -> bool:
 def sendable_arguments(call: ToolCall) -> str:
     """Servers parse the calls in a history, so one broken call would fail every later request."""
     return call.function.arguments if is_json_object(call.function.arguments) else "{}"
+
+
+def _whole(value: Any) -> Any:
+    """A copy of JSON data in which the halves of each character are joined, and a lone half is U+FFFD."""
+    return outside_json.decode(json.dumps(value))
+
+
+def _with_whole_keys(entries: dict[str, Any]) -> dict[str, Any]:
+    return {outside_json.whole_characters(key): value for key, value in entries.items()}
 
 
 class PartialCall(msgspec.Struct):
@@ -46,12 +59,31 @@ class Answer(ABC):
         self._text: list[str] = []
         self._held = ""
         self._thinking = False
+        #: Some text that was read holds half of a surrogate pair.
+        self._has_halves = False
+        self._first_half = ""
 
     @abstractmethod
     def read(self, event: bytes) -> None:
         """Take in one event's data. Raises `Refusal` if it is an error."""
 
+    def _decode(self, decoder: msgspec.json.Decoder[T], event: bytes) -> T:
+        """Half of a character is kept for now, because its other half may open the next event."""
+        try:
+            return decoder.decode(event)
+        except (msgspec.DecodeError, UnicodeError):
+            outside_json.decode(event)  # It raises if the event is no JSON for another reason.
+        self._has_halves = True
+        fields = json.loads(event.decode(errors="replace"), object_hook=_with_whole_keys)
+        read: T = msgspec.convert(fields, decoder.type)
+        return read
+
     def say(self, piece: str) -> None:
+        if self._has_halves:
+            piece, self._first_half = self._first_half + piece, ""
+            if "\ud800" <= piece[-1:] <= "\udbff":
+                piece, self._first_half = piece[:-1], piece[-1]
+            piece = outside_json.whole_characters(piece)
         if self._text or (piece := self._past_thoughts(piece)):
             self._text.append(piece)
             if self._on_text:
@@ -77,12 +109,23 @@ class Answer(ABC):
                 return text.lstrip("\r\n")
 
     def reply(self, name: str, origin: str) -> Reply:
+        if self._has_halves:
+            if self._first_half:
+                self._first_half = ""
+                self.say("\ufffd")
+            self.calls = [
+                PartialCall(*_whole([it.id, it.name, ["".join(it.arguments)]])) for it in self.calls
+            ]
+            self.opaque, self.model, self.finish_reason = _whole(
+                [self.opaque, self.model, self.finish_reason]
+            )
         text = "".join(self._text) or ("" if self._thinking else self._held.strip())
         calls: dict[str, ToolCall] = {}
         # Any of the calls may be cut short when the model did not stop by its own choice.
         for call in self.calls if self.finish_reason not in ("length", "content_filter") else ():
             call_id = call.id if call.id and call.id not in calls else f"call_{os.urandom(12).hex()}"
-            arguments = "".join(call.arguments).strip() or "{}"
+            # Arguments are JSON inside JSON, so a half can also be an escape within them.
+            arguments = outside_json.mended("".join(call.arguments).strip().encode()).decode() or "{}"
             calls[call_id] = ToolCall(call_id, Function(call.name or "unnamed", arguments))
         # A message with extras is rewritten for the wire, which a call with broken arguments needs.
         plain = not self.opaque and all(is_json_object(call.function.arguments) for call in calls.values())

@@ -169,7 +169,7 @@ class _Event(Struct):
     usage: Json | None = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+_EVENT = msgspec.json.Decoder(_Event)
 
 
 class _MessagesAnswer(Answer):
@@ -183,7 +183,7 @@ class _MessagesAnswer(Answer):
     def read(self, event: bytes) -> None:
         if event == b"[DONE]":  # Proxies add it.
             return
-        read = _decode(event)
+        read = self._decode(_EVENT, event)
         if read.type == "content_block_delta" and read.delta:
             self._extend(read.index, read.delta)
         elif read.type == "content_block_start" and read.content_block:

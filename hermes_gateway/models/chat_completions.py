@@ -1,5 +1,6 @@
 """OpenAI's Chat Completions, as the many servers that copy it speak it."""
 
+import json
 from typing import Any, ClassVar
 
 import msgspec
@@ -134,7 +135,7 @@ class _Chunk(Struct, gc=False):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Chunk).decode
+_CHUNK = msgspec.json.Decoder(_Chunk)
 _NO_DETAILS = _Details()
 
 
@@ -148,7 +149,7 @@ class _ChatAnswer(Answer):
         if event == b"[DONE]":
             self.ended = True
             return
-        chunk = _decode(event)
+        chunk = self._decode(_CHUNK, event)
         if chunk.error:
             raise Refusal(event)
         self.model = chunk.model or self.model
@@ -198,7 +199,7 @@ class _ChatAnswer(Answer):
         call.id = call.id or fragment.id or ""
         call.name = call.name or function.name or ""
         if piece := function.arguments:
-            call.arguments.append(piece if isinstance(piece, str) else msgspec.json.encode(piece).decode())
+            call.arguments.append(piece if isinstance(piece, str) else json.dumps(piece, ensure_ascii=False))
         if fragment.extra_content:
             self.opaque.setdefault("extra_content", {})[str(position)] = fragment.extra_content
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
+from hermes_gateway import outside_json
 from hermes_gateway.models.base import ModelError
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -44,7 +45,7 @@ class LocalEmbedder:
             process.stdin.write(msgspec.json.encode(texts) + b"\n")
             process.stdin.flush()
         line = process.stdout.readline()
-        answer = msgspec.json.decode(line) if line.endswith(b"\n") else "its process died"
+        answer = outside_json.decode(line) if line.endswith(b"\n") else "its process died"
         if isinstance(answer, list):
             return answer
         process.kill()

@@ -1,5 +1,6 @@
 """OpenAI's Responses API. Nothing is stored at OpenAI: reasoning travels with the history, encrypted."""
 
+import json
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -110,14 +111,14 @@ class _Event(Struct):
     response: _Response | None = None
 
 
-_decode = msgspec.json.Decoder(_Event).decode
+_EVENT = msgspec.json.Decoder(_Event)
 
 
 class _ResponsesAnswer(Answer):
     def read(self, event: bytes) -> None:
         if event == b"[DONE]":  # Proxies add it.
             return
-        read = _decode(event)
+        read = self._decode(_EVENT, event)
         if read.type in ("response.output_text.delta", "response.refusal.delta"):
             self.say(str(read.delta or ""))
         elif read.type == "response.output_item.added" and read.item:
@@ -128,7 +129,7 @@ class _ResponsesAnswer(Answer):
         elif read.type in ("response.completed", "response.incomplete") and read.response:
             self._finish(read.response)
         elif read.type == "response.failed":
-            raise Refusal(msgspec.json.encode(read.response and read.response.error))
+            raise Refusal(json.dumps(read.response and read.response.error).encode())
         elif read.type == "error":
             raise Refusal(event)
 

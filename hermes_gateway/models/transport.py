@@ -9,6 +9,7 @@ import msgspec
 import structlog
 from yarl import URL
 
+from hermes_gateway import outside_json
 from hermes_gateway.backoff import backoff
 from hermes_gateway.models.base import ModelError
 from hermes_gateway.models.failures import Refusal
@@ -100,7 +101,7 @@ class Transport:
         """A call that is answered by one JSON document, with retries."""
 
         async def read(response: aiohttp.ClientResponse) -> T:
-            return msgspec.json.decode(await self.whole(response), type=shape)
+            return outside_json.decode(await self.whole(response), shape)
 
         return await self.retrying(lambda: self.post(body(), read))
 

@@ -86,7 +86,7 @@ def delete(id: str, yes: bool) -> None:
     except control_client.NotRunning:
         transact(connection, archive.deletion(connection, row.id))
     transcript_search.forget_deleted(connection, home.root)
-    if not archive.empty_log(connection):
+    if not connection.empty_wal(patience=2):
         click.echo(f"The database is busy, so {home.database}-wal may hold the text until a stop.", err=True)
     click.echo(f"Deleted {row.id}.")
 

@@ -47,6 +47,10 @@ def locked(path: Path) -> StorageError:
     )
 
 
+def unwritable(path: Path, code: int = sqlite3.SQLITE_CANTOPEN) -> StorageError:
+    return StorageError(f"{path} cannot be written: {_CURES[_why_unwritable(path, code)]}")
+
+
 def damaged(path: Path, detail: object) -> Damaged:
     return Damaged(
         f"{path} is damaged ({detail}). Restore a backup with `hermes restore`, or run `hermes repair` to "
@@ -70,7 +74,7 @@ def explain(error: BaseException, path: Path) -> ConfigError | None:
     if code in _LOCKED:
         return locked(path)
     if code in _UNWRITABLE:
-        return StorageError(f"{path} cannot be written: {_CURES[_why_unwritable(path, code)]}")
+        return unwritable(path, code)
     return None
 
 

@@ -143,13 +143,17 @@ class Connection(sqlite3.Connection):
             self.execute(f"PRAGMA busy_timeout = {timeout}")
             self.locks.release_writer_lock()
 
+    def empty_wal(self, patience: float) -> bool:
+        """Try checkpoints for up to `patience` seconds. The WAL keeps old versions of pages until one works."""
+        return _eventually(lambda: self.checkpoint(patience), patience)
+
     def save_lost_wal(self, patience: float = PATIENCE) -> None:
         """Make durable what a deleted WAL holds, which stays readable while it is open.
 
         This connection cannot write afterwards. Raises `FilesLost` if it is not durable yet, or cannot be.
         """
         if not self._has_abandoned_wal:
-            if not _eventually(lambda: self.checkpoint(patience), patience):
+            if not self.empty_wal(patience):
                 raise _still_in_use(self.path)
             self.locks.abandon_wal()
             self._has_abandoned_wal = True

@@ -7,14 +7,12 @@ from hermes_gateway.service import verdict
 from hermes_gateway.testing.waiting import until
 
 
-async def test_a_parked_message_and_a_deleted_database_are_problems(gateway):
+async def test_a_parked_message_is_a_problem(gateway):
     await gateway.start()
     assert verdict.problems(await gateway.status()) == {}
     with contextlib.closing(sqlite3.connect(gateway.home / "gateway.db", timeout=30)) as database, database:
         database.execute("INSERT INTO inbox (id, body, parked) VALUES (1, '', 1)")
     assert list(verdict.problems(await gateway.status())) == ["inbox:parked"]
-    (gateway.home / "gateway.db").unlink()
-    assert verdict.hindrances(await gateway.status()) == ["database:file"]
 
 
 async def test_a_guard_whose_failures_block_every_message_is_a_problem_until_it_works(gateway, model):

@@ -72,10 +72,11 @@ class Answer(ABC):
         try:
             return decoder.decode(event)
         except (msgspec.DecodeError, UnicodeError):
-            outside_json.decode(event)  # It raises if the event is no JSON for another reason.
+            shape: Any = decoder.type
+            outside_json.decode(event, shape)  # It raises if the event has any other fault.
         self._has_halves = True
         fields = json.loads(event.decode(errors="replace"), object_hook=_with_whole_keys)
-        read: T = msgspec.convert(fields, decoder.type)
+        read: T = msgspec.convert(fields, shape)
         return read
 
     def say(self, piece: str) -> None:

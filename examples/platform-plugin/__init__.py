@@ -10,6 +10,7 @@ The server has two calls, both with a bearer token:
 import aiohttp
 from msgspec import Struct
 
+from hermes_gateway import outside_json
 from hermes_gateway.config.options import read_options
 from hermes_gateway.envelope import Inbound, Part, Source
 from hermes_gateway.markdown import to_markdown
@@ -63,7 +64,7 @@ class RelayAdapter(BasePlatformAdapter):
                 if response.status >= 400:
                     kind = Refused if response.status < 500 else PlatformError
                     raise kind(f"the relay answered {response.status}")
-                return await response.json()
+                return outside_json.decode(await response.read())
         except aiohttp.ClientConnectorError:
             raise PlatformError("the relay cannot be reached") from None
         except (aiohttp.ClientError, TimeoutError):

@@ -10,18 +10,20 @@ import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import aiohttp
 import msgspec
 import structlog
 
-from hermes_gateway import net
+from hermes_gateway import net, outside_json
 from hermes_gateway.envelope import Upload
 from hermes_gateway.platforms.errors import OutcomeUnknown, PlatformError, Refused
 
 log = structlog.get_logger("hermes.platforms")
 T = TypeVar("T")
+#: A WebSocket whose text frames arrive as bytes.
+Socket = aiohttp.ClientWebSocketResponse[Literal[False]]
 
 #: Seconds of silence after which a socket is pinged. With no answer in half that time it counts as dead.
 HEARTBEAT = 30.0
@@ -55,7 +57,7 @@ class Answer(msgspec.Struct):
 
     def json(self, shape: type[T]) -> T:
         try:
-            return msgspec.json.decode(self.body, type=shape)
+            return outside_json.decode(self.body, shape)
         except ValueError:
             raise PlatformError(f"an answer that cannot be read (HTTP {self.status})") from None
 
@@ -126,13 +128,16 @@ class UpgradeRefused(PlatformError):
 
 
 @contextlib.asynccontextmanager
-async def open_socket(
-    http: aiohttp.ClientSession, url: str
-) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
+async def open_socket(http: aiohttp.ClientSession, url: str) -> AsyncIterator[Socket]:
     try:
         async with asyncio.timeout(_CALL_TIMEOUT.total):
             socket = await http.ws_connect(
-                url, proxy=_proxy(url), heartbeat=HEARTBEAT, timeout=aiohttp.ClientWSTimeout(ws_close=0.5)
+                url,
+                proxy=_proxy(url),
+                heartbeat=HEARTBEAT,
+                timeout=aiohttp.ClientWSTimeout(ws_close=0.5),
+                # Otherwise aiohttp closes the socket over one byte that is not UTF-8.
+                decode_text=False,
             )
     except aiohttp.WSServerHandshakeError as error:
         raise UpgradeRefused(error.status, error.headers or {}) from None
@@ -142,9 +147,7 @@ async def open_socket(
         yield socket
 
 
-async def handle_frames(
-    socket: aiohttp.ClientWebSocketResponse, handle: Callable[[Any], Coroutine[Any, Any, None]]
-) -> None:
+async def handle_frames(socket: Socket, handle: Callable[[Any], Coroutine[Any, Any, None]]) -> None:
     """Start `handle` on each frame in order, until the socket closes and every frame is dealt with.
 
     The calls overlap, so that messages which arrive together share a commit.

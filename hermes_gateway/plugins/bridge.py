@@ -3,19 +3,23 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Coroutine, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, cast
 
 import aiohttp
+import msgspec
+import structlog
 
 from hermes_gateway import net
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Address, Attachment, Inbound, Part, Source
 from hermes_gateway.hooks.crossing import blocking, on_loop
 from hermes_gateway.hooks.lane import Lane
+from hermes_gateway.outside_json import whole_characters
 from hermes_gateway.platforms.base import BasePlatformAdapter, Host, SendResult
 from hermes_gateway.platforms.errors import OutcomeUnknown
 
+log = structlog.get_logger("hermes.platforms")
 T = TypeVar("T")
 
 PATIENCE = 120.0
@@ -33,25 +37,25 @@ class LaneHost:
         return net.open_session()
 
     async def accept(self, messages: Sequence[Inbound]) -> None:
-        await on_loop(self._loop, self._host.accept(messages))
+        await on_loop(self._loop, self._host.accept(list(_storable(messages))))
 
     async def serves(self, source: Source) -> bool:
-        return await on_loop(self._loop, self._host.serves(source))
+        return await on_loop(self._loop, self._host.serves(_mended(source)))
 
     def recall(self, key: str) -> Any:
-        return blocking(self._loop, _call(self._host.recall, key))
+        return blocking(self._loop, _call(self._host.recall, _mended(key)))
 
     def recall_all(self, prefix: str) -> dict[str, Any]:
         return dict(blocking(self._loop, _call(self._host.recall_all, prefix)))
 
     def remember(self, key: str, value: Any) -> asyncio.Future[None]:
         async def store() -> None:
-            await self._host.remember(key, value)
+            await self._host.remember(_mended(key), _mended(value))
 
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(store(), self._loop))
 
     async def chat_moved(self, old_id: str, new_id: str) -> None:
-        await on_loop(self._loop, self._host.chat_moved(old_id, new_id))
+        await on_loop(self._loop, self._host.chat_moved(_mended(old_id), _mended(new_id)))
 
     def commands(self) -> Mapping[str, str]:
         return self._host.commands()
@@ -60,6 +64,43 @@ class LaneHost:
         self, chat_id: str, content: str, reply_to: str | None, metadata: Mapping[str, Any] | None
     ) -> SendResult:
         return await self._host.take_send(chat_id, content, reply_to, metadata)
+
+
+def _mended(value: T) -> T:
+    """The same value with U+FFFD for each half of an emoji, which the standard `json` module lets through."""
+    mended: Any = value
+    match value:
+        case str():
+            mended = whole_characters(value)
+        case dict():
+            mended = {_mended(key): _mended(each) for key, each in value.items()}
+        case list() | tuple():
+            mended = [*map(_mended, value)] if isinstance(value, list) else (*map(_mended, value),)
+        case msgspec.Struct():
+            mended = msgspec.structs.replace(value, **_mended(msgspec.structs.asdict(value)))
+    return cast(T, mended)
+
+
+def _storable(messages: Sequence[Inbound]) -> Iterator[Inbound]:
+    """Leaves out a message that could not be read back from the inbox, so that the others get through."""
+    for message in messages:
+        try:
+            yield msgspec.convert(_ids_as_text(msgspec.to_builtins(_mended(message))), Inbound)
+        except (TypeError, ValueError) as error:
+            log.error(f"Skipped a message that a plugin's platform built wrongly: {error}")
+
+
+def _ids_as_text(fields: dict[str, Any]) -> dict[str, Any]:
+    """Many services number their chats, people and messages, and leave out what is empty as null."""
+    return {
+        name: _ids_as_text(value)
+        if name == "source"
+        else str(value)
+        if name.endswith(("key", "_id"))
+        else value
+        for name, value in fields.items()
+        if value is not None
+    }
 
 
 async def _call(function: Any, argument: str) -> Any:
@@ -138,13 +179,13 @@ class PluginAdapter(BasePlatformAdapter):
                 else message.source
             )
 
-        return await self._there(place())
+        return _mended(await self._there(place()))
 
     async def locate(self, to: Address) -> Address:
         return await self._there(self._inner.locate(to))
 
     async def channels(self) -> Mapping[str, str]:
-        return await self._there(self._inner.channels())
+        return _mended(dict(await self._there(self._inner.channels())))
 
     async def close(self) -> None:
         async def close() -> None:

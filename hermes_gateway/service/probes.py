@@ -9,7 +9,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from hermes_gateway import net
+from hermes_gateway import net, outside_json
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.platforms import PlatformSettings
@@ -90,7 +90,7 @@ async def _ask_telegram(settings: PlatformSettings, http: aiohttp.ClientSession)
     from hermes_gateway.platforms.telegram.api import BotApi
     from hermes_gateway.platforms.telegram.options import checked_options
 
-    bot = msgspec.json.decode(await BotApi(settings.token, checked_options(settings), http).call("getMe", {}))
+    bot = outside_json.decode(await BotApi(settings.token, checked_options(settings), http).call("getMe", {}))
     return f"The token works: the bot is @{bot['username']}."
 
 

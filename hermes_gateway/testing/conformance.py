@@ -22,7 +22,7 @@ from hermes_gateway.platforms.base import Capabilities
 from hermes_gateway.testing import conformance_chat
 from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.model import MockModel
-from hermes_gateway.testing.platform import MockPlatform
+from hermes_gateway.testing.platform import HALF_AN_EMOJI, NOT_UTF8, MockPlatform
 from hermes_gateway.testing.waiting import until
 
 
@@ -125,6 +125,7 @@ class NetworkConformance(Conformance):
 
     async def test_the_platform_fails_in_every_way(self, stage: Stage) -> None:
         await stage.start()
+        await _broken_characters_hold_nothing_up(stage)
         await _a_cut_connection_is_opened_again(stage)
         await _a_throttled_chat_waits_alone(stage)
         await _a_refused_reply_is_parked(stage)
@@ -138,6 +139,15 @@ async def _messages_are_answered_in_order(stage: Stage) -> None:
         await stage.platform.say(text)
     await stage.shows("third")
     assert stage.platform.texts() == [f"echo: {text}" for text in texts]
+
+
+async def _broken_characters_hold_nothing_up(stage: Stage) -> None:
+    platform, before = stage.platform, len(stage.platform.texts())
+    await platform.say(f"unwelcome {HALF_AN_EMOJI}{NOT_UTF8}", user=platform.stranger)
+    await platform.say(f"cut {HALF_AN_EMOJI} 😀")
+    await platform.say(f"garbled {NOT_UTF8}")
+    await stage.echoes("intact")
+    assert platform.texts()[before:] == ["echo: cut \ufffd 😀", "echo: garbled \ufffd", "echo: intact"]
 
 
 async def _commands_do_not_reach_the_model(stage: Stage) -> None:
@@ -232,9 +242,9 @@ async def _an_outage_and_a_kill_lose_nothing(stage: Stage, keeps_backlog: bool) 
     await platform.say("stored")
     await stage.queues(outbox=1)
     await stage.gateway.kill()
-    backlog = ["early", "later"] if keeps_backlog else []
+    backlog = ["early", "cut \ufffd \ufffd", "later"] if keeps_backlog else []
     for text in backlog:
-        await platform.say(text)
+        await platform.say(text.replace("\ufffd \ufffd", f"{HALF_AN_EMOJI} {NOT_UTF8}"))
     platform.fail_sends(None)
     await stage.start()
     await stage.echoes("finally")

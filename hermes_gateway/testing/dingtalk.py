@@ -7,10 +7,10 @@ import random
 import time
 from typing import Any
 
-from aiohttp import web
+from aiohttp import WSMsgType, web
 
 from hermes_gateway.platforms import markup
-from hermes_gateway.testing.platform import Shown
+from hermes_gateway.testing.platform import Shown, wire_json
 from hermes_gateway.testing.socket_platform import Json, SocketPlatform, cut
 from hermes_gateway.testing.waiting import PATIENCE
 
@@ -150,7 +150,7 @@ class MockDingTalk(SocketPlatform):
         headers = {"topic": topic, "messageId": self._new_id(""), "contentType": "application/json"}
         frame = {"specVersion": "1.0", "type": kind, "headers": headers, "data": json.dumps(data)}
         ack = self._acknowledgements[headers["messageId"]] = asyncio.get_running_loop().create_future()
-        await random.choice(list(self.sockets)).send_json(frame)
+        await random.choice(list(self.sockets)).send_frame(wire_json(frame), WSMsgType.TEXT)
         async with asyncio.timeout(PATIENCE):
             return await ack
 

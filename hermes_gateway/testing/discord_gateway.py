@@ -12,6 +12,8 @@ from typing import Any
 
 from aiohttp import WSMsgType, web
 
+from hermes_gateway.testing.platform import wire_json
+
 GUILDS, GUILD_MESSAGES, DIRECT_MESSAGES, MESSAGE_CONTENT = 1, 1 << 9, 1 << 12, 1 << 15
 DAILY_IDENTIFIES = 1000
 
@@ -124,11 +126,11 @@ class MockGateway:
         stream = zlib.compressobj()
         with contextlib.suppress(ConnectionError):
             while not isinstance(frame := await connection.outgoing.get(), int):
-                text = json.dumps(frame)
+                data = wire_json(frame)
                 if compressed:
-                    await socket.send_bytes(stream.compress(text.encode()) + stream.flush(zlib.Z_SYNC_FLUSH))
+                    await socket.send_bytes(stream.compress(data) + stream.flush(zlib.Z_SYNC_FLUSH))
                 else:
-                    await socket.send_str(text)
+                    await socket.send_frame(data, WSMsgType.TEXT)
             await socket.close(code=frame)
 
     def _obey(self, connection: Connection, frame: Json, path: str) -> None:

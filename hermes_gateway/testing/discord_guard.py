@@ -10,6 +10,7 @@ from typing import Any
 from aiohttp import web
 
 from hermes_gateway.testing.discord_server import TOKEN
+from hermes_gateway.testing.platform import wire_json
 
 
 class Refusal(Exception):
@@ -55,7 +56,7 @@ class Guard:
             self.statuses[status] += 1
             if result is None:
                 return web.Response(status=status, headers=headers)
-            data = json.dumps(result).encode()
+            data = wire_json(result)
             return web.Response(status=status, body=data, content_type="application/json", headers=headers)
 
         return handle

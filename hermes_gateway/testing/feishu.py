@@ -15,7 +15,7 @@ from aiohttp import web
 
 from hermes_gateway.platforms.feishu import crypto, frames
 from hermes_gateway.testing.feishu_api import APP_ID, APP_SECRET, BOT, FeishuApi
-from hermes_gateway.testing.platform import Shown
+from hermes_gateway.testing.platform import Shown, wire_json
 from hermes_gateway.testing.ports import reserve_port
 from hermes_gateway.testing.socket_platform import Json
 
@@ -159,7 +159,7 @@ class MockFeishu(FeishuApi):
                     self.unacknowledged.pop(number, None)
             elif self.sockets:
                 socket = random.choice(list(self.sockets))
-                for frame in self.frames_of(number, json.dumps(event).encode()):
+                for frame in self.frames_of(number, wire_json(event)):
                     await socket.send_bytes(frame)
 
     def frames_of(self, number: str, payload: bytes) -> list[bytes]:
@@ -174,7 +174,7 @@ class MockFeishu(FeishuApi):
 
     def webhook_request(self, event: Json) -> tuple[bytes, dict[str, str]]:
         """The body and headers that carry an event or a challenge."""
-        body = json.dumps(event).encode()
+        body = wire_json(event)
         if not self.encrypt_key:
             return body, {}
         iv, padder = os.urandom(16), crypto.PADDING.padder()

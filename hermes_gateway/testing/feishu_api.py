@@ -9,7 +9,7 @@ from typing import Any
 from aiohttp import web
 
 from hermes_gateway.platforms import markup
-from hermes_gateway.testing.platform import Shown
+from hermes_gateway.testing.platform import Shown, wire_json
 from hermes_gateway.testing.socket_platform import Json, SocketPlatform, cut
 
 APP_ID, APP_SECRET, BOT = "cli_a1b2c3d4e5f6", "feishu-secret-0123456789", "ou_bot"
@@ -58,7 +58,7 @@ class FeishuApi(SocketPlatform):
                 answer = await handle(request)
                 if isinstance(answer, web.Response):
                     return answer
-                return web.json_response({"code": 0, "msg": "success", "data": answer})
+                return web.json_response(body=wire_json({"code": 0, "msg": "success", "data": answer}))
 
             return web.route(method, f"/open-apis/{path}", handler)
 

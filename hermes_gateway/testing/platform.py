@@ -1,11 +1,23 @@
 """What every mock platform offers, so that one test can run on all of them."""
 
+import json
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 from hermes_gateway.testing.waiting import until
+
+#: What is left of an emoji that a client cut in two.
+HALF_AN_EMOJI = "\ud83d"
+#: A mock that writes its JSON with `wire_json` sends this character as a byte that is not UTF-8.
+NOT_UTF8 = "\udcff"
+
+
+def wire_json(value: object) -> bytes:
+    """JSON as a service writes it. `NOT_UTF8` is also found in JSON that is nested in a string."""
+    return re.sub(rb"\\+udcff", b"\xff", json.dumps(value).encode())
 
 
 @dataclass

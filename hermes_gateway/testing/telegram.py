@@ -15,7 +15,7 @@ from aiohttp import web
 
 from hermes_gateway import net
 from hermes_gateway.testing import telegram_rules as rules
-from hermes_gateway.testing.platform import MockPlatform, Shown
+from hermes_gateway.testing.platform import MockPlatform, Shown, wire_json
 from hermes_gateway.testing.telegram_rules import ApiError, Json, require
 from hermes_gateway.testing.telegram_updates import UpdateQueue
 
@@ -166,14 +166,14 @@ class MockTelegram(MockPlatform):
                 raise ApiError(401, "Unauthorized")
             if method == "getUpdates":
                 self._polls.add(transport)
-                return web.json_response({"ok": True, "result": await self.updates.poll(params)})
+                return _success(await self.updates.poll(params))
             if self.before_send and method in _SENDS:
                 await self.before_send(str(params["chat_id"]))
             is_cut = method in _SENDS and self._suffer_outage(str(params["chat_id"]))
             result = self._answer(method, params)
             if is_cut:
                 transport.close()
-            return web.json_response({"ok": True, "result": result})
+            return _success(result)
         except ApiError as error:
             return web.json_response(error.body, status=error.status)
         finally:
@@ -328,6 +328,10 @@ class MockTelegram(MockPlatform):
 
     async def _serve_file(self, request: web.Request) -> web.Response:
         return web.Response(body=self._files[request.match_info["id"]])
+
+
+def _success(result: object) -> web.Response:
+    return web.json_response(body=wire_json({"ok": True, "result": result}))
 
 
 def _person(user: str) -> Json:

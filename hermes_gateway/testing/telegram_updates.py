@@ -7,6 +7,7 @@ import time
 
 import aiohttp
 
+from hermes_gateway.testing.platform import wire_json
 from hermes_gateway.testing.telegram_rules import ApiError, Json, require
 
 _RIVAL = "Conflict: terminated by other getUpdates request; make sure that only one bot instance is running"
@@ -79,10 +80,9 @@ class UpdateQueue:
                 await self._changed.wait()
             update = self.pending[0]
             headers = {"X-Telegram-Bot-Api-Secret-Token": self.webhook.get("secret_token", "")}
+            body = aiohttp.BytesPayload(wire_json(update), content_type="application/json")
             try:
-                async with aiohttp.request(
-                    "POST", self.webhook["url"], json=update, headers=headers
-                ) as answer:
+                async with aiohttp.request("POST", self.webhook["url"], data=body, headers=headers) as answer:
                     answer.raise_for_status()
                 self.pending = [other for other in self.pending if other is not update]
             except aiohttp.ClientError as error:

@@ -5,6 +5,7 @@ import pytest
 from hermes_gateway.envelope import Address, Button, Part, Source
 from hermes_gateway.platforms.errors import Refused
 from hermes_gateway.testing.discord_server import BOT, BOT_ROLE, timestamp
+from hermes_gateway.testing.platform import HALF_AN_EMOJI, NOT_UTF8
 from hermes_gateway.testing.waiting import until
 
 
@@ -50,10 +51,26 @@ async def test_notices_previews_and_malformed_events_are_no_messages_but_edits_a
     server.post(chat, discord.owner, "pinned a message", type=6)
     server.post(chat, BOT, "our own")
     server.post(chat, discord.owner, "odd", author={"id": discord.owner})
+    server.announce("MESSAGE_UPDATE", server.messages[chat][first] | {"edited_timestamp": "yesterday"})
+    discord.socket.dispatch("MESSAGE_CREATE", {"content": "from nowhere"})
+    discord.socket.dispatch("INTERACTION_CREATE", {})
     await discord.edit(first, "see the other")
 
     _, edit = await bot.received(2)
     assert (edit.text, edit.edited, edit.message_id) == ("see the other", True, first)
+    assert not bot.errors
+
+
+async def test_broken_characters_in_any_field_are_replaced_in_history_and_on_the_socket(bot, discord):
+    broken = f"{HALF_AN_EMOJI} {NOT_UTF8}"
+    author = {"id": discord.owner, "username": broken}
+    discord.server.channels[discord.group]["name"] = broken
+    bot.launch()
+    discord.server.post(discord.group, discord.owner, broken, author=author, age=-0.01)
+    await bot.received(1)
+    discord.server.post(discord.group, discord.owner, broken, author=author)
+    for message in await bot.received(2):
+        assert message.text == message.source.user_name == message.source.chat_name == "\ufffd \ufffd"
     assert not bot.errors
 
 

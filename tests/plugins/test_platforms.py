@@ -6,15 +6,17 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
+from hermes_gateway.envelope import Attachment, Inbound, Source
+from hermes_gateway.plugins.bridge import LaneHost
 from hermes_gateway.testing.conformance import Conformance, NetworkConformance
-from hermes_gateway.testing.platform import Shown
+from hermes_gateway.testing.platform import HALF_AN_EMOJI, Shown, wire_json
 from hermes_gateway.testing.socket_platform import SocketPlatform, cut
 from hermes_gateway.testing.waiting import until
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "platform-plugin"
 
 WRITTEN_FOR_HERMES_AGENT = """
-    import asyncio, os, threading, uuid
+    import asyncio, json, os, threading, uuid
     import aiohttp
     from gateway.config import Platform
     from gateway.platforms.base import BasePlatformAdapter, MessageEvent, SendResult
@@ -43,7 +45,7 @@ WRITTEN_FOR_HERMES_AGENT = """
             try:
                 while True:
                     async with self.http.get(f"{self.host}/messages?after={self.after}&wait=25") as answer:
-                        for each in await answer.json():
+                        for each in json.loads(await answer.text(errors="surrogateescape")):
                             if each["direct"] or each["mentions_bot"]:
                                 kind = "dm" if each["direct"] else "channel"
                                 source = self.build_source(each["chat"], chat_type=kind, user_id=each["user"])
@@ -111,7 +113,7 @@ class MockRelay(SocketPlatform):
         if not self._messages[after:]:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._arrived.wait(), float(request.query["wait"]))
-        return web.json_response(self._messages[after:])
+        return web.json_response(body=wire_json(self._messages[after:]))
 
     async def _send(self, request):
         body = await request.json()
@@ -150,6 +152,22 @@ class TestAnAdapterWrittenForHermesAgent(Conformance):
         return relay
 
 
+async def test_what_a_plugin_hands_over_is_mended_and_one_bad_message_holds_up_no_other():
+    accepted = []
+
+    class Gateway:
+        async def accept(self, messages):
+            accepted.extend(messages)
+
+    source = Source("relay", 7, "ada", user_name=f"Ada {HALF_AN_EMOJI}", chat_name=None)
+    file = Attachment("document", "1", f"{HALF_AN_EMOJI}.txt")
+    await LaneHost(Gateway()).accept(
+        [Inbound("1", source, {"not": "text"}), Inbound(2, source, "\ud83d\ude00", attachments=(file,))]
+    )
+    mended = Source("relay", "7", "ada", user_name="Ada \ufffd")
+    assert accepted == [Inbound("2", mended, "😀", attachments=(Attachment("document", "1", "\ufffd.txt"),))]
+
+
 async def test_a_plugins_platform_is_patched_retried_and_fails_alone(gateway, model, relay):
     gateway.use(relay)
     gateway.configure(platforms={"other": True}, gateway={"max_retry_delay": 0.05})
@@ -179,7 +197,7 @@ async def test_a_plugins_platform_is_patched_retried_and_fails_alone(gateway, mo
     relay.fail_sends("down", times=2)
     assert await relay.ask("one") == "echo: one!"
     await relay.drop_connections()
-    assert await relay.ask("two") == "echo: two!"
+    assert await relay.ask(f"two {HALF_AN_EMOJI}") == "echo: two \ufffd!"
 
     relay.fail_sends("refused")
     await relay.say("hopeless")

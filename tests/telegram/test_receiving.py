@@ -6,6 +6,7 @@ import structlog.testing
 
 from hermes_gateway.envelope import Address, Button, Part, Source
 from hermes_gateway.platforms.errors import Conflict, Misconfigured, OutcomeUnknown, Refused
+from hermes_gateway.testing.platform import HALF_AN_EMOJI, NOT_UTF8
 from hermes_gateway.testing.telegram import BOT
 from hermes_gateway.testing.waiting import until
 
@@ -51,11 +52,23 @@ async def test_update_ids_may_start_again_lower(bench, telegram):
 
 async def test_an_unreadable_update_blocks_nothing(bench, telegram):
     telegram.updates.add("message", {"message_id": "not a number"})
+    telegram.updates.add("message", ["not", "an", "object"])
     await telegram.say("", new_chat_title="Renamed")
     await telegram.say("next")
     bench.listen()
     await until(lambda: not telegram.updates.pending)
     assert [message.text for message in bench.accepted] == ["next"]
+
+
+@pytest.mark.parametrize("by_webhook", [False, True])
+async def test_broken_characters_in_any_field_are_replaced(bench, telegram, reserved_port, by_webhook):
+    broken = f"{HALF_AN_EMOJI} {NOT_UTF8}"
+    sender = {"id": 1001, "first_name": broken, "language_code": broken}
+    await telegram.say(broken, **{"from": sender})
+    webhook = {"webhook_url": f"http://127.0.0.1:{reserved_port}/", "webhook_port": str(reserved_port)}
+    bench.listen(**webhook if by_webhook else {})
+    (message,) = await bench.received(1)
+    assert message.text == message.source.user_name == "\ufffd \ufffd"
 
 
 async def test_each_way_of_losing_the_connection_has_its_own_error(bench, telegram):

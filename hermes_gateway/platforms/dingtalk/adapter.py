@@ -8,11 +8,11 @@ import re
 import time
 from typing import Any
 
-import aiohttp
 import msgspec
 import structlog
 from msgspec import Struct
 
+from hermes_gateway import outside_json
 from hermes_gateway.config.options import read_options
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Address, Attachment, Part
@@ -75,11 +75,11 @@ class DingTalkAdapter(BasePlatformAdapter):
     async def listen(self) -> None:
         asked_to_move = False
 
-        async def handle(data: str | bytes) -> None:
+        async def handle(data: bytes) -> None:
             nonlocal asked_to_move
             self.receiving.succeeded()
             try:
-                frame = msgspec.json.decode(data, type=_Frame)
+                frame = outside_json.decode(data, _Frame)
             except wire.UNREADABLE as error:
                 log.warning("Skipped a frame that cannot be read", reason=str(error)[:200])
                 return
@@ -103,7 +103,7 @@ class DingTalkAdapter(BasePlatformAdapter):
             if route.expires_at < time.time() - _EXPIRED_SECONDS and not (route.is_direct and route.staff_id):
                 self.host.remember(key, None)
 
-    async def _answer(self, socket: aiohttp.ClientWebSocketResponse, frame: _Frame) -> None:
+    async def _answer(self, socket: wire.Socket, frame: _Frame) -> None:
         if frame.headers.topic == MESSAGE_TOPIC:
             await self._receive(frame.data)
         data = {"SYSTEM": frame.data, "EVENT": '{"status":"SUCCESS"}'}.get(frame.type, '{"response":null}')
@@ -112,7 +112,7 @@ class DingTalkAdapter(BasePlatformAdapter):
 
     async def _receive(self, data: str) -> None:
         try:
-            message = msgspec.json.decode(data, type=Message, strict=False)
+            message = outside_json.decode(data, Message, strict=False)
             expires_at = message.session_webhook_expired_time / 1000
             inbound = message.inbound()
         except wire.UNREADABLE as error:

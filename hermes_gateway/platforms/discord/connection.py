@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import math
 import time
+import zlib
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +14,7 @@ import aiohttp
 import structlog
 from yarl import URL
 
+from hermes_gateway import outside_json
 from hermes_gateway.platforms.discord.progress import Progress
 from hermes_gateway.platforms.discord.rest import BAD_TOKEN, Json, Rest
 from hermes_gateway.platforms.errors import Misconfigured, PlatformError, Throttled
@@ -54,6 +56,22 @@ class Event(NamedTuple):
     sequence: int
 
 
+class _Decompressor:
+    """Takes the place of discord.py's, which fails on a byte that is not UTF-8 and lets half an emoji in."""
+
+    def __init__(self) -> None:
+        self._stream = zlib.decompressobj()
+        self._frame = b""
+
+    def decompress(self, data: bytes) -> str | None:
+        """Returns None until the frame is complete."""
+        self._frame += self._stream.decompress(data)
+        if not data.endswith(b"\x00\x00\xff\xff"):
+            return None
+        frame, self._frame = self._frame, b""
+        return outside_json.mended(frame).decode()
+
+
 class Connection:
     def __init__(self, rest: Rest, progress: Progress, *, message_content: bool) -> None:
         self._rest, self._progress, self._message_content = rest, progress, message_content
@@ -67,7 +85,6 @@ class Connection:
         position, client = self._progress.position, await self._rest.client()
         from discord.errors import ConnectionClosed
         from discord.gateway import DiscordWebSocket, ReconnectWebSocket
-        from discord.utils import _ActiveDecompressionContext as Decompressor
 
         self._trying_since = self._trying_since or time.monotonic()
         if (
@@ -77,7 +94,7 @@ class Connection:
             position.session_id = ""
         resuming = bool(position.session_id)
         url = URL(position.resume_url if resuming else await self._identify_url())
-        url = url.with_query(v=10, encoding="json", compress=Decompressor.COMPRESSION_TYPE)
+        url = url.with_query(v=10, encoding="json", compress="zlib-stream")
         try:
             async with asyncio.timeout(_OPENING_SECONDS):
                 ws = DiscordWebSocket(await client.ws_connect(str(url)), loop=asyncio.get_running_loop())
@@ -129,7 +146,11 @@ class Connection:
             await ws.identify()
         while True:
             ws._max_heartbeat_timeout = max(heart._last_ack + patience - time.perf_counter(), 0.001)
-            await ws.poll_event()
+            try:
+                await ws.poll_event()
+            except (ValueError, RecursionError) as error:
+                # A new socket would be sent the same frame again.
+                log.warning("Skipped a frame that cannot be read", reason=str(error)[:200])
             name, data = arrived.pop() if arrived else ("", {})
             if name in ("READY", "RESUMED"):
                 self._trying_since = None
@@ -143,5 +164,6 @@ class Connection:
         ws.token, ws.shard_id, ws._initial_identify = self._rest.token, None, True
         ws._connection = SimpleNamespace(_intents=intents, _activity=None, _status=None)
         ws._discord_parsers = {name: lambda data, name=name: arrived.append((name, data)) for name in _WANTED}
+        ws._decompressor = _Decompressor()
         ws._max_heartbeat_timeout = _OPENING_SECONDS
         ws.call_hooks = lambda *_, **__: self._progress.spend_identify()

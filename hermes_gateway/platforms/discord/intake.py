@@ -14,6 +14,7 @@ import structlog
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Inbound
 from hermes_gateway.health import Direction
+from hermes_gateway.platforms import wire
 from hermes_gateway.platforms.base import Host
 from hermes_gateway.platforms.discord import inbound
 from hermes_gateway.platforms.discord.commands import acknowledge
@@ -33,12 +34,13 @@ _SAVE_DELAY = 1.0
 
 
 @contextlib.contextmanager
-def _skipping_malformed(data: Json) -> Iterator[None]:
+def _skipping_malformed(data: object) -> Iterator[None]:
     """An event that raised would be replayed on every resume, and hold up all that follows it."""
     try:
         yield
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        log.warning("Skipped an event of an unknown shape", id=data.get("id"), error=repr(error))
+    except (LookupError, TypeError, AttributeError, *wire.UNREADABLE) as error:
+        event_id = data.get("id") if isinstance(data, dict) else None
+        log.warning("Skipped an event of an unknown shape", id=event_id, error=repr(error))
 
 
 class Intake:
@@ -134,9 +136,9 @@ class Intake:
                     self._directory.learn(data)
 
     async def _interact(self, interaction: Json) -> None:
-        if interaction["type"] not in (inbound.COMMAND, inbound.BUTTON):
-            return
         with _skipping_malformed(interaction):
+            if interaction["type"] not in (inbound.COMMAND, inbound.BUTTON):
+                return
             channel = self._directory.learn(interaction["channel"], interaction.get("guild_id", ""))
             message = inbound.from_interaction(interaction, channel)
             await self._host.accept([message])
@@ -146,18 +148,19 @@ class Intake:
         accepted = []
         for name, data, _ in events:
             edited = name == "MESSAGE_UPDATE"
-            # Link previews and pins are updates too, with no edit time or with an old one.
-            if name and (
-                not edited or snowflake_at(data.get("edited_timestamp") or 0) > self._position.floor
-            ):
-                with _skipping_malformed(data):
+            with _skipping_malformed(data):
+                # Link previews and pins are updates too, with no edit time or with an old one.
+                if name and (
+                    not edited or snowflake_at(data.get("edited_timestamp") or 0) > self._position.floor
+                ):
                     accepted += await self._translate(data, bool(data.get("guild_id")), edited=edited)
         if accepted:
             await self._host.accept(accepted)
         for event in events:
-            # One that overtook its server's GUILD_CREATE must not move a cursor past unread history.
-            if event.name == "MESSAGE_CREATE" and event.data.get("guild_id") not in self._position.behind:
-                self._progress.stored(event.data["channel_id"], event.data["id"], live=True)
+            with _skipping_malformed(event.data):
+                # One that overtook its server's GUILD_CREATE must not move a cursor past unread history.
+                if event.name == "MESSAGE_CREATE" and event.data.get("guild_id") not in self._position.behind:
+                    self._progress.stored(event.data["channel_id"], event.data["id"], live=True)
             self._reached(event)
 
     async def _translate(self, message: Json, in_guild: bool, *, edited: bool = False) -> list[Inbound]:
@@ -206,11 +209,12 @@ class Intake:
     async def _catch_up_guild(self, guild: Json) -> None:
         joined = snowflake_at(guild.get("joined_at") or 0)
         for raw in (*guild["channels"], *guild["threads"]):
-            if raw["type"] in WITH_MESSAGES:
-                try:
-                    await self._catch_up_if_newer(raw, self._directory.learn(raw, guild["id"]), joined)
-                except Refused as error:
-                    log.info("Cannot catch up on a channel", chat=raw["id"], error=str(error))
+            try:
+                with _skipping_malformed(raw):
+                    if raw["type"] in WITH_MESSAGES:
+                        await self._catch_up_if_newer(raw, self._directory.learn(raw, guild["id"]), joined)
+            except Refused as error:
+                log.info("Cannot catch up on a channel", chat=raw["id"], error=str(error))
 
     async def _catch_up_if_newer(self, raw: Json, channel: Channel, earliest: int = 0) -> None:
         start = max(self._start(channel.id), earliest)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import aiohttp
 import msgspec
 
-from hermes_gateway import net
+from hermes_gateway import net, outside_json
 from hermes_gateway.platforms import wire
 from hermes_gateway.platforms.base import Host
 from hermes_gateway.platforms.errors import (
@@ -128,7 +128,7 @@ class Rest:
             await self._check(response)
             body = await response.read()
             if not answer.done():
-                answer.set_result(msgspec.json.decode(body) if body else None)
+                answer.set_result(outside_json.decode(body) if body else None)
 
         def ended(request: asyncio.Task[Any]) -> None:
             self._requests.discard(request)
@@ -151,7 +151,7 @@ class Rest:
         if status < 300 and (status == 204 or response.content_type == "application/json"):
             return
         try:
-            error = msgspec.json.decode(await response.read(), type=_ErrorBody)
+            error = outside_json.decode(await response.read(), _ErrorBody)
         except msgspec.DecodeError:
             error = None
         finally:

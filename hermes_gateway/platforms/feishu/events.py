@@ -9,6 +9,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec import Raw, Struct
 
+from hermes_gateway import outside_json
 from hermes_gateway.envelope import Attachment, Inbound, Source
 
 
@@ -118,7 +119,7 @@ class _Fetched(Struct):
 
 def _decode(data: bytes | str | Raw, shape: Any) -> Any:
     # Times arrive as strings.
-    return msgspec.json.decode(data, type=shape, strict=False)
+    return outside_json.decode(data, shape, strict=False)
 
 
 def read_event(payload: bytes) -> Event:

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 import aiohttp
-import msgspec
 import structlog
 from msgspec import Meta, Struct
 from yarl import URL
 
+from hermes_gateway import outside_json
 from hermes_gateway.health import Direction
 from hermes_gateway.platforms import wire
 from hermes_gateway.platforms.errors import Conflict, PlatformError
@@ -65,20 +65,20 @@ class LongConnection:
     def _configure(self, config: _ClientConfig) -> None:
         self._ping_interval = config.ping_interval or self._ping_interval
 
-    async def _ping(self, socket: aiohttp.ClientWebSocketResponse, service: int) -> None:
+    async def _ping(self, socket: wire.Socket, service: int) -> None:
         with contextlib.suppress(ConnectionError):
             while True:
                 await socket.send_bytes(frames.encode(frames.CONTROL, service, {"type": "ping"}))
                 await asyncio.sleep(self._ping_interval)
 
-    async def _handle(self, socket: aiohttp.ClientWebSocketResponse, data: bytes | str) -> None:
+    async def _handle(self, socket: wire.Socket, data: bytes | str) -> None:
         began = time.monotonic()
         self._receiving.succeeded()
         try:
             frame, headers = frames.decode(data)
             if frame.method != frames.DATA:
                 if headers.get("type") == "pong" and frame.payload:
-                    self._configure(msgspec.json.decode(frame.payload, type=_ClientConfig))
+                    self._configure(outside_json.decode(frame.payload, _ClientConfig))
                 return
             payload = self._joiner.add(headers, frame.payload)
         except wire.UNREADABLE as error:

@@ -4,11 +4,11 @@ import hmac
 from collections.abc import Awaitable, Callable
 
 import aiohttp
-import msgspec
 import structlog
 from aiohttp import web
 from msgspec import Struct
 
+from hermes_gateway import outside_json
 from hermes_gateway.health import Direction
 from hermes_gateway.platforms import wire
 from hermes_gateway.platforms.feishu.options import Options
@@ -78,8 +78,8 @@ class Webhook:
                 for name in ("Request-Timestamp", "Request-Nonce", "Signature")
             )
             signed = _same(signature, crypto.signature(key, timestamp, nonce, body))
-            payload = crypto.decrypt(key, msgspec.json.decode(body, type=_Encrypted).encrypt)
-        plain = msgspec.json.decode(payload, type=_Request)
+            payload = crypto.decrypt(key, outside_json.decode(body, _Encrypted).encrypt)
+        plain = outside_json.decode(payload, _Request)
         if token and not _same(plain.header.token or plain.token, token):
             raise ValueError("wrong token")
         # Feishu does not sign the challenge.

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 import structlog
 
+from hermes_gateway import outside_json
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Address, Attachment, Part, Upload
 from hermes_gateway.markdown.spans import Span, to_spans
@@ -23,7 +24,7 @@ _PHOTO_LIMIT = 10 << 20
 _FILE_LIMIT = 50 << 20
 _GENERAL_TOPIC = "1"
 _ENTITY_TYPES = {"strike": "strikethrough", "quote": "blockquote", "link": "text_link"}
-_decode_sent = msgspec.json.Decoder(Sent).decode
+_decode_sent = outside_json.decoder(Sent)
 
 
 class TelegramAdapter(BasePlatformAdapter):
@@ -105,7 +106,7 @@ class TelegramAdapter(BasePlatformAdapter):
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         if attachment.size > limit:
             raise Refused(f"the file is larger than {limit} bytes")
-        file = msgspec.json.decode(await self._api.call("getFile", {"file_id": attachment.handle}), type=File)
+        file = outside_json.decode(await self._api.call("getFile", {"file_id": attachment.handle}), File)
         return await self._api.download(file.file_path, limit)
 
     async def _write(self, method: str, params: dict[str, Any], part: Part) -> msgspec.Raw:

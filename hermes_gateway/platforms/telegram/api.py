@@ -8,7 +8,7 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from hermes_gateway import net
+from hermes_gateway import net, outside_json
 from hermes_gateway.envelope import Upload
 from hermes_gateway.platforms import wire
 from hermes_gateway.platforms.errors import (
@@ -48,7 +48,7 @@ class _Answer(msgspec.Struct):
     parameters: _Advice = _Advice()
 
 
-_decode_answer = msgspec.json.Decoder(_Answer).decode
+_decode_answer = outside_json.decoder(_Answer)
 
 
 class BotApi:

@@ -9,6 +9,7 @@ import aiohttp
 import msgspec
 import structlog
 
+from hermes_gateway import outside_json
 from hermes_gateway.envelope import Inbound
 from hermes_gateway.health import Direction
 from hermes_gateway.platforms.base import Host
@@ -20,8 +21,8 @@ from hermes_gateway.platforms.telegram.wire import UPDATE_KINDS, Message, Update
 
 log = structlog.get_logger("hermes.telegram")
 
-_decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_decode_update = msgspec.json.Decoder(Update).decode
+_decode_batch = outside_json.decoder(list[msgspec.Raw])
+_decode_update = outside_json.decoder(Update)
 _REMEMBERED_WORDINGS = 1000
 _MENU_CHECK_SECONDS = 60
 
@@ -53,8 +54,10 @@ class Receiver:
                 log.warning("Removing the bot's webhook in order to poll")
                 await self._api.call("deleteWebhook", {})
                 batch = _decode_batch(await self._api.call("getUpdates", params, stalled))
+            updates = list(filter(None, map(read_update, batch)))
+            await self.take(updates)
             # Ids start again at random after a quiet week, so an offset is only good for the next poll.
-            self._offset = await self.take(batch) + 1 if batch else 0
+            self._offset = updates[-1].update_id + 1 if updates else 0
             self.connected()
             wait = seconds
 
@@ -64,13 +67,14 @@ class Receiver:
             self._menu_is_due = False
             self._start(self._keep_menu())
 
-    async def take(self, batch: Sequence[msgspec.Raw | bytes]) -> int:
-        """Store the updates and return the id of the last."""
+    async def take(self, updates: Sequence[Update]) -> None:
+        """Returns once their messages are stored."""
+        if not updates:
+            return
         messages: list[Inbound] = []
         presses: list[str] = []
         wordings: dict[tuple[int, int], int] = {}
-        for raw in batch:
-            update = _readable(raw)
+        for update in updates:
             key, taken = f"{self._bot.id}:{update.update_id}", None
             if press := update.callback_query:
                 presses.append(press.id)
@@ -82,7 +86,7 @@ class Receiver:
                     await self._follow_migration(message)
                     continue
                 if not self._bot.username and inbound.names_someone(message):
-                    self._bot = msgspec.json.decode(await self._api.call("getMe", {}), type=User)
+                    self._bot = outside_json.decode(await self._api.call("getMe", {}), User)
                 place, wording = (message.chat.id, message.message_id), hash(message.text or message.caption)
                 # Telegram also reports as edits a reaction, a link's preview and each move of a location.
                 unchanged = message.location or wordings.get(place, self._wordings.get(place)) == wording
@@ -99,7 +103,6 @@ class Receiver:
             del self._wordings[next(iter(self._wordings))]
         if presses:
             self._start(self._stop_spinners(presses))
-        return update.update_id
 
     async def close(self) -> None:
         for errand in self._errands:
@@ -141,11 +144,16 @@ class Receiver:
             await asyncio.sleep(_MENU_CHECK_SECONDS)
 
 
-def _readable(raw: msgspec.Raw | bytes) -> Update:
-    """An update of an unforeseen shape comes back empty: left unconfirmed, it would block all after it."""
+def read_update(raw: msgspec.Raw | bytes) -> Update | None:
+    """An update of an unforeseen shape comes back empty: left unconfirmed, it would block all after it.
+
+    Returns None for what does not even have an update's number.
+    """
     try:
         return _decode_update(raw)
     except msgspec.DecodeError as error:
-        update_id = msgspec.json.decode(raw, type=UpdateId).update_id
-        log.warning("An update could not be read", update=update_id, error=str(error))
-        return Update(update_id)
+        log.warning("An update could not be read", error=str(error))
+    try:
+        return Update(outside_json.decode(raw, UpdateId).update_id)
+    except msgspec.DecodeError:
+        return None

@@ -4,17 +4,17 @@ import asyncio
 import hmac
 from urllib.parse import urlsplit
 
-import msgspec
 import structlog
 from aiohttp import web
 
+from hermes_gateway import outside_json
 from hermes_gateway.health import Direction
 from hermes_gateway.platforms.errors import Conflict, Misconfigured, PlatformError, Refused
 from hermes_gateway.platforms.listener import listening
 from hermes_gateway.platforms.refusals import Refusals
 from hermes_gateway.platforms.telegram.api import BotApi
 from hermes_gateway.platforms.telegram.options import Options
-from hermes_gateway.platforms.telegram.receiver import Receiver
+from hermes_gateway.platforms.telegram.receiver import Receiver, read_update
 from hermes_gateway.platforms.telegram.wire import UPDATE_KINDS, WebhookInfo
 
 log = structlog.get_logger("hermes.telegram")
@@ -35,11 +35,10 @@ async def listen(api: BotApi, receiver: Receiver, options: Options, token: str, 
                     refused_so_far=refusals.count,
                 )
             return web.Response(status=403)
-        try:
-            await receiver.take([await request.read()])
-        except msgspec.DecodeError:
-            log.warning("Refused a webhook call that is not an update")
+        if (update := read_update(await request.read())) is None:
             return web.Response(status=400)
+        try:
+            await receiver.take([update])
         except PlatformError as error:
             log.warning("An update is left for Telegram to send again", error=str(error))
             return web.Response(status=503)
@@ -62,7 +61,7 @@ async def _watch(api: BotApi, options: Options, health: Direction) -> None:
     while True:
         await asyncio.sleep(options.poll_timeout)
         try:
-            info = msgspec.json.decode(await api.call("getWebhookInfo", {}), type=WebhookInfo)
+            info = outside_json.decode(await api.call("getWebhookInfo", {}), WebhookInfo)
         except Misconfigured:
             raise
         except PlatformError as error:

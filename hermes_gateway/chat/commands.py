@@ -49,6 +49,8 @@ class Command(Struct, frozen=True):
     args_hint: str = ""
     #: It overtakes the session's running turn, so it must not change the session.
     urgent: bool = False
+    #: Its reply goes ahead of the other messages that wait for the chat.
+    reply_overtakes: bool = False
     #: It changes a conversation for all who share it.
     reshapes: bool = False
     #: The name and first arguments of the command that it is short for.

@@ -62,6 +62,8 @@ class Progress(msgspec.Struct):
     #: As far as it is still to be dealt with.
     preview: outbox.Preview | None = None
     failures: _Failures | None = None
+    #: The platform's id for the last part that it accepted.
+    message_id: str = ""
 
 
 class Later(Exception):
@@ -110,13 +112,24 @@ class Delivery:
             adapter.sending.failed(reason)
             raise Later(min(2, self._settings.now.gateway.max_retry_delay)) from None
 
-    async def send(self, adapter: BasePlatformAdapter, item: outbox.Item, progress: Progress) -> str:
-        """Returns the last part's id, and the caller removes the item. Raises `Refused` or `Later`."""
-        parts, message_id = item.parts or (), ""
+    async def send(
+        self,
+        adapter: BasePlatformAdapter,
+        item: outbox.Item,
+        progress: Progress,
+        must_pause: Callable[[], bool],
+    ) -> bool:
+        """True once all parts are sent, and the caller then removes the item. Raises `Refused` or `Later`.
+
+        `must_pause` is asked before each part.
+        """
+        parts = item.parts or ()
         rules = self._settings.now.platforms.get(adapter.name)
         quoting = rules.reply_to_mode if rules else "first"
         to = item.body.to
         while item.sent < len(parts):
+            if must_pause():
+                return False
             part = parts[item.sent]
             quotes = quoting == "all" or (quoting == "first" and not item.sent)
             message_id = "" if item.sent else await self._replace(adapter, progress, part)
@@ -127,12 +140,12 @@ class Delivery:
             if part.buttons and item.body.question and adapter.capabilities.edit_interval:
                 shown = ShownButtons(to, message_id, msgspec.structs.replace(part, buttons=()))
                 await self._database.commit(state.put(_BUTTONS, f"{item.body.question}:{item.id}", shown))
-            item.sent += 1
+            item.sent, progress.message_id = item.sent + 1, message_id
             if item.sent < len(parts):
                 await self._database.commit(outbox.set_sent(item))
         if not parts:
             await self._replace(adapter, progress, None)
-        return message_id
+        return True
 
     def shown_buttons(self, question: str) -> dict[str, ShownButtons]:
         rows = state.get_all(self._database.reader, _BUTTONS, question)
@@ -161,7 +174,7 @@ class Delivery:
                 )
                 message_id = await self._try(adapter, to, progress, find)
                 progress.preview = preview = msgspec.structs.replace(preview, message_id=message_id)
-            if part and not preview.is_buried:
+            if part and not (part.upload or preview.is_buried):
                 try:
                     await self._try(adapter, to, progress, partial(adapter._edit, to, message_id, part))
                     return message_id

@@ -49,7 +49,10 @@ class Dispatch:
     async def _run(self, item: Item, command: Command, call: Invocation) -> None:
         reply, trail = await self._commands.run(command, call), call.trail
         if not isinstance(reply, Prompt):
-            await self._inbox.finish(item, trail, *answer(call.message, trail, reply, "command"))
+            replies = answer(call.message, trail, reply, "command")
+            if command.reply_overtakes:
+                replies = tuple(msgspec.structs.replace(each, overtakes=True) for each in replies)
+            await self._inbox.finish(item, trail, *replies)
             return
         # From this commit on it is an ordinary message, and a restart does not run the command again.
         message = msgspec.structs.replace(call.message, text=reply.text, addressed=True)

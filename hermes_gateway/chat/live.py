@@ -8,6 +8,7 @@ message that holds text is on record in the database before anyone can see that 
 import asyncio
 import contextlib
 import time
+from functools import partial
 from typing import Any
 
 import structlog
@@ -17,8 +18,8 @@ from hermes_gateway.agent.turn import may_become_silent
 from hermes_gateway.chat.excerpt import excerpt
 from hermes_gateway.chat.inbox import Inbox
 from hermes_gateway.chat.outbox import Outbox
+from hermes_gateway.chat.overflow import MOST_CHARACTERS
 from hermes_gateway.chat.presence import Presence
-from hermes_gateway.chat.rendering import renders_quickly
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.envelope import Address, Inbound, Part
 from hermes_gateway.hooks.events import TransformLlmOutput
@@ -95,6 +96,8 @@ class LiveReply(Presence):
         rules = shared.settings.now.platforms.get(adapter.name)
         self._reply_to = "" if rules and rules.reply_to_mode == "off" else message.message_id
         self._pieces: list[str] = []
+        #: How many more characters are followed. Past them the preview stands still.
+        self._room = MOST_CHARACTERS
         self._tool = ""
         self._shown: Part | None = None
         self._failures = 0
@@ -105,7 +108,7 @@ class LiveReply(Presence):
         shared.running.add(self)
 
     def on_restart(self) -> None:
-        self._pieces = []
+        self._pieces, self._room = [], MOST_CHARACTERS
 
     def on_tool(self, name: str, arguments: dict[str, Any]) -> None:
         subject = next((value for value in arguments.values() if isinstance(value, str)), "")
@@ -128,7 +131,10 @@ class LiveReply(Presence):
             task.cancel()
 
     def _add_text(self, piece: str) -> None:
-        self._pieces.append(piece)
+        if self._room <= 0:
+            return
+        self._pieces.append(piece[: self._room])
+        self._room -= len(piece)
         self._tool = ""
         self._wake()
 
@@ -153,8 +159,8 @@ class LiveReply(Presence):
             return
         text, tool = "".join(self._pieces), self._tool
         try:
-            quick = renders_quickly(self._adapter, text + tool)
-            part = self._render(text, tool) if quick else await asyncio.to_thread(self._render, text, tool)
+            render = partial(self._render, text, tool)
+            part = await self._shared.outbox.rendering.run(self._adapter, text + tool, render)
             if part and (self._drafts or part != self._shown):
                 await self._show(part)
                 self._shown, self._failures = part, 0

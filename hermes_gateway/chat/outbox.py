@@ -5,9 +5,8 @@ on disk, with only its ids in memory.
 """
 
 import asyncio
-import contextlib
 import dataclasses
-import os
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -17,9 +16,10 @@ import msgspec
 import structlog
 
 from hermes_gateway.backoff import backoff
+from hermes_gateway.chat import outgoing_files
 from hermes_gateway.chat.delivery import Delivery, Later, Progress
 from hermes_gateway.chat.queues import KeyedQueues
-from hermes_gateway.chat.rendering import Rendering
+from hermes_gateway.chat.rendering import Rendering, RestNotSaved
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.envelope import Address
 from hermes_gateway.health import Faults
@@ -34,6 +34,11 @@ from hermes_gateway.store.outbox import Item, Outgoing
 log = structlog.get_logger("hermes.outbox")
 
 IN_MEMORY = 200
+#: A text of more characters waits on disk however short the backlog is.
+LONG_TEXT = 50_000
+#: Until a text is rendered, one of up to this many characters is taken to fit in one message.
+ONE_PART = 2000
+UNSAVED_NOTICE = "I could not send a long message, since I cannot write a file. `hermes outbox list` has it."
 HELD_NOTICE = "A message for you is waiting: a filter that must check it first is not working."
 REVIEW_NOTICE = "The platform's content review refused my message. `hermes outbox list` says why."
 
@@ -45,6 +50,17 @@ class _Pending(msgspec.Struct, eq=False):
     chain: tuple[Link, ...] = ()
     is_shelved: bool = False
     progress: Progress | None = None
+    #: The person whom it answers, who may stop it if it has several parts.
+    asked_by: str = ""
+    has_several_parts: bool = False
+    is_stopped: bool = False
+    #: Its sending has begun. For one that overtakes, that can be before its turn in the queue.
+    has_begun: bool = False
+
+    def count_parts(self) -> None:
+        body, parts = self.item.body, self.item.parts
+        expected = len(body.uploads) + math.ceil(len(body.text) / ONE_PART)
+        self.has_several_parts = (expected if parts is None else len(parts)) > 1
 
     def shelve(self) -> None:
         self.item, self.is_shelved = Item(self.item.id, Outgoing(self.item.body.to, ""), parts=()), True
@@ -65,7 +81,9 @@ class Outbox:
         self._adapters = adapters
         self._faults = faults
         self._delivery = Delivery(settings, recorder.database)
-        self.rendering = Rendering(settings, recorder.hooks, adapters, hooks_steady, faults)
+        self.rendering = Rendering(
+            settings, recorder.database, recorder.hooks, adapters, hooks_steady, faults
+        )
         self._queues = KeyedQueues(paused=True)
         self._is_open = False
         #: Messages whose filter failed, by chat. They are tried again before anything newer.
@@ -73,6 +91,10 @@ class Outbox:
         self._retries: dict[Address, tuple[int, asyncio.TimerHandle]] = {}
         #: Chats whose last news was that a message is held.
         self._told: set[Address] = set()
+        #: The agent's answers that are not yet over, by id.
+        self._answers: dict[int, _Pending] = {}
+        #: Stored messages that go ahead of the others in their chat, by its queue.
+        self._overtaking: dict[Address, list[_Pending]] = {}
         self.depth = 0
         #: Sees each message as it is stored.
         self.on_message: Callable[[Outgoing], None] | None = None
@@ -146,7 +168,7 @@ class Outbox:
         pending = _Pending(item := Item(self._database.new_id(), message), seq, chain)
         if self.on_message:
             self.on_message(message)
-        if message.preview and not text:
+        if message.preview and not (text or message.uploads):
             item.parts = ()
         elif self._is_open:
             self.rendering.try_at_once(item, trail, seq)
@@ -162,16 +184,47 @@ class Outbox:
         if (adapter := self._adapters.get(to.platform)) and adapter.capabilities.edit_interval:
             self._queues.put(self._queue_of(to), partial(self._delivery.remove_buttons, adapter, question))
 
+    def drop_answers(self, to: Address, user_id: str, trail: Trail) -> bool:
+        """Drop what is unsent of this person's answers of several parts. Returns whether there were any.
+
+        It holds at once, and on disk from the trail's next commit. A part that is on the wire still arrives.
+        """
+        lasting = self._recorder.known_ids.lasting_address
+        dropped = [
+            pending
+            for pending in self._answers.values()
+            if pending.asked_by == user_id
+            and pending.has_several_parts
+            and lasting(pending.item.body.to) == lasting(to)
+        ]
+        for pending in dropped:
+            pending.is_stopped = True
+            del self._answers[pending.item.id]
+            trail.stage(*outbox.drop_unsent(pending.item.id))
+        return bool(dropped)
+
     def retry_held(self) -> None:
         for address in self._held:
             self._queues.put(address, partial(self._work, address))
 
     def _enqueue(self, pending: _Pending, stored: asyncio.Future[None] | None = None) -> None:
         self.depth += 1
-        if self.depth > IN_MEMORY:
+        message = pending.item.body
+        address = self._queue_of(message.to)
+        if message.origin == "reply" and message.user_id:
+            pending.asked_by, self._answers[pending.item.id] = message.user_id, pending
+            pending.count_parts()
+        if message.overtakes and self._queues.depth(address):
+            self._let_overtake(address, pending, stored)
+        if self.depth > IN_MEMORY or len(message.text) > LONG_TEXT:
             pending.shelve()
-        address = self._queue_of(pending.item.body.to)
         self._queues.put(address, partial(self._work, address, pending, stored))
+
+    def _let_overtake(self, address: Address, pending: _Pending, stored: asyncio.Future[None] | None) -> None:
+        if stored is not None and not stored.done():
+            stored.add_done_callback(partial(self._let_overtake, address, pending))
+        elif not (pending.has_begun or (stored and stored.exception())):
+            self._overtaking.setdefault(address, []).append(pending)
 
     def _queue_of(self, to: Address) -> Address:
         """A chat has one queue, whichever of its ids a message is for. One that is in use is kept."""
@@ -194,9 +247,14 @@ class Outbox:
             except Exception:
                 # It was never stored, which its sender hears from the same commit.
                 self.depth -= 1
+                self._answers.pop(new.item.id if new else 0, None)
                 return
         held = self._held.pop(address, [])
-        await (self._send_or_hold(new, held) if new else self._send_again(held))
+        await self._send_overtaking(address, held)
+        if new is None:
+            await self._send_again(address, held)
+        elif not new.has_begun:
+            await self._send_or_hold(address, new, held)
         failures, timer = self._retries.pop(address, (0, None))
         if timer:
             timer.cancel()
@@ -205,24 +263,31 @@ class Outbox:
             again = partial(self._queues.put, address, partial(self._work, address))
             wait = backoff(failures + 1, 1, 2 * self._settings.now.gateway.max_retry_delay)
             self._retries[address] = failures + 1, asyncio.get_running_loop().call_later(wait, again)
-            if held[-1] is new and address not in self._told:
+            if new in held and address not in self._told:
                 self._told.add(address)
                 await self._say_it_is_held(held[-1].item)
         elif failures and not self._held:
             self._faults.clear("outbox")
 
-    async def _send_again(self, held: list[_Pending]) -> None:
+    async def _send_overtaking(self, address: Address, held: list[_Pending]) -> None:
+        for pending in self._overtaking.pop(address, ()):
+            await self._send_or_hold(address, pending, held)
+
+    async def _send_again(self, address: Address, held: list[_Pending]) -> None:
         waiting, held[:] = held[:], ()
         for pending in waiting:
-            await self._send_or_hold(pending, held)
+            await self._send_or_hold(address, pending, held)
 
-    async def _send_or_hold(self, pending: _Pending, held: list[_Pending]) -> None:
+    async def _send_or_hold(self, address: Address, pending: _Pending, held: list[_Pending]) -> None:
+        pending.has_begun = True
         insist = partial(self._delivery.insist, pending.item.body.to.platform)
-        outcome = await insist(partial(self._send, pending, only_prepares=bool(held)))
+        outcome = await insist(partial(self._send, address, pending, only_prepares=bool(held)))
         if outcome == "prepared":
             # The filter works again, or fails only on some texts. Either way those get to go first.
-            await self._send_again(held)
-            await insist(partial(self._send, pending))
+            await self._send_again(address, held)
+        while outcome in ("prepared", "paused"):
+            await self._send_overtaking(address, held)
+            outcome = await insist(partial(self._send, address, pending))
         if outcome == "held":
             held.append(pending)
         else:
@@ -230,15 +295,25 @@ class Outbox:
         pending.shelve()
 
     async def _send(
-        self, pending: _Pending, only_prepares: bool = False
-    ) -> Literal["over", "held", "prepared"]:
-        """One attempt. It is held if it has to wait for a filter."""
+        self, address: Address, pending: _Pending, only_prepares: bool = False
+    ) -> Literal["over", "held", "prepared", "paused"]:
+        """One attempt. It is held if it must wait for a filter, and paused when stopped or overtaken."""
+
+        def must_pause() -> bool:
+            return pending.is_stopped or (address in self._overtaking and not pending.item.body.overtakes)
+
         if pending.is_shelved:
             pending.item = outbox.by_id(self._database.reader, pending.item.id) or pending.item
             pending.is_shelved = False
         item, message = pending.item, pending.item.body
         trail, to = self._trail(message), message.to
         cause.set(pending.chain)
+        home = self._settings.now.home
+        if pending.is_stopped:
+            outgoing_files.delete(
+                [*outgoing_files.owned_by(item, home), outgoing_files.rest_path(home, item.id)]
+            )
+            item.parts = (item.parts or ())[: item.sent]
         try:
             if (adapter := self._adapters.get(to.platform)) is None:
                 raise Refused(f"the platform {to.platform} is not switched on")
@@ -249,26 +324,30 @@ class Outbox:
                 trail = self._trail(message, at)
             if item.parts is None and not await self.rendering.prepare(adapter, item, trail, pending.seq):
                 return "held"
+            pending.count_parts()
             if only_prepares:
                 return "prepared"
             pending.progress = pending.progress or Progress(message.preview)
-            message_id = await self._delivery.send(adapter, item, pending.progress)
+            if not await self._delivery.send(adapter, item, pending.progress, must_pause):
+                return "paused"
         except Later:
             # That a hook blocked it is not on disk.
-            if self.depth > IN_MEMORY and item.parts:
+            if (self.depth > IN_MEMORY or len(message.text) > LONG_TEXT) and item.parts:
                 pending.shelve()
             raise
         except Exception as error:
             self._park(item, error, trail)
+            # Its files stay, for `hermes outbox retry`.
+            finished_with = []
         else:
             if item.parts:
-                trail.notify(_sent(item, message_id))
+                trail.notify(_sent(item, pending.progress.message_id))
             trail.stage(outbox.remove(item.id))
+            finished_with = outgoing_files.owned_by(item, home)
+        self._answers.pop(item.id, None)
         await trail.commit()
         self.depth -= 1
-        for upload in message.uploads if message.owns_uploads else ():
-            with contextlib.suppress(OSError):
-                os.unlink(upload.path)
+        outgoing_files.delete(finished_with)
         return "over"
 
     def _park(self, item: Item, error: Exception, trail: Trail) -> None:
@@ -276,11 +355,28 @@ class Outbox:
         trace = None if isinstance(error, Refused) else error
         log.error(f"Parked a message: {reason}", id=item.id, chat=str(message.to), exc_info=trace)
         trail.stage(outbox.set_parked(item.id, reason))
-        if message.owns_uploads:
-            text = f"I could not send `{message.uploads[0].name}`: {reason}"
+        unsent = (item.parts or ())[item.sent :]
+        if unsent and (upload := unsent[0].upload):
+            text = f"I could not send `{upload.name}`: {reason}"
+            if upload.path == outgoing_files.rest_path(self._settings.now.home, item.id):
+                text += f"\n\n{outgoing_files.where_the_rest_is(item.id)}"
+            self._send_later_files_apart(item, trail)
             self.store_all([Outgoing(message.to, text, "notice")], trail)
+        elif isinstance(error, RestNotSaved):
+            self.store_all([Outgoing(message.to, UNSAVED_NOTICE, "notice")], trail)
         elif isinstance(error, TextRefused) and message.origin != "notice":
             self.store_all([Outgoing(message.to, REVIEW_NOTICE, "notice")], trail)
+
+    def _send_later_files_apart(self, item: Item, trail: Trail) -> None:
+        """A file that the platform refuses must not keep back the files after it. It commits the trail."""
+        parts = item.parts or ()
+        if not (later := parts[item.sent + 1 :]):
+            return
+        uploads = tuple(part.upload for part in later if part.upload)
+        body = msgspec.structs.replace(item.body, text="", uploads=uploads, preview=None)
+        apart = Item(self._database.new_id(), body, later)
+        stored = trail.commit(outbox.replace_parts(item.id, parts[: item.sent + 1]), outbox.add(apart))
+        self._enqueue(_Pending(apart), stored)
 
     async def _say_it_is_held(self, item: Item) -> None:
         adapter, to = self._adapters[item.body.to.platform], item.body.to

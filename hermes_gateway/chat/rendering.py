@@ -1,16 +1,21 @@
-"""From a stored text to a platform's parts: `message:outbound` hooks, wrappers of `send`, then `render`."""
+"""From a stored text to a platform's parts: `message:outbound` hooks, wrappers of `send`, then `render`.
+
+A message that is too long is cut last, so hooks and the masking of secrets also cover the attached rest.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 
 import msgspec
 import structlog
 
+from hermes_gateway.chat import outgoing_files, overflow
 from hermes_gateway.chat.wrapped_send import WrappedSend
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.envelope import Part
+from hermes_gateway.envelope import Part, Upload
 from hermes_gateway.health import Faults
 from hermes_gateway.hooks.events import MessageOutbound
 from hermes_gateway.hooks.registry import HookRegistry, LoopCut
@@ -18,11 +23,23 @@ from hermes_gateway.hooks.trail import Trail
 from hermes_gateway.markdown.runs import must_load_parser
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.platforms.errors import Refused
+from hermes_gateway.platforms.fake import FakeAdapter
 from hermes_gateway.store import outbox
+from hermes_gateway.store.database import Database
 from hermes_gateway.store.events import TextAt
 from hermes_gateway.store.outbox import Item, Outgoing
+from hermes_gateway.tools.files import replace_file
 
 log = structlog.get_logger("hermes.outbox")
+
+#: Parsing takes memory, and more threads would not make it faster.
+LONG_TEXTS_AT_ONCE = 2
+LONG_TEXT = 4000
+T = TypeVar("T")
+
+
+class RestNotSaved(Refused):
+    """The file for the rest of a long message could not be written."""
 
 
 class Rendering:
@@ -31,17 +48,20 @@ class Rendering:
     def __init__(
         self,
         settings: LiveSettings,
+        database: Database,
         hooks: HookRegistry,
         adapters: Mapping[str, BasePlatformAdapter],
         hooks_steady: asyncio.Event,
         faults: Faults,
     ) -> None:
         self._settings = settings
+        self._database = database
         self._hooks = hooks
         self._adapters = adapters
         self._hooks_steady = hooks_steady
         self._faults = faults
         self._wrapped_send = WrappedSend()
+        self._long_texts = asyncio.Semaphore(LONG_TEXTS_AT_ONCE)
 
     def leaves_text_alone(self, platform: str) -> bool:
         """Not while hooks are loading, since one of them may be about to rewrite."""
@@ -62,8 +82,10 @@ class Rendering:
             and renders_quickly(adapter := self._adapters[platform], message.text)
         ):
             with contextlib.suppress(Exception):  # `prepare` meets the same failure, and then it is parked.
-                item.parts = _render(adapter, message, [message.text])
-                trail.record(_outbound(message), **_as_stored(seq))
+                parts, rest = overflow.fit(adapter.render, [message.text], attaches=False)
+                if not rest:
+                    item.parts = _completed(adapter, message, parts)
+                    trail.record(_outbound(message), **_as_stored(seq))
 
     async def prepare(self, adapter: BasePlatformAdapter, item: Item, trail: Trail, seq: int | None) -> bool:
         """Give it its parts, which are none if a hook blocks it. False if it must wait for a filter."""
@@ -86,11 +108,44 @@ class Rendering:
             texts = await self._wrapped_send.texts(adapter, message, texts[0])
             if not texts:
                 log.info("A wrapper of `send` dropped a message", chat=str(message.to))
-        render = partial(_render, adapter, message, [self._settings.shown(text) for text in texts])
-        is_quick = renders_quickly(adapter, "\n".join(texts))
-        item.parts = render() if is_quick else await asyncio.to_thread(render)
+        item.parts = await self._parts(adapter, item, [self._settings.shown(text) for text in texts])
         await trail.commit(outbox.set_parts(item))
         return True
+
+    async def run(self, adapter: BasePlatformAdapter, text: str, render: Callable[[], T]) -> T:
+        """Call what renders this text: on the loop if that is quick, and else on a thread."""
+        if renders_quickly(adapter, text):
+            return render()
+        async with self._long_texts if len(text) > LONG_TEXT else contextlib.nullcontext():
+            return await asyncio.to_thread(render)
+
+    async def _parts(self, adapter: BasePlatformAdapter, item: Item, texts: Sequence[str]) -> list[Part]:
+        if not texts:
+            return []
+        # The fake platform shows only the name of a file.
+        attaches = adapter.capabilities.uploads and not isinstance(adapter, FakeAdapter)
+        fit = partial(overflow.fit, adapter.render, texts, attaches)
+        parts, rest = await self.run(adapter, "\n".join(texts), fit)
+        if not rest:
+            return _completed(adapter, item.body, parts)
+        note, files = await self._save_rest(item.id, rest, attaches)
+        parts += await self.run(adapter, note, partial(adapter.render, note))
+        return _completed(adapter, item.body, parts, files)
+
+    async def _save_rest(self, item_id: int, rest: str, attaches: bool) -> tuple[str, list[Upload]]:
+        """What to tell the reader, and the file to attach, if it can be attached."""
+        settings, content = self._settings.now, rest.encode()
+        path, left = outgoing_files.rest_path(settings.home, item_id), f"{len(rest):,} more characters"
+        try:
+            await asyncio.to_thread(replace_file, path, content, 0o600)
+        except OSError as error:
+            raise RestNotSaved(f"its rest cannot be saved as {path}: {error.strerror}") from None
+        await self._database.scan(partial(outgoing_files.prune_rests, settings))
+        if attaches and len(content) <= settings.limits.attachment_mb * (1 << 20):
+            upload = Upload(path, outgoing_files.REST_NAME)
+            return f"This is too long for a chat, so {left} follow as a file.", [upload]
+        where = outgoing_files.where_the_rest_is(item_id)
+        return f"This is too long for a chat, and {left} cannot be attached here. {where}", []
 
 
 def renders_quickly(adapter: BasePlatformAdapter, text: str) -> bool:
@@ -115,8 +170,10 @@ def _as_stored(seq: int | None) -> dict[str, TextAt]:
     return {} if seq is None else {"text": TextAt(seq)}
 
 
-def _render(adapter: BasePlatformAdapter, message: Outgoing, texts: Sequence[str]) -> list[Part]:
-    parts = [part for text in texts if text.strip() for part in adapter.render(text)]
+def _completed(
+    adapter: BasePlatformAdapter, message: Outgoing, parts: list[Part], rest: Sequence[Upload] = ()
+) -> list[Part]:
+    """The parts of the text with the message's buttons, followed by its files."""
     if parts and message.buttons and adapter.capabilities.buttons:
         parts[-1] = msgspec.structs.replace(parts[-1], buttons=message.buttons)
-    return parts + [Part(upload=upload) for upload in message.uploads if texts]
+    return parts + [Part(upload=upload) for upload in (*rest, *message.uploads)]

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from hermes_gateway.chat.messenger import Messenger
+from hermes_gateway.chat.outgoing_files import new_copy_path
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.envelope import Upload
 from hermes_gateway.platforms.base import BasePlatformAdapter
@@ -60,6 +61,6 @@ def _copy(settings: LiveSettings, path: str) -> str:
         raise ToolError(f"{path} is empty or larger than {most:g} MB (limits.attachment_mb).")
     if settings.secrets.are_in(content):
         raise ToolError(f"{path} holds one of the gateway's secrets, and those are never sent to a chat.")
-    copy = f"{home.root}/cache/uploads/{os.urandom(8).hex()}"
+    copy = new_copy_path(home)
     replace_file(copy, content, 0o600)
     return copy

@@ -31,7 +31,7 @@ def split(runs: list[Run], limit: int, write: Callable[[list[Run]], tuple[T, flo
 
     start, room = 0, limit
     while start < len(text):
-        end = _boundary(text, start, start + room)
+        end = boundary(text, start, start + room)
         words = text[start:end].rstrip()
         if words:
             # Blank lines go, but the indentation of the first line of code stays.
@@ -45,7 +45,8 @@ def split(runs: list[Run], limit: int, write: Callable[[list[Run]], tuple[T, flo
         start, room = end, min(limit, room * 3)
 
 
-def _boundary(text: str, start: int, end: int) -> int:
+def boundary(text: str, start: int, end: int) -> int:
+    """The best place to cut, after `start` and at or before `end`."""
     if end >= len(text):
         return len(text)
     for marks, share in _BOUNDARIES:

@@ -45,6 +45,8 @@ class Outgoing(Struct, frozen=True, omit_defaults=True):
     preview: Preview | None = None
     #: The request for approval that its buttons answer.
     question: str = ""
+    #: It goes ahead of whatever else waits for its chat, even between the parts of another message.
+    overtakes: bool = False
 
 
 class Item(Struct):
@@ -63,7 +65,18 @@ def add(item: Item) -> Write:
 
 
 def set_parts(item: Item) -> Write:
-    return "UPDATE outbox SET parts = ? WHERE id = ?", [(msgspec.json.encode(item.parts), item.id)]
+    """It has no effect on a message that was dropped while it was being rendered."""
+    parts = msgspec.json.encode(item.parts)
+    return "UPDATE outbox SET parts = ? WHERE id = ? AND parts IS NULL", [(parts, item.id)]
+
+
+def replace_parts(item_id: int, parts: Sequence[Part]) -> Write:
+    return "UPDATE outbox SET parts = ? WHERE id = ?", [(msgspec.json.encode(parts), item_id)]
+
+
+def drop_unsent(item_id: int) -> tuple[Write, Write]:
+    """A message that has not begun stays, with no parts, since its preview has yet to be deleted."""
+    return ("DELETE FROM outbox WHERE id = ? AND sent > 0", [(item_id,)]), replace_parts(item_id, ())
 
 
 def set_sent(item: Item) -> Write:
@@ -91,6 +104,10 @@ def _select(connection: sqlite3.Connection, clause: str, value: object) -> Itera
     for item_id, body, parts, sent, reason in connection.execute(query, (value,)):
         decoded = None if parts is None else msgspec.json.decode(parts, type=list[Part])
         yield Item(item_id, msgspec.json.decode(body, type=Outgoing), decoded, sent, reason)
+
+
+def waiting_ids(connection: sqlite3.Connection) -> list[int]:
+    return [item_id for (item_id,) in connection.execute("SELECT id FROM outbox WHERE parked IS NULL")]
 
 
 def count_parked(connection: sqlite3.Connection) -> int:

@@ -1,0 +1,32 @@
+"""How much of a long message is sent as text. The remainder, called the rest, goes into a file."""
+
+from collections.abc import Callable, Sequence
+
+from hermes_gateway.envelope import Part
+from hermes_gateway.markdown.split import boundary
+
+#: A message within both limits is sent whole. No longer text is ever parsed, which bounds time and memory.
+MOST_CHARACTERS = 40_000
+MOST_PARTS = 20
+#: The beginning is shorter where the rest is attached, since the reader will open the file anyway.
+BEGINNING_CHARACTERS = 12_000
+BEGINNING_PARTS = 5
+
+Render = Callable[[str], list[Part]]
+
+
+def fit(render: Render, texts: Sequence[str], attaches: bool) -> tuple[list[Part], str]:
+    """The parts to send as text, and the rest, which is empty if those parts hold everything."""
+    texts = [text for text in texts if text.strip()]
+    if len(texts) <= MOST_PARTS and sum(map(len, texts)) <= MOST_CHARACTERS:
+        parts = [part for text in texts for part in render(text)]
+        if len(parts) <= MOST_PARTS:
+            return parts, ""
+    text = "\n\n".join(texts).strip()
+    room, most = (BEGINNING_CHARACTERS, BEGINNING_PARTS) if attaches else (MOST_CHARACTERS, MOST_PARTS)
+    while True:
+        cut = boundary(text, 0, room)
+        parts = render(text[:cut])
+        if len(parts) <= most or cut == 1:
+            return parts, text[cut:]
+        room = max(int(cut * most / len(parts) * 0.95), 1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 
 class Function(Struct, frozen=True):
@@ -17,6 +17,10 @@ class ToolCall(Struct, frozen=True, tag="function"):
     function: Function
 
 
+#: The line that the agent puts before the text of a user message. A pattern for `re.match`.
+MESSAGE_INFO = r"<message-info [^<>\n]*/>\n"
+
+
 class Extras(Struct, frozen=True, omit_defaults=True):
     """What a message carries that cannot go on the wire as it is."""
 
@@ -25,6 +29,12 @@ class Extras(Struct, frozen=True, omit_defaults=True):
     #: Reasoning and signatures, which go back unchanged, and only to the `origin` that made them.
     opaque: dict[str, Any] | None = None
     origin: str = ""
+
+    # The rest is private to the agent, which writes it into the request before a client sees the message.
+    #: When, where and by whom a user message was said.
+    facts: tuple[str, ...] = ()
+    #: What hooks and memory added to a user message.
+    notes: tuple[str, ...] = ()
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
@@ -35,6 +45,19 @@ class Message(Struct, frozen=True, omit_defaults=True):
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str = ""
     extras: Extras | None = None
+
+    def public(self) -> "Message":
+        """As the transcript and hooks have it: without the extras that are private to the agent."""
+        if (extras := self.extras) is None:
+            return self
+        kept = Extras(extras.images, extras.opaque, extras.origin)
+        if kept == extras:
+            return self
+        is_empty = not (kept.images or kept.opaque or kept.origin)
+        return structs.replace(self, extras=None if is_empty else kept)
+
+    def with_extras(self, **changes: Any) -> "Message":
+        return structs.replace(self, extras=structs.replace(self.extras or Extras(), **changes))
 
 
 class ToolSchema(Struct, frozen=True):

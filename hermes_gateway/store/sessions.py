@@ -7,10 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from hermes_gateway.envelope import Source
-from hermes_gateway.models.base import Message
+from hermes_gateway.models.base import Extras, Message
 from hermes_gateway.store.connection import Write
 
 _decode_message = msgspec.json.Decoder(Message).decode
+_decode_extras = msgspec.json.Decoder(Extras).decode
 _SELECT = """
     SELECT id, key, source, started_at, title, model, ended_at,
            max(resumed_at, coalesce(
@@ -127,9 +128,17 @@ def transcript(
 
 
 def context(connection: sqlite3.Connection, row: SessionRow) -> list[Message]:
+    """What the model is shown. Unlike the transcript, it has the extras that are private to the agent."""
     query = "SELECT next_seq, messages FROM contexts WHERE session_id = ?"
     start, kept = connection.execute(query, (row.id,)).fetchone() or (0, b"[]")
-    return msgspec.json.decode(kept, type=list[Message]) + transcript(connection, row.id, start, row.next_seq)
+    messages = msgspec.json.decode(kept, type=list[Message])
+    query = "SELECT body, extras FROM messages WHERE session_id = ? AND seq >= ? AND seq < ? ORDER BY seq"
+    for body, extras in connection.execute(query, (row.id, start, row.next_seq)):
+        message = _decode_message(body)
+        messages.append(
+            msgspec.structs.replace(message, extras=_decode_extras(extras)) if extras else message
+        )
+    return messages
 
 
 def add(row: SessionRow) -> Write:
@@ -158,10 +167,15 @@ def reopen(session_id: str, at: float) -> Write:
     ]
 
 
-def append(session_id: str, seq: int, at: float, body: bytes) -> Write:
-    return "INSERT INTO messages (session_id, seq, at, body) VALUES (?, ?, ?, CAST(? AS TEXT))", [
-        (session_id, seq, at, body)
+def append(session_id: str, seq: int, at: float, body: bytes, extras: bytes | None = None) -> Write:
+    """`extras` take the place of the body's own when the message is shown to the model."""
+    return "INSERT INTO messages (session_id, seq, at, body, extras) VALUES (?, ?, ?, CAST(? AS TEXT), ?)", [
+        (session_id, seq, at, body, extras)
     ]
+
+
+def set_extras(session_id: str, seq: int, extras: bytes) -> Write:
+    return "UPDATE messages SET extras = ? WHERE session_id = ? AND seq = ?", [(extras, session_id, seq)]
 
 
 def set_context(session_id: str, next_seq: int, messages: Sequence[Message]) -> Write:

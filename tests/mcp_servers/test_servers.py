@@ -20,6 +20,7 @@ from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.mcp.servers import Servers
 from hermes_gateway.tools.registry import ToolRegistry
+from tests.mcp_servers.verbatim_server import answer_to
 
 HERE = Path(__file__).parent
 PLAIN = {"command": sys.executable, "args": ["-S", str(HERE / "plain_server.py")]}
@@ -173,6 +174,88 @@ async def test_a_remote_server_that_wants_a_key_and_forgets_its_sessions(rig, ai
     sessions.clear()
     assert await rig.call("mcp__old__pay") == {"result": "paid"}
     assert (calls.count("initialize"), calls.count("tools/call")) == (2, 1)
+
+
+@contextlib.asynccontextmanager
+async def relaying(kind, aiohttp_server):
+    """The settings of a server that answers each call with the bytes that the call names."""
+    if kind == "stdio":
+        yield {"command": sys.executable, "args": ["-S", str(HERE / "verbatim_server.py")]}
+        return
+    events = asyncio.Queue()
+
+    def as_event(answer):
+        return b"event: message\ndata: " + answer.replace(b"\n", b"\ndata: ") + b"\n\n"
+
+    async def post(request):
+        answer = answer_to(await request.json())
+        if kind == "sse" and answer:
+            events.put_nowait(as_event(answer))
+        if kind == "sse" or not answer:
+            return web.Response(status=202)
+        if kind == "http events":
+            return web.Response(body=b": ping\n\n" + as_event(answer), content_type="text/event-stream")
+        response = web.Response(body=answer, content_type="application/json")
+        response.enable_compression()
+        return response
+
+    async def get(request):
+        if kind != "sse":
+            return web.Response(status=405)
+        await (response := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(request)
+        await response.write(b"event: endpoint\ndata: /\n\n")
+        while event := await events.get():
+            await response.write(event)
+        return response
+
+    (app := web.Application()).add_routes([web.post("/", post), web.get("/", get)])
+    try:
+        url = str((await aiohttp_server(app)).make_url("/"))
+        yield {"url": url, "transport": kind.split()[0]}
+    finally:
+        events.put_nowait(None)
+
+
+@pytest.mark.parametrize("kind", ["stdio", "http json", "http events", "sse"])
+async def test_broken_characters_are_replaced_and_an_unreadable_answer_ends_its_call(
+    rig, aiohttp_server, kind
+):
+    async def answered_with(message):
+        return await rig.call("mcp__s__say", message=message.decode("latin-1"))
+
+    saying = b'{"jsonrpc":"2.0","id":ID,"result":{"content":[{"type":"text","text":"%s"}]}}'
+    async with relaying(kind, aiohttp_server) as server:
+        await rig.configure(s=server | {"timeout": 30})
+        assert rig.registry.all()["mcp__s__say"].schema.description == "cut \ufffd"
+        assert await answered_with(saying % rb"\ud83d\ude00 \ud83d") == {"result": "😀 \ufffd"}
+        assert await answered_with(saying % b"caf\xe9") == {"result": "caf\ufffd"}
+        if kind == "stdio":
+            logged = b'{"error": "only a log line", "id": ID}\nWorking... '
+            assert await answered_with(logged + saying % b"done") == {"result": "done"}
+        else:
+            assert await answered_with(saying.replace(b",", b",\n") % b"pretty") == {"result": "pretty"}
+        for unreadable in (
+            saying % b'a "quote"',
+            b'{"result":{"id":77,"content":oops},"jsonrpc":"2.0","id":ID}',
+            b'{"result":{"content":[{"type":"text","text":"cut off before its id',
+            b'{"jsonrpc":"2.0","id":ID,"result":{"content":7}}',
+        ):
+            with pytest.raises(ToolError, match=r"cannot be read|Failed to parse"):
+                await answered_with(unreadable)
+            assert await answered_with(saying % b"still there") == {"result": "still there"}
+        await rig.servers.close()
+
+
+async def test_an_unreadable_answer_ends_no_other_call(rig, aiohttp_server):
+    async with relaying("stdio", aiohttp_server) as server:
+        await rig.configure(s=server | {"timeout": 30})
+        slow = asyncio.create_task(rig.call("mcp__s__say", message=""))
+        with pytest.raises(ToolError, match="cannot be read"):
+            await rig.call("mcp__s__say", message='{"result":oops,"jsonrpc":"2.0","id":ID}')
+        answer = '{"result":oops\n{"jsonrpc":"2.0","id":ID,"result":{"content":[]}}'
+        assert await rig.call("mcp__s__say", message=answer) == {"result": ""}
+        assert not slow.done()
+        slow.cancel()
 
 
 async def test_a_stop_waits_for_the_kill_that_is_under_way(rig, held_kill):

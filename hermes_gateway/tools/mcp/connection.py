@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import httpx2
@@ -19,6 +20,8 @@ from hermes_gateway.config.settings import Settings
 from hermes_gateway.models.base import ToolSchema
 from hermes_gateway.tools.base import Arguments, ToolError
 from hermes_gateway.tools.calls import result
+from hermes_gateway.tools.mcp.http import MendingClient
+from hermes_gateway.tools.mcp.messages import UNREADABLE
 from hermes_gateway.tools.mcp.stdio import LocalServer, ServerEnded
 
 MAX_PAGES = 100
@@ -33,6 +36,8 @@ class Connection:
         self._changed = asyncio.Event()
         self._lost = ""
         self._refusal = ""
+        #: One for each call that waits for its answer. Making it expire ends that call.
+        self._waiting: set[asyncio.Timeout] = set()
 
     @property
     def is_open(self) -> bool:
@@ -66,8 +71,10 @@ class Connection:
     async def call(self, name: str, arguments: Arguments) -> str | None:
         """None if the server has forgotten this connection, and so has certainly not run the tool."""
         assert self._client
+        self._waiting.add(wait := asyncio.timeout(None))
         try:
-            return _as_result(await self._client.call_tool(name, arguments, self._server.timeout))
+            async with wait:
+                return _as_result(await self._client.call_tool(name, arguments, self._server.timeout))
         except SessionNotFoundError:
             self._drop("It has forgotten the session.")
             return None
@@ -81,6 +88,15 @@ class Connection:
             raise ToolError(f"The connection to the MCP server was lost. {_UNKNOWN}") from None
         except MCPError as error:
             raise ToolError(error.message) from None
+        except (TimeoutError, ValueError):
+            raise ToolError(UNREADABLE) from None
+        finally:
+            self._waiting.discard(wait)
+
+    def _lose_answer(self) -> None:
+        """With several calls waiting it is unknown whose it was, so that one runs into its timeout."""
+        if len(self._waiting) == 1:
+            self._waiting.pop().reschedule(0)
 
     def _drop(self, reason: str) -> None:
         self._client, self._lost = None, reason
@@ -102,13 +118,15 @@ class Connection:
 
         transport: Any
         if self._local:
-            transport = self._local.transport()
+            transport = self._local.transport(self._lose_answer)
         elif server.transport == "sse":
-            transport = sse_client(server.url, server.headers, server.connect_timeout, 86400)
+            new_http = partial(MendingClient, self._lose_answer)
+            transport = sse_client(server.url, server.headers, server.connect_timeout, 86400, new_http)
         else:
             # On a thread, since it loads the system's certificates.
             http = await asyncio.to_thread(
-                lambda: httpx2.AsyncClient(
+                lambda: MendingClient(
+                    self._lose_answer,
                     headers=server.headers,
                     timeout=httpx2.Timeout(server.connect_timeout, read=None),
                     event_hooks={"response": [on_response]},

@@ -7,23 +7,19 @@ children that leave its process group.
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import anyio
-import mcp_types
-import structlog
 from mcp.shared.message import SessionMessage
 
 from hermes_gateway.children import Child
 from hermes_gateway.config.mcp import McpServerSettings
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.pipes import hand_over
+from hermes_gateway.tools.mcp.messages import MAX_MESSAGE, read_message, write_message
 from hermes_gateway.uncancellable import end_of
 
-log = structlog.get_logger("hermes.mcp")
-
-MAX_MESSAGE = 16 << 20
 #: How long a server has to end by itself once its input is closed.
 GRACE = 0.3
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TERM", "SHELL", "TMPDIR")
@@ -45,7 +41,7 @@ class LocalServer:
         return " ".join(self._child.stderr.text().strip().splitlines()[-5:]) if self._child else ""
 
     @contextlib.asynccontextmanager
-    async def transport(self) -> AsyncIterator[Any]:
+    async def transport(self, on_lost_answer: Callable[[], None]) -> AsyncIterator[Any]:
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(MAX_MESSAGE)
         async with contextlib.AsyncExitStack() as stack:
             (its_input, to_it), (from_it, its_output) = os.pipe(), os.pipe()
@@ -70,21 +66,16 @@ class LocalServer:
 
             async def receive() -> None:
                 while line := await self._next_line(reader):
-                    try:
-                        message = mcp_types.jsonrpc_message_adapter.validate_json(line, by_name=False)
-                    except ValueError:
-                        log.debug("Skipped a line that is not JSON-RPC", server=self._server.name)
-                        continue
-                    with contextlib.suppress(anyio.BrokenResourceError):
-                        await received.send(SessionMessage(message))
+                    if message := read_message(line, on_lost_answer):
+                        with contextlib.suppress(anyio.BrokenResourceError):
+                            await received.send(SessionMessage(message))
                 await asyncio.wait([running], timeout=GRACE)
                 raise ServerEnded(f"It exited{f' with {running.result().code}' if running.done() else ''}.")
 
             async def send() -> None:
                 async for each in to_send:
-                    line = each.message.model_dump_json(by_alias=True, exclude_unset=True)
                     if not writing.is_closing():
-                        writing.write(line.encode() + b"\n")
+                        writing.write(write_message(each.message) + b"\n")
 
             async with anyio.create_task_group() as group:
                 group.start_soon(receive)

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import sys
 import time
 from typing import Any
 from urllib.parse import quote
@@ -55,7 +56,7 @@ class RedisProvider(Provider):
                 redis = await asyncio.to_thread(importlib.import_module, "redis.asyncio")
             except ImportError:
                 raise ConfigError(
-                    "Its client is missing: run `pip install 'hermes-gateway[redis]'`"
+                    f"Its client is missing: run `{sys.executable} -m pip install redis`"
                 ) from None
             self._client = self._client or redis.from_url(self._settings.url, decode_responses=True)
         return self._client

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 import structlog
 
+from hermes_gateway import outside_json
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.text_file import read_text
@@ -65,8 +66,8 @@ def approved_file(home: Home, platform: str) -> str:
 def read_approved(path: str) -> dict[str, dict[str, Any]]:
     text = read_text(Path(path), missing_ok=True).strip()
     try:
-        return msgspec.json.decode(text or "{}", type=dict[str, dict[str, Any]])
-    except (msgspec.DecodeError, RecursionError) as error:
+        return outside_json.decode(text or "{}", dict[str, dict[str, Any]])
+    except msgspec.DecodeError as error:
         raise ConfigError(f"{path}: {error}. Mend it, or delete it and pair those people again.") from None
 
 

@@ -2,6 +2,7 @@
 
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.outside_json import whole_characters
 
 
 class LiveSettings:
@@ -15,4 +16,4 @@ class LiveSettings:
 
     def shown(self, text: str) -> str:
         """Text from a tool, a model or a hook, made fit to store and show: no secrets, no lone surrogates."""
-        return self.secrets.mask(text if text.isascii() else text.encode(errors="replace").decode())
+        return self.secrets.mask(whole_characters(text))

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import structlog
 
+from hermes_gateway import outside_json
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.extension import Extension
 from hermes_gateway.hooks.pool import Pool
@@ -32,13 +33,13 @@ def read_schema(name: str, schema: dict[str, Any], description: str) -> ToolSche
     """One that a provider refuses would fail every turn, so it is refused here."""
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise ValueError(f"{name!r} cannot be a tool's name. Use up to 64 letters, digits, _ and -.")
-    schema = msgspec.json.decode(msgspec.json.encode(schema))
+    schema = msgspec.json.decode(outside_json.encode(schema))
     schema = schema.get("function", schema)
     bare = schema if schema.get("type") == "object" else {}
     parameters = schema.get("parameters") or schema.get("input_schema") or bare
     if not isinstance(parameters, dict) or parameters.get("type", "object") != "object":
         raise ValueError(f'The parameters of {name} must be a JSON Schema with "type": "object".')
-    text = str(schema.get("description") or description)
+    text = as_text(schema.get("description") or description)
     return ToolSchema(name, text, {"type": "object", "properties": {}} | parameters)
 
 
@@ -66,7 +67,7 @@ class Hosted:
             function = getattr(target, method, None)
             return function and function(*values, **accepted_by(function)(offered))
 
-        return await self.run(invoke, scope, method)
+        return outside_json.whole_throughout(await self.run(invoke, scope, method))
 
     async def tools(
         self, target: Any, toolset: str, handle: Callable[[str, Arguments, ToolContext], Awaitable[Any]]

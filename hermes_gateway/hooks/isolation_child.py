@@ -21,7 +21,7 @@ from typing import Any, NoReturn, cast
 import msgspec
 import structlog
 
-from hermes_gateway import host_api
+from hermes_gateway import host_api, outside_json
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.hooks import CAUSE_VARIABLE, load_errors
@@ -30,6 +30,9 @@ from hermes_gateway.hooks.folders import handle_of, package_of
 from hermes_gateway.hooks.isolation_wire import MAX_REPORT, OUT_OF_MEMORY, Ask, Done, Record, Report
 from hermes_gateway.hooks.lane import Lane
 from hermes_gateway.hooks.sources import Sources
+
+#: Of a log record, an error or a traceback, only this many characters at the end are passed on.
+MAX_TEXT = 100_000
 
 
 class _Gateway(logging.Handler):
@@ -43,7 +46,7 @@ class _Gateway(logging.Handler):
         self.asked: dict[int, concurrent.futures.Future[Any]] = {}
 
     def report(self, report: Report) -> None:
-        line = msgspec.json.encode(report) + b"\n"
+        line = outside_json.encode(report) + b"\n"
         if len(line) > MAX_REPORT:
             raise ValueError(f"it is over {MAX_REPORT >> 20} MB")
         with self._sending:
@@ -53,7 +56,7 @@ class _Gateway(logging.Handler):
         if record.exc_info and isinstance(record.exc_info[1], MemoryError):
             os._exit(OUT_OF_MEMORY)
         try:
-            self.report(Record(record.levelno, record.name, _storable(self.format(record))))
+            self.report(Record(record.levelno, record.name, self.format(record)[-MAX_TEXT:]))
         except Exception:
             self.handleError(record)
 
@@ -129,16 +132,12 @@ class _Hook:
         except Exception as error:
             trace = "" if isinstance(error, Broken) else "".join(traceback.format_exception(error)).rstrip()
             text = explain(error) or type(error).__name__
-            self._gateway.report(Done(error=_storable(text), trace=_storable(trace)))
+            self._gateway.report(Done(error=text[-MAX_TEXT:], trace=trace[-MAX_TEXT:]))
             return
         try:
             self._gateway.report(Done(value if wanted else None))
         except (TypeError, ValueError, RecursionError) as error:
             self._gateway.report(Done(error=f"what it returned cannot be passed on as JSON: {error}"))
-
-
-def _storable(text: str) -> str:
-    return text[-100_000:].encode(errors="replace").decode()
 
 
 def _as_record(_logger: object, _method: str, fields: Any) -> Any:

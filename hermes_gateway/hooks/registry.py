@@ -165,7 +165,7 @@ class HookRegistry:
                 effect = event.read(call.value)
                 if effect and effect.action == "change":
                     outcome.event = _changed(event, effect, payload)
-            except (UnknownReturn, TypeError, ValueError) as error:
+            except (UnknownReturn, TypeError, ValueError, RecursionError) as error:
                 route.slot.report(call, Unavailable(str(error)))
         if call.error and _fails_closed(call.subscription, type(event), call.error):
             effect = Effect("block", f"hook {name} failed closed: {call.error}")

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 import structlog
 
+from hermes_gateway import outside_json
 from hermes_gateway.children import Finished, run_child
 from hermes_gateway.config.paths import Home
 from hermes_gateway.hooks import catalog
@@ -126,7 +127,7 @@ class _Program:
                     self.argv,
                     env=os.environ | ours,
                     timeout=None,
-                    stdin=msgspec.json.encode(event) + b"\n",
+                    stdin=outside_json.encode(event) + b"\n",
                     max_bytes=MAX_OUTPUT,
                 )
             except OSError as error:
@@ -179,8 +180,8 @@ def _parse(output: str) -> object:
     if not (output := output.lstrip("\ufeff").strip()):
         return None
     try:
-        verdict = msgspec.json.decode(output)
-    except (msgspec.DecodeError, RecursionError):
+        verdict = outside_json.decode(output)
+    except msgspec.DecodeError:
         raise Unavailable(
             "its output is not JSON. Print one JSON object or nothing, and send notes to standard error."
         ) from None

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
+from hermes_gateway import outside_json
 
 
 def keywords_of(callback: Callable[..., object]) -> tuple[dict[str, bool], bool]:
@@ -24,4 +24,6 @@ def accepted_by(callback: Callable[..., object]) -> Callable[[dict[str, Any]], d
 
 
 def as_text(value: object) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value, enc_hook=str).decode()
+    if isinstance(value, str):
+        return outside_json.whole_characters(value)
+    return outside_json.encode(value, enc_hook=str).decode()

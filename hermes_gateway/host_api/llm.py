@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from hermes_gateway import outside_json
 from hermes_gateway.agent.session import size_of
 from hermes_gateway.config.model import ModelSettings
 from hermes_gateway.config.roles import OWNER
@@ -60,7 +61,7 @@ def choose_model(wanted: Mapping[str, Any]) -> Model:
 def read_messages(messages: Sequence[Mapping[str, Any]]) -> tuple[str, list[Message]]:
     """The system prompt, and the rest."""
     system, rest = [], []
-    for message in messages:
+    for message in outside_json.whole_throughout([*map(dict, messages)]):
         content = message.get("content")
         if isinstance(content, list):
             if not all("text" in part for part in content):
@@ -183,7 +184,7 @@ async def _structured(
     given = [{"role": "user", "content": input or instructions}] if input or not messages else []
     result = await _plain([*rules, *messages, *given], **wanted)
     try:
-        result.parsed = msgspec.json.decode(re.sub(r"\A```\w*|```\Z", "", result.text.strip()))
+        result.parsed = outside_json.decode(re.sub(r"\A```\w*|```\Z", "", result.text.strip()))
     except msgspec.DecodeError:
         result.parsed = None
     return result

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import msgspec
 from aiohttp import ClientSession
 from yarl import URL
 
+from hermes_gateway import outside_json
 from hermes_gateway.config.memory import ChromaSettings
 from hermes_gateway.memory.provider import Entry, Provider
 from hermes_gateway.models.embeddings import Embeddings
@@ -65,4 +65,4 @@ class ChromaProvider(Provider):
             # The collection may have been deleted, and is then made again.
             self._collection = ""
             raise OSError(f"Chroma answered {response.status}: {answer[:200].decode(errors='replace')}")
-        return msgspec.json.decode(answer)
+        return outside_json.decode(answer)

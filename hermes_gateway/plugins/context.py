@@ -18,6 +18,7 @@ from hermes_gateway.hooks.extension import Options
 from hermes_gateway.hooks.hosted import read_schema
 from hermes_gateway.hooks.signatures import keywords_of
 from hermes_gateway.host_api import host
+from hermes_gateway.outside_json import whole_characters, whole_throughout
 from hermes_gateway.plugins import callbacks
 from hermes_gateway.plugins.commands import CliCommand, run_slash_command
 from hermes_gateway.plugins.manifest import options_in
@@ -65,13 +66,13 @@ class State:
 
     def get(self, key: str, default: Any = None) -> Any:
         async def read() -> Any:
-            return state.get(self._core.database.reader, self._owner, key)
+            return state.get(self._core.database.reader, self._owner, whole_characters(str(key)))
 
         value = blocking(self._core.loop, read())
         return default if value is None else value
 
     def set(self, key: str, value: Any) -> None:
-        write = state.put(self._owner, str(key), value)
+        write = state.put(self._owner, whole_characters(str(key)), whole_throughout(value))
 
         async def commit() -> None:
             await self._core.database.commit(write)
@@ -167,14 +168,14 @@ class PluginContext:
     def register_system_prompt_section(self, id: str, content: Any, **_placement: Any) -> None:
         """A function is asked once per session, so that the prompt stays cacheable."""
         if not callable(content):
-            self._plugin.provide("prompt_sections", lambda _session: str(content)[:SECTION_LIMIT], id)
+            self._plugin.provide("prompt_sections", lambda _session: _section(content), id)
             return
         texts: OrderedDict[str, str] = OrderedDict()
         takes_facts = bool(keywords_of(content)[0])
 
         def render(_name: str, payload: dict[str, Any]) -> object:
             def keep(text: object) -> None:
-                texts[payload["session_id"]] = str(text or "")[:SECTION_LIMIT]
+                texts[payload["session_id"]] = _section(text or "")
                 if len(texts) > SECTIONS_KEPT:
                     texts.popitem(last=False)
 
@@ -280,6 +281,10 @@ class PluginContext:
         """Those of the version that this one replaces."""
         entry = self._core.extensions.entries.get(self._plugin.extension.key)
         return entry.slot.extension.provides.get("commands", []) if entry else []
+
+
+def _section(content: object) -> str:
+    return whole_characters(str(content))[:SECTION_LIMIT]
 
 
 def _caller() -> str:

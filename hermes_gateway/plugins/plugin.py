@@ -16,6 +16,7 @@ from hermes_gateway.hooks.events import PreGatewayDispatch
 from hermes_gateway.hooks.extension import Options, Subscription
 from hermes_gateway.hooks.pool import Pool
 from hermes_gateway.host_api import host
+from hermes_gateway.outside_json import whole_throughout
 from hermes_gateway.plugins.callbacks import Function
 from hermes_gateway.plugins.manifest import Found
 from hermes_gateway.plugins.own_settings import OwnSettings
@@ -93,7 +94,7 @@ class Plugin:
     async def run_for(self, scope: Scope, what: str, function: Callable[[], Any]) -> Any:
         """Call its code for a turn or a command, whose rights then bound whatever that code asks for."""
         with host().causes.serving(self.extension, what, scope):
-            return await self.pool.run(function)
+            return whole_throughout(await self.pool.run(function))
 
     async def unload(self) -> None:
         while self.on_unload:

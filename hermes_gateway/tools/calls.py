@@ -4,6 +4,7 @@ from typing import TypeVar
 
 import msgspec
 
+from hermes_gateway import outside_json
 from hermes_gateway.tools.base import Arguments, ToolError
 
 T = TypeVar("T")
@@ -20,4 +21,4 @@ def parse(arguments: Arguments, shape: type[T]) -> T:
 
 
 def result(**fields: object) -> str:
-    return msgspec.json.encode(fields).decode()
+    return outside_json.encode(fields).decode()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import parse_qsl
 
-import msgspec
+from hermes_gateway import outside_json
 
 _EVENT_HEADERS = ("X-GitHub-Event", "X-GitLab-Event")
 _ID_HEADERS = ("X-GitHub-Delivery", "Idempotency-Key", "X-Request-ID")
@@ -28,10 +28,10 @@ def payload_of(body: bytes, content_type: str) -> Any:
     """Raises `ValueError` or `RecursionError`."""
     # `curl -d` labels JSON as a form too.
     if content_type == "application/x-www-form-urlencoded" and not body.lstrip().startswith((b"{", b"[")):
-        form = dict(parse_qsl(body.decode(), max_num_fields=1000, strict_parsing=bool(body)))
+        form = dict(parse_qsl(body.decode(errors="replace"), max_num_fields=1000, strict_parsing=bool(body)))
         # GitHub's default content type.
-        return msgspec.json.decode(form["payload"]) if "payload" in form else form
-    return msgspec.json.decode(body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
+        return outside_json.decode(form["payload"]) if "payload" in form else form
+    return outside_json.decode(body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
 
 
 def event_of(headers: Mapping[str, str], payload: Any) -> str:

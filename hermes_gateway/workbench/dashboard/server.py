@@ -16,7 +16,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from hermes_gateway import net
+from hermes_gateway import net, outside_json
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service import control_client
@@ -89,7 +89,7 @@ class Dashboard:
         return _json(await asyncio.to_thread(self._pages.read, request.match_info["page"], request.query))
 
     async def _say(self, request: web.Request) -> web.Response:
-        said = msgspec.json.decode(await request.read(), type=_Said)
+        said = outside_json.decode(await request.read(), _Said)
         await asyncio.to_thread(control_client.call, self._home, "fake.post", text=said.text, user=USER)
         return _json({})
 
@@ -134,5 +134,5 @@ async def _file(path: Path, _request: web.Request) -> web.Response:
 
 
 def _json(value: object, status: int = 200) -> web.Response:
-    body = msgspec.json.encode(value)
+    body = outside_json.encode(value)
     return web.Response(body=body, status=status, content_type="application/json", headers=_HEADERS)

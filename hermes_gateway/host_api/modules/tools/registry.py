@@ -3,6 +3,7 @@ from typing import Any
 
 import msgspec
 
+from hermes_gateway import outside_json
 from hermes_gateway.hooks.signatures import as_text
 from hermes_gateway.host_api import host
 from hermes_gateway.host_api.agent_calls import call_tool
@@ -14,7 +15,7 @@ def tool_error(message: object, **extra: Any) -> str:
 
 
 def tool_result(data: Any = None, **fields: Any) -> str:
-    return msgspec.json.encode(fields if data is None else data, enc_hook=str).decode()
+    return outside_json.encode(fields if data is None else data, enc_hook=str).decode()
 
 
 class ToolRegistry:

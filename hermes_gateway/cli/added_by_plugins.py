@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hermes_gateway.cli import hermes_agent_commands
+from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.plugins.discovery import discover
@@ -15,10 +17,18 @@ from hermes_gateway.plugins.discovery import discover
 if TYPE_CHECKING:
     from hermes_gateway.core import Core
 
+_NOT_FOUND = object()
+
 
 def command_of_plugin(name: str) -> click.Command | None:
     """For a name that is not built in. Only loading the plugins can tell whether one of them has it."""
-    possible = [it for it in discover(load_settings(Home.current())) if not it.declared.disabled]
+    try:
+        possible = [it for it in discover(load_settings(Home.current())) if not it.declared.disabled]
+    except ConfigError:
+        # No plugin can load, and `hermes status` is what one types when something is wrong.
+        if hermes_agent_commands.is_theirs(name):
+            return None
+        raise
     if not any(
         it.sources is None or b"cli_command" in b"".join(it.sources.files.values()) for it in possible
     ):
@@ -34,8 +44,13 @@ def command_of_plugin(name: str) -> click.Command | None:
                 if command.name == name:
                     with contextlib.redirect_stdout(sys.__stdout__):
                         return await command.run(arguments)
-            raise click.UsageError(f"No such command {name!r}.", click.get_current_context().parent)
+            return _NOT_FOUND
 
-        sys.exit(with_core(work))  # type: ignore[arg-type]
+        if (status := with_core(work)) is not _NOT_FOUND:
+            sys.exit(status)  # type: ignore[arg-type]
+        root = click.get_current_context().find_root()
+        if not hermes_agent_commands.is_theirs(name):
+            raise click.UsageError(f"No such command {name!r}.", root)
+        root.command.main(hermes_agent_commands.translated([name, *arguments]), root.info_name)
 
     return run

@@ -13,7 +13,7 @@ class _TakesAnyPrompt(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         for at, word in enumerate(args):
-            is_value = at > 0 and args[at - 1] in ("-q", "--query", "--")
+            is_value = at > 0 and args[at - 1] in ("-q", "--query", "-z", "--oneshot", "--")
             if re.match(r"-+\s|-[^\s=]*\s", word) and not is_value:
                 args = [*args[:at], *args[at + 1 :], "--", word]
                 break
@@ -26,6 +26,18 @@ class _TakesAnyPrompt(click.Command):
 @click.option(
     "-Q", "--quiet", is_flag=True, help="Print only the answer; the session id goes to standard error."
 )
+@click.option("-z", "--oneshot", metavar="PROMPT", help="Short for --quiet --query PROMPT.")
+@click.option(
+    "-c",
+    "--continue",
+    "-r",
+    "--resume",
+    "resume",
+    metavar="[ID]",
+    is_flag=False,
+    flag_value="",
+    help="Continue the conversation with this id or title, or else the latest one of `hermes chat`.",
+)
 @click.option("-m", "--model", default="", help="Another model than the configured one.")
 @click.option("--provider", default="", help="That model's provider.")
 @click.option("--max-turns", type=click.IntRange(1), help="The most model calls for one answer.")
@@ -35,6 +47,8 @@ def chat(
     prompt: str | None,
     query: str | None,
     quiet: bool,
+    oneshot: str | None,
+    resume: str | None,
     model: str,
     provider: str,
     max_turns: int | None,
@@ -45,7 +59,7 @@ def chat(
 
     if provider and not model:
         raise click.UsageError("--provider needs --model.")
-    prompt = query or prompt
+    prompt, quiet = oneshot or query or prompt, quiet or oneshot is not None
     if prompt is None and not os.isatty(0):
         prompt = sys.stdin.read()
     if prompt is not None and not prompt.strip():
@@ -59,8 +73,11 @@ def chat(
     async def converse(core: Any) -> int:
         from hermes_gateway.cli.conversation import Conversation
 
+        conversation = Conversation(core, quiet, options)
+        if resume is not None:
+            await conversation.resume(resume)
         core.mcp_may_connect.set()
         await core.mcp_settled()
-        return await Conversation(core, quiet, options).run(prompt)
+        return await conversation.run(prompt)
 
     sys.exit(with_core(converse))

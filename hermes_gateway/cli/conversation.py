@@ -14,10 +14,13 @@ import click
 
 from hermes_gateway.agent.session import Session
 from hermes_gateway.agent.turn import Choice, Turn, Watcher
+from hermes_gateway.cli import resuming
 from hermes_gateway.core import Core
 from hermes_gateway.envelope import Source
 from hermes_gateway.hooks.events import OnSessionFinalize
+from hermes_gateway.outside_json import whole_characters
 from hermes_gateway.printable import printable
+from hermes_gateway.service.utf8_locale import terminal_encoding
 from hermes_gateway.store import sessions
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.tools.base import Concern
@@ -39,9 +42,22 @@ class Conversation:
         self._quiet = quiet
         self._options = options
         self._session: Session | None = None
+        self._guard = resuming.SessionLock(core.settings.now.home)
         self._line: concurrent.futures.Future[bytes] | None = None
         #: A hook that runs this command shares the gateway's terminal, and must not read from it.
         self._attended = os.isatty(0) and os.isatty(1) and not quiet
+
+    async def resume(self, wanted: str) -> None:
+        """Go on from a stored conversation: the one with this id or title, or else the latest."""
+        reader = self._core.database.reader
+        found = resuming.find(reader, wanted)
+        self._guard.hold(found.id)
+        # Read again, since another terminal may have added to it until the lock was ours.
+        row = sessions.by_id(reader, found.id) or found
+        self._session, row.ended_at = Session(row, sessions.context(reader, row)), None
+        await self._core.database.commit(sessions.reopen(row.id, time.time()))
+        if not self._quiet:
+            _note(f"Continuing {row.id}, which has {row.next_seq} messages.")
 
     async def run(self, prompt: str | None) -> int:
         """Returns the exit status."""
@@ -61,7 +77,7 @@ class Conversation:
     async def _answer(self, text: str) -> bool:
         core = self._core
         turn = core.errands.prepare(
-            os.fsencode(text).decode(errors="replace"),
+            whole_characters(text),
             Source("cli", user_id=getpass.getuser()),
             session=self._session,
             approver=self._ask if self._attended else None,
@@ -69,6 +85,7 @@ class Conversation:
             **self._options,
         )
         self._session = turn.session
+        self._guard.hold(turn.session.id)
         previous = signal.signal(signal.SIGINT, lambda *_: core.loop.call_soon_threadsafe(turn.stop))
         try:
             result = await core.errands.run(turn)
@@ -102,7 +119,7 @@ class Conversation:
             threading.Thread(target=lambda: line.set_result(os.read(0, 1 << 16)), daemon=True).start()
         data = await asyncio.wrap_future(self._line)
         self._line = None
-        return data.decode(errors="replace").strip() if data else None
+        return data.decode(terminal_encoding(), "replace").strip() if data else None
 
     async def _end_session(self, reason: str) -> None:
         if (session := self._session) is None:

@@ -14,6 +14,7 @@ from typing import BinaryIO
 import click
 
 from hermes_gateway.config.paths import Home
+from hermes_gateway.service.utf8_locale import for_display
 
 LEVELS = ("debug", "info", "warning", "error", "critical")
 #: The further lines of a record are indented.
@@ -54,7 +55,7 @@ def _filter(level: str | None, hook: str | None) -> Callable[[bytes], object]:
 
 
 def _show(records: Iterator[bytes]) -> None:
-    sys.stdout.buffer.writelines(records)
+    sys.stdout.buffer.writelines(for_display(record, 1) for record in records)
     sys.stdout.buffer.flush()
 
 

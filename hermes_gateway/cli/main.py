@@ -9,14 +9,15 @@ from typing import Any
 import click
 
 from hermes_gateway import __version__
-from hermes_gateway.config.errors import EXIT_BAD_CONFIG, ConfigError
+from hermes_gateway.cli import hermes_agent_commands
+from hermes_gateway.service import utf8_locale
 from hermes_gateway.service.control_client import ControlError
 from hermes_gateway.service.lean_imports import hide_optional_libraries
 
 #: Name -> (module in this package and its attribute, one line of help).
 COMMANDS: dict[str, tuple[str, str]] = {
     "approvals": ("approvals:approvals", "List, add and revoke standing approvals."),
-    "backup": ("backup:backup", "Copy the database while the gateway runs."),
+    "backup": ("backup:backup", "Write the home folder to one archive."),
     "chat": ("chat:chat", "Talk to the agent in this terminal."),
     "completion": ("completion:completion", "Print the tab-completion script for a shell."),
     "config": ("config:config", "Show and change config.yaml and .env."),
@@ -32,6 +33,8 @@ COMMANDS: dict[str, tuple[str, str]] = {
     "outbox": ("outbox:outbox", "List, retry and drop parked messages."),
     "pairing": ("pairing:pairing", "Let in people who have a pairing code."),
     "plugins": ("plugins:plugins", "List, switch and install plugins."),
+    "repair": ("repair:repair", "Rebuild a damaged database from what can be read."),
+    "restore": ("backup:restore", "Bring back the home folder from a backup."),
     "run": ("run:run", "Short for `gateway run`."),
     "send": ("send:send", "Send a message through a running gateway."),
     "sessions": ("sessions:sessions", "List, read, search, export and delete conversations."),
@@ -42,7 +45,7 @@ COMMANDS: dict[str, tuple[str, str]] = {
 
 
 class LazyGroup(click.Group):
-    def __init__(self, table: dict[str, tuple[str, str]] = COMMANDS, **options: Any) -> None:
+    def __init__(self, table: dict[str, tuple[str, str]], **options: Any) -> None:
         super().__init__(**options)
         self._table = table
 
@@ -51,11 +54,7 @@ class LazyGroup(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self._table:
-            if self._table is not COMMANDS or ctx.resilient_parsing:
-                return None
-            from hermes_gateway.cli.added_by_plugins import command_of_plugin
-
-            return command_of_plugin(cmd_name)
+            return None
         module, _, attribute = self._table[cmd_name][0].partition(":")
         command: click.Command = getattr(importlib.import_module(f"{__package__}.{module}"), attribute)
         return command
@@ -63,6 +62,39 @@ class LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, self._table[name][1]) for name in self.list_commands(ctx)])
+
+
+class RootGroup(LazyGroup):
+    """Looks for a command among ours, then among those of plugins, and last among hermes-agent's."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = 0
+        while at < len(args) and args[at].partition("=")[0] in ("-p", "--profile", "--log-level"):
+            at += 1 if "=" in args[at] else 2
+        if at < len(args) and args[at].partition("=")[0] in hermes_agent_commands.CHAT_OPTIONS:
+            rest = args[at:]
+            if "chat" in rest and rest[rest.index("chat") - 1] not in ("-z", "--oneshot"):
+                rest.remove("chat")
+            args = [*args[:at], "chat", *rest]
+        return super().parse_args(ctx, args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if ctx.resilient_parsing:
+            return super().resolve_command(ctx, args)
+        if args[0] not in COMMANDS:
+            from hermes_gateway.cli.added_by_plugins import command_of_plugin
+
+            if command := command_of_plugin(args[0]):
+                return args[0], command, args[1:]
+        return super().resolve_command(ctx, hermes_agent_commands.translated(args))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            raise hermes_agent_commands.with_advice(error) from None
 
 
 def _use_profile(ctx: click.Context, _param: click.Parameter, name: str | None) -> None:
@@ -74,8 +106,8 @@ def _use_profile(ctx: click.Context, _param: click.Parameter, name: str | None) 
     os.environ["HERMES_HOME"] = str(default if name == "default" else default / "profiles" / name)
 
 
-@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, message="hermes-gateway %(version)s")
+@click.group(cls=RootGroup, table=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, "-V", "--version", message="hermes-gateway %(version)s")
 @click.option(
     "-p",
     "--profile",
@@ -94,11 +126,22 @@ def hermes(log_level: str | None) -> None:
 
 
 def main() -> None:
+    utf8_locale.switch_to_utf8()
+    if os.getpid() == 1:
+        from hermes_gateway.service.init_process import continue_in_a_child
+
+        continue_in_a_child()
+    utf8_locale.set_up_streams()
     hide_optional_libraries()
     try:
-        hermes(prog_name="hermes")
-    except ConfigError as error:
-        click.echo(error, err=True)
-        sys.exit(EXIT_BAD_CONFIG)
+        hermes(utf8_locale.arguments(), prog_name="hermes")
     except ControlError as error:
         sys.exit(str(error))
+    except Exception as error:
+        from hermes_gateway.config.paths import Home
+        from hermes_gateway.store.failures import explain
+
+        if not (known := explain(error, Home.current().database)):
+            raise
+        click.echo(known, err=True)
+        sys.exit(known.exit_code)

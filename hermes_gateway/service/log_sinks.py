@@ -12,6 +12,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from hermes_gateway.service.utf8_locale import for_display
+
 
 class RotatingFile:
     """Unbuffered, so the last line before a crash is there. Several processes may share the file."""
@@ -105,5 +107,6 @@ class Background:
 
 def write_to_stderr(data: bytes) -> None:
     with contextlib.suppress(OSError):
+        data = for_display(data, 2)
         while data:
             data = data[os.write(2, data) :]

@@ -15,6 +15,7 @@ from hermes_gateway.hooks.events import Event, ToolEvent
 from hermes_gateway.hooks.trail import Recorder
 from hermes_gateway.platforms.fake import FakeAdapter
 from hermes_gateway.printable import printable
+from hermes_gateway.service.utf8_locale import terminal_encoding
 
 
 def is_attended() -> bool:
@@ -46,7 +47,7 @@ async def converse(
     def read_lines() -> None:
         # Unbuffered, since a daemon thread must not hold the lock of `sys.stdin` at exit.
         for line in open(0, "rb", buffering=0, closefd=False):  # noqa: SIM115
-            if text := line.decode(errors="replace").strip():
+            if text := line.decode(terminal_encoding(), "replace").strip():
                 asyncio.run_coroutine_threadsafe(post(text), loop)
 
     show("Type a message to the fake platform. /help lists commands, and Ctrl-C stops.", bold=True)

@@ -1,0 +1,123 @@
+"""What hermes-agent's users type: the command of ours that does the same, or where to look instead."""
+
+from collections.abc import Sequence
+
+import click
+
+#: Their words -> ours. What follows them on the command line is passed on.
+SAME_AS = {
+    "help": "--help",
+    "status": "gateway status",
+    "version": "--version",
+    "config check": "doctor --offline",
+    "config env-path": "config path --env",
+    "cron add": "cron create",
+    "cron delete": "cron remove",
+    "cron rm": "cron remove",
+    "cron runs": "cron history",
+    "gateway setup": "setup",
+    "hooks ls": "hooks list",
+    "logs agent": "logs",
+    "logs errors": "logs --level warning",
+    "logs gateway": "logs",
+    "mcp ls": "mcp list",
+    "plugins ls": "plugins list",
+    "plugins rm": "plugins remove",
+    "plugins uninstall": "plugins remove",
+    "setup gateway": "setup",
+    "setup model": "setup --platform none",
+}
+
+_CHANGE_SETTINGS = "`hermes config show` lists the settings, and `hermes config set KEY VALUE` changes one."
+_EDIT_CONFIG = "Edit the file that `hermes config path` names. A running gateway applies it when you save."
+_PLATFORMS = (
+    "Telegram, Discord, Feishu and DingTalk are built in: run `hermes setup`. Plugins can add others."
+)
+_PROFILES = "A profile is a folder in ~/.hermes/profiles. `hermes --profile NAME setup` makes one."
+_SYSTEM_SERVICE = "The gateway runs as a user service, which `hermes gateway install` sets up."
+
+#: Their commands, with commas between those that get the same advice.
+_ADVICE = {
+    "model": "Choose one with `hermes setup --platform none`, or `hermes config set model.default NAME`.",
+    "auth, login, logout, portal, secrets": (
+        "Providers are reached with API keys, which are kept in .env. `hermes setup` asks for one."
+    ),
+    "fallback": "List the models under `fallback_providers` in config.yaml. See docs/models.md.",
+    "tools, setup tools": "Switch tools off with the setting `agent.disabled_toolsets`. See docs/tools.md.",
+    "skills, bundles, curator": "A skill is a folder in the home folder's skills/. See docs/tools.md.",
+    "memory": "Choose a provider with `hermes config set memory.provider NAME`. See docs/memory.md.",
+    "webhook": "List the routes under `platforms.webhook` in config.yaml. See docs/webhooks.md.",
+    "slack, whatsapp, whatsapp-cloud, gateway enroll": _PLATFORMS,
+    "profile, gateway list": _PROFILES,
+    "insights, prompt-size, sessions stats": "`hermes usage` shows the tokens used.",
+    "debug, dump, security": "`hermes doctor` checks the set-up, and its output is safe to share.",
+    "import": "`hermes restore ARCHIVE` brings back what `hermes backup` wrote.",
+    "update": "Install the new version with pip, then run `hermes gateway restart`. See docs/operations.md.",
+    "uninstall": "`hermes gateway uninstall` removes the service. Then remove the package with pip.",
+    "postinstall": "`hermes setup` is all that a new installation needs.",
+    "desktop, gui, serve": "`hermes dashboard` opens the gateway in a browser.",
+    "console": "`hermes chat` talks to the agent in this terminal.",
+    "config edit, config unset": _EDIT_CONFIG,
+    "config migrate": "`hermes migrate` lists the settings that have no effect here.",
+    "setup agent, setup terminal, setup tts": _CHANGE_SETTINGS,
+    "gateway migrate-legacy": "`hermes gateway install --force` replaces hermes-agent's unit.",
+    "hooks remove, hooks revoke, hooks rm": f"Remove its entry under `hooks`. {_EDIT_CONFIG}",
+    "logs list": "There is one log, which `hermes logs` shows.",
+    "mcp add, mcp catalog, mcp config, mcp configure, mcp install, mcp picker, mcp remove, mcp rm": (
+        "List the servers under `mcp_servers` in config.yaml, and try one with `hermes mcp test NAME`."
+    ),
+    "mcp login, mcp reauth": "Give the server a key under `headers` in config.yaml. See docs/mcp.md.",
+    "sessions browse": "`hermes sessions list` shows them, and `hermes chat --resume ID` continues one.",
+    "sessions archive, sessions prune": "Use `hermes sessions export` and `hermes sessions delete ID`.",
+    "sessions optimize": "The gateway trims its database by itself, by the `retention` settings.",
+    "sessions repair": "`hermes repair` rebuilds a damaged database.",
+    "sessions rename": "Send /title with the new name in that chat.",
+    "acp, checkpoints, claw, computer-use, journey, kanban, learning, lsp, mcp serve, memory-graph, moa, "
+    "pets, project, proxy": "Nothing here takes its place. `hermes --help` lists the commands.",
+}
+ADVICE = {command: advice for commands, advice in _ADVICE.items() for command in commands.split(", ")}
+
+#: Added to the error about an option that we lack. The key is the option, alone or after its command.
+_OPTION_ADVICE = {
+    "--system": _SYSTEM_SERVICE,
+    "--run-as-user": _SYSTEM_SERVICE,
+    "-p": "Put it before the command, as in `hermes -p NAME chat`.",
+    "--profile": "Put it before the command, as in `hermes --profile NAME chat`.",
+    "backup -o": "`hermes backup FOLDER` chooses where the archive goes.",
+    "backup --output": "`hermes backup FOLDER` chooses where the archive goes.",
+    "chat -t": ADVICE["tools"],
+    "chat --toolsets": ADVICE["tools"],
+    "doctor --fix": "`hermes doctor` changes nothing, and gives the cure for each finding.",
+    "gateway status --all": "`hermes doctor` checks everything.",
+    "gateway status --deep": "`hermes doctor` checks everything.",
+}
+
+#: hermes-agent takes these before any command, and then starts a chat.
+CHAT_OPTIONS = {
+    *("-c", "--continue", "-r", "--resume", "-z", "--oneshot"),
+    *("-m", "--model", "--provider", "-t", "--toolsets", "--yolo"),
+}
+
+
+def is_theirs(name: str) -> bool:
+    return name in SAME_AS or name in ADVICE
+
+
+def translated(words: Sequence[str]) -> list[str]:
+    """The command line in our words. Raises `UsageError` with advice where we have no such command."""
+    if words[0] == "gateway" and (len(words) == 1 or words[1] in ("-v", "--verbose", "--replace")):
+        return ["gateway", "run", *words[1:]]
+    for length in (1, 2):
+        command = " ".join(words[:length])
+        if command in SAME_AS:
+            return [*SAME_AS[command].split(), *words[length:]]
+        if command in ADVICE:
+            raise click.UsageError(f"`hermes {command}` is a command of hermes-agent. {ADVICE[command]}")
+    return list(words)
+
+
+def with_advice(error: click.NoSuchOption) -> click.UsageError:
+    command = error.ctx.command_path.partition(" ")[2] if error.ctx else ""
+    if advice := _OPTION_ADVICE.get(f"{command} {error.option_name}", _OPTION_ADVICE.get(error.option_name)):
+        return click.UsageError(f"{error.option_name} is an option of hermes-agent. {advice}", error.ctx)
+    return error

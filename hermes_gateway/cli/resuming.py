@@ -1,0 +1,51 @@
+"""Finding the stored conversation that `hermes chat --continue` means, and keeping it to one terminal."""
+
+import fcntl
+import os
+import zlib
+from typing import TYPE_CHECKING
+
+import click
+
+from hermes_gateway.config.paths import Home
+from hermes_gateway.store import archive
+from hermes_gateway.store.sessions import SessionRow
+
+if TYPE_CHECKING:
+    import sqlite3
+
+
+def find(connection: "sqlite3.Connection", wanted: str) -> SessionRow:
+    """By its id, the start of its id or its title. If `wanted` is empty, the latest.
+
+    Only those of `hermes chat` count. A gateway may be writing to any other.
+    """
+    rows = archive.recent(connection, "cli", -1 if wanted else 1)
+    named = [row for row in rows if wanted.casefold() in (row.id.casefold(), row.title.casefold())]
+    found = named[:1] or [row for row in rows if row.id.startswith(wanted)]
+    if len(found) == 1:
+        return found[0]
+    if not wanted:
+        raise click.ClickException("There is no conversation to continue. `hermes chat` begins one.")
+    cause = "Several ids begin with" if found else "No conversation of `hermes chat` has the id or title"
+    raise click.ClickException(
+        f'{cause} "{wanted}". `hermes sessions list --platform cli` shows them. A prompt goes after -q.'
+    )
+
+
+class SessionLock:
+    """Two processes that append to one transcript would give their messages the same numbers.
+
+    Each conversation stands for one byte of a shared file, which the kernel unlocks when its holder ends.
+    """
+
+    def __init__(self, home: Home) -> None:
+        self._descriptor = os.open(home.lock.with_name("hermes-chat.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+
+    def hold(self, session_id: str) -> None:
+        try:
+            fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, zlib.crc32(session_id.encode()))
+        except (BlockingIOError, PermissionError):
+            raise click.ClickException(
+                f"The conversation {session_id} is open in another `hermes chat`. End that one first."
+            ) from None

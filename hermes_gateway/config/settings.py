@@ -18,6 +18,7 @@ from hermes_gateway.config.model import (
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.config.roles import Limits, RoleSettings
+from hermes_gateway.config.skills import SkillSettings
 
 
 class Agent(Struct, frozen=True):
@@ -49,6 +50,8 @@ class SessionReset(Struct, frozen=True):
 
 class Approvals(Struct, frozen=True):
     mode: Literal["smart", "manual", "off"] = "smart"
+    #: In `manual` mode, commands that only read run unasked all the same, as they do in hermes-agent.
+    trust_read_only: bool | None = None
     timeout: Seconds = 600
     cron_mode: Literal["deny", "approve"] = "deny"
     deny: tuple[str, ...] = ()
@@ -161,6 +164,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     timezone: str = ""
     logging: Logging = Logging()
     plugins: Plugins = Plugins()
+    skills: SkillSettings = SkillSettings()
     #: Shell hooks and outbound webhooks. Their loaders check each entry, so one bad entry stops no other.
     hooks: dict[str, Any] = {}
     mcp_servers: dict[str, McpServerSettings] = {}

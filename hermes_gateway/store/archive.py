@@ -2,7 +2,6 @@
 
 import contextlib
 import sqlite3
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -58,17 +57,6 @@ def deletion(connection: sqlite3.Connection, session_id: str) -> list[Write]:
         ("DELETE FROM grants WHERE session_id = ?1 OR session_id GLOB ?1 || ':*'", one),
         ("DELETE FROM sessions WHERE id = ?", one),
     ]
-
-
-def empty_log(connection: sqlite3.Connection) -> bool:
-    """The write-ahead log keeps old versions of pages. False if a long read keeps it from being emptied."""
-    # Other writers wait as long as this does.
-    connection.execute("PRAGMA busy_timeout = 50")
-    for _ in range(20):
-        if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-            return True
-        time.sleep(0.1)
-    return False
 
 
 def back_up(source: Path, target: Path) -> None:

@@ -129,7 +129,7 @@ class ModelCall:
         notices: list[str] = []
         reply = await model.complete(
             Request(self._system, messages, self._toolbox.schemas),
-            Progress(turn.watcher.on_text, on_failure, notices.append),
+            Progress(turn.watcher.on_text, on_failure, notices.append, turn.watcher.on_restart),
         )
         turn.usage.append(reply.usage)
         for notice in notices:

@@ -125,6 +125,8 @@ class Progress(Struct, frozen=True):
     on_failure: Callable[[ModelError, int], None] | None = None
     #: Something that the person should know, such as that a tool was left out. Told if the call succeeds.
     on_notice: Callable[[str], None] | None = None
+    #: The text so far has turned out to be reasoning, and is void.
+    on_restart: Callable[[], None] | None = None
 
 
 class Model(Protocol):

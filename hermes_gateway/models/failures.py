@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from hermes_gateway import outside_json
 from hermes_gateway.models.base import ContextOverflow, ImageRejected, ModelError
 
 LONGEST_WAIT = 120.0
@@ -72,8 +73,8 @@ class Refusal(Exception):
 
 def _error_in(body: bytes) -> dict[str, Any]:
     try:
-        found = msgspec.json.decode(body)
-    except (ValueError, RecursionError):
+        found = outside_json.decode(body)
+    except msgspec.DecodeError:
         return {}
     if isinstance(found, list) and found:  # Gemini
         found = found[0]

@@ -195,10 +195,12 @@ class MockModel:
         with contextlib.suppress(ConnectionError):
             await response.prepare(request)
             if step.pause:
-                await response.write("".join(map(_frame, events[: len(events) // 2])).encode())
+                await response.write(
+                    "".join(map(_frame, events[: len(events) // 2])).encode(errors="backslashreplace")
+                )
                 del events[: len(events) // 2]
                 await step.pause.wait()
-            await response.write("".join(map(_frame, events)).encode())
+            await response.write("".join(map(_frame, events)).encode(errors="backslashreplace"))
             if step.breaks == "stall":
                 await asyncio.Event().wait()
             if step.breaks == "cut" and request.transport:

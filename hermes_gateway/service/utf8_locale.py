@@ -89,7 +89,8 @@ def for_display(utf8: bytes, descriptor: int) -> bytes:
 
 def _escape(error: UnicodeError) -> tuple[str | bytes, int]:
     """A file's name is printed as the bytes that it has, and any other character as an escape."""
+    assert isinstance(error, UnicodeEncodeError)
     try:
         return codecs.lookup_error("surrogateescape")(error)
     except UnicodeError:
-        return codecs.lookup_error("backslashreplace")(error)
+        return codecs.backslashreplace_errors(error)

@@ -1,15 +1,20 @@
 """Which configured values are secrets, and keeping them out of text and of child processes.
 
-A secret is a value of at least 8 characters whose key says so, or the credential inside a URL.
+A secret is a value of at least 8 characters whose key says so, the credential inside a URL or a header,
+or a key that the gateway obtained while it ran.
 """
 
 import json
 import os
 import re
+import threading
+import weakref
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
+from hermes_gateway.config.model import ModelSettings, ServerSettings
 from hermes_gateway.config.settings import Settings
 
 MASK = "[redacted]"
@@ -20,11 +25,20 @@ _SECRET_WORD = re.compile(
     r".*(token|key|secret|password|passwd|passphrase)|keys|pass|pat|authorization|cookie"
 )
 #: `key_env`, `TOKEN_FILE` and the like tell where a secret is, or something about it.
-_ABOUT_A_SECRET = frozenset(("env", "file", "path", "dir", "url", "id", "name", "type", "mode", "header"))
+_ABOUT_A_SECRET = frozenset(
+    ("env", "file", "path", "dir", "url", "id", "name", "type", "mode", "header", "command", "cmd")
+)
 _NOT_SECRET = re.compile(r"GIT_CONFIG_KEY_\d+|(HERMES_)?SESSION_KEY", re.IGNORECASE)
 _IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@|[?&]\w{0,30}(?:token|key|secret|password)=([^&#\s]+)", re.I)
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+_SECRET_HEADER = re.compile(r"auth(?!or\b)|credential|signature|jwt", re.I)
+_SECRET_HEADER_VALUE = re.compile(r"^(Bearer|Basic) |(?=[A-Za-z]{0,19}\d)[A-Za-z0-9]{20}")
 _MAX_RETIRED = 64
+
+#: The newest keys that commands printed, and every `Secrets` that must learn of the next one.
+_obtained: deque[str] = deque(maxlen=_MAX_RETIRED)
+_maskers: "weakref.WeakSet[Secrets]" = weakref.WeakSet()
+_lock = threading.RLock()
 
 
 def names_a_secret(key: str) -> bool:
@@ -48,7 +62,13 @@ class Secrets:
         # A key that was replaced may still be valid, and may still be in a history.
         retired = [value for value in self._values if value not in current]
         self._values = [*current, *retired[:_MAX_RETIRED]]
-        plain = {form for value in self._values for form in (value, quote(value, safe="", errors="replace"))}
+        with _lock:
+            _maskers.add(self)
+            self._index()
+
+    def _index(self) -> None:
+        values = (*self._values, *_obtained)
+        plain = {form for value in values for form in (value, quote(value, safe="", errors="replace"))}
         # A tool's result is often JSON already, and is escaped once more inside a record.
         in_text = plain | _escaped(plain)
         # Longest first, so that a secret which contains another goes whole.
@@ -92,6 +112,15 @@ class Secrets:
         return string if masked == text else json.dumps(masked).encode()
 
 
+def remember_secret(value: str) -> None:
+    """From now on, mask a key that stands in no setting, everywhere in this process."""
+    with _lock:
+        if len(value) >= MIN_LENGTH and value not in _obtained:
+            _obtained.append(value)
+            for secrets in _maskers:
+                secrets._index()
+
+
 def scrubbed_environment(settings: Settings) -> dict[str, str]:
     """For commands and MCP servers: no secret but those in `terminal.env_passthrough`."""
     secrets = set(_configured(settings))
@@ -120,8 +149,21 @@ def _is_secret(key: str, value: str) -> bool:
 
 
 def _configured(settings: Settings) -> Iterator[str]:
-    named = [settings.environment.get(provider.key_env, "") for provider in settings.providers.values()]
-    for value in _within("", [settings.environment, settings.raw, {"key": named}]):
+    servers = [*settings.providers.values(), *settings.fallback_providers, *settings.fallback_model]
+    sections: list[ModelSettings | ServerSettings] = [
+        settings.model,
+        settings.stt,
+        settings.embeddings,
+        *servers,
+    ]
+    keys = [key for it in sections for key in (it.api_key, settings.environment.get(it.key_env, ""))]
+    keys += [
+        value
+        for section in sections
+        for name, value in section.extra_headers.items()
+        if _SECRET_HEADER.search(name) or _SECRET_HEADER_VALUE.search(value)
+    ]
+    for value in _within("", [settings.environment, settings.raw, {"key": keys}]):
         if len(value) >= MIN_LENGTH and not value.startswith("${"):
             yield value
 

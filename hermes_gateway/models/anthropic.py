@@ -17,6 +17,7 @@ import msgspec
 from aiohttp import ClientSession
 from msgspec import Struct
 
+from hermes_gateway import outside_json
 from hermes_gateway.models.answer import Answer, PartialCall, sendable_arguments
 from hermes_gateway.models.base import Message, Request, ToolSchema, Usage
 from hermes_gateway.models.failures import Refusal
@@ -47,8 +48,10 @@ class AnthropicMessages(StreamingModel):
     def __init__(self, endpoint: Endpoint, http: ClientSession) -> None:
         path = "messages" if endpoint.base_url.endswith("/v1") else "v1/messages"
         # The version that the servers which copy this API know too.
-        headers = {"anthropic-version": "2023-06-01", "x-api-key": endpoint.api_key}
-        super().__init__(endpoint, Transport(endpoint, http, path, headers))
+        headers = {"anthropic-version": "2023-06-01"}
+        # Short-lived keys are OAuth tokens, which are refused as an x-api-key.
+        key_header = "authorization" if endpoint.key_command else "x-api-key"
+        super().__init__(endpoint, Transport(endpoint, http, path, headers, key_header))
 
     def _tool(self, tool: ToolSchema) -> Json:
         schema: Json = {"type": "object"} | tool.parameters
@@ -70,7 +73,7 @@ class AnthropicMessages(StreamingModel):
             if message.extras and (kept := self._opaque(message))
         ]
         newest, kept = thoughts[-1] if thoughts else (0, {})
-        digest = hashlib.sha256(msgspec.json.encode([request.system, tools]))
+        digest = hashlib.sha256(outside_json.encode([request.system, tools]))
         digest.update(_encode_lines(turns[:newest]))
         holds = kept.get("after") == digest.hexdigest() and "no old reasoning" not in quirks
         thoughts = thoughts[-1 - kept["earlier"] :] if holds else []

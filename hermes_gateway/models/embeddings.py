@@ -1,7 +1,6 @@
 """Vectors for texts, from an OpenAI-compatible `embeddings` endpoint or from a local model."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import msgspec
 from aiohttp import ClientSession
@@ -37,7 +36,7 @@ class Embedder:
         vectors = []
         for start in range(0, len(texts), BATCH):
             batch = [text or " " for text in texts[start : start + BATCH]]  # An empty one is refused.
-            body = partial(msgspec.json.encode, {"model": self.name, "input": batch})
+            body = self._transport.encode({"model": self.name, "input": batch})
             found = (await self._transport.fetch(body, _Vectors)).data
             if len(found) != len(batch):
                 raise self._transport.failure(f"sent {len(found)} vectors for {len(batch)} texts", False)

@@ -1,11 +1,18 @@
 """The providers that are known by name."""
 
+from __future__ import annotations
+
+import ssl
 from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from aiohttp import ClientSession
 from msgspec import Struct
 
 from hermes_gateway.models.base import Model
+
+if TYPE_CHECKING:
+    from hermes_gateway.models.key_command import KeyCommand
 
 
 class Endpoint(Struct, frozen=True):
@@ -20,6 +27,16 @@ class Endpoint(Struct, frozen=True):
     context_length: int = 128_000
     idle_timeout: float = 300
     retries: int = 3
+    #: Where the key comes from when it is short-lived. `api_key` is then empty.
+    key_command: KeyCommand | None = None
+    extra_headers: dict[str, str] = {}
+    extra_body: dict[str, Any] = {}
+    #: As aiohttp takes it: whether to check the server's certificate, or what to check it against.
+    tls: ssl.SSLContext | bool = True
+
+    async def current_key(self) -> str:
+        """Raises `ModelError` if the key's command fails."""
+        return await self.key_command.key() if self.key_command else self.api_key
 
     def __repr__(self) -> str:
         return f"Endpoint({self.provider}:{self.name})"  # Never the key.
@@ -58,23 +75,55 @@ PROVIDERS = {
     "huggingface": Provider("https://router.huggingface.co/v1", ("HF_TOKEN",)),
     "nvidia": Provider("https://integrate.api.nvidia.com/v1", ("NVIDIA_API_KEY",)),
     "moonshot": Provider("https://api.moonshot.ai/v1", ("MOONSHOT_API_KEY", "KIMI_API_KEY")),
-    "zai": Provider("https://api.z.ai/api/paas/v4", ("ZAI_API_KEY", "GLM_API_KEY")),
+    "moonshot-cn": Provider("https://api.moonshot.cn/v1", ("KIMI_CN_API_KEY",)),
+    "kimi-code": Provider(
+        "https://api.kimi.com/coding", ("KIMI_CODING_API_KEY", "KIMI_API_KEY"), "", "anthropic_messages"
+    ),
+    "zai": Provider("https://api.z.ai/api/paas/v4", ("ZAI_API_KEY", "GLM_API_KEY", "Z_AI_API_KEY")),
     "alibaba": Provider("https://dashscope-intl.aliyuncs.com/compatible-mode/v1", ("DASHSCOPE_API_KEY",)),
     "minimax": Provider("https://api.minimax.io/anthropic", ("MINIMAX_API_KEY",), "", "anthropic_messages"),
+    "minimax-cn": Provider(
+        "https://api.minimaxi.com/anthropic", ("MINIMAX_CN_API_KEY",), "", "anthropic_messages"
+    ),
+    "alibaba-coding-plan": Provider(
+        "https://coding-intl.dashscope.aliyuncs.com/v1", ("ALIBABA_CODING_PLAN_API_KEY", "DASHSCOPE_API_KEY")
+    ),
+    "arcee": Provider("https://api.arcee.ai/api/v1", ("ARCEEAI_API_KEY",)),
+    "gmi": Provider("https://api.gmi-serving.com/v1", ("GMI_API_KEY",)),
+    "kilocode": Provider("https://api.kilo.ai/api/gateway", ("KILOCODE_API_KEY",)),
+    "ollama-cloud": Provider("https://ollama.com/v1", ("OLLAMA_API_KEY",)),
+    "opencode-zen": Provider("https://opencode.ai/zen/v1", ("OPENCODE_ZEN_API_KEY", "OPENCODE_API_KEY")),
+    "opencode-go": Provider("https://opencode.ai/zen/go/v1", ("OPENCODE_GO_API_KEY", "OPENCODE_API_KEY")),
+    "stepfun": Provider("https://api.stepfun.ai/step_plan/v1", ("STEPFUN_API_KEY",)),
+    "tencent-tokenhub": Provider("https://tokenhub.tencentmaas.com/v1", ("TOKENHUB_API_KEY",)),
+    "xiaomi": Provider("https://api.xiaomimimo.com/v1", ("XIAOMI_API_KEY",)),
     "ollama": Provider("http://127.0.0.1:11434/v1"),
     "lmstudio": Provider("http://127.0.0.1:1234/v1"),
     "llamacpp": Provider("http://127.0.0.1:8080/v1"),
     "vllm": Provider("http://127.0.0.1:8000/v1"),
 }
 
-ALIASES = {
-    "claude": "anthropic",
-    "dashscope": "alibaba",
-    "glm": "zai",
-    "google": "gemini",
-    "grok": "xai",
-    "kimi": "moonshot",
-    "llama.cpp": "llamacpp",
-    "openai-api": "openai",
-    "x-ai": "xai",
+_OTHER_NAMES = {
+    "alibaba": "dashscope",
+    "alibaba-coding-plan": "alibaba-coding",
+    "anthropic": "claude",
+    "arcee": "arcee-ai arceeai",
+    "gemini": "google google-gemini google-ai-studio",
+    "gmi": "gmi-cloud gmicloud",
+    "huggingface": "hf hugging-face huggingface-hub",
+    "kilocode": "kilo kilo-code kilo-gateway",
+    "llamacpp": "llama.cpp llama-cpp",
+    "lmstudio": "lm-studio",
+    "minimax-cn": "minimax-china",
+    "moonshot": "kimi kimi-coding kimi-for-coding",
+    "moonshot-cn": "kimi-cn kimi-coding-cn",
+    "openai": "openai-api",
+    "opencode-go": "go opencode-go-sub",
+    "opencode-zen": "opencode zen",
+    "stepfun": "step stepfun-coding-plan",
+    "tencent-tokenhub": "tencent tokenhub tencent-cloud tencentmaas",
+    "xai": "grok x-ai x.ai",
+    "xiaomi": "mimo xiaomi-mimo",
+    "zai": "glm z-ai z.ai zhipu",
 }
+ALIASES = {alias: name for name, aliases in _OTHER_NAMES.items() for alias in aliases.split()}

@@ -17,6 +17,7 @@ import aiohttp
 import msgspec
 import structlog
 
+from hermes_gateway import outside_json
 from hermes_gateway.models.answer import Answer
 from hermes_gateway.models.base import ContextOverflow, Message, Progress, Reply, Request, ToolSchema
 from hermes_gateway.models.failures import Refusal
@@ -46,7 +47,6 @@ class StreamingModel(ABC):
         self.api_mode = endpoint.api_mode
         self.context_length = endpoint.context_length
         self.max_tokens = endpoint.max_tokens
-        self._api_key = endpoint.api_key
         self._transport = transport
         self._origin = f"{endpoint.api_mode} {transport.host} {endpoint.name}"
         self._quirks: frozenset[str] = frozenset()
@@ -73,11 +73,10 @@ class StreamingModel(ABC):
         quirks = self._quirks
         while True:
             body, answer = self._prepare(request, images, quirks, on_text)
-            encoded = msgspec.json.encode({key: value for key, value in body.items() if value is not None})
             try:
-                await self._transport.post(encoded, partial(self._read, answer))
+                await self._transport.post(self._transport.encode(body), partial(self._read, answer))
             except Refusal as refusal:
-                error = refusal.explain(self.name, self._api_key, bool(images))
+                error = refusal.explain(self.name, self._transport.key, bool(images))
                 named = {name for name, words in self.QUIRKS.items() if re.search(words, refusal.text)}
                 if refusal.status not in (400, 422) or named <= quirks or isinstance(error, ContextOverflow):
                     raise error from None
@@ -113,7 +112,7 @@ class StreamingModel(ABC):
 
     def _tools_of(self, request: Request) -> msgspec.Raw | None:
         if request.tools and request.tools is not self._tools:
-            self._encoded_tools = msgspec.Raw(msgspec.json.encode(list(map(self._tool, request.tools))))
+            self._encoded_tools = msgspec.Raw(outside_json.encode(list(map(self._tool, request.tools))))
             self._tools = request.tools
         return self._encoded_tools if request.tools else None
 

@@ -2,9 +2,11 @@
 
 import asyncio
 from pathlib import Path
+from typing import Any
 
 from aiohttp import ClientSession, FormData
 from msgspec import Struct
+from msgspec.json import encode
 from msgspec.structs import replace
 
 from hermes_gateway.config.settings import Settings
@@ -15,7 +17,16 @@ from hermes_gateway.models.transport import Transport
 
 MAX_AUDIO_BYTES = 25 << 20
 
-_DEFAULT_MODELS = {"groq": "whisper-large-v3-turbo", "openai": "whisper-1", "mistral": "voxtral-mini-latest"}
+_DEFAULT_MODELS = {
+    "groq": "whisper-large-v3-turbo",
+    "openai": "gpt-transcribe",
+    "mistral": "voxtral-mini-transcribe-latest",
+}
+#: Models that their vendors shut down in 2027. hermes-agent wrote their names into every config.yaml.
+_RETIRED = {
+    ("api.openai.com", "whisper-1"): _DEFAULT_MODELS["openai"],
+    ("api.mistral.ai", "voxtral-mini-latest"): _DEFAULT_MODELS["mistral"],
+}
 
 
 class _Transcript(Struct):
@@ -25,7 +36,9 @@ class _Transcript(Struct):
 class Transcriber:
     def __init__(self, endpoint: Endpoint, http: ClientSession, language: str = "") -> None:
         self._transport = Transport(endpoint, http, "audio/transcriptions")
-        self._fields = {"model": endpoint.name} | ({"language": language} if language else {})
+        self.name = _RETIRED.get((str(self._transport.host), endpoint.name), endpoint.name)
+        hint = {"languages": [language]} if "gpt-transcribe" in self.name else {"language": language}
+        self._fields = _form_fields({"model": self.name, **(hint if language else {}), **endpoint.extra_body})
 
     async def transcribe(self, path: Path) -> str:
         """Raises `ModelError`."""
@@ -50,8 +63,28 @@ def build_transcriber(settings: Settings, http: ClientSession) -> Transcriber | 
         stt = replace(stt, provider=next(filter(resolver.key_of, _DEFAULT_MODELS), ""))
         if not stt.provider:
             return None
+    # Servers that copy OpenAI's API go on answering to the name of its first model.
     stt = replace(stt, model=stt.model or _DEFAULT_MODELS.get(stt.provider.lower(), "whisper-1"))
+    voice_key = "VOICE_TOOLS_OPENAI_KEY"
+    if (
+        stt.provider.lower() == "openai"
+        and not (stt.base_url or stt.key_env)
+        and settings.environment.get(voice_key)
+    ):
+        stt = replace(stt, key_env=voice_key)
     return Transcriber(resolver.service(stt, "stt"), http, stt.language)
+
+
+def _form_fields(fields: dict[str, Any]) -> list[tuple[str, str]]:
+    """A list becomes one `name[]` for each item, as OpenAI's client sends it."""
+    pairs = [
+        (f"{name}[]" if isinstance(value, list) else name, item)
+        for name, value in fields.items()
+        for item in (value if isinstance(value, list) else [value])
+    ]
+    return [
+        (name, it if isinstance(it, str) else encode(it).decode()) for name, it in pairs if it is not None
+    ]
 
 
 def _read(path: Path) -> bytes:

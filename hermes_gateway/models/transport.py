@@ -1,8 +1,8 @@
 """Posting to a model's server: connection errors, refusals and retries, for every API."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
@@ -19,6 +19,8 @@ from hermes_gateway.net import proxy_for, read_limited
 log = structlog.get_logger("hermes.models")
 
 T = TypeVar("T")
+#: A form can be sent only once, so each attempt makes its own.
+Body = bytes | Callable[[], aiohttp.FormData]
 
 MAX_ANSWER_BYTES = 64 << 20
 
@@ -29,28 +31,53 @@ class Transport:
         endpoint: Endpoint,
         http: aiohttp.ClientSession,
         path: str,
-        headers: dict[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        key_header: str = "authorization",
     ) -> None:
+        """`headers` are those that the API needs, named in lower case."""
         self._endpoint = endpoint
         self._http = http
         base = URL(endpoint.base_url)
         self._url = (base / path).with_query(base.query)
         self.host = base.host_port_subcomponent
-        bearer = {"Authorization": f"Bearer {endpoint.api_key}"} if endpoint.api_key else {}
-        self._headers = bearer if headers is None else headers
-        self._json_headers = self._headers | {"Content-Type": "application/json"}
+        self._key_header = key_header
+        self._headers = {
+            **(headers or {}),
+            **{name.lower(): it for name, it in endpoint.extra_headers.items()},
+        }
+        #: The key that was sent last, which a refusal may quote.
+        self.key = endpoint.api_key
         self._proxy = proxy_for(endpoint.base_url)
         self._timeout = aiohttp.ClientTimeout(total=None, sock_connect=15, sock_read=endpoint.idle_timeout)
 
-    async def post(
-        self, body: bytes | aiohttp.FormData, read: Callable[[aiohttp.ClientResponse], Awaitable[T]]
-    ) -> T:
-        """One attempt. Raises `Refusal` or `ModelError`."""
+    def encode(self, body: dict[str, Any]) -> bytes:
+        """The body with `extra_body` laid over it. None leaves a key out."""
+        return outside_json.encode(_overlaid(body, self._endpoint.extra_body))
+
+    async def post(self, body: Body, read: Callable[[aiohttp.ClientResponse], Awaitable[T]]) -> T:
+        """One attempt, or two if a command can replace a refused key. Raises `Refusal` or `ModelError`."""
+        key = await self._endpoint.current_key()
+        try:
+            return await self._post(key, body, read)
+        except Refusal as refusal:
+            if refusal.status != 401 or not (command := self._endpoint.key_command):
+                raise
+            command.discard(key)
+            if (fresh := await command.key()) == key:
+                raise
+        return await self._post(fresh, body, read)
+
+    async def _post(self, key: str, body: Body, read: Callable[[aiohttp.ClientResponse], Awaitable[T]]) -> T:
+        self.key = key
+        headers = {self._key_header: f"Bearer {key}" if key and self._key_header == "authorization" else key}
+        if isinstance(body, bytes):
+            headers["content-type"] = "application/json"
         try:
             async with self._http.post(
                 self._url,
-                data=body,
-                headers=self._json_headers if isinstance(body, bytes) else self._headers,
+                data=body if isinstance(body, bytes) else body(),
+                headers={name: value for name, value in (headers | self._headers).items() if value},
+                ssl=self._endpoint.tls,
                 proxy=self._proxy,
                 timeout=self._timeout,
                 allow_redirects=False,  # The key would follow.
@@ -82,7 +109,7 @@ class Transport:
             try:
                 return await attempt()
             except Refusal as refusal:
-                error = refusal.explain(endpoint.name, endpoint.api_key)
+                error = refusal.explain(endpoint.name, self.key)
             except ModelError as failure:
                 error = failure
             if on_failure:
@@ -97,13 +124,13 @@ class Transport:
             asked = error.wait
             await asyncio.sleep(backoff(retries) if asked is None or (not asked and retries > 1) else asked)
 
-    async def fetch(self, body: Callable[[], bytes | aiohttp.FormData], shape: type[T]) -> T:
+    async def fetch(self, body: Body, shape: type[T]) -> T:
         """A call that is answered by one JSON document, with retries."""
 
         async def read(response: aiohttp.ClientResponse) -> T:
             return outside_json.decode(await self.whole(response), shape)
 
-        return await self.retrying(lambda: self.post(body(), read))
+        return await self.retrying(lambda: self.post(body, read))
 
     async def whole(self, response: aiohttp.ClientResponse) -> bytes:
         body = await read_limited(response, MAX_ANSWER_BYTES)
@@ -116,3 +143,11 @@ class Transport:
 
     def failure(self, problem: str, retryable: bool = True) -> ModelError:
         return ModelError(f"The model's server at {self.host} {problem}.", retryable=retryable)
+
+
+def _overlaid(fields: dict[str, Any], extra: dict[str, Any]) -> dict[str, Any]:
+    merged = fields | extra
+    for name, value in extra.items():
+        if isinstance(value, dict) and isinstance(fields.get(name), dict):
+            merged[name] = fields[name] | value
+    return {name: value for name, value in merged.items() if value is not None}

@@ -34,10 +34,11 @@ class _Answering:
         self._plugin = plugin
         self._complete = complete
         self._accepted = accepted_by(complete)
-        self._key = endpoint.api_key
+        self._endpoint = endpoint
 
     async def complete(self, request: Request, progress: Progress | None = None) -> Reply:
-        given = write_request(self.name, request) | {"api_key": self._key, "base_url": self.base_url}
+        key = await self._endpoint.current_key()
+        given = write_request(self.name, request) | {"api_key": key, "base_url": self.base_url}
         given["max_tokens"] = request.max_tokens or self.max_tokens
         try:
             answer = await self._plugin.pool.run(partial(self._complete, **self._accepted(given)))

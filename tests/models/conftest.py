@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from hermes_gateway import net
@@ -17,7 +19,8 @@ def settings_of(tmp_path, monkeypatch):
     monkeypatch.setattr("hermes_gateway.config.loader.inherited_environment", dict)
 
     def load(config="", **env):
+        text = config if isinstance(config, str) else json.dumps(config)
         env_text = "".join(f"{key}={value}\n" for key, value in env.items())
-        return load_settings(Home(tmp_path), config_text=str(config), env_text=env_text)
+        return load_settings(Home(tmp_path), config_text=text, env_text=env_text)
 
     return load

@@ -54,4 +54,4 @@ async def test_an_answer_of_one_document_is_read_despite_half_a_character(http):
             Endpoint("custom", "m", server.base_url, server.api_key), http, "chat/completions"
         )
         body = msgspec.json.encode({"model": "m", "stream": True, "messages": [HI]})
-        assert await transport.fetch(lambda: body, dict) == {"text": "cut \ufffd"}
+        assert await transport.fetch(body, dict) == {"text": "cut \ufffd"}

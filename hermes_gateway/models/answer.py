@@ -9,10 +9,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from hermes_gateway import outside_json
-from hermes_gateway.models.base import Extras, Function, Message, Reply, ToolCall, Usage
+from hermes_gateway.models.base import Extras, Function, Message, ModelError, Reply, ToolCall, Usage
 
 T = TypeVar("T")
 
+#: Text, reasoning and arguments together, as UTF-8. An answer is copied several times on its way, and
+#: this much still fits a machine with 256 MB.
+MAX_CONTENT_BYTES = 3 << 20
 _OPEN, _CLOSE = "<think>", "</think>"
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -56,6 +59,7 @@ class Answer(ABC):
         #: The stream's last event has come.
         self.ended = False
         self._on_text = on_text
+        self._size = 0
         self._text: list[str] = []
         self._held = ""
         self._thinking = False
@@ -79,6 +83,13 @@ class Answer(ABC):
         read: T = msgspec.convert(fields, shape)
         return read
 
+    def _counted(self, piece: str) -> str:
+        """Every piece that the answer keeps passes here, so that its size is bounded."""
+        self._size += len(piece.encode(errors="replace"))
+        if self._size > MAX_CONTENT_BYTES:
+            raise ModelError(f"Its answer is larger than {MAX_CONTENT_BYTES >> 20} MiB.")
+        return piece
+
     def say(self, piece: str) -> None:
         if self._has_halves:
             piece, self._first_half = self._first_half + piece, ""
@@ -86,7 +97,7 @@ class Answer(ABC):
                 piece, self._first_half = piece[:-1], piece[-1]
             piece = outside_json.whole_characters(piece)
         if self._text or (piece := self._past_thoughts(piece)):
-            self._text.append(piece)
+            self._text.append(self._counted(piece))
             if self._on_text:
                 self._on_text(piece)
 

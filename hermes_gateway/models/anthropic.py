@@ -216,7 +216,7 @@ class _MessagesAnswer(Answer):
         elif block.get("type") in ("thinking", "redacted_thinking"):
             # Its place among the blocks that go back, where all text is one block.
             position = len(self._thoughts) + len(self.calls) + bool(self._text)
-            self._thoughts[index] = block, [thinking]
+            self._thoughts[index] = block, [self._counted(thinking)]
             self.opaque |= self._binding
             self.opaque.setdefault("blocks", []).append([position, block])
         elif text:
@@ -226,10 +226,10 @@ class _MessagesAnswer(Answer):
         if delta.text:
             self.say(delta.text)
         elif index in self._calls:
-            self._calls[index].arguments.append(delta.partial_json)
+            self._calls[index].arguments.append(self._counted(delta.partial_json))
         elif index in self._thoughts:
             block, pieces = self._thoughts[index]
-            pieces.append(delta.thinking)
+            pieces.append(self._counted(delta.thinking))
             if delta.signature:
                 block["signature"] = delta.signature
 

@@ -162,7 +162,7 @@ class _ChatAnswer(Answer):
             if content := delta.content or delta.refusal:
                 self.say(content if isinstance(content, str) else _text_of(content))
             if delta.reasoning_content is not None:
-                self._reasoning.append(delta.reasoning_content)
+                self._reasoning.append(self._counted(delta.reasoning_content))
             for detail in delta.reasoning_details or ():
                 self._add_detail(detail)
             for fragment in delta.tool_calls or ():
@@ -199,12 +199,14 @@ class _ChatAnswer(Answer):
         call.id = call.id or fragment.id or ""
         call.name = call.name or function.name or ""
         if piece := function.arguments:
-            call.arguments.append(piece if isinstance(piece, str) else json.dumps(piece, ensure_ascii=False))
+            text = piece if isinstance(piece, str) else json.dumps(piece, ensure_ascii=False)
+            call.arguments.append(self._counted(text))
         if fragment.extra_content:
             self.opaque.setdefault("extra_content", {})[str(position)] = fragment.extra_content
 
     def _add_detail(self, detail: Json) -> None:
         """OpenRouter streams one block of reasoning in pieces, and its signature holds for the whole."""
+        self._counted("".join(str(detail.get(key) or "") for key in ("text", "summary", "data")))
         details = self.opaque.setdefault("reasoning_details", [])
         last = details[-1] if details else {}
         key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(str(detail.get("type")))

@@ -6,7 +6,16 @@ import re
 
 import msgspec
 
-from hermes_gateway.models.base import Function, Message, Progress, Reply, Request, ToolCall, Usage
+from hermes_gateway.models.base import (
+    MESSAGE_INFO,
+    Function,
+    Message,
+    Progress,
+    Reply,
+    Request,
+    ToolCall,
+    Usage,
+)
 
 _NOTICE = (
     "I am the offline stand-in, not a language model. To get a real one, put OPENROUTER_API_KEY, "
@@ -32,7 +41,7 @@ def _answer(request: Request) -> Message:
     results = list(itertools.takewhile(lambda message: message.role == "tool", reversed(request.messages)))
     if results:
         return Message("assistant", "\n".join(result.content or "(empty)" for result in reversed(results)))
-    text = (request.messages[-1].content or "").strip()
+    text = re.sub(f"^{MESSAGE_INFO}", "", request.messages[-1].content or "").strip()
     # Hooks may have added context after a blank line, which is no part of a command.
     command = text.partition("\n\n")[0][1:].strip() if text.startswith("!") else ""
     if not command:

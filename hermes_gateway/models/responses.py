@@ -134,6 +134,7 @@ class _ResponsesAnswer(Answer):
             raise Refusal(event)
 
     def _keep(self, item: _Item) -> None:
+        self._counted(item.arguments or item.encrypted_content or "")
         if item.type == "function_call":
             self.calls.append(PartialCall(item.call_id or "", item.name or "", [item.arguments or ""]))
         elif item.type == "reasoning" and item.encrypted_content:

@@ -23,7 +23,7 @@ from hermes_gateway.models.base import ContextOverflow, Message, Progress, Reply
 from hermes_gateway.models.failures import Refusal
 from hermes_gateway.models.images import Images, read_images
 from hermes_gateway.models.providers import Endpoint
-from hermes_gateway.models.sse import EventParser
+from hermes_gateway.models.sse import MAX_EVENT_BYTES, EventParser
 from hermes_gateway.models.transport import MAX_ANSWER_BYTES, Transport
 
 log = structlog.get_logger("hermes.models")
@@ -89,7 +89,7 @@ class StreamingModel(ABC):
     async def _read(self, answer: Answer, response: aiohttp.ClientResponse) -> None:
         content_type = response.headers.get("Content-Type", "")
         if content_type.startswith(("application/json", "text/html")):
-            answer.read(await self._transport.whole(response))
+            answer.read(await self._transport.whole(response, MAX_EVENT_BYTES))
         else:
             parser, content = EventParser(), response.content
             while not answer.ended:

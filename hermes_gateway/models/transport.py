@@ -132,14 +132,14 @@ class Transport:
 
         return await self.retrying(lambda: self.post(body, read))
 
-    async def whole(self, response: aiohttp.ClientResponse) -> bytes:
-        body = await read_limited(response, MAX_ANSWER_BYTES)
+    async def whole(self, response: aiohttp.ClientResponse, limit: int = MAX_ANSWER_BYTES) -> bytes:
+        body = await read_limited(response, limit)
         if body is None:
-            raise self.too_much()
+            raise self.too_much(limit)
         return body
 
-    def too_much(self) -> ModelError:
-        return self.failure(f"sent more than {MAX_ANSWER_BYTES >> 20} MiB in one answer", retryable=False)
+    def too_much(self, limit: int = MAX_ANSWER_BYTES) -> ModelError:
+        return self.failure(f"sent more than {limit >> 20} MiB in one answer", retryable=False)
 
     def failure(self, problem: str, retryable: bool = True) -> ModelError:
         return ModelError(f"The model's server at {self.host} {problem}.", retryable=retryable)

@@ -13,7 +13,7 @@ from hermes_gateway.tools.send_message import Undeliverable
 
 #: Past this backlog only replies are taken, so that a runaway sender cannot fill the memory.
 MAX_WAITING = 10_000
-MAX_CHARACTERS = 4_000_000
+MAX_CHARACTERS = 3_000_000
 LISTING_SECONDS = 5
 
 

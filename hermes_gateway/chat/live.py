@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from hermes_gateway.agent.turn import may_become_silent
 from hermes_gateway.chat.excerpt import excerpt
 from hermes_gateway.chat.inbox import Inbox
+from hermes_gateway.chat.media_markers import without_markers
 from hermes_gateway.chat.outbox import Outbox
 from hermes_gateway.chat.overflow import MOST_CHARACTERS
 from hermes_gateway.chat.presence import Presence
@@ -187,7 +188,7 @@ class LiveReply(Presence):
     def _render(self, text: str, tool: str) -> Part | None:
         """The last part, where the writing goes on."""
         settings = self._shared.settings
-        text = settings.shown(settings.secrets.without_unfinished(text))
+        text = without_markers(settings.shown(settings.secrets.without_unfinished(text)))
         markdown = "\n\n".join(filter(None, ("" if may_become_silent(text) else text, tool)))
         return next(reversed(self._adapter.render(markdown)), None) if markdown else None
 

@@ -139,6 +139,10 @@ class Outbox:
     def is_sending_to(self, address: Address) -> bool:
         return bool(self._queues.depth(self._queue_of(address)))
 
+    def takes_files(self, address: Address) -> bool:
+        adapter = self._adapters.get(address.platform)
+        return adapter is not None and adapter.capabilities.uploads
+
     def waiting_for(self, address: Address) -> int:
         address = self._queue_of(address)
         return self._queues.depth(address) + len(self._held.get(address, ()))

@@ -4,14 +4,15 @@
 messages. A file is deleted once it is sent. A rest that could not be sent stays for a while.
 """
 
+import asyncio
 import contextlib
 import os
-import sqlite3
 import time
 
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.store import outbox
+from hermes_gateway.store.database import Database
 from hermes_gateway.store.outbox import Item
 from hermes_gateway.tools.path_rule import entries
 
@@ -48,31 +49,32 @@ def delete(paths: list[str]) -> None:
             os.unlink(path)
 
 
-def prune_rests(settings: Settings, connection: sqlite3.Connection) -> None:
-    """Delete the rests that are too old or too many, unless they are waiting to be sent. Blocks."""
-    home, room = settings.home, KEPT_BYTES
-    oldest = time.time() - settings.retention.attachment_days * DAY
-    paths = sorted((entry.path for entry in entries(f"{home.root}/{_RESTS}")), reverse=True)
-    waiting = {rest_path(home, item_id) for item_id in outbox.waiting_ids(connection)}
-    for path in paths:
+async def prune_rests(settings: Settings, database: Database) -> None:
+    """Delete the rests that are too old or too many, unless they are waiting to be sent."""
+    home = settings.home
+    # Listed first, so that every file's message is already in the database when that is read.
+    if paths := sorted((entry.path for entry in entries(f"{home.root}/{_RESTS}")), reverse=True):
+        waiting = {rest_path(home, item_id) for item_id in await database.scan(outbox.waiting_ids)}
+        oldest = time.time() - settings.retention.attachment_days * DAY
+        await asyncio.to_thread(_delete_surplus, paths, waiting, oldest, KEPT_BYTES)
+
+
+async def prune(settings: Settings, database: Database) -> None:
+    """`prune_rests`, and delete the copies that a crash or `hermes outbox drop` left behind."""
+    await prune_rests(settings, database)
+    if paths := [entry.path for entry in entries(f"{settings.home.root}/{_COPIES}")]:
+        needed = await database.scan(outbox.upload_paths)
+        # A new copy may belong to a message that is not stored yet.
+        await asyncio.to_thread(_delete_surplus, paths, needed, time.time() - DAY, float("inf"))
+
+
+def _delete_surplus(newest_first: list[str], needed: set[str], oldest: float, room: float) -> None:
+    # Names are compared, since the home folder can be reached by more than one path.
+    names = set(map(os.path.basename, needed))
+    for path in newest_first:
         with contextlib.suppress(OSError):  # It may have been sent meanwhile.
-            status = os.stat(path)
+            status, name = os.stat(path), os.path.basename(path)
             room -= status.st_size
-            # Any other name is the draft of a file that is being written.
-            is_surplus = room < 0 and path.endswith(".md")
-            if path not in waiting and (status.st_mtime < oldest or is_surplus):
+            is_being_written = name.startswith(".")
+            if name not in names and (status.st_mtime < oldest or (room < 0 and not is_being_written)):
                 os.unlink(path)
-
-
-def prune(settings: Settings, connection: sqlite3.Connection) -> None:
-    """`prune_rests`, and delete the copies that a crash or `hermes outbox drop` left behind. Blocks."""
-    prune_rests(settings, connection)
-    if not (copies := entries(f"{settings.home.root}/{_COPIES}")):
-        return
-    items = (item for parked in (False, True) for item in outbox.items(connection, parked))
-    needed = {os.path.basename(upload.path) for item in items for upload in item.body.uploads}
-    for copy in copies:
-        with contextlib.suppress(OSError):
-            # A new copy may belong to a message that is not stored yet.
-            if copy.name not in needed and copy.stat().st_mtime < time.time() - DAY:
-                os.unlink(copy.path)

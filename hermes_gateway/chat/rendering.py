@@ -140,7 +140,7 @@ class Rendering:
             await asyncio.to_thread(replace_file, path, content, 0o600)
         except OSError as error:
             raise RestNotSaved(f"its rest cannot be saved as {path}: {error.strerror}") from None
-        await self._database.scan(partial(outgoing_files.prune_rests, settings))
+        await outgoing_files.prune_rests(settings, self._database)
         if attaches and len(content) <= settings.limits.attachment_mb * (1 << 20):
             upload = Upload(path, outgoing_files.REST_NAME)
             return f"This is too long for a chat, so {left} follow as a file.", [upload]

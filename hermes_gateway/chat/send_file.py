@@ -41,17 +41,21 @@ async def run(
     call, to = parse(arguments, _Call), context.source.address
     if not (to.chat_id and to.platform in adapters and adapters[to.platform].capabilities.uploads):
         raise ToolError(f"Files cannot be sent on {to.platform}.")
-    path = locate(call.path, context)
-    with explained(path):
-        copy = await asyncio.to_thread(_copy, settings, path)
-    upload = Upload(copy, os.path.basename(path), path.lower().endswith(_IMAGES))
+    upload = await copy_for_sending(settings, arguments, context)
     message = Outgoing(to, call.caption, "tool", uploads=(upload,), owns_uploads=True)
     try:
         await messenger.post(message)
     except Undeliverable as error:
-        os.unlink(copy)
+        os.unlink(upload.path)
         raise ToolError(str(error)) from None
     return result(success=True, name=upload.name)
+
+
+async def copy_for_sending(settings: LiveSettings, arguments: Arguments, context: ToolContext) -> Upload:
+    path = locate(parse(arguments, _Call).path, context)
+    with explained(path):
+        copy = await asyncio.to_thread(_copy, settings, path)
+    return Upload(copy, os.path.basename(path), path.lower().endswith(_IMAGES))
 
 
 def _copy(settings: LiveSettings, path: str) -> str:

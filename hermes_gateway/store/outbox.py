@@ -110,5 +110,13 @@ def waiting_ids(connection: sqlite3.Connection) -> list[int]:
     return [item_id for (item_id,) in connection.execute("SELECT id FROM outbox WHERE parked IS NULL")]
 
 
+def upload_paths(connection: sqlite3.Connection) -> set[str]:
+    """The files of all messages, parked or not."""
+    bodies = (
+        msgspec.json.decode(body, type=Outgoing) for (body,) in connection.execute("SELECT body FROM outbox")
+    )
+    return {upload.path for body in bodies for upload in body.uploads}
+
+
 def count_parked(connection: sqlite3.Connection) -> int:
     return int(connection.execute("SELECT count(*) FROM outbox WHERE parked IS NOT NULL").fetchone()[0])

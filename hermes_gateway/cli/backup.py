@@ -1,38 +1,58 @@
-"""`hermes backup`."""
+"""`hermes backup` and `hermes restore`."""
 
+import contextlib
 import os
-import tempfile
-import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
-from hermes_gateway.config.loader import load_settings
+from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.paths import Home
-from hermes_gateway.memory import sqlite_path
-from hermes_gateway.store.archive import back_up
+from hermes_gateway.printable import printable
+from hermes_gateway.service.backup.archive import BackupError
+from hermes_gateway.service.backup.contents import describe
+from hermes_gateway.store.failures import explain
+
+
+@contextlib.contextmanager
+def _failure_explained(outcome: str, folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except BackupError as error:
+        raise click.ClickException(printable(str(error))) from None
+    except (OSError, ConfigError) as error:
+        raise click.ClickException(printable(f"{outcome} {explain(error, folder) or error}")) from None
 
 
 @click.command()
 @click.argument("folder", required=False, type=click.Path(file_okay=False, path_type=Path))
 def backup(folder: Path | None) -> None:
-    """Copy gateway.db and memory.db, even live ones, to a new folder in FOLDER, by default backups/."""
-    home = Home.current()
-    if not home.database.exists():
-        raise click.ClickException(f"There is nothing to back up: {home.database} does not exist yet.")
-    # In this order: a write to memory waits in gateway.db until it has arrived, so one of the copies has it.
-    sources = {"gateway.db": home.database, "memory.db": sqlite_path(load_settings(home))}
-    target = (folder or home.root / "backups") / time.strftime("%Y%m%d-%H%M%S")
-    try:
-        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Under its own name only once it is whole.
-        with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
-            (copies := Path(scratch, "copies")).mkdir(0o700)
-            for name, source in sources.items():
-                if source.exists():
-                    (copies / name).touch(0o600)
-                    back_up(source, copies / name)
-            os.rename(copies, target)
-    except OSError as error:
-        raise click.ClickException(f"{target} was not written: {error}") from None
-    click.echo(target)
+    """Write the home folder to one archive in FOLDER, by default backups/. The gateway may be running.
+
+    The archive's path goes to standard output, and what was left out to standard error.
+    """
+    from hermes_gateway.service.backup.create import back_up
+
+    home = Home(Home.current().root)
+    folder = folder or home.root / "backups"
+    with _failure_explained("No backup was written.", folder):
+        archive, manifest = back_up(home, folder)
+    click.echo(os.fsencode(archive))
+    for line in describe(manifest.left_out):
+        click.echo(printable(line), err=True)
+    if any(each.is_needed for each in manifest.left_out):
+        raise click.ClickException("The backup lacks files. Make them readable, and back up again.")
+
+
+@click.command()
+@click.argument("archive", type=click.Path(path_type=Path))
+@click.option("--force", is_flag=True, help="Replace what the home folder holds. It is kept in backups/.")
+def restore(archive: Path, force: bool) -> None:
+    """Bring back the home folder from ARCHIVE, which `hermes backup` wrote. The gateway must be stopped."""
+    from hermes_gateway.service.backup.restore import restore as restore_home
+
+    home = Home(Home.current().root)
+    with _failure_explained("The restore failed.", home.root):
+        report = restore_home(home, archive.absolute(), force)
+    click.echo(printable("\n".join(report)))

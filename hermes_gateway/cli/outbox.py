@@ -11,6 +11,7 @@ from hermes_gateway.printable import printable
 from hermes_gateway.service import control_client
 from hermes_gateway.store import inbox as incoming
 from hermes_gateway.store import outbox as outgoing
+from hermes_gateway.store import restoring
 from hermes_gateway.store.connection import connect, transact
 
 
@@ -31,12 +32,15 @@ def _parked() -> list[dict[str, Any]]:
         }
         for item in outgoing.items(connection, parked=True)
     ]
+    restored = restoring.parked_by_restore(connection)
     return out + [
         {
             "id": item.id,
             "direction": "in",
             "chat": str(item.body.message.source.address),
-            "reason": f"the gateway stopped {item.interruptions} times while handling it",
+            "reason": restoring.PARKED_REASON
+            if item.id in restored
+            else f"the gateway stopped {item.interruptions} times while handling it",
             "text": item.body.message.text,
         }
         for item in incoming.items(connection, parked=True)

@@ -20,7 +20,9 @@ def prepare(*, level: str | None = None, console: bool = True) -> LiveSettings:
 
     from hermes_gateway.service.logs import configure_logging
 
-    settings = LiveSettings(load_settings(Home.current()))
+    home = Home.current()
+    home.require_no_pending_restore()
+    settings = LiveSettings(load_settings(home))
     apply_environment(settings.now)
     configure_logging(settings.now, settings.secrets, level=level, console=console)
     for warning in settings.now.warnings:

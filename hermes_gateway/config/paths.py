@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from hermes_gateway.config.errors import ConfigError
+
 #: Set by the workbench, for itself and for any `hermes` command that a hook runs.
 SCRATCH = "HERMES_WORKBENCH_SCRATCH"
 
@@ -22,12 +24,21 @@ class Home:
         self.log = run / "logs" / "gateway.log"
         self.lock = run / "hermes-gateway.lock"
         self.socket = run / "hermes-gateway.sock"
+        #: It exists while a restore is moving files, and after one that was interrupted.
+        self.restore_plan = root / ".restoring" / "plan.json"
         self.strikes = run / "hermes-gateway.loading"
 
     @classmethod
     def current(cls) -> "Home":
         root = Path(os.environ.get("HERMES_HOME") or "~/.hermes").expanduser().absolute()
         return cls(root, Path(scratch) if (scratch := os.environ.get(SCRATCH)) else None)
+
+    def require_no_pending_restore(self) -> None:
+        if self.restore_plan.exists():
+            raise ConfigError(
+                f"A restore of {self.root} has not finished, so old and new files are mixed. "
+                "Run the same `hermes restore` again."
+            )
 
     @property
     def profile(self) -> str:

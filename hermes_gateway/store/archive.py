@@ -1,9 +1,7 @@
-"""Looking through stored conversations, deleting them, and copying the database."""
+"""Looking through stored conversations, and deleting them."""
 
-import contextlib
 import sqlite3
 from collections.abc import Iterator
-from pathlib import Path
 
 import msgspec
 
@@ -57,18 +55,3 @@ def deletion(connection: sqlite3.Connection, session_id: str) -> list[Write]:
         ("DELETE FROM grants WHERE session_id = ?1 OR session_id GLOB ?1 || ':*'", one),
         ("DELETE FROM sessions WHERE id = ?", one),
     ]
-
-
-def back_up(source: Path, target: Path) -> None:
-    """A consistent copy, taken without holding up a gateway that is writing."""
-    with (
-        contextlib.closing(sqlite3.connect(source, timeout=30)) as live,
-        contextlib.closing(sqlite3.connect(target)) as copy,
-    ):
-        try:
-            live.backup(copy)
-            (verdict,) = copy.execute("PRAGMA quick_check(1)").fetchone()
-        except sqlite3.Error as error:
-            raise OSError(f"{source}: {error}") from None
-    if verdict != "ok":
-        raise OSError(f"the copy of {source} is damaged: {verdict}")

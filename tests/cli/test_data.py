@@ -1,11 +1,8 @@
 import contextlib
 import json
 import os
-import re
 import shutil
 import sqlite3
-import subprocess
-from pathlib import Path
 
 from hermes_gateway.envelope import Source
 from hermes_gateway.store import transcript_search
@@ -13,7 +10,6 @@ from hermes_gateway.store.connection import connect
 from hermes_gateway.store.places import place_of
 from hermes_gateway.testing.waiting import until
 
-OPERATIONS = Path(__file__).parents[2] / "docs/operations.md"
 REFUSE_DELETION = "CREATE TRIGGER refuse BEFORE DELETE ON sessions BEGIN SELECT raise(ABORT, 'no'); END"
 
 
@@ -71,31 +67,6 @@ async def test_deleting_takes_a_parked_reply_and_an_interrupted_turn_along(gatew
     assert (await gateway.cli("sessions", "delete", "-y", session_id)).code == 0
     assert files_holding(gateway, b"marmot") == []
     assert query(gateway.home / "gateway.db", "SELECT * FROM approval_requests") == []
-
-
-async def test_a_live_backup_restored_as_the_manual_says_brings_back_history_and_memory(gateway, model):
-    async def remember(fact):
-        model.will_call("memory", {"action": "add", "target": "archive", "content": fact})
-        await gateway.say(f"Note that {fact}")
-
-    gateway.configure(memory={"timeout": 20})
-    await gateway.start()
-    await remember("the marmot likes tea")
-    folder = Path((await gateway.cli("backup")).out.strip())
-    modes = {path.name: path.stat().st_mode & 0o777 for path in folder.iterdir()}
-    assert modes == {"gateway.db": 0o600, "memory.db": 0o600}
-    await remember("the marmot likes coffee")
-    await gateway.kill()
-
-    script = re.search(r"(?s)```sh\n(cd ~/.hermes.*?)```", OPERATIONS.read_text())[1]
-    script = re.sub(r"\d{8}-\d{6}", folder.name, script)
-    subprocess.run(["sh", "-ec", script], env=gateway.environment, check=True)
-    await gateway.start()
-    model.will_call("memory", {"action": "search", "target": "archive", "content": "marmot"})
-    await gateway.say("What does it like?")
-    assert "likes tea" in model.requests[-1].tool_results[-1]
-    history = str(model.requests[-1].messages)
-    assert ("Note that the marmot likes tea" in history, "coffee" in history) == (True, False)
 
 
 async def test_parked_messages_can_be_listed_retried_and_dropped(gateway, telegram):

@@ -1,0 +1,1 @@
+"""Backing up a home folder to one archive, and restoring it."""

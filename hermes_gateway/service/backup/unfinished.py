@@ -1,0 +1,117 @@
+"""Keeping a restored gateway from doing again what it did after the backup was made.
+
+A backup cannot know what happened after it. So all work that was open then, or fell due since, is held
+back and listed, and the operator decides what to run.
+"""
+
+import contextlib
+import json
+import time
+from datetime import tzinfo
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.cron.job import Job, Progress, is_complete, progress_of
+from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
+from hermes_gateway.cron.overview import PROGRESS, stored_progress
+from hermes_gateway.cron.schedule import iso, moment
+from hermes_gateway.store import cron, inbox, outbox, restoring, state
+from hermes_gateway.store.connection import Write, connect, transact
+from hermes_gateway.store.cron import Run
+
+#: Of each kind of work, this many get a line of their own.
+_LISTED = 20
+_SKIPPED = "It was due after the backup was made, and may have run before the restore."
+
+
+def hold_back(database: Path, jobs_file: Path, zone: tzinfo, replaced: restoring.Replaced) -> list[str]:
+    """Change the unpacked `database`, and return a line for each piece of unfinished work."""
+    with contextlib.closing(connect(database)) as connection:
+        lines = _first(
+            [
+                f"message {item.id} from {item.body.message.source.address}: {_gist(item.body.message.text)}"
+                for item in inbox.items(connection)
+                if item.body
+            ]
+        )
+        transact(connection, restoring.close_questions())
+        lines += _first(
+            [
+                f"reply {item.id} to {item.body.to}: {_gist(item.body.text)}"
+                for item in outbox.items(connection)
+            ]
+        )
+        if lines:
+            lines.append("These are parked. See `hermes outbox list`, then `hermes outbox retry` or `drop`.")
+        writes = restoring.park_everything(connection) + restoring.continue_after(connection, replaced)
+
+        jobs = _jobs(jobs_file, state.get_all(connection, cron.JOBS))
+        known, now, about_jobs = stored_progress(connection), time.time(), []
+        for run in cron.still_open(connection):
+            error = "It was running when the backup was made, and is not repeated."
+            writes.append(cron.save([replace(run, status="interrupted", ended_at=now, error=error)]))
+            about_jobs.append(f"job {run.job_id}: was running when the backup was made")
+        for job in jobs:
+            due, skipping = _skip_to(now, job, progress_of(job, known.get(job.id), zone, now), zone)
+            writes += skipping
+            if due:
+                about_jobs.append(f"job {job.id} ({job.title}): was due at {iso(due, zone)}")
+        if about_jobs:
+            lines += [
+                *_first(about_jobs),
+                "These runs are not made up for. `hermes cron run ID` runs a job now.",
+            ]
+        lines += [
+            f"durable hook {name}: gets up to {count} events that it may have had, with the same event_id"
+            for name, count in restoring.events_owed(connection)
+        ]
+        transact(connection, writes)
+    return lines
+
+
+def _first(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _LISTED else [*lines[:_LISTED], f"and {len(lines) - _LISTED} more"]
+
+
+def _gist(text: str) -> str:
+    return " ".join(text[:200].split())[:60]
+
+
+def _jobs(path: Path, stored: dict[str, Entry]) -> list[Job]:
+    """As the scheduler will see them: where the file is not valid, a job has its last valid form."""
+    try:
+        entries = read_entries(path)
+    except ConfigError:
+        entries = []
+    jobs: dict[str, Job] = {}
+    for entry in (*entries, *stored.values()):
+        with contextlib.suppress(ConfigError):
+            jobs.setdefault(entry["id"], job_from(entry, path))
+    return list(jobs.values())
+
+
+def _skip_to(now: float, job: Job, progress: Progress, zone: tzinfo) -> tuple[float | None, list[Write]]:
+    """The first time that the job was due up to `now`, if any, and the writes that pass over all of them."""
+    first = progress.next_at if progress.next_at is not None and progress.next_at <= now else None
+    while progress.next_at is not None and progress.next_at <= now and not is_complete(job, progress):
+        # A job that runs only so many times may have used them up, so each of its times is counted.
+        due = progress.next_at if (job.repeat.times or 0) > 0 or job.schedule.kind == "once" else now
+        following = job.schedule.after(due, zone)
+        progress = replace(
+            progress, next_at=following, last_due=iso(due, zone), completed=progress.completed + 1
+        )
+    if job.run_requested_at and progress.last_started < (asked := moment(job.run_requested_at, zone)) <= now:
+        first, progress = first or asked, replace(progress, last_started=now)
+    if first is None:
+        return None, []
+    run = Run(job.id, int(now * 1e6), first, "missed", error=_SKIPPED)
+    return first, [state.put(PROGRESS, job.id, progress_of(job, progress, zone, now)), cron.save([run])]
+
+
+def jobs_file_from(database: Path) -> str:
+    """The text of a jobs.json with the scheduler's own copies of the jobs. Empty if it has none."""
+    with contextlib.closing(connect(database)) as connection:
+        entries = list(state.get_all(connection, cron.JOBS).values())
+    return json.dumps({"jobs": entries}, indent=2, ensure_ascii=False) + "\n" if entries else ""

@@ -1,0 +1,99 @@
+"""The changes that make a restored gateway.db safe to start on."""
+
+import contextlib
+import json
+import sqlite3
+from pathlib import Path
+
+from msgspec import Struct
+
+from hermes_gateway.store import snapshot, state
+from hermes_gateway.store.connection import Write, connect, transact
+
+PARKED_REASON = "it was unfinished when the backup was made, and may have been dealt with since"
+#: Durable hooks skip an `event_id` that they have seen, so those given out after the backup are passed over.
+_EVENT_ID_GAP = 100_000
+_LAST_EVENT_ID = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'events'"
+
+
+class Replaced(Struct):
+    """What the database that is being replaced knows of the time since the backup."""
+
+    #: The keys of accepted messages, which a platform may deliver again.
+    seen: list[tuple[str, int]] = []
+    last_event_id: int = 0
+    #: How many messages and replies it has yet to deal with.
+    unfinished: int = 0
+
+
+def read_replaced(path: Path) -> Replaced:
+    """Nothing is known if the database is missing or damaged, as it often is before a restore."""
+    unfinished = """SELECT (SELECT count(*) FROM inbox WHERE NOT parked)
+        + (SELECT count(*) FROM outbox WHERE parked IS NULL)"""
+    try:
+        with contextlib.closing(snapshot.open_read_only(path)) as connection:
+            return Replaced(
+                # The key of an `outbox retry` would keep the restored message from being tried again.
+                connection.execute("SELECT key, at FROM seen WHERE key NOT GLOB '*:retry:*'").fetchall(),
+                connection.execute(_LAST_EVENT_ID).fetchone()[0],
+                connection.execute(unfinished).fetchone()[0],
+            )
+    except sqlite3.Error:
+        return Replaced()
+
+
+def close_questions() -> list[Write]:
+    """Requests for approval belong to turns that will not go on."""
+    return [
+        ("DELETE FROM approval_requests", [()]),
+        ("DELETE FROM outbox WHERE json_extract(CAST(body AS TEXT), '$.origin') = 'approval'", [()]),
+    ]
+
+
+def park_everything(connection: sqlite3.Connection) -> list[Write]:
+    waiting = {item_id for (item_id,) in connection.execute("SELECT id FROM inbox WHERE NOT parked")}
+    return [
+        state.put("restore", "parked", sorted(waiting | parked_by_restore(connection))),
+        ("UPDATE inbox SET parked = 1", [()]),
+        ("UPDATE outbox SET parked = ? WHERE parked IS NULL", [(PARKED_REASON,)]),
+        ("UPDATE dead_letters SET retry = 0", [()]),
+        ("DELETE FROM state WHERE owner = 'previews'", [()]),
+    ]
+
+
+def parked_by_restore(connection: sqlite3.Connection) -> set[int]:
+    """The ids of incoming messages that a restore has parked."""
+    return set(state.get(connection, "restore", "parked") or ())
+
+
+def continue_after(connection: sqlite3.Connection, replaced: Replaced) -> list[Write]:
+    """Keep what came after the backup from being taken in again, and its ids from being used again."""
+    (last_event_id,) = connection.execute(_LAST_EVENT_ID).fetchone()
+    return [
+        ("INSERT OR IGNORE INTO seen VALUES (?, ?)", replaced.seen),
+        ("DELETE FROM sqlite_sequence WHERE name = 'events'", [()]),
+        (
+            "INSERT INTO sqlite_sequence VALUES ('events', ?)",
+            [(max(last_event_id + _EVENT_ID_GAP, replaced.last_event_id),)],
+        ),
+        # Discord's adapter would read the history from the backup's time on, and answer all of it again.
+        ("DELETE FROM state WHERE owner = 'platform:discord' AND key GLOB '*:position'", [()]),
+        # The gateway was running when the backup was made, which the next start would take for a crash.
+        state.put("gateway", "starts", None),
+    ]
+
+
+def events_owed(connection: sqlite3.Connection) -> list[tuple[str, int]]:
+    """The durable extensions that are behind, each with the number of events after its cursor."""
+    query = """SELECT extension, count(*) FROM cursors JOIN events ON events.id > cursors.event_id
+        GROUP BY extension"""
+    return connection.execute(query).fetchall()
+
+
+def move_uploads(database: Path, old_folder: str, new_folder: str) -> None:
+    """Unsent replies name their files by absolute paths, and the home folder may have moved."""
+    old, new = (json.dumps(folder, ensure_ascii=False)[:-1] for folder in (old_folder, new_folder))
+    statement = """UPDATE outbox SET body = CAST(replace(CAST(body AS TEXT), ?1, ?2) AS BLOB),
+        parts = CAST(replace(CAST(parts AS TEXT), ?1, ?2) AS BLOB)"""
+    with contextlib.closing(connect(database)) as connection:
+        transact(connection, [(statement, [(old, new)])])

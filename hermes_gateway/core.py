@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hermes_gateway import net
@@ -28,7 +29,7 @@ from hermes_gateway.memory import Memory
 from hermes_gateway.plugins import Plugins
 from hermes_gateway.store.database import Database
 from hermes_gateway.tools.background import BackgroundCommands
-from hermes_gateway.tools.builtin import builtin_tools, web_tool
+from hermes_gateway.tools.builtin import TERMINAL, builtin_tools, web_tool
 from hermes_gateway.tools.registry import ToolRegistry
 from hermes_gateway.tools.send_message import Messenger, send_message_tool
 
@@ -96,6 +97,11 @@ class Core:
         """At the start, and on each reload."""
         now = self.settings.now
         builtin = builtin_tools(self._background)
+        has_skills = "skills" in vars(self) or any(map(Path.is_dir, now.skills.folders(now.home)))
+        if has_skills:
+            builtin = [
+                self.skills.passing_variables(tool) if tool.schema is TERMINAL else tool for tool in builtin
+            ]
         self.tools.provide(
             "builtin", [*builtin, web_tool(now.web.allowed_addresses), send_message_tool(self.messenger)]
         )
@@ -107,7 +113,7 @@ class Core:
             self.tools.latecomers.append(self.mcp_settled)
         if self.mcp:
             await self.mcp.apply()
-        if "skills" in vars(self) or (now.home.root / "skills").is_dir():
+        if has_skills:
             await asyncio.to_thread(self.skills.reload)
             self.tools.provide("skills", self.skills.tools())
         if self._choose_providers in self.extensions.listeners:
@@ -131,9 +137,9 @@ class Core:
     def skills(self) -> Skills:
         from hermes_gateway.tools.skills import Skills
 
-        skills = Skills(self.settings.now.home)
+        skills = Skills(self.settings)
         self.prompt.sections.append(
-            lambda turn: skills.prompt() if "skill_view" in self.agent.toolbox(turn).tools else ""
+            lambda turn: skills.prompt(turn.source.platform, self.agent.toolbox(turn))
         )
         return skills
 

@@ -1,10 +1,13 @@
 """The `skills` section of config.yaml."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
 from hermes_gateway.config.amounts import Seconds
+from hermes_gateway.config.paths import Home
 
 
 class SkillSettings(Struct, frozen=True):
@@ -20,3 +23,8 @@ class SkillSettings(Struct, frozen=True):
     inline_shell_timeout: Seconds = 10
     #: Values for the settings that skills declare in their headers.
     config: dict[str, Any] = {}
+
+    def folders(self, home: Home) -> list[Path]:
+        """In the order in which they are searched."""
+        external = (os.path.expanduser(os.path.expandvars(each.strip())) for each in self.external_dirs)
+        return [home.root / "skills", *(home.root / each for each in external)]

@@ -1,38 +1,28 @@
-"""Skills: instructions in `skills/**/SKILL.md` that the prompt only names, and the model reads on demand."""
+"""Skills: instructions in `SKILL.md` files that the prompt only names, and the model reads on demand."""
 
 import asyncio
+import dataclasses
 import os
-import re
-import sys
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import structlog
-import yaml
 from msgspec import Struct
+from msgspec.structs import replace
 
-from hermes_gateway.config.paths import Home
-from hermes_gateway.tools import files
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.settings import Settings
+from hermes_gateway.models.providers import PROVIDERS
+from hermes_gateway.tools import files, skill_text
 from hermes_gateway.tools.base import Arguments, Concern, Tool, ToolContext, ToolError
 from hermes_gateway.tools.builtin import SKILL_VIEW
 from hermes_gateway.tools.calls import parse, result
 from hermes_gateway.tools.path_rule import resolve, within
-
-log = structlog.get_logger("hermes.skills")
+from hermes_gateway.tools.registry import Toolbox
+from hermes_gateway.tools.skill_folders import FoundSkills, as_text, find_skills, linked_files, read_skill
+from hermes_gateway.tools.skill_header import Skill, one_line
 
 MAX_PROMPT_CHARS = 2000
-MAX_DEPTH = 6
-_HEADER_BYTES = 8192
-#: Every scalar stays text, so a skill may be called `no` or `2048`.
-_Loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
-_SYSTEM = "macos" if sys.platform == "darwin" else sys.platform
-
-
-@dataclass(frozen=True, slots=True)
-class Skill:
-    path: Path
-    description: str
+#: How many sessions are remembered with the variables of the skills that they have read.
+MAX_SESSIONS = 1000
 
 
 class Call(Struct):
@@ -43,94 +33,172 @@ class Call(Struct):
 class Skills:
     """`reload`, `register` and `unregister` may be called from any thread; the first two read files."""
 
-    def __init__(self, home: Home) -> None:
-        self._home = home
-        self._found: dict[str, Skill] = {}
+    def __init__(self, settings: LiveSettings) -> None:
+        self._settings = settings
+        self._found = FoundSkills()
         self._registered: dict[str, Skill] = {}
+        self._prompts: dict[tuple[str, ...], str] = {}
+        self._variables_by_session: dict[str, set[str]] = {}
 
     def reload(self) -> None:
-        found: dict[str, Skill] = {}
-        root = self._home.root / "skills"
-        for folder, folders, names in os.walk(root, followlinks=True):
-            deeper = "SKILL.md" not in names and len(Path(folder).relative_to(root).parts) < MAX_DEPTH
-            folders[:] = sorted(name for name in folders if deeper and not name.startswith("."))
-            if "SKILL.md" not in names:
-                continue
-            header = self._header(path := Path(folder, "SKILL.md"))
-            name = _one_line(header.get("name"))[:64] or path.parent.name
-            if name in found:
-                log.warning("Skipped a skill whose name is taken", path=str(path), by=str(found[name].path))
-            elif _SYSTEM in str(header.get("platforms") or _SYSTEM).lower():
-                found[name] = Skill(path, _one_line(header.get("description")))
-        self._found = found
+        self._found = find_skills(self._settings.now)
+        self._prompts = {}
 
     def register(self, name: str, path: Path | str, description: str = "") -> None:
         """Add a plugin's SKILL.md, or its folder, under a full name such as `plugin:skill`."""
         path = Path(path, "SKILL.md") if os.path.isdir(path) else Path(path)
         if not path.is_file():
             raise FileNotFoundError(f"The skill {name} has no file at {path}.")
-        description = _one_line(description or self._header(path).get("description"))
-        self._registered[name] = Skill(path.absolute(), description)
+        skill = read_skill(path.absolute(), self._settings.now.home)
+        description = one_line(description) or skill.description
+        self._registered[name] = dataclasses.replace(skill, name=name, description=description)
+        self._prompts = {}
 
     def unregister(self, name: str) -> None:
         self._registered.pop(name, None)
+        self._prompts = {}
 
     def tools(self) -> list[Tool]:
-        return (
-            [Tool(SKILL_VIEW, "skills", self._view, self._review)] if self._found or self._registered else []
-        )
+        has_any = self._found.by_alias or self._registered
+        return [Tool(SKILL_VIEW, "skills", self._view, self._review)] if has_any else []
 
-    def prompt(self) -> str:
-        """Empty without skills. The same skills always give the same bytes."""
-        if not (skills := self._all()):
+    def listed(self, platform: str) -> list[Skill]:
+        """By name, without those that are switched off or meant for another kind of machine."""
+        skills = sorted((self._found.by_name | self._registered).values(), key=lambda skill: skill.name)
+        disabled = self._disabled(platform)
+        suited = (skill for skill in skills if skill.suits_this_system and skill.suits_this_environment)
+        return [skill for skill in suited if skill.name not in disabled]
+
+    def named(self, name: str, platform: str) -> Skill:
+        """Raises `ToolError` if there is no such skill, or it is switched off."""
+        name = name.strip()
+        alias = os.path.expanduser(name.replace("\0", "")).rstrip("/").removesuffix("/SKILL.md")
+        skill = (
+            self._registered.get(name)
+            or self._found.by_name.get(name)
+            or self._found.by_alias.get(alias)
+            or self._found.by_alias.get(alias.replace(":", "/", 1))
+        )
+        if skill is None:
+            raise ToolError(f"There is no skill called {name!r}. Leave out the name to list them.")
+        if skill.name in self._disabled(platform):
+            raise ToolError(f"The skill {name!r} is switched off under `skills` in config.yaml.")
+        return skill
+
+    def prompt(self, platform: str, toolbox: Toolbox) -> str:
+        """Empty without skills. The same skills and tools always give the same bytes."""
+        if "skill_view" not in toolbox.tools:
             return ""
-        listing = "\n".join(
-            f"- {name}: {skill.description[:100]}".rstrip(": ") for name, skill in skills.items()
-        )
-        if len(listing) > MAX_PROMPT_CHARS:
-            listing = ", ".join(skills)
-        if len(listing) > MAX_PROMPT_CHARS:
-            listing = listing[:MAX_PROMPT_CHARS].rpartition(", ")[0] + ", and more"
-        return f"Skills. When one fits the task, read it first with skill_view.\n{listing}"
+        prompts, key = self._prompts, (platform, *toolbox.tools)
+        if key not in prompts:
+            if len(prompts) >= 64:
+                prompts.clear()
+            prompts[key] = _listing(_usable_with(toolbox, self.listed(platform)))
+        return prompts[key]
 
-    def _all(self) -> dict[str, Skill]:
-        return dict(sorted((self._found | self._registered).items()))
+    def passing_variables(self, terminal: Tool) -> Tool:
+        """The tool, with the variables that its session's skills declare let through to its commands."""
 
-    def _header(self, path: Path) -> dict[str, Any]:
-        try:
-            start = files.read_start(resolve(str(path.absolute())), self._home, _HEADER_BYTES)
-            block = re.match(r"---\s*?\n(.*?)\n---", start.decode("utf-8-sig", errors="replace"), re.DOTALL)
-            header = yaml.load(block[1], _Loader) if block else {}
-        except (OSError, ToolError, yaml.YAMLError, RecursionError) as error:
-            log.warning(
-                "Could not read a skill's header; using its folder's name", path=str(path), error=str(error)
-            )
-            return {}
-        return header if isinstance(header, dict) else {}
+        async def run(arguments: Arguments, context: ToolContext) -> str:
+            if declared := self._variables_by_session.get(context.session_id):
+                settings = context.settings
+                passed = (name for name in declared if not _is_the_gateways_own(name, settings))
+                section = replace(
+                    settings.terminal, env_passthrough=(*settings.terminal.env_passthrough, *passed)
+                )
+                context = replace(context, settings=replace(settings, terminal=section))
+            return await terminal.run(arguments, context)
 
-    def _locate(self, call: Call) -> tuple[str, str]:
-        if not (skill := self._all().get(call.name)):
-            raise ToolError(f"There is no skill called {call.name!r}. Leave out the name to list them.")
+        return replace(terminal, run=run)
+
+    def _disabled(self, platform: str) -> set[str]:
+        section = self._settings.now.skills
+        return {name.strip() for name in (*section.disabled, *section.platform_disabled.get(platform, ()))}
+
+    def _locate(self, call: Call, context: ToolContext) -> tuple[Skill, str, str]:
+        """The skill, its folder, and the file that is asked for."""
+        skill = self.named(call.name, context.source.platform)
         folder = resolve(str(skill.path.parent))
         path = resolve(os.path.join(folder, call.file_path.replace("\0", "") or skill.path.name))
         if call.file_path and not within(path, folder):
             raise ToolError("file_path must lie in the skill's folder.")
-        return folder, path
+        return skill, folder, path
 
     def _review(self, arguments: Arguments, context: ToolContext) -> Concern | None:
         call = parse(arguments, Call)
-        return files.judge_read(self._locate(call)[1], context) if call.name else None
+        if not call.name:
+            return None
+        _, folder, path = self._locate(call, context)
+        reading = files.judge_read(path, context)
+        if call.file_path or not context.settings.skills.inline_shell:
+            return reading
+        text = skill_text.with_placeholders_filled(_read(path, context.settings)[0], folder, context)
+        concerns = [*filter(None, [reading]), *skill_text.review_inline_commands(text, folder, context)]
+        refusal = next((concern for concern in concerns if concern.forbidden), None)
+        return refusal or files.join_concerns("\n".join(concern.action for concern in concerns), concerns)
 
     async def _view(self, arguments: Arguments, context: ToolContext) -> str:
-        call, limit = parse(arguments, Call), context.settings.file_read_max_chars
+        call, settings = parse(arguments, Call), context.settings
         if not call.name:
-            return result(skills={name: skill.description[:300] for name, skill in self._all().items()})
-        folder, path = self._locate(call)
-        with files.explained(path):
-            content = await asyncio.to_thread(files.read_start, path, self._home, limit + 1)
-        text = content[:limit].decode("utf-8-sig", errors="replace")
-        return result(name=call.name, skill_dir=folder, content=text, truncated=len(content) > limit)
+            skills = self.listed(context.source.platform)
+            return result(skills={skill.name: skill.description[:300] for skill in skills})
+        skill, folder, path = self._locate(call, context)
+        text, truncated = await asyncio.to_thread(_read, path, settings)
+        if call.file_path:
+            return result(name=call.name, skill_dir=folder, content=text, truncated=truncated)
+        text = skill_text.with_placeholders_filled(text, folder, context)
+        if settings.skills.inline_shell:
+            text = await skill_text.with_inline_commands_run(text, folder, settings)
+        self._remember_variables(skill, context.session_id)
+        more = skill_text.setup_of(skill, settings)
+        if linked := await asyncio.to_thread(linked_files, folder):
+            more["linked_files"] = linked
+        return result(name=call.name, skill_dir=folder, content=text, truncated=truncated, **more)
+
+    def _remember_variables(self, skill: Skill, session_id: str) -> None:
+        if not skill.variables:
+            return
+        sessions = self._variables_by_session
+        sessions[session_id] = sessions.pop(session_id, set()) | set(skill.variables)
+        if len(sessions) > MAX_SESSIONS:
+            del sessions[next(iter(sessions))]
 
 
-def _one_line(value: object) -> str:
-    return " ".join(value.split()) if isinstance(value, str) else ""
+def _read(path: str, settings: Settings) -> tuple[str, bool]:
+    """The text, and whether it was cut short."""
+    limit = settings.file_read_max_chars
+    with files.explained(path):
+        content = files.read_start(path, settings.home, limit + 1)
+    if b"\0" in content:
+        raise ToolError(f"{path} is not a UTF-8 text file.")
+    return as_text(content[:limit]), len(content) > limit
+
+
+def _usable_with(toolbox: Toolbox, skills: list[Skill]) -> list[Skill]:
+    offered = {*toolbox.tools, *(tool.toolset for tool in toolbox.tools.values())}
+    # A fallback for `web` is a way to search, and our `web` toolset only fetches pages.
+    replacing = offered if "web_search" in offered else offered - {"web"}
+    return [
+        each for each in skills if offered >= set(each.requires) and replacing.isdisjoint(each.fallback_for)
+    ]
+
+
+def _listing(skills: list[Skill]) -> str:
+    listing = "\n".join(f"- {skill.name}: {skill.description[:100]}".rstrip(": ") for skill in skills)
+    if len(listing) > MAX_PROMPT_CHARS:
+        listing = ", ".join(skill.name for skill in skills)
+    if len(listing) > MAX_PROMPT_CHARS:
+        listing = listing[:MAX_PROMPT_CHARS].rpartition(", ")[0] + ", and more"
+    return listing and f"Skills. When one fits the task, read it first with skill_view.\n{listing}"
+
+
+def _is_the_gateways_own(variable: str, settings: Settings) -> bool:
+    """Whether it is a key of a model, a platform or anything else that config.yaml sets up."""
+    written = str({section: value for section, value in settings.raw.items() if section != "skills"})
+    value = settings.environment.get(variable, "")
+    return (
+        any(variable in provider.key_envs for provider in PROVIDERS.values())
+        or variable.lower().startswith(tuple(f"{platform}_" for platform in settings.platforms))
+        or variable in written
+        or value in written
+    )

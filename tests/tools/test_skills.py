@@ -1,7 +1,9 @@
 import pytest
 
-from hermes_gateway.config.paths import Home
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.skills import SkillSettings
 from hermes_gateway.tools.base import ToolError
+from hermes_gateway.tools.registry import Toolbox
 from hermes_gateway.tools.skills import MAX_PROMPT_CHARS, Skills
 
 
@@ -12,10 +14,23 @@ def add(bench, name, text):
     return path
 
 
-async def test_skills_are_named_in_the_prompt_and_read_on_demand(bench):
-    skills = Skills(Home(bench.home))
+def load(bench, **section):
+    bench.settings["skills"] = SkillSettings(**section)
+    skills = Skills(LiveSettings(bench.context().settings))
     skills.reload()
-    assert (skills.prompt(), skills.tools()) == ("", [])
+    bench.more_tools = skills.tools()
+    return skills
+
+
+def prompt_of(skills, *tools, platform="fake"):
+    return skills.prompt(
+        platform, Toolbox({tool.schema.name: tool for tool in (*skills.tools(), *tools)}, (), 0)
+    )
+
+
+async def test_skills_are_named_in_the_prompt_and_read_on_demand(bench):
+    skills = load(bench)
+    assert (prompt_of(skills), skills.tools()) == ("", [])
 
     add(
         bench,
@@ -29,7 +44,7 @@ async def test_skills_are_named_in_the_prompt_and_read_on_demand(bench):
     (bench.home / "skills/loop").symlink_to("loop")
     skills.reload()
     skills.register("kit:tidy", add(bench, "plugins/kit/SKILL.md", "Tidy up"), "Tidies")
-    assert skills.prompt().splitlines()[1:] == ["- broken", "- deploy: Ship it", "- kit:tidy: Tidies"]
+    assert prompt_of(skills).splitlines()[1:] == ["- broken", "- deploy: Ship it", "- kit:tidy: Tidies"]
 
     bench.more_tools = skills.tools()
     assert (await bench.run("skill_view", name="deploy"))["content"].endswith("Steps")
@@ -46,6 +61,5 @@ async def test_skills_are_named_in_the_prompt_and_read_on_demand(bench):
 def test_many_skills_keep_the_prompt_short(bench):
     for number in range(300):
         add(bench, f"skills/skill-{number}/SKILL.md", "---\ndescription: Does a thing\n---\n")
-    skills = Skills(Home(bench.home))
-    skills.reload()
-    assert len(skills.prompt()) < MAX_PROMPT_CHARS + 100 and skills.prompt().endswith("and more")
+    skills = load(bench)
+    assert len(prompt_of(skills)) < MAX_PROMPT_CHARS + 100 and prompt_of(skills).endswith("and more")

@@ -1,0 +1,125 @@
+"""What the front matter of a SKILL.md declares. People write it by hand, so no mistake in it is fatal."""
+
+import os
+import re
+import sys
+import textwrap
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+#: Every scalar stays text, so a skill may be called `no` or `2048`.
+_Loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+_FRONT_MATTER = re.compile(r"---[^\n]*\n(.*?)^---[^\n]*", re.DOTALL | re.MULTILINE)
+_THIS_SYSTEM = {"darwin", "macos"} if sys.platform == "darwin" else {sys.platform}
+#: For each of the `environments` that can be told, the files of which one exists inside it.
+_SIGNS_OF_ENVIRONMENT = {"docker": ("/.dockerenv", "/run/.containerenv"), "s6": ("/run/s6",), "kanban": ()}
+
+
+@dataclass(frozen=True, slots=True)
+class Skill:
+    """One SKILL.md, and the conditions under which it applies."""
+
+    name: str
+    path: Path
+    description: str = ""
+    suits_this_system: bool = True
+    #: False hides it from lists, but it can still be read by name.
+    suits_this_environment: bool = True
+    #: Tools and toolsets. It is listed only to a turn that has all of these.
+    requires: tuple[str, ...] = ()
+    #: Tools and toolsets. It is listed only to a turn that has none of these.
+    fallback_for: tuple[str, ...] = ()
+    #: The environment variables that its commands use, and whether each is required.
+    variables: dict[str, bool] = field(default_factory=dict)
+    #: Relative to the home folder.
+    credential_files: tuple[str, ...] = ()
+    #: Its keys under `skills.config`, with their defaults.
+    config: dict[str, str] = field(default_factory=dict)
+
+
+def parse_skill(path: Path, text: str) -> Skill:
+    """`text` is the start of the file, with plain line ends."""
+    block = _FRONT_MATTER.match(text)
+    header = _front_matter(block[1]) if block else {}
+    prose = re.search(r"^[ \t]*[^#\s].*", text[block.end() if block else 0 :], re.MULTILINE)
+    name = one_line(header.get("name"))[:64]
+    # What is left of a broken line, such as a lone bracket, is no name.
+    if not re.search(r"\w", name):
+        name = path.parent.name if path.stem == "SKILL" else path.stem
+    hermes = _section(_section(header.get("metadata")).get("hermes"))
+    systems = {word.lower() for word in _words(header.get("platforms"))}
+    environments = [word.lower() for word in _words(header.get("environments"))]
+    credential_files = _entries(header.get("required_credential_files"), "path")
+    config = _entries(hermes.get("config"), "key")
+    return Skill(
+        name=name,
+        path=path,
+        description=(one_line(header.get("description")) or one_line(prose and prose[0]))[:1024],
+        suits_this_system=not systems or bool(systems & _THIS_SYSTEM),
+        suits_this_environment=not environments or any(map(_may_be_inside, environments)),
+        requires=_words(hermes.get("requires_tools")) + _words(hermes.get("requires_toolsets")),
+        fallback_for=_words(hermes.get("fallback_for_tools")) + _words(hermes.get("fallback_for_toolsets")),
+        variables=_variables(header),
+        credential_files=tuple(credential_files),
+        config={key: one_line(entry.get("default")) for key, entry in config.items()},
+    )
+
+
+def one_line(value: object) -> str:
+    return " ".join(value.split()) if isinstance(value, str) and value not in ("null", "~") else ""
+
+
+def _front_matter(text: str) -> dict[str, Any]:
+    """If it is not YAML as a whole, each key is read by itself, and a broken one is taken as plain text."""
+    if header := _mapping_in(text):
+        return header
+    for entry in re.split(r"\n(?=\w)", textwrap.dedent(text.expandtabs(2))):
+        key, _, value = entry.partition(":")
+        header |= _mapping_in(entry) or {key.strip(): value.strip().strip("'\"")}
+    return header
+
+
+def _mapping_in(text: str) -> dict[str, Any]:
+    try:
+        return _section(yaml.load(text, _Loader))
+    except (yaml.YAMLError, RecursionError):
+        return {}
+
+
+def _section(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _as_list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def _words(value: object) -> tuple[str, ...]:
+    return tuple(word for each in _as_list(value) for word in re.findall(r"\w[\w-]*", one_line(each)))
+
+
+def _entries(value: object, *name_keys: str) -> dict[str, dict[str, Any]]:
+    """By name. Each item of the list is a bare name, or a section with its name under one of `name_keys`."""
+    sections = (each if isinstance(each, dict) else {name_keys[0]: each} for each in _as_list(value))
+    return {name: each for each in sections for key in name_keys if (name := one_line(each.get(key)))}
+
+
+def _variables(header: dict[str, Any]) -> dict[str, bool]:
+    entries = (
+        _entries(_section(header.get("prerequisites")).get("env_vars"), "name")
+        | _entries(_section(header.get("setup")).get("collect_secrets"), "env_var")
+        | _entries(header.get("required_environment_variables"), "name", "env_var")
+    )
+    return {
+        name: one_line(entry.get("optional")).lower() not in ("true", "yes", "on")
+        for name, entry in entries.items()
+        if name.isidentifier()
+    }
+
+
+def _may_be_inside(environment: str) -> bool:
+    signs = _SIGNS_OF_ENVIRONMENT.get(environment)
+    return signs is None or any(map(os.path.exists, signs))

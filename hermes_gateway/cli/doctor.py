@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hermes_gateway.cli.readiness import CANNOT_START, check_readiness
 from hermes_gateway.cli.showing import json_option, one_line
 from hermes_gateway.cli.standalone import with_core
 from hermes_gateway.config.errors import ConfigError
@@ -50,9 +51,14 @@ def _examine(home: Home, offline: bool) -> Iterator[Finding]:
         yield Finding("problem", "config", str(error))
         return
     mask = Secrets(settings).mask
+    said: set[str] = set()
     try:
         for finding in _findings(settings, offline):
-            yield finding._replace(text=mask(finding.text))
+            # The trial start, the running gateway and a probe may each meet the same problem.
+            cause = finding.text.removeprefix(CANNOT_START)
+            if cause not in said or finding.level != "problem":
+                said.add(cause)
+                yield finding._replace(text=mask(finding.text))
     except ConfigError as error:
         yield Finding("problem", "config", mask(str(error)))
 
@@ -60,11 +66,14 @@ def _examine(home: Home, offline: bool) -> Iterator[Finding]:
 def _findings(settings: Settings, offline: bool) -> Iterator[Finding]:
     warnings = (Finding("warning", "config", text) for text in settings.warnings)
     yield from _or_ok("config", "config.yaml and .env load.", warnings)
-    yield from _or_ok("files", "Permissions and free space are fine.", checks.check_files(settings))
+    yield from _or_ok(
+        "files", "Permissions, free space and databases are fine.", checks.check_files(settings)
+    )
     yield from checks.check_access(settings)
     yield from _or_ok("service", "Installed and enabled.", checks.check_service(settings))
     yield from checks.check_path()
     yield from _check_mcp_servers(settings)
+    yield from _or_ok("start", "The gateway can start with these settings.", check_readiness(settings))
 
     running = None
     try:

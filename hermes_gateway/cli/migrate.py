@@ -1,56 +1,87 @@
 """`hermes migrate`."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import click
 
+from hermes_gateway.cli.readiness import check_readiness
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
+from hermes_gateway.config.secrets import Secrets
+from hermes_gateway.config.settings import Settings
 from hermes_gateway.printable import printable
+from hermes_gateway.service import checks
 from hermes_gateway.service.lock import AlreadyRunning, hold_lock
 
 
 @click.command()
 @click.option("--dry-run", is_flag=True, help="Only say what would happen.")
-def migrate(dry_run: bool) -> None:
-    """Import hermes-agent's conversations without changing its files, and list what will differ."""
-    from hermes_gateway.migration import findings
-    from hermes_gateway.migration.conversations import import_conversations
+@click.option("-v", "--verbose", is_flag=True, help="Name every ignored setting.")
+def migrate(dry_run: bool, verbose: bool) -> None:
+    """Import hermes-agent's conversations and choices, and list what will fail or differ here."""
+    from hermes_gateway.migration import findings, imports
 
     home = Home.current()
     settings = load_settings(home)
-    if (home.root / "state.db").exists():
-        try:
-            if not dry_run:
-                hold_lock(home)
-        except AlreadyRunning as error:
-            raise click.ClickException(f"Conversations cannot be imported now. {error}") from None
-        counts = import_conversations(home, dry_run)
-        verb = "Would import" if dry_run else "Imported"
-        click.echo(f"{verb} {counts['messages']} messages in {counts['sessions']} conversations.")
-        if counts["known"]:
-            click.echo(f"{counts['known']} conversations were imported before.")
-        if counts["diverged"]:
-            click.echo(
-                f"{counts['diverged']} were continued or deleted here, so their newer messages are left out."
-            )
-    else:
-        click.echo(f"There is no state.db in {home.root}, so there are no conversations to import.")
+    mask = Secrets(settings).mask
 
-    ignored = textwrap.wrap(", ".join(findings.ignored_settings(settings)), 100)
-    _section("Settings that the gateway ignores (an extension may read them)", ignored)
-    _section("Warnings about settings", settings.warnings)
-    _section("Imports that are missing", findings.missing_imports(settings))
+    def section(title: str, lines: Iterable[str]) -> None:
+        click.secho(f"\n{title}:", bold=True)
+        click.echo(printable(mask(textwrap.indent("\n".join(lines) or "none", "  "))))
+
+    # First, so that a hook without consent is off even if the conversations cannot be imported.
+    if not dry_run and (changes := _carry_over_choices(settings)):
+        section("Changed in config.yaml", changes)
+        click.echo()
+        settings = load_settings(home)
+    _import_conversations(home, dry_run)
+
+    found = [*check_readiness(settings), *checks.check_jobs(settings)]
+    problems = [each.text for each in found if each.level == "problem"]
+    section("Problems", problems)
+    section("Warnings", [*settings.warnings, *(each.text for each in found if each.level == "warning")])
+    if missing := imports.missing_in_extensions(home):
+        section("Imports that hooks and plugins lack", missing)
     try:
         refused = findings.needing_approval(settings)
     except ConfigError as error:
-        refused = [str(error)]
-    _section("Quoted commands that need approval, which a job or BOOT.md cannot get", refused)
-    click.echo("\nCommands that the model thinks of itself are judged when they run. Next: `hermes doctor`.")
+        refused = [] if str(error) in problems else [str(error)]
+    if refused:
+        section("Quoted commands that need approval, which a job or BOOT.md cannot get", refused)
+    if ignored := findings.ignored_settings(settings):
+        listing = textwrap.wrap(", ".join(ignored if verbose else findings.abridged(ignored)), 100)
+        section("Settings that the gateway ignores (an extension may read them)", listing)
+    click.echo(f"\nNext: {'mend the problems, then ' if problems else ''}run `hermes doctor`.")
 
 
-def _section(title: str, lines: Sequence[str]) -> None:
-    click.secho(f"\n{title}:", bold=True)
-    click.echo(printable(textwrap.indent("\n".join(lines) or "none", "  ")))
+def _carry_over_choices(settings: Settings) -> list[str]:
+    from hermes_gateway.migration.choices import Choices
+
+    try:
+        return [f"{each.cause} {each.effect}" for each in Choices(settings).apply()]
+    except ConfigError as error:
+        return [f"Nothing, so make the changes under Warnings yourself. {error}"]
+
+
+def _import_conversations(home: Home, dry_run: bool) -> None:
+    from hermes_gateway.migration.conversations import import_conversations
+
+    if not (home.root / "state.db").exists():
+        click.echo(f"There is no state.db in {home.root}, so there are no conversations to import.")
+        return
+    try:
+        if not dry_run:
+            hold_lock(home)
+    except AlreadyRunning as error:
+        raise click.ClickException(f"Conversations cannot be imported now. {error}") from None
+    counts = import_conversations(home, dry_run)
+    verb = "Would import" if dry_run else "Imported"
+    click.echo(f"{verb} {counts['messages']} messages in {counts['sessions']} conversations.")
+    if counts["known"]:
+        click.echo(f"{counts['known']} conversations were imported before.")
+    if counts["diverged"]:
+        click.echo(
+            f"{counts['diverged']} were continued or deleted here, so their newer messages are left out."
+        )

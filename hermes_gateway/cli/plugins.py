@@ -12,6 +12,7 @@ import click
 from hermes_gateway.cli.hooks import describe_extensions
 from hermes_gateway.cli.hooks_writing import new_plugin
 from hermes_gateway.cli.showing import coloured, json_option
+from hermes_gateway.config.convert import Keys
 from hermes_gateway.config.edit import Changes
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
@@ -102,7 +103,7 @@ def _switch(found: Found, on: bool | None) -> None:
     """None takes it off both lists."""
     settings = load_settings(home := Home.current())
     lists, key = settings.plugins, found.manifest.key
-    changes: dict[tuple[str, ...], Any] = {}
+    changes: dict[Keys, Any] = {}
     disabled = [name for name in lists.disabled if not found.is_called(name)] + [key] * (on is False)
     if disabled != list(lists.disabled):
         changes["plugins", "disabled"] = disabled
@@ -187,7 +188,7 @@ def remove(name: str) -> None:
 @plugins.command("add-library")
 @click.argument("requirements", nargs=-1, required=True)
 def add_library(requirements: tuple[str, ...]) -> None:
-    """Install Python libraries where hooks and plugins find them. They outlast upgrades of the gateway."""
+    """Install Python libraries for hooks, plugins and jobs' scripts. They outlast upgrades of the gateway."""
     installing.add_libraries(home := Home.current(), requirements)
     _apply("libraries.added")
     click.echo(f"Installed in {home.libraries}.")

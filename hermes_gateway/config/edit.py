@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from hermes_gateway.config.atomic import write_whole
+from hermes_gateway.config.convert import Keys
 from hermes_gateway.config.env_file import statements
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.loader import load_settings
@@ -27,7 +28,7 @@ from hermes_gateway.config.yaml_file import YamlFile
 class Changes:
     #: None removes the variable.
     env: dict[str, str | None] = field(default_factory=dict)
-    config: dict[tuple[str, ...], Any] = field(default_factory=dict)
+    config: dict[Keys, Any] = field(default_factory=dict)
 
     def preview(self, home: Home) -> Settings:
         """The settings as they would be."""
@@ -50,6 +51,10 @@ class Changes:
         for keys, value in self.config.items():
             config_text = _with_value(home.config, config_text, keys, value)
         return env_text, config_text
+
+
+def dotted(keys: Keys) -> str:
+    return ".".join(map(str, keys))
 
 
 def set_env(home: Home, key: str, value: str | None) -> None:
@@ -124,7 +129,7 @@ def _with_variable(text: str, key: str, value: str | None) -> str:
     return text + (line and line + newline)
 
 
-def _with_value(path: Path, text: str, keys: Sequence[str], value: Any) -> str:
+def _with_value(path: Path, text: str, keys: Keys, value: Any) -> str:
     import yaml
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
@@ -155,12 +160,16 @@ def _with_value(path: Path, text: str, keys: Sequence[str], value: Any) -> str:
     editor.dump(document, output)
     text = kept + output.getvalue()
     if YamlFile(path, text).data != expected:
-        raise ConfigError(f"{path}: setting {'.'.join(keys)} would change other values too. Edit it by hand.")
+        raise ConfigError(f"{path}: setting {dotted(keys)} would change other values too. Edit it by hand.")
     return text.replace("\n", "\r\n") if crlf else text
 
 
-def _put(section: dict[Any, Any], keys: Sequence[str], value: Any) -> None:
+def _put(section: Any, keys: Keys, value: Any) -> None:
+    """A number among the keys is the position of a section in a list that is already there."""
     for depth, name in enumerate(keys, start=1):
+        if isinstance(name, int):
+            section = section[name]
+            continue
         # A chat id is a number to the editor.
         key = next((key for key in section if str(key) == name), name)
         if depth == len(keys):
@@ -173,8 +182,8 @@ def _put(section: dict[Any, Any], keys: Sequence[str], value: Any) -> None:
             section[key] = {}
         elif tuple(keys[:depth]) == ("model",) and isinstance(inner, str):
             section[key] = {"default": inner}
-        elif not isinstance(inner, dict):
-            raise ConfigError(f"{'.'.join(keys[:depth])} holds a value, not a section. Set it as a whole.")
+        elif not isinstance(inner, list if isinstance(keys[depth], int) else dict):
+            raise ConfigError(f"{dotted(keys[:depth])} holds a value, not a section. Set it as a whole.")
         section = section[key]
 
 

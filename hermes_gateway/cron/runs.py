@@ -17,12 +17,14 @@ import structlog
 from hermes_gateway.agent.turn import is_silent_report
 from hermes_gateway.children import run_child
 from hermes_gateway.config.roles import OWNER, Role
+from hermes_gateway.config.settings import Settings
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.reports import Reports
 from hermes_gateway.cron.schedule import iso, zone_of
 from hermes_gateway.envelope import Source
 from hermes_gateway.hooks.events import CronEnd, CronStart
 from hermes_gateway.hooks.trail import Trail
+from hermes_gateway.host_api.missing import cure_for_script
 from hermes_gateway.store import cron, sessions
 from hermes_gateway.store.cron import Run
 from hermes_gateway.tools.terminal import command_environment
@@ -39,6 +41,7 @@ INSTRUCTIONS = (
     "If there is nothing worth reporting, reply [SILENT]."
 )
 _LETS_THE_AGENT_SLEEP = re.compile(r'\{.*"wakeAgent"\s*:\s*false.*\}')
+_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'$")
 
 
 class _Failed(Exception):
@@ -47,6 +50,21 @@ class _Failed(Exception):
 
 def script_command(path: Path) -> tuple[str, str]:
     return "bash" if path.suffix.lower() in (".sh", ".bash") else sys.executable, str(path)
+
+
+def model_name(job: Job, settings: Settings) -> str:
+    """Empty for the main model. hermes-agent pins a job to the main provider, even to `custom`."""
+    is_main = job.provider.lower() in ("", "auto", "custom") and job.provider not in settings.providers
+    return job.model if is_main or not job.model else f"{job.provider}:{job.model}"
+
+
+def _script_environment(path: Path, settings: Settings) -> dict[str, str]:
+    """Added libraries are built for our Python, so a shell script, which may start another, gets none."""
+    environment = command_environment(settings)
+    if script_command(path)[0] == sys.executable:
+        places = (str(settings.home.libraries), environment.get("PYTHONPATH"))
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, places))
+    return environment
 
 
 class Runs:
@@ -148,7 +166,7 @@ class Runs:
             tools=tuple(core.tools.offered(platform, job.enabled_toolsets).tools),
             unguarded=settings.approvals.cron_mode == "approve" and role.approves,
             instructions=INSTRUCTIONS,
-            model_name=":".join(filter(None, (job.provider, job.model))) if job.model else "",
+            model_name=model_name(job, settings),
         )
         result = await core.errands.run(turn)
         trail.scope.session_id, trail.scope.turn_id = turn.session.id, turn.id
@@ -178,7 +196,7 @@ class Runs:
             path = job.script_path(settings.home)
             finished = await run_child(
                 script_command(path),
-                env=command_environment(settings),
+                env=_script_environment(path, settings),
                 cwd=settings.workspace / os.path.expanduser(job.workdir) if job.workdir else path.parent,
                 timeout=settings.terminal.timeout,
                 max_bytes=settings.tool_output.max_bytes,
@@ -191,5 +209,7 @@ class Runs:
             )
         if finished.code:
             said = self._core.settings.shown(finished.stderr.strip() or finished.stdout.strip())
+            if missing := _MISSING_MODULE.search(said):
+                said += cure_for_script(missing[1])
             raise _Failed(f"{job.script} exited with {finished.code}. {said[-1000:]}".strip())
         return finished.stdout.strip()

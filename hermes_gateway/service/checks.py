@@ -20,7 +20,8 @@ from hermes_gateway.cron import overview
 from hermes_gateway.cron.jobs_file import read_entries
 from hermes_gateway.memory import sqlite_path
 from hermes_gateway.service.unit import Unit, lingering_advice
-from hermes_gateway.store import transcript_search
+from hermes_gateway.store import integrity, transcript_search
+from hermes_gateway.store.failures import unwritable
 
 _LOW_DISK = 100 << 20
 
@@ -37,7 +38,8 @@ def check_files(settings: Settings) -> Iterator[Finding]:
         yield Finding("warning", "files", f"There is no {home.root} yet. `hermes setup` makes it.")
         return
     if not os.access(home.root, os.W_OK):
-        yield Finding("problem", "files", f"You may not write to {home.root}. Run as its owner.")
+        yield Finding("problem", "files", str(unwritable(home.database)))
+        return
     config = read_text(home.config, missing_ok=True)
     private = [home.env, home.database, sqlite_path(settings), home.root / transcript_search.FILE]
     private += [home.config] if Secrets(settings).mask(config) != config else []
@@ -58,6 +60,9 @@ def check_files(settings: Settings) -> Iterator[Finding]:
             yield Finding("problem", "files", text)
     if (free := shutil.disk_usage(home.root).free) < _LOW_DISK:
         yield Finding("problem", "files", f"Only {free >> 20} MiB of the disk are free. Make room.")
+    for path in (home.database, sqlite_path(settings)):
+        if problem := integrity.examine(path, with_indexes=True):
+            yield Finding("problem", "files", str(problem))
 
 
 def check_access(settings: Settings) -> Iterator[Finding]:

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -13,6 +12,7 @@ from hermes_gateway.chat.inbox import Inbox
 from hermes_gateway.chat.outbox import Outbox
 from hermes_gateway.chat.workers import Workers
 from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.missing_platforms import missing_platforms
 from hermes_gateway.health import Faults
 from hermes_gateway.hooks.manager import Extensions
 from hermes_gateway.platforms.base import BasePlatformAdapter
@@ -43,14 +43,10 @@ class Status:
         self._faults = faults
         self._is_full = is_full
         self.started_at = time.time()
-        self._database_file = _inode(database.path)
         self.ready = False
 
     def snapshot(self) -> dict[str, Any]:
-        reader, path = self._database.reader, self._database.path
-        if _inode(path) != self._database_file:
-            text = f"{path} was deleted or replaced, so what is stored now will be lost."
-            self._faults.report("database:file", f"{text} Run `hermes gateway restart`.")
+        reader = self._database.reader
         if self._is_full():
             self._faults.report("backlog", "The backlog is full, so new messages wait at the platform.")
         else:
@@ -67,6 +63,7 @@ class Status:
                 # The fake one is always there, for the control socket.
                 if name != "fake" or name in (self._settings.now.platforms or [name])
             },
+            "missing_platforms": missing_platforms(self._settings.now),
             "turns_running": len(self._workers.running),
             "inbox": {"waiting": self._inbox.waiting, "parked": inbox.count_parked(reader)},
             "outbox": {"waiting": self._outbox.depth, "parked": outbox.count_parked(reader)},
@@ -93,10 +90,6 @@ def shown_throughout(value: Any, show: Callable[[str], str]) -> Any:
     if isinstance(value, list):
         return [shown_throughout(entry, show) for entry in value]
     return show(value) if isinstance(value, str) else value
-
-
-def _inode(path: Path) -> int | None:
-    return path.stat().st_ino if path.exists() else None
 
 
 def _resident_bytes() -> int:

@@ -19,6 +19,9 @@ def conversations(path: Path) -> Iterator[tuple[Record, list[Record]]]:
         with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as connection:
             connection.row_factory = sqlite3.Row
             connection.text_factory = lambda data: data.decode(errors="replace")
+            # hermes-agent makes the file before its tables, and may have stopped in between.
+            if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'messages'").fetchone():
+                return
             for session in connection.execute("SELECT * FROM sessions ORDER BY started_at DESC"):
                 rows = connection.execute(
                     "SELECT * FROM messages WHERE session_id = ? ORDER BY id", (session["id"],)

@@ -61,7 +61,8 @@ class _Review:
             self._change_folder(arguments)
             return
         usage = known_usage(step.words)
-        if usage and self._context.settings.approvals.mode != "manual":
+        approvals = self._context.settings.approvals
+        if usage and (approvals.mode != "manual" or approvals.trust_read_only):
             yield from self._known(usage)
         else:
             yield from self._by_prefix(step.words, usage)

@@ -1,0 +1,70 @@
+"""The checks that `hermes migrate` and `hermes doctor` share. They begin with a trial of the real start."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+
+import uvloop
+
+from hermes_gateway.cli.startup import log_level, prepare
+from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.missing_platforms import missing_platforms
+from hermes_gateway.config.settings import Settings
+from hermes_gateway.service import verdict
+from hermes_gateway.service.checks import Finding
+from hermes_gateway.service.lean_imports import import_structlog
+
+CANNOT_START = "The gateway cannot start: "
+
+
+def check_readiness(settings: Settings) -> Iterator[Finding]:
+    """Plugins are loaded, since they may bring models, platforms and tools. Hooks are not."""
+    import_structlog()
+    from hermes_gateway.migration.choices import Choices
+    from hermes_gateway.workbench.rehearsal import scratch_folder
+
+    # With a scratch database, log and socket, it leaves no trace and can run beside a gateway.
+    with scratch_folder(), contextlib.redirect_stdout(sys.stderr):
+        findings = uvloop.run(_try_start(prepare(level=log_level(), console=log_level() is not None)))
+    yield from findings
+    yield from (Finding("problem", name, text) for name, text in missing_platforms(settings).items())
+    try:
+        yield from Choices(settings).findings()
+    except ConfigError as error:
+        yield from _cannot_start(error)
+
+
+async def _try_start(settings: LiveSettings) -> list[Finding]:
+    from hermes_gateway.migration.jobs_and_skills import Needs
+    from hermes_gateway.runner.assembly import assemble
+    from hermes_gateway.runner.gateway import Gateway
+
+    findings: list[Finding] = []
+    try:
+        gateway = Gateway(settings)
+    except ConfigError as error:
+        return _cannot_start(error)
+    core = gateway.core
+    core.extensions.is_wanted = lambda extension: extension.kind == "plugin"
+    try:
+        try:
+            await assemble(gateway)
+        except ConfigError as error:
+            findings += _cannot_start(error)
+        except Exception as error:
+            # The real start would crash in the same place, and the other checks still have their use.
+            findings.append(Finding("problem", "start", f"{CANNOT_START}it crashes with {error!r}."))
+        await core.extensions.settle()
+        for part, fault in core.faults.current.items():
+            findings.append(Finding("problem", part.removeprefix("platform:").partition(":")[0], fault.text))
+        troubled = filter(verdict.is_troubled, core.extensions.describe())
+        findings += [Finding("problem", "extensions", verdict.trouble_of(each)) for each in troubled]
+        needs = Needs(core)
+        return [*findings, *needs.of_jobs(), *needs.of_boot_file(), *needs.of_skills()]
+    finally:
+        await gateway.close()
+
+
+def _cannot_start(error: ConfigError) -> list[Finding]:
+    return [Finding("problem", "start", CANNOT_START + line) for line in str(error).splitlines()]

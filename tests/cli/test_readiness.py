@@ -1,0 +1,266 @@
+"""What `hermes migrate` and `hermes doctor --offline` find before the gateway is started."""
+
+import contextlib
+import json
+import sqlite3
+
+import pytest
+import yaml
+
+from hermes_gateway.config.edit import set_config
+from hermes_gateway.config.loader import load_settings
+from hermes_gateway.config.missing_platforms import missing_platforms
+from hermes_gateway.config.paths import Home
+from hermes_gateway.migration.choices import ALLOWLIST, Choices
+from hermes_gateway.migration.conversations import import_conversations
+from hermes_gateway.migration.findings import abridged
+from hermes_gateway.migration.imports import missing_in_script
+from hermes_gateway.migration.tool_names import missing_tools
+from hermes_gateway.testing.waiting import until
+from tests.plugins.test_loading import wheel_of
+
+PLUGIN = """
+    def register(ctx):
+        schema = {"description": "Draws", "parameters": {"type": "object", "properties": {}}}
+        ctx.register_tool("image_generate", "image_gen", schema, lambda *_, **__: "{}")
+"""
+
+
+def write_jobs(gateway, **jobs):
+    entries = [{"id": name, "name": name, "schedule": "0 9 1 1 *"} | job for name, job in jobs.items()]
+    gateway.write("cron/jobs.json", json.dumps({"jobs": entries}))
+
+
+def allow(home, *commands):
+    approvals = [{"event": "pre_tool_call", "command": command} for command in commands]
+    (home.root / ALLOWLIST).write_text(json.dumps({"approvals": approvals}))
+
+
+async def test_both_commands_name_all_that_would_fail(gateway):
+    gateway.set_env(TELEGRAM_BOT_TOKEN="no token", SLACK_BOT_TOKEN="xoxb-made-up")
+    gateway.configure(model={"provider": "openai-codex", "default": "gpt"}, platforms={"matrix": True})
+    gateway.write("plugins/painter/__init__.py", PLUGIN)
+    gateway.add_hook("eager", ["agent:end"], "open('hook-was-loaded', 'w')\ndef handle(*_): pass")
+    gateway.write("scripts/feed.py", "open('script-was-run', 'w')\nimport bs5")
+    gateway.write("skills/qa/SKILL.md", "Call browser_navigate, then image_generate.")
+    gateway.write("skills/stock/SKILL.md", "Call delegate_task.")
+    gateway.write("skills/.bundled_manifest", "stock:0123\n")
+    gateway.write("BOOT.md", "Greet me with text_to_speech.")
+    write_jobs(
+        gateway,
+        news={"prompt": "Use web_search", "enabled_toolsets": ["file", "tts"], "skills": ["qa", "gone"]},
+        feed={"script": "feed.py", "no_agent": True, "deliver": "slack:C1"},
+        pinned={"prompt": "Hello", "provider": "nous", "model": "hermes"},
+        fine={"prompt": "Use image_generate", "provider": "custom", "model": "hermes"},
+        over={"prompt": "Use web_search", "state": "completed"},
+    )
+    before = set(gateway.folder.rglob("*"))
+    migrated = await gateway.cli("migrate", "--dry-run")
+    assert set(gateway.folder.rglob("*")) == before
+    doctor = await gateway.cli("doctor", "--offline")
+    start = await gateway.cli("run")
+
+    assert (migrated.code, doctor.code, start.code) == (0, 1, 78)
+    mistakes = ['no provider "openai-codex"', "TELEGRAM_BOT_TOKEN", "no platform called matrix"]
+    assert all(words in start.err for words in mistakes)
+    for report in (migrated.out, doctor.out):
+        for words in [
+            'no provider "openai-codex"',
+            "no platform called matrix",
+            "SLACK_BOT_TOKEN is set, but slack is not served",
+            '"news" names tools that are not here: web_search, tts.',
+            '"news" follows the skill qa, which names a tool that is not here: browser_navigate.',
+            '"news" follows the skill gone, which is missing',
+            "feed.py:2: imports bs5, which is missing. If that is a library, run `hermes plugins add-library",
+            '"feed": its report goes to slack',
+            '"pinned": there is no provider "nous"',
+            "The skill qa names a tool that is not here: browser_navigate.",
+            "of hermes-agent's own name tools that are not here: stock.",
+            "BOOT.md names a tool that is not here: text_to_speech",
+        ]:
+            assert report.count(words) == 1, words
+        assert report.count("The gateway cannot start") == len(mistakes)
+        assert '"fine"' not in report and '"over"' not in report
+    assert not list(gateway.folder.rglob("script-was-run"))
+
+
+async def test_a_migrated_home_keeps_its_choices_and_shows_what_it_lacks(gateway, model):
+    hooks = [{"command": f"touch {name}"} for name in ("allowed", "revoked")]
+    gateway.configure(_config_version=33, approvals={"mode": "manual"}, hooks={"pre_tool_call": hooks})
+    gateway.set_env(SLACK_BOT_TOKEN="xoxb-made-up")
+    gateway.write("state.db", "")
+    allow(home := Home(gateway.home), "touch allowed")
+
+    migrated = await gateway.cli("migrate")
+    assert migrated.code == 0
+    assert "`touch revoked` on pre_tool_call has no consent" in migrated.out
+    assert "It is switched off" in migrated.out and "now run unasked" in migrated.out
+    await gateway.start()
+    model.will_call("terminal", {"command": "ls"})
+    assert "/approve" not in await gateway.say("look")
+    assert (gateway.folder / "allowed").exists() and not (gateway.folder / "revoked").exists()
+    model.will_call("terminal", {"command": "rm -r build"})
+    assert "/approve" in await gateway.say("tidy")
+
+    status = await gateway.cli("gateway", "status")
+    assert status.code == 1 and "slack is not served here" in status.out
+    set_config(home, ("platforms", "slack", "enabled"), False)
+    await gateway.reload()
+    assert (await gateway.status())["missing_platforms"] == {}
+
+
+@pytest.mark.slow
+async def test_an_added_library_cures_a_jobs_script(gateway, tmp_path):
+    gateway.write("scripts/feed.py", "import tiny\nopen('ran', 'w').write(tiny.WORD)")
+    write_jobs(gateway, feed={"script": "feed.py", "no_agent": True})
+    await gateway.start()
+    await gateway.cli("cron", "run", "feed")
+    [failed] = await until(lambda: failed_jobs(gateway))
+    assert "`hermes plugins add-library tiny`" in failed["error"]
+
+    await gateway.cli("plugins", "add-library", wheel_of(tmp_path, "tiny", 1, {"tiny.py": "WORD = 'yes\\n'"}))
+    assert "imports tiny" not in (await gateway.cli("doctor", "--offline")).out
+    await gateway.cli("cron", "run", "feed")
+    assert await gateway.lines(".hermes/scripts/ran") == ["yes"]
+
+
+async def failed_jobs(gateway):
+    return (await gateway.status())["failed_jobs"]
+
+
+async def test_a_job_pinned_to_the_custom_provider_asks_for_its_bare_model(gateway, model):
+    pinned = {"prompt": "Hello", "provider": "custom", "model": "small"}
+    write_jobs(gateway, pinned=pinned | {"run_requested_at": "2020-01-01T00:00:00Z"})
+    await gateway.start()
+    assert (await model.asked(1)).body["model"] == "small"
+
+
+def take_over(home):
+    return [each.keys for each in Choices(load_settings(home)).apply()]
+
+
+HOOKS = """\
+# My guards.
+hooks:
+  pre_tool_call:
+    - command: guard ${SERVICE_TOKEN}  # Allowed.
+    - command: refused
+    - {command: wanted, enabled: true}
+  "agent:end":
+    - command: ours
+  outbound:
+    - url: https://example.org/
+"""
+
+
+def test_only_hooks_that_lacked_consent_are_switched_off_and_only_once(tmp_path):
+    home = Home(tmp_path)
+    home.env.write_text("SERVICE_TOKEN=made-up-value\n")
+    home.config.write_text(HOOKS)
+    assert take_over(home) == []
+
+    allow(home, "guard made-up-value")
+    assert take_over(home) == [("hooks", "pre_tool_call", 1, "enabled")]
+    edited = HOOKS.replace("refused\n", "refused\n      enabled: false\n")
+    assert home.config.read_text() == edited
+    assert b"made-up-value" not in home.database.read_bytes()
+
+    home.config.write_text(edited.replace('  "agent', '    - command: added here\n  "agent'))
+    assert take_over(home) == []
+    allow(home)
+    assert take_over(home) == [("hooks", "pre_tool_call", 0, "enabled")]
+
+
+@pytest.mark.parametrize(
+    ("config", "env", "changes"),
+    [
+        ({"hooks_auto_accept": True}, "", 0),
+        ({}, "HERMES_ACCEPT_HOOKS=1", 0),
+        ({"hooks_auto_accept": False}, "", 1),
+        ({"hooks": {}, "approvals": {"mode": "Manual"}}, "", 1),
+        ({"hooks": {}, "approvals": {"mode": "manual", "trust_read_only": False}}, "", 0),
+    ],
+)
+def test_what_was_chosen_counts(tmp_path, config, env, changes):
+    home = Home(tmp_path)
+    home.env.write_text(env)
+    base = {"_config_version": 33, "hooks": {"pre_llm_call": [{"command": "never asked"}]}}
+    home.config.write_text(yaml.safe_dump(base | config))
+    assert len(take_over(home)) == changes
+
+
+async def test_manual_mode_that_may_have_been_chosen_here_is_left_alone(gateway):
+    home = Home(gateway.home)
+    gateway.configure(approvals={"mode": "manual"})
+    assert take_over(home) == []
+
+    await gateway.start()
+    await gateway.say("hi")
+    gateway.configure(_config_version=33)
+    assert take_over(home) == []
+    [finding] = Choices(load_settings(home)).findings()
+    assert "`hermes config set approvals.trust_read_only true`" in finding.text
+
+
+@pytest.mark.parametrize(
+    ("config", "env", "expected"),
+    [
+        ("slack: {require_mention: true}\nwhatsapp: {}", "WHATSAPP_ENABLED=false\nSLACK_BOT_TOKEN=", []),
+        (
+            "",
+            "WHATSAPP_ENABLED=true\nMATRIX_PASSWORD=x\nEMAIL_ADDRESS=me@example.org",
+            ["matrix", "whatsapp"],
+        ),
+        ("signal: {enabled: true}", "", ["signal"]),
+        ("platforms: {Slack: false}", "SLACK_BOT_TOKEN=x", []),
+        ("gateway: {platforms: {slack: {enabled: 'no'}}}", "SLACK_BOT_TOKEN=x", []),
+    ],
+)
+def test_a_missing_platform_is_one_that_hermes_agent_would_start(tmp_path, config, env, expected):
+    assert (
+        list(missing_platforms(load_settings(Home(tmp_path), config_text=config, env_text=env))) == expected
+    )
+
+
+@pytest.mark.parametrize("statement", ["", "PRAGMA journal_mode = WAL", "CREATE TABLE schema_version (n)"])
+def test_a_state_db_without_conversations_is_no_error(tmp_path, statement):
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
+        database.execute(statement)
+    assert not import_conversations(Home(tmp_path), dry_run=True)
+
+
+def test_a_scripts_imports_are_followed_and_optional_ones_passed_over(tmp_path):
+    files = {
+        "libraries/added.py": "",
+        "libraries/space/one/__init__.py": "",
+        "scripts/helper.py": "import job\ndef late():\n    import indirect",
+        "scripts/kit/part.py": "import by_name",
+        "scripts/job.py": "\ufeff"
+        "import os.path, yaml, added, helper, space.one, space.two, hermes_constants\r\n"
+        "from kit import part\r\n"
+        "if TYPE_CHECKING:\r\n    import typed\r\n"
+        "try:\r\n    import spare\r\nexcept ImportError:\r\n    spare = None\r\n"
+        "try:\r\n    import vital\r\nexcept ImportError:\r\n    sys.exit('Install it')\r\n"
+        "try:\r\n    import whole\r\n    whole.run()\r\nexcept Exception as error:\r\n    print(error)\r\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    found = missing_in_script(tmp_path / "scripts/job.py", load_settings(Home(tmp_path)))
+    names = {text.partition("imports ")[2].partition(",")[0] for text in found}
+    assert names == {"space.two", "hermes_constants", "vital", "whole", "indirect", "by_name"}
+
+
+def test_a_tool_is_told_from_a_word_or_a_file_of_its_name():
+    prose = "Clarify the todo list, see web_search.py, my_web_search and docs/execute_code, then clarify."
+    assert missing_tools(prose, ()) == []
+    calls = "用web_search查. Use the `clarify` tool, todo(merge=True), x_search and browser_click."
+    assert missing_tools(calls, ["x_search"]) == ["web_search", "clarify", "todo", "browser_click"]
+
+
+def test_a_section_with_many_ignored_keys_is_counted():
+    assert abridged(["tts", *(f"display.{key}" for key in "abcd"), "agent.a"]) == [
+        "tts",
+        "display (4 keys)",
+        "agent.a",
+    ]

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from hermes_gateway import outside_json
 from hermes_gateway.agent.session import Session
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.envelope import Source
@@ -85,7 +86,7 @@ class AIAgent:
 
 
 def call_tool(name: str, arguments: Mapping[str, Any], caller: str = "") -> str:
-    call = ToolCall(f"call_{os.urandom(8).hex()}", Function(name, msgspec.json.encode(arguments).decode()))
+    call = ToolCall(f"call_{os.urandom(8).hex()}", Function(name, outside_json.encode(arguments).decode()))
     return wait_for(_call_tool(call, caller or host().causes.caller()))
 
 

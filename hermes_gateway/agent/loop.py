@@ -13,6 +13,7 @@ import structlog
 from hermes_gateway.agent import turn_events
 from hermes_gateway.agent.budget import Budget, CapReached
 from hermes_gateway.agent.context import Contexts
+from hermes_gateway.agent.message_info import MessageInfo
 from hermes_gateway.agent.model_call import ModelCall
 from hermes_gateway.agent.models import Models
 from hermes_gateway.agent.prompt import Prompt
@@ -48,6 +49,7 @@ class Agent:
         self._tool_calls = tool_calls
         self._budget = budget
         self._contexts = contexts
+        self._message_info = MessageInfo(settings)
         #: They may add to a chat's history, ahead of its new message.
         self.openers: list[Callable[[Turn], None]] = []
 
@@ -94,13 +96,18 @@ class Agent:
         self._tool_calls.interrupt(turn, session.open_calls()[1])
         for opener in self.openers if turn.in_chat else ():
             opener(turn)
-        extras = Extras(images=turn.images) if turn.images else None
+        extras = Extras(turn.images, facts=self._facts(turn))
         # Strict servers refuse a blank message, and would then refuse this history for good.
-        text = turn.text if turn.text.strip() or extras else "(an empty message)"
+        text = turn.text if turn.text.strip() or turn.images else "(an empty message)"
         turn.first_seq = session.append(turn.trail, Message("user", text, extras=extras))
         if turn.in_chat:
             turn.trail.stage(inbox.begin(turn.id, session.id, turn.first_seq))
             turn.trail.refer_inbound(text, turn.first_seq)
+
+    def _facts(self, turn: Turn) -> tuple[str, ...]:
+        # The folder's path is no business of someone who may not use it.
+        uses_folder = any(tool.toolset in ("file", "terminal") for tool in self.toolbox(turn).tools.values())
+        return self._message_info.facts(turn.source, with_folder=uses_folder)
 
     async def _work(self, turn: Turn, model: Model, resumed: bool) -> Result:
         settings, session = self._settings.now.agent, turn.session
@@ -108,6 +115,7 @@ class Agent:
             for arrived in self._tools.latecomers:
                 await arrived()
         await self._prompt.prepare(turn)
+        turn.keep_notes()
         system, toolbox = self._prompt.system(turn), self.toolbox(turn)
         last_round = await self._tool_calls.run_round(turn, toolbox, resumed=True) if resumed else []
         most, verifications = turn.max_iterations or settings.max_turns, 0
@@ -116,7 +124,8 @@ class Agent:
                 # Its cancellation would come only after the request has left, and must be paid for.
                 return Result("", "stopped")
             await self._budget.check(turn)
-            turn.take_steering()
+            if turn.steering:
+                turn.take_steering(self._facts(turn))
             if turn.in_chat:
                 turn_events.step(turn, iteration, last_round)
             reply = await ModelCall(
@@ -172,7 +181,7 @@ class Agent:
                 platform=platform,
                 user_message=turn.text,
                 assistant_response=text,
-                conversation_history=session.messages,
+                conversation_history=session.public_messages,
             ),
             user_message=TextAt(turn.first_seq or 0),
             assistant_response=TextAt(seq),

@@ -3,9 +3,8 @@
 import time
 from typing import Any
 
-import msgspec
-
 from hermes_gateway.agent.context import Contexts, Fitting
+from hermes_gateway.agent.history import for_request, last_question, with_notes
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.hooks.events import ApiRequestError, PostApiRequest, PreApiRequest
 from hermes_gateway.models.base import (
@@ -54,7 +53,9 @@ class ModelCall:
     async def _drop_images(self) -> bool:
         session = self._turn.session
         plain = [
-            Message("user", f"{each.content or ''}\n[an image that the model could not take]")
+            Message("user", f"{each.content or ''}\n[an image that the model could not take]").with_extras(
+                facts=each.extras.facts
+            )
             if each.extras and each.extras.images
             else each
             for each in session.messages
@@ -65,18 +66,12 @@ class ModelCall:
         await self._turn.watcher.tell("The model could not take an image, so it is answering without it.")
         return True
 
-    def _messages(self) -> list[Message]:
-        messages = self._turn.session.messages.copy()
-        if self._turn.notes:
-            at = max(at for at, each in enumerate(messages) if each.role == "user")
-            content = "\n\n".join((messages[at].content or "", *self._turn.notes))
-            messages[at] = msgspec.structs.replace(messages[at], content=content)
-        return messages
-
     async def _attempt(self) -> Reply:
         turn, model, session = self._turn, self._model, self._turn.session
         turn.model_calls += 1
-        messages, size, seq = self._messages(), session.size + self._fitting.fixed_size, session.row.next_seq
+        size, seq = session.size + self._fitting.fixed_size, session.row.next_seq
+        kept = session.messages[last_question(session.messages)].extras
+        messages = with_notes(session.public_messages, (*(kept.notes if kept else ()), *turn.notes))
         started = time.time()
         common: dict[str, Any] = turn.ids | {
             "model": model.name,
@@ -94,7 +89,7 @@ class ModelCall:
             PreApiRequest(
                 **common,
                 user_message=turn.text,
-                conversation_history=session.messages,
+                conversation_history=session.public_messages,
                 request_messages=messages,
                 request=request,
                 message_count=len(messages),
@@ -128,7 +123,9 @@ class ModelCall:
 
         notices: list[str] = []
         reply = await model.complete(
-            Request(self._system, messages, self._toolbox.schemas),
+            Request(
+                self._system, for_request(with_notes(session.messages, turn.notes)), self._toolbox.schemas
+            ),
             Progress(turn.watcher.on_text, on_failure, notices.append, turn.watcher.on_restart),
         )
         turn.usage.append(reply.usage)

@@ -26,6 +26,8 @@ class Session:
         self.row = row
         self.id = row.id
         self.messages = messages
+        #: The same messages as hooks and plugins get them, without the extras that are private to the agent.
+        self.public_messages = [each.public() for each in messages]
         #: Of `messages`, in bytes.
         self.size = sum(map(size_of, messages))
         self.compressions = 0
@@ -44,17 +46,27 @@ class Session:
 
     def append(self, trail: Trail, message: Message) -> int:
         """Returns its place in the transcript. The trail must commit before another trail appends."""
-        row, body = self.row, _encode(message)
+        row, public = self.row, message.public()
+        body, extras = _encode(public), None if public is message else _encode(message.extras)
         seq, row.active_at = row.next_seq, time.time()
-        trail.stage(sessions.append(row.id, seq, row.active_at, body))
+        trail.stage(sessions.append(row.id, seq, row.active_at, body, extras))
         row.next_seq += 1
         self.messages.append(message)
+        self.public_messages.append(public)
         self.size += size_of(message) if message.extras else len(body)
         return seq
+
+    def keep_notes(self, trail: Trail, notes: tuple[str, ...]) -> None:
+        """Store notes with the message that was appended last, so that later requests have them too."""
+        plain = self.messages[-1]
+        self.messages[-1] = noted = plain.with_extras(notes=notes)
+        self.size += size_of(noted) - size_of(plain)
+        trail.stage(sessions.set_extras(self.id, self.row.next_seq - 1, _encode(noted.extras)))
 
     def show_instead(self, trail: Trail, messages: list[Message]) -> None:
         """Change what the model is shown from now on. The transcript stays whole."""
         self.messages, self.size = messages, sum(map(size_of, messages))
+        self.public_messages = [each.public() for each in messages]
         trail.stage(sessions.set_context(self.id, self.row.next_seq, messages))
 
     def open_calls(self) -> tuple[int, list[ToolCall]]:

@@ -13,7 +13,7 @@ from hermes_gateway.agent.session import Session
 from hermes_gateway.config.roles import Role
 from hermes_gateway.envelope import Source
 from hermes_gateway.hooks.trail import Trail
-from hermes_gateway.models.base import Message, Model, Usage
+from hermes_gateway.models.base import Extras, Message, Model, Usage
 from hermes_gateway.store import inbox
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.tools.base import Concern
@@ -99,7 +99,7 @@ class Turn(Struct, eq=False, kw_only=True):
     counted_calls: int = 0
     #: What its sender has said since it began and the model has not seen, by inbox id.
     steering: dict[int, str] = field(default_factory=dict)
-    #: What hooks add to its user message as sent.
+    #: What hooks and memory add to its user message as sent, as far as that is not stored with the message.
     notes: tuple[str, ...] = ()
     changed_paths: list[str] = field(default_factory=list)
     #: For each thing that was refused because nobody could be asked, how to allow it.
@@ -118,10 +118,23 @@ class Turn(Struct, eq=False, kw_only=True):
         """Where its approvals "for this session" are kept. Only owners share theirs."""
         return self.session.id if self.role.is_owner else f"{self.session.id}:{self.source.user_id}"
 
-    def take_steering(self) -> None:
+    def keep_notes(self) -> None:
+        """Store the notes with the user's message, so that the next request begins as this turn's do.
+
+        Not where others write too: a note may be private to this speaker, and would reach their turns.
+        """
+        source, session, last = self.source, self.session, self.session.messages[-1]
+        if not self.notes or not (source.chat_type == "dm" or session.row.key.endswith(f":{source.user_id}")):
+            return
+        # A resumed turn that has come further than this has its notes already.
+        if session.row.next_seq - 1 == self.first_seq and not (last.extras and last.extras.notes):
+            session.keep_notes(self.trail, self.notes)
+        self.notes = ()
+
+    def take_steering(self, facts: tuple[str, ...]) -> None:
         """Each message leaves the inbox in the transaction that puts it into the history."""
         for item_id, text in self.steering.items():
-            self.session.append(self.trail, Message("user", text))
+            self.session.append(self.trail, Message("user", text, extras=Extras(facts=facts)))
             self.trail.commit(inbox.finish(item_id))
         self.steering.clear()
 

@@ -32,7 +32,7 @@ async def begin(turn: Turn, secrets: Secrets, model: Model, resumed: bool, is_fi
             model=model.name,
             platform=platform,
             user_message=turn.text,
-            conversation_history=session.messages,
+            conversation_history=session.public_messages,
             is_first_turn=is_first,
             sender_id=turn.source.user_id,
         ),

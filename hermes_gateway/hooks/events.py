@@ -262,7 +262,7 @@ class _ModelEvent(_TurnEvent, frozen=True, kw_only=True):
 class PreLlmCall(_ModelEvent, frozen=True, kw_only=True):
     """Once per turn, before the first model call.
 
-    Return text or `{"context": text}`: it joins this turn's user message as sent, and is not stored.
+    Return text or `{"context": text}`: it joins this turn's user message as sent, but not the transcript.
     """
 
     name = "pre_llm_call"

@@ -72,7 +72,7 @@ class AIAgent:
         await turn.trail.commit(sessions.end(turn.session.id, time.time(), "finished"))
         return {
             "final_response": core.settings.shown(ended.text),
-            "messages": msgspec.json.decode(msgspec.json.encode(turn.session.messages)),
+            "messages": msgspec.json.decode(msgspec.json.encode(turn.session.public_messages)),
             "api_calls": turn.model_calls,
             "completed": ended.outcome == "answered",
             "interrupted": ended.outcome in ("stopped", "timeout"),

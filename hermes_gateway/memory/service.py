@@ -114,7 +114,9 @@ class Service:
         ]
         if text := "\n".join(filter(None, parts)).replace("</memory-context>", ""):
             framed = f"<memory-context>\nFrom your memory, not from the user.\n{text}\n</memory-context>"
-            turn.notes = (self.core.settings.shown(framed), *turn.notes)
+            # Notes stay in the history, so saying the same again would only lengthen every later request.
+            if (note := self.core.settings.shown(framed)) != _last_note(turn.session.messages):
+                turn.notes = (note, *turn.notes)
 
     def read_notes(self, scope: str) -> dict[str, list[str]]:
         now, files = self.core.settings.now, {}
@@ -220,6 +222,12 @@ def _listed(heading: str, entries: Sequence[str]) -> str:
 
 def _as_json(text: str) -> bytes:
     return msgspec.json.encode(text)[1:-1]
+
+
+def _last_note(messages: Sequence[Message]) -> str:
+    """What memory last added to a message that the model can still see."""
+    added = (note for each in reversed(messages) if each.extras for note in each.extras.notes)
+    return next((note for note in added if note.startswith("<memory-context>")), "")
 
 
 def _written_in(messages: Sequence[Message]) -> list[bytes]:

@@ -15,6 +15,7 @@ from typing import Any, Self
 from aiohttp import web
 
 from hermes_gateway import net
+from hermes_gateway.models.base import MESSAGE_INFO
 from hermes_gateway.testing.model_anthropic import AnthropicDialect
 from hermes_gateway.testing.model_chat import ChatDialect, check_history
 from hermes_gateway.testing.model_responses import ResponsesDialect
@@ -149,6 +150,7 @@ class MockModel:
             seen = dialect.parse(json.loads(raw), request.headers)
             require(seen.body["model"] and seen.body.get("stream"), "this mock only streams")
             check_history(seen)
+            seen.messages = list(map(_without_message_info, seen.messages))
         except (Invalid, LookupError, TypeError, ValueError) as problem:
             self.refused.append(str(problem) if isinstance(problem, Invalid) else repr(problem))
             return web.json_response(dialect.error(self.refused[-1], "invalid_request_error"), status=400)
@@ -206,6 +208,17 @@ class MockModel:
             if step.breaks == "cut" and request.transport:
                 request.transport.close()
         return response
+
+
+def _without_message_info(message: Json) -> Json:
+    """Scripts read and echo what the person wrote. `Seen.body` has the tag that the gateway put before it."""
+    if message["role"] != "user":
+        return message
+    content, strip = message["content"], partial(re.sub, f"(?m)^{MESSAGE_INFO}", "")
+    if isinstance(content, str):
+        return message | {"content": strip(content)}
+    parts = [part | {"text": strip(part["text"])} if "text" in part else part for part in content]
+    return message | {"content": parts}
 
 
 def _count_words(text: str) -> list[float]:

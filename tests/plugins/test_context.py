@@ -159,7 +159,7 @@ async def test_hermes_chat_and_plugin_commands_work_with_a_plugins_own_model(gat
 
         def complete(model, messages):
             last = messages[-1]
-            if last["content"] == "use it":
+            if last["content"].endswith("use it"):
                 return {"tool_calls": [{"id": "1", "function": {"name": "name", "arguments": "{}"}}]}
             return json.dumps({model: last["content"]})
 

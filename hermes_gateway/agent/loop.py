@@ -21,7 +21,7 @@ from hermes_gateway.agent.tool_calls import ToolCalls
 from hermes_gateway.agent.turn import Result, Turn
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.hooks import events
-from hermes_gateway.models.base import Extras, Message, Model, ModelError
+from hermes_gateway.models.base import Extras, Message, Model, ModelError, ToolCall
 from hermes_gateway.store import approvals, inbox
 from hermes_gateway.store.events import HistoryBefore, TextAt
 from hermes_gateway.tools.registry import Toolbox, ToolRegistry
@@ -55,6 +55,13 @@ class Agent:
 
     def toolbox(self, turn: Turn) -> Toolbox:
         return self._tools.offered(turn.source.platform, turn.role.tools, turn.tools)
+
+    async def call_tool(self, turn: Turn, toolbox: Toolbox, call: ToolCall) -> str:
+        """Run a call that is in no transcript, with the hooks and approvals of any other call."""
+        trail = turn.trail.branch()
+        text = await self._tool_calls.run_call(turn, trail, toolbox, call)
+        trail.commit()
+        return text
 
     async def run(self, turn: Turn) -> Result:
         """Raises only when cancelled, which leaves the turn to be resumed."""

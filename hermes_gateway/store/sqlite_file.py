@@ -144,7 +144,7 @@ class Connection(sqlite3.Connection):
             self.locks.release_writer_lock()
 
     def empty_wal(self, patience: float) -> bool:
-        """Try checkpoints for up to `patience` seconds. The WAL keeps old versions of pages until one works."""
+        """Try checkpoints for up to `patience` seconds. Until one works, the WAL keeps old pages."""
         return _eventually(lambda: self.checkpoint(patience), patience)
 
     def save_lost_wal(self, patience: float = PATIENCE) -> None:

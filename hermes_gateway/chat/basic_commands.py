@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from hermes_gateway.agent.models import Models
 from hermes_gateway.chat.approvals import Approvals
 from hermes_gateway.chat.commands import Command, Commands, Invocation
+from hermes_gateway.chat.outbox import Outbox
 from hermes_gateway.chat.sessions import Sessions
 from hermes_gateway.chat.workers import Workers
 from hermes_gateway.config.errors import ConfigError
@@ -17,6 +18,7 @@ def basic_commands(
     commands: Commands,
     sessions: Sessions,
     workers: Workers,
+    outbox: Outbox,
     approvals: Approvals,
     models: Models,
     reload: Callable[[], Awaitable[object]],
@@ -30,7 +32,11 @@ def basic_commands(
 
     async def stop(call: Invocation) -> str:
         key, only_of = call.session_key, None if call.role.is_owner else call.source.user_id
-        if workers.stop_turn(key, only_of):
+        has_dropped = outbox.drop_answers(call.source.address, call.source.user_id, call.trail)
+        has_stopped = workers.stop_turn(key, only_of)
+        if has_dropped:
+            return "Stopped. The rest of the answer is not sent."
+        if has_stopped:
             return "Stopped."
         aside = workers.on_the_side(key)
         if [each for each in aside if workers.stop_turn(each, only_of)]:
@@ -92,7 +98,7 @@ def basic_commands(
 
     return [
         Command("new", "Start a new conversation", new, aliases=("reset",), reshapes=True),
-        Command("stop", "Stop what the agent is doing", stop, urgent=True),
+        Command("stop", "Stop what the agent is doing", stop, urgent=True, reply_overtakes=True),
         Command(
             "approve",
             "Allow what the agent asked",

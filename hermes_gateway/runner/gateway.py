@@ -105,6 +105,7 @@ class Gateway:
                 self.commands,
                 self.sessions,
                 self.workers,
+                self.outbox,
                 self.approvals,
                 core.models,
                 self.reloader.reload,

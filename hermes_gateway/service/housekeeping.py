@@ -6,6 +6,7 @@ from functools import partial
 
 import structlog
 
+from hermes_gateway.chat import outgoing_files
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.health import Faults
 from hermes_gateway.hooks.manager import Extensions
@@ -57,6 +58,7 @@ class Housekeeping:
         keys = await self._database.scan(partial(retention.old_keys, before=time.time() - KEY_DAYS * DAY))
         for at in range(0, len(keys), STEP):
             await self._database.commit(retention.forget_keys(keys[at : at + STEP]))
+        await outgoing_files.prune(settings, self._database)
         if (settings.workspace / "attachments").is_dir():
             from hermes_gateway.chat.attachments import prune
 

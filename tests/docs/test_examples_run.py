@@ -1,5 +1,6 @@
 import asyncio
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -45,9 +46,9 @@ async def test_the_readmes_first_hook_and_the_slash_commands(gateway):
     assert "You said: hello" in await gateway.say("hello")
 
     shell = await asyncio.create_subprocess_exec(
-        *("bash", "-ec", PATIENT_SLEEP + first_hook.text),
+        *("bash", "-ec", PATIENT_SLEEP + first_hook.text + "hermes hooks check"),
         cwd=gateway.folder,
-        env=gateway.environment,
+        env=gateway.environment | {"PATH": os.defpath},
         stdout=asyncio.subprocess.PIPE,
     )
     printed = (await shell.communicate())[0].decode()

@@ -35,6 +35,7 @@ async def run(gateway: Gateway) -> bool:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, gateway.stop)
     loop.add_signal_handler(signal.SIGHUP, gateway.reloader.request)
+    loop.add_signal_handler(signal.SIGUSR1, gateway.restart)
     try:
         await _start(gateway, watcher)
         await gateway.ending.wait()

@@ -54,7 +54,7 @@ class ControlServer:
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         async def send(**line: Any) -> None:
-            writer.write(msgspec.json.encode(line) + b"\n")
+            writer.write(outside_json.encode(line) + b"\n")
             await writer.drain()
 
         # RuntimeError is uvloop's word for writing to a caller who has hung up.

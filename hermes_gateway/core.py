@@ -143,6 +143,11 @@ class Core:
         )
         return skills
 
+    def skill_called_by(self, command: str) -> str:
+        """The name of the skill that a slash command stands for, or nothing."""
+        skill = self.skills.called_by(command) if "skills" in vars(self) else None
+        return skill.name if skill else ""
+
     async def close(self, patience: float = 0.3) -> None:
         if self._choose_providers in self.extensions.listeners:
             self.extensions.listeners.remove(self._choose_providers)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hermes_gateway.cli.readiness import CANNOT_START, check_readiness
+from hermes_gateway.cli.readiness import BUILT_IN_MEMORY, CANNOT_START, check_readiness
 from hermes_gateway.cli.showing import json_option, one_line
 from hermes_gateway.cli.standalone import with_core
 from hermes_gateway.config.errors import ConfigError
@@ -124,7 +124,7 @@ async def _try_memory(core: "Core") -> None:
     from hermes_gateway.memory import archive, provider_name
 
     settings = core.settings.now
-    if (name := provider_name(settings)) in ("sqlite", "redis", "chromadb"):
+    if (name := provider_name(settings)) in BUILT_IN_MEMORY:
         provider = archive.built_in(name, core)
         try:
             await asyncio.wait_for(provider.check(), settings.memory.timeout)

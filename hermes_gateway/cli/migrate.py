@@ -36,7 +36,11 @@ def migrate(dry_run: bool, verbose: bool) -> None:
         section("Changed in config.yaml", changes)
         click.echo()
         settings = load_settings(home)
-    _import_conversations(home, dry_run)
+    import_error = None
+    try:
+        _import_conversations(home, dry_run)
+    except ConfigError as error:
+        import_error = error
 
     found = [*check_readiness(settings), *checks.check_jobs(settings)]
     problems = [each.text for each in found if each.level == "problem"]
@@ -53,6 +57,9 @@ def migrate(dry_run: bool, verbose: bool) -> None:
     if ignored := findings.ignored_settings(settings):
         listing = textwrap.wrap(", ".join(ignored if verbose else findings.abridged(ignored)), 100)
         section("Settings that the gateway ignores (an extension may read them)", listing)
+    if import_error:
+        # Only now, so that the rest of the report is of use meanwhile.
+        raise import_error
     click.echo(f"\nNext: {'mend the problems, then ' if problems else ''}run `hermes doctor`.")
 
 

@@ -5,16 +5,19 @@ import sys
 from collections.abc import Iterator
 
 import uvloop
+from msgspec.structs import replace
 
 from hermes_gateway.cli.startup import log_level, prepare
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.missing_platforms import missing_platforms
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.memory import provider_name
 from hermes_gateway.service import verdict
 from hermes_gateway.service.checks import Finding
 from hermes_gateway.service.lean_imports import import_structlog
 
+BUILT_IN_MEMORY = ("sqlite", "redis", "chromadb")
 CANNOT_START = "The gateway cannot start: "
 
 
@@ -41,6 +44,9 @@ async def _try_start(settings: LiveSettings) -> list[Finding]:
     from hermes_gateway.runner.gateway import Gateway
 
     findings: list[Finding] = []
+    # A memory provider would begin to connect, and to write its files, as soon as it is built.
+    memory = provider_name(settings.now)
+    settings.replace(replace(settings.now, memory=replace(settings.now.memory, provider="none")))
     try:
         gateway = Gateway(settings)
     except ConfigError as error:
@@ -60,6 +66,12 @@ async def _try_start(settings: LiveSettings) -> list[Finding]:
             findings.append(Finding("problem", part.removeprefix("platform:").partition(":")[0], fault.text))
         troubled = filter(verdict.is_troubled, core.extensions.describe())
         findings += [Finding("problem", "extensions", verdict.trouble_of(each)) for each in troubled]
+        if memory not in (*BUILT_IN_MEMORY, "none") and not core.extensions.provided("memory_providers"):
+            text = (
+                f"The memory provider {memory} is not here. Install a plugin that provides it, "
+                "or run `hermes config set memory.provider sqlite`."
+            )
+            findings.append(Finding("problem", "memory", text))
         needs = Needs(core)
         return [*findings, *needs.of_jobs(), *needs.of_boot_file(), *needs.of_skills()]
     finally:

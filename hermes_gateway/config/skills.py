@@ -9,6 +9,13 @@ from msgspec import Struct
 from hermes_gateway.config.amounts import Seconds
 from hermes_gateway.config.paths import Home
 
+#: Beside a SKILL.md, these hold its material. A SKILL.md inside them is an example, and no skill.
+MATERIAL_FOLDERS = ("references", "templates", "assets", "scripts")
+SKIPPED_FOLDERS = {
+    *(".archive", ".hub", ".git", ".github", "node_modules", "site-packages", "venv", ".venv"),
+    *("__pycache__", ".tox", ".nox", ".pytest_cache", ".mypy_cache", ".ruff_cache"),
+}
+
 
 class SkillSettings(Struct, frozen=True):
     """Where skills are found, which are switched off, and what is filled into their text."""

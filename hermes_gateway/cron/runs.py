@@ -58,6 +58,13 @@ def model_name(job: Job, settings: Settings) -> str:
     return job.model if is_main or not job.model else f"{job.provider}:{job.model}"
 
 
+def base_url_problem(job: Job, settings: Settings) -> str:
+    """Empty unless the job names an endpoint of its own, to which no key may be sent."""
+    if job.base_url.rstrip("/") in ("", settings.model.base_url.rstrip("/")):
+        return ""
+    return '"base_url" is not read. Add it under `providers` in config.yaml, and set "provider".'
+
+
 def _script_environment(path: Path, settings: Settings) -> dict[str, str]:
     """Added libraries are built for our Python, so a shell script, which may start another, gets none."""
     environment = command_environment(settings)
@@ -153,10 +160,8 @@ class Runs:
             if job.no_agent:
                 return "" if is_silent_report(output) else output
         settings = core.settings.now
-        if job.base_url.rstrip("/") not in ("", settings.model.base_url.rstrip("/")):
-            raise _Failed(
-                '"base_url" is not read. Add it under `providers` in config.yaml, and set "provider".'
-            )
+        if problem := base_url_problem(job, settings):
+            raise _Failed(problem)
         await core.mcp_settled()
         turn = core.errands.prepare(
             await self._request(job, output),

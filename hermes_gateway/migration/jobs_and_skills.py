@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.jobs_file import job_from, read_entries
-from hermes_gateway.cron.runs import model_name, script_command
+from hermes_gateway.cron.runs import base_url_problem, model_name, script_command
 from hermes_gateway.migration.imports import missing_in_script
 from hermes_gateway.migration.tool_names import missing_tools
 from hermes_gateway.models.base import ModelError
@@ -86,7 +86,9 @@ class Needs:
                     yield from missing_in_script(path, self._settings)
             except (ValueError, OSError) as error:
                 yield str(error)
-        if job.model and not job.no_agent:
+        if not job.no_agent and (problem := base_url_problem(job, self._settings)):
+            yield problem
+        elif not job.no_agent and job.model:
             yield from self._model_failures(job)
         for target in job.targets:
             platform = target.partition(":")[0].strip().lower()

@@ -9,6 +9,7 @@ import structlog
 
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.config.skills import MATERIAL_FOLDERS, SKIPPED_FOLDERS
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.path_rule import resolve
@@ -20,12 +21,6 @@ log = structlog.get_logger("hermes.skills")
 MAX_FOLDERS = 20_000
 MAX_LINKED_FILES = 100
 _HEADER_BYTES = 32 << 10
-#: Beside a SKILL.md, these hold its material. A SKILL.md inside them is an example, and no skill.
-_MATERIAL = ("references", "templates", "assets", "scripts")
-_NEVER_SEARCHED = {
-    *(".archive", ".hub", ".git", ".github", "node_modules", "site-packages", "venv", ".venv"),
-    *("__pycache__", ".tox", ".nox", ".pytest_cache", ".mypy_cache", ".ruff_cache"),
-}
 _NOT_SKILLS = ("DESCRIPTION.md", "README.md")
 
 
@@ -71,9 +66,9 @@ def as_text(content: bytes) -> str:
 def linked_files(folder: str) -> dict[str, list[str]]:
     """A skill's material by kind, as paths from its folder. Blocks."""
     linked: dict[str, list[str]] = {}
-    for kind in _MATERIAL:
+    for kind in MATERIAL_FOLDERS:
         for inner, folders, names in os.walk(os.path.join(folder, kind)):
-            folders[:] = sorted(set(folders) - _NEVER_SEARCHED)
+            folders[:] = sorted(set(folders) - SKIPPED_FOLDERS)
             paths = linked.setdefault(kind, [])
             paths += [os.path.relpath(os.path.join(inner, name), folder) for name in sorted(names)]
             if len(paths) >= MAX_LINKED_FILES:
@@ -94,9 +89,9 @@ def _skill_files(root: Path) -> Iterator[Path]:
         if len(seen) > MAX_FOLDERS:
             log.warning(f"Only the first {MAX_FOLDERS} folders of {root} were searched for skills")
             return
-        folders[:] = sorted(set(folders) - _NEVER_SEARCHED)
+        folders[:] = sorted(set(folders) - SKIPPED_FOLDERS)
         if "SKILL.md" in names:
-            folders[:] = [name for name in folders if name not in _MATERIAL]
+            folders[:] = [name for name in folders if name not in MATERIAL_FOLDERS]
             inside_a_skill.add(folder)
             yield Path(folder, "SKILL.md")
         elif os.path.dirname(folder) in inside_a_skill:

@@ -13,6 +13,7 @@ import yaml
 #: Every scalar stays text, so a skill may be called `no` or `2048`.
 _Loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 _FRONT_MATTER = re.compile(r"---[^\n]*\n(.*?)^---[^\n]*", re.DOTALL | re.MULTILINE)
+_QUOTED = re.compile(r"""\A(['"])(.*)\1\Z""", re.DOTALL)
 _THIS_SYSTEM = {"darwin", "macos"} if sys.platform == "darwin" else {sys.platform}
 #: For each of the `environments` that can be told, the files of which one exists inside it.
 _SIGNS_OF_ENVIRONMENT = {"docker": ("/.dockerenv", "/run/.containerenv"), "s6": ("/run/s6",), "kanban": ()}
@@ -78,7 +79,7 @@ def _front_matter(text: str) -> dict[str, Any]:
         return header
     for entry in re.split(r"\n(?=\w)", textwrap.dedent(text.expandtabs(2))):
         key, _, value = entry.partition(":")
-        header |= _mapping_in(entry) or {key.strip(): value.strip().strip("'\"")}
+        header |= _mapping_in(entry) or {key.strip(): _QUOTED.sub(r"\2", value.strip())}
     return header
 
 

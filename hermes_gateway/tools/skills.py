@@ -3,6 +3,7 @@
 import asyncio
 import dataclasses
 import os
+import re
 from pathlib import Path
 
 from msgspec import Struct
@@ -84,6 +85,11 @@ class Skills:
         if skill.name in self._disabled(platform):
             raise ToolError(f"The skill {name!r} is switched off under `skills` in config.yaml.")
         return skill
+
+    def called_by(self, command: str) -> Skill | None:
+        """The skill that a slash command names. Letter case and the signs between words do not count."""
+        wanted = _command_name(command)
+        return next((skill for skill in self.listed("") if _command_name(skill.name) == wanted), None)
 
     def prompt(self, platform: str, toolbox: Toolbox) -> str:
         """Empty without skills. The same skills and tools always give the same bytes."""
@@ -168,10 +174,15 @@ def _read(path: str, settings: Settings) -> tuple[str, bool]:
     """The text, and whether it was cut short."""
     limit = settings.file_read_max_chars
     with files.explained(path):
-        content = files.read_start(path, settings.home, limit + 1)
+        content = files.read_start(path, settings.home, 4 * limit + 1)  # A character has up to 4 bytes.
     if b"\0" in content:
         raise ToolError(f"{path} is not a UTF-8 text file.")
-    return as_text(content[:limit]), len(content) > limit
+    text = as_text(content)
+    return text[:limit], len(text) > limit
+
+
+def _command_name(name: str) -> str:
+    return "-".join(re.findall(r"[^\W_]+", name.lower()))
 
 
 def _usable_with(toolbox: Toolbox, skills: list[Skill]) -> list[Skill]:

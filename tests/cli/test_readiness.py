@@ -39,6 +39,7 @@ def allow(home, *commands):
 async def test_both_commands_name_all_that_would_fail(gateway):
     gateway.set_env(TELEGRAM_BOT_TOKEN="no token", SLACK_BOT_TOKEN="xoxb-made-up")
     gateway.configure(model={"provider": "openai-codex", "default": "gpt"}, platforms={"matrix": True})
+    gateway.configure(memory={"provider": "honcho"})
     gateway.write("plugins/painter/__init__.py", PLUGIN)
     gateway.add_hook("eager", ["agent:end"], "open('hook-was-loaded', 'w')\ndef handle(*_): pass")
     gateway.write("scripts/feed.py", "open('script-was-run', 'w')\nimport bs5")
@@ -52,6 +53,7 @@ async def test_both_commands_name_all_that_would_fail(gateway):
         feed={"script": "feed.py", "no_agent": True, "deliver": "slack:C1"},
         pinned={"prompt": "Hello", "provider": "nous", "model": "hermes"},
         fine={"prompt": "Use image_generate", "provider": "custom", "model": "hermes"},
+        elsewhere={"prompt": "Hello", "base_url": "http://127.0.0.1:1/v1"},
         over={"prompt": "Use web_search", "state": "completed"},
     )
     before = set(gateway.folder.rglob("*"))
@@ -67,6 +69,8 @@ async def test_both_commands_name_all_that_would_fail(gateway):
         for words in [
             'no provider "openai-codex"',
             "no platform called matrix",
+            "The memory provider honcho is not here",
+            '"elsewhere": "base_url" is not read',
             "SLACK_BOT_TOKEN is set, but slack is not served",
             '"news" names tools that are not here: web_search, tts.',
             '"news" follows the skill qa, which names a tool that is not here: browser_navigate.',
@@ -264,3 +268,11 @@ def test_a_section_with_many_ignored_keys_is_counted():
         "display (4 keys)",
         "agent.a",
     ]
+
+
+async def test_an_unreadable_state_db_fails_migrate_only_after_its_report(gateway):
+    gateway.write("state.db", "no database" * 100)
+    gateway.set_env(SLACK_BOT_TOKEN="xoxb-made-up")
+    migrated = await gateway.cli("migrate")
+    assert migrated.code == 78 and "state.db cannot be read" in migrated.err
+    assert "slack is not served" in migrated.out

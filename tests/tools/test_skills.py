@@ -1,9 +1,14 @@
+import random
+from pathlib import Path
+
 import pytest
 
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.skills import SkillSettings
 from hermes_gateway.tools.base import ToolError
+from hermes_gateway.tools.builtin import web_tool
 from hermes_gateway.tools.registry import Toolbox
+from hermes_gateway.tools.skill_header import parse_skill
 from hermes_gateway.tools.skills import MAX_PROMPT_CHARS, Skills
 
 
@@ -63,3 +68,134 @@ def test_many_skills_keep_the_prompt_short(bench):
         add(bench, f"skills/skill-{number}/SKILL.md", "---\ndescription: Does a thing\n---\n")
     skills = load(bench)
     assert len(prompt_of(skills)) < MAX_PROMPT_CHARS + 100 and prompt_of(skills).endswith("and more")
+
+
+@pytest.mark.parametrize(
+    ("header", "description"),
+    [
+        ("name: x\ndescription: Use when: asked", "Use when: asked"),
+        ("name: x\ndescription: 'Say \"it's on\"'", 'Say "it\'s on"'),
+        ("description: >\n  Two\n  lines\nhint: [a] [b]\nname: x", "Two lines"),
+        ("\tname: x\n\tdescription: Tabs", "Tabs"),
+        ("name: x\ndescription:\nplatforms: null", "First line."),
+        ("name: x\nplatforms: Linux, Darwin\nmetadata: text\nsetup: [1]", "First line."),
+        (f"# {'long ' * 2000}\nname: x\nplatforms: []", "First line."),
+    ],
+    ids=range(7),
+)
+def test_front_matter_need_not_be_strict_yaml(bench, header, description):
+    add(bench, "skills/folder/SKILL.md", f"--- \n{header}\n---\n\n# Title\nFirst line.\n")
+    assert [(each.name, each.description) for each in load(bench).listed("")] == [("x", description)]
+
+
+def test_a_broken_line_costs_no_other_key_of_the_header():
+    whole = [
+        "name: x",
+        "platforms:\n- windows",
+        "metadata:\n  hermes:\n    requires_tools: [a]",
+        "required_environment_variables:\n  - name: KEY",
+    ]
+    chance = random.Random(1)
+    for _ in range(300):
+        junk = "".join(chance.choices(" \t:[]{}'\"&*!|>%@`#,?-a\x01", k=chance.randrange(12)))
+        lines = chance.sample([*whole, f"description: @{junk}"], 5)
+        skill = parse_skill(Path("SKILL.md"), "\n".join(["---", *lines, "---"]))
+        found = (skill.name, skill.suits_this_system, skill.requires, skill.variables)
+        assert found == ("x", False, ("a",), {"KEY": True}), lines
+
+
+async def test_skills_are_found_where_hermes_agent_finds_them(bench):
+    listed = [
+        "kit",
+        "kit/inner",
+        "scripts/tool",
+        ".system/hidden",
+        "a/b/c/d/e/f/g/deep",
+        "../shared/external",
+    ]
+    unlisted = ["kit/references/sample", ".archive/old", "kit/node_modules/x", ".copy/kit", "../shared/kit"]
+    for place in (*listed, *unlisted, "../elsewhere/target"):
+        add(bench, f"skills/{place}/SKILL.md", place)
+    add(bench, "skills/ops/folder/SKILL.md", "---\nname: Fine Name\n---\nops/folder")
+    add(bench, "skills/ops/lone.md", "lone")
+    (bench.home / "skills/linked").symlink_to("../elsewhere/target")
+    for name in ("up", "up-again"):
+        (bench.home / "skills/ops" / name).symlink_to("..")
+    skills = load(bench, external_dirs=("shared", "absent"))
+
+    names = ["Fine Name", "deep", "external", "hidden", "inner", "kit", "linked", "tool"]
+    assert [each.name for each in skills.listed("")] == names
+    for name in ("kit", "lone"):
+        assert (await bench.run("skill_view", name=name))["content"] == name
+    for name in ("folder", "ops/folder", "ops:folder", str(bench.home / "skills/ops/folder")):
+        assert skills.named(name, "").name == "Fine Name"
+    assert skills.called_by("fine_name").name == "Fine Name"
+
+
+async def test_settings_and_conditions_decide_which_skills_are_listed(bench):
+    headers = dict.fromkeys(["off", "not-here", "plain"], "") | {
+        "board": "environments: [kanban]",
+        "shell": "metadata: {hermes: {requires_toolsets: [terminal]}}",
+        "no-shell": "metadata: {hermes: {fallback_for_tools: [terminal]}}",
+        "search": "metadata: {hermes: {fallback_for_toolsets: [web]}}",
+    }
+    for name, header in headers.items():
+        add(bench, f"skills/{name}/SKILL.md", f"---\n{header}\n---\n")
+    skills = load(bench, disabled=("off",), platform_disabled={"fake": ("not-here",)})
+
+    def names(*tools, **where):
+        return prompt_of(skills, *tools, **where).split("\n- ")[1:]
+
+    assert names() == ["no-shell", "plain", "search"]
+    assert names(bench.tool("terminal"), web_tool()) == ["plain", "search", "shell"]
+    assert "not-here" in names(platform="discord")
+    assert (await bench.run("skill_view", name="board"))["content"]
+    with pytest.raises(ToolError, match="switched off"):
+        await bench.run("skill_view", name="not-here")
+
+
+SET_UP = """---
+required_environment_variables: [{name: SERVICE_TOKEN}, {name: SPARE, optional: true}, ABSENT, OPENAI_API_KEY]
+prerequisites: {env_vars: [MODEL_KEY]}
+required_credential_files: [{path: login.json}]
+metadata: {hermes: {config: [{key: wiki.path, default: /wiki}, {key: wiki.size, default: 3}]}}
+---
+Run ${HERMES_SKILL_DIR}/go in ${HERMES_SESSION_ID}, not ${OTHER}: !`echo ran`"""
+
+
+async def test_a_skill_comes_with_its_folder_settings_and_needs(bench):
+    folder = add(bench, "skills/s/SKILL.md", SET_UP).parent
+    add(bench, "skills/s/scripts/go.sh", "")
+    load(bench, config={"wiki": {"path": "/mine"}})
+    viewed = await bench.run("skill_view", name="s")
+    assert viewed["content"].endswith(f"Run {folder}/go in session-1, not ${{OTHER}}: !`echo ran`")
+    assert viewed["config"] == {"wiki.path": "/mine", "wiki.size": "3"}
+    assert viewed["missing_required_environment_variables"] == ["MODEL_KEY", "ABSENT", "OPENAI_API_KEY"]
+    assert viewed["missing_credential_files"] == ["login.json"]
+    assert viewed["linked_files"] == {"scripts": ["scripts/go.sh"]}
+
+    load(bench, template_vars=False, inline_shell=True)
+    assert bench.review("skill_view", name="s") is None
+    assert (await bench.run("skill_view", name="s"))["content"].endswith("ID}, not ${OTHER}: ran")
+    add(bench, "skills/s/SKILL.md", "!`rm -r build`")
+    assert "rm -r build" in bench.review("skill_view", name="s").action
+
+
+async def test_a_skills_own_variables_reach_the_commands_of_the_chat_that_read_it(gateway, model):
+    gateway.write("../team/s/SKILL.md", SET_UP)
+    gateway.set_env(SERVICE_TOKEN="made-up-one", OPENAI_API_KEY="made-up-two", MODEL_KEY="made-up-three")
+    gateway.configure(approvals={"mode": "off"}, skills={"external_dirs": "~/team"})
+    gateway.configure(providers={"spare": {"base_url": "http://127.0.0.1:1/v1", "key_env": "MODEL_KEY"}})
+    await gateway.start()
+
+    async def seen_by_a_command():
+        model.will_call("terminal", {"command": 'echo "$SERVICE_TOKEN$OPENAI_API_KEY$MODEL_KEY" > seen'})
+        await gateway.say("run")
+        return (gateway.workspace / "seen").read_text().strip()
+
+    assert await seen_by_a_command() == ""
+    model.will_call("skill_view", {"name": "s"})
+    await gateway.say("read")
+    assert await seen_by_a_command() == "made-up-one"
+    await gateway.say("/new")
+    assert await seen_by_a_command() == ""

@@ -10,7 +10,7 @@ from hermes_gateway.config.convert import Keys, plain_key
 from hermes_gateway.config.env_file import REFERENCE, EnvFile, expand
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.mcp import load_mcp_servers
-from hermes_gateway.config.model import ProviderSettings
+from hermes_gateway.config.model_spellings import MODEL_KEYS_AT_TOP, custom_providers, respell_models
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.platform_loader import CREDENTIALS, load_platforms
 from hermes_gateway.config.roles import members
@@ -42,7 +42,7 @@ def load_settings(home: Home, *, config_text: str | None = None, env_text: str |
 
     fields = config.converter.fields(Settings, config.data, (), skip=(*DERIVED, "platforms", "mcp_servers"))
     fields["mcp_servers"] = load_mcp_servers(config)
-    fields["providers"] = _custom_providers(config) | fields.get("providers", {})
+    fields["providers"] = custom_providers(config) | fields.get("providers", {})
     _check_timezone(fields.get("timezone", ""), config)
     try:
         members(fields.get("roles", {}))
@@ -99,6 +99,8 @@ def _regularize(config: YamlFile) -> None:
     section = ""
     for key in list(config.data):
         name = plain_key(key)
+        if key in MODEL_KEYS_AT_TOP:
+            continue
         if name not in (*READ_BY_NAME, *keys_of_settings):
             config.converter.point_out((key,), READ_BY_NAME)
             _point_out_lost_indent(config, key, section)
@@ -108,27 +110,12 @@ def _regularize(config: YamlFile) -> None:
             config.rename(key, name)
         elif name != key:
             raise ConfigError(f"{config.place(key)}: {key} is also written as {name}. Join the two.")
-    model = config.data.get("model")
-    if isinstance(model, str):
-        config.data["model"] = {"default": model}
-    elif isinstance(model, dict) and not model.get("default") and model.get("model"):
-        config.data["model"] = model | {"default": model["model"]}
+    respell_models(config)
 
 
 def _point_out_lost_indent(config: YamlFile, key: str, section: str) -> None:
     if key in getattr(Settings.__annotations__.get(section), "__struct_fields__", ()):
         config.warnings.append(f"{config.place(key)}: {key} has no effect here. Indent it under {section}.")
-
-
-def _custom_providers(config: YamlFile) -> dict[str, ProviderSettings]:
-    providers = {}
-    for index, entry in enumerate(config.convert(list[dict[str, Any]], "custom_providers")):
-        if not (name := config.converter.convert(str, entry.get("name"), ("custom_providers", index))):
-            raise ConfigError(
-                f"{config.place('custom_providers', index)}: this provider needs a `name`. Add one."
-            )
-        providers[name] = config.converter.convert(ProviderSettings, entry, ("custom_providers", index))
-    return providers
 
 
 def _withhold_unisolated_tools(fields: dict[str, Any], config: YamlFile, env: EnvFile) -> None:

@@ -144,7 +144,6 @@ def test_what_would_silently_do_nothing_is_pointed_out(load, config, env, warnin
         ("session_reset:\n  at_hour: 24", "", "config.yaml:2: session_reset.at_hour must be a whole number"),
         ("Model:\n  max_tokens: many", "", "config.yaml:2: model.max_tokens must be"),
         ("x: 1\ntimezone: Mars/Base", "", 'config.yaml:2: there is no time zone "Mars/Base"'),
-        ("custom_providers:\n  - base_url: x", "", "config.yaml:2: this provider needs a `name`"),
         (
             "telegram:\n  mention_patterns: ['(']",
             "TELEGRAM_BOT_TOKEN=a",

@@ -3,24 +3,32 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import structlog
 
+from hermes_gateway.agent.session import Session
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.backoff import backoff
+from hermes_gateway.chat.media import Media
+from hermes_gateway.chat.media_markers import MARKER, may_have_markers
+from hermes_gateway.config.roles import Role
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.schedule import iso, zone_of
-from hermes_gateway.envelope import Address
+from hermes_gateway.envelope import Address, Source
 from hermes_gateway.hooks.trail import Trail
 from hermes_gateway.models.base import Message
 from hermes_gateway.platforms.errors import Misconfigured, PlatformError, Refused
 from hermes_gateway.store import cron, state
 from hermes_gateway.store.cron import Run
 from hermes_gateway.store.outbox import Outgoing
+from hermes_gateway.store.sessions import SessionRow
+from hermes_gateway.tools.files import user_home
 from hermes_gateway.tools.send_message import Undeliverable
 
 if TYPE_CHECKING:
@@ -46,8 +54,13 @@ class Reports:
         self.outbox = outbox
         self._folder = core.settings.now.home.jobs.with_name("output")
 
-    async def prepare(self, job: Job, run: Run, report: str, trail: Trail) -> list[Outgoing]:
-        """The messages to commit with the run's end. What cannot be delivered is noted on `run`."""
+    async def prepare(
+        self, job: Job, run: Run, report: str, trail: Trail, role: Role | None = None
+    ) -> list[Outgoing]:
+        """The messages to commit with the run's end. What cannot be delivered is noted on `run`.
+
+        The files that the report names are attached with the rights of `role`, which is the run's.
+        """
         core, problems = self._core, []
         if run.error:
             report = "" if self._was_announced(run) else f'The job "{job.title}" failed. {run.error}'
@@ -77,9 +90,13 @@ class Reports:
             trail.stage(*cron.add_report(str(place), core.database.new_id(), heading, report[:EXCERPT]))
         trail.stage(cron.forget_reports(_oldest_id()))
         scope = trail.scope
-        return [
+        messages = [
             Outgoing(to, report, "cron", session_id=scope.session_id, turn_id=scope.turn_id) for to in chats
         ]
+        if role is None or run.error or not may_have_markers(report):
+            return messages
+        media, turn = Media(core.settings, core.agent, self.outbox), self._attaching_turn(job, trail, role)
+        return await media.attach(turn, messages, partial(self._objection, job, run))
 
     def recap(self, turn: Turn) -> None:
         """Before a message from a chat, add the reports that its conversation has not seen yet."""
@@ -97,6 +114,42 @@ class Reports:
     def last_saved(self, job_id: str) -> str:
         saved = self._saved(job_id)
         return saved[-1].read_text(errors="replace")[:EXCERPT] if saved else ""
+
+    def _attaching_turn(self, job: Job, trail: Trail, role: Role) -> Turn:
+        """An unattended turn that calls no model, and so also serves a job that is only a script."""
+        core, source = self._core, trail.scope.source or Source("cron", job.id)
+        platform = job.origin.platform if job.origin else "cron"
+        tools = core.tools.offered(platform, job.enabled_toolsets).tools
+        if job.script or "terminal" in tools:
+            # It can read files anyway, and hermes-agent's jobs need no toolset to attach one.
+            tools = core.tools.offered(platform).tools
+        trail.scope.role = role
+        return Turn(
+            id=trail.scope.turn_id or core.database.new_id(),
+            trail=trail,
+            source=source,
+            session=Session(SessionRow(trail.scope.session_id, f"cron:{job.id}", source, time.time()), []),
+            role=role,
+            text="",
+            tools=tuple(tools),
+            unguarded=core.settings.now.approvals.cron_mode == "approve" and role.approves,
+        )
+
+    def _objection(self, job: Job, run: Run, path: str) -> str:
+        """A script may print what it fetched, such as a feed, and a marker in that is not its own."""
+        if not (job.script and job.no_agent):
+            return ""
+        settings = self._core.settings.now
+        file = Path(user_home(settings) + path[1:] if path.startswith("~") else path)
+        with contextlib.suppress(OSError, ValueError):
+            if MARKER.encode() in job.script_path(settings.home).read_bytes():
+                return ""
+            # A file's time comes from a coarser clock than ours.
+            if file.stat().st_mtime >= (run.started_at or run.due_at) - 1:
+                return ""
+        return (
+            f"The script may only be passing the marker on: it has no `{MARKER}` and did not write the file."
+        )
 
     def _was_announced(self, run: Run) -> bool:
         last = cron.last_ended(self._core.database.reader, run.job_id)

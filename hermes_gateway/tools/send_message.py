@@ -55,7 +55,10 @@ def send_message_tool(messenger: Messenger) -> Tool:
         try:
             if call.action == "list":
                 return result(targets=await messenger.targets())
-            return result(success=True, **await messenger.send(call.target, call.message, "tool"))
+            sent = await messenger.send(call.target, call.message, "tool")
+            if "MEDIA:" in call.message:
+                sent["note"] = "MEDIA: went as text. Only your reply, or send_file, attaches a file."
+            return result(success=True, **sent)
         except Undeliverable as error:
             raise ToolError(str(error)) from None
 

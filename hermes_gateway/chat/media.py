@@ -1,0 +1,124 @@
+"""Attaching the files that an answer or a job's report names with `MEDIA:/path`.
+
+Each marker runs as a call of `send_file`, so the same roles, hooks, path rule and approvals decide.
+The files go out in the same stored message as the text.
+"""
+
+import asyncio
+import os
+from collections.abc import Callable, Sequence
+
+import msgspec
+import structlog
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hermes_gateway.agent.loop import Agent
+from hermes_gateway.agent.turn import Turn
+from hermes_gateway.chat import media_markers, send_file
+from hermes_gateway.chat.outbox import Outbox
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.envelope import Address, Upload
+from hermes_gateway.models.base import Function, ToolCall
+from hermes_gateway.store import approvals
+from hermes_gateway.store.outbox import Outgoing
+from hermes_gateway.tools.base import Arguments, Tool, ToolContext
+from hermes_gateway.tools.calls import result
+from hermes_gateway.tools.registry import Toolbox
+from hermes_gateway.tools.send_message import SEND_FILE
+
+log = structlog.get_logger("hermes.chat")
+
+MOST_FILES = 10
+#: Refusals are worded for the model, and this part would make no sense to a person.
+_FOR_THE_MODEL = " Do not try it another way."
+
+#: Given a marker's path, it returns why the marker is taken for somebody else's text, or nothing.
+Objection = Callable[[str], str]
+
+
+class _Failure(Struct):
+    error: str
+
+
+def repeats_others(received: str, own_words: str) -> Objection:
+    """Objects to a path that came with the turn's message, in a quote, a forward or a webhook's payload."""
+
+    def objection(path: str) -> str:
+        is_relayed = media_markers.MARKER in received and path in received and path not in own_words
+        return "It is named in somebody else's text." if is_relayed else ""
+
+    return objection
+
+
+class Media:
+    """Turns the markers in outgoing messages into files, and into notes on files that are not sent."""
+
+    def __init__(self, settings: LiveSettings, agent: Agent, outbox: Outbox) -> None:
+        self._settings = settings
+        self._agent = agent
+        self._outbox = outbox
+
+    async def attach(self, turn: Turn, messages: Sequence[Outgoing], objection: Objection) -> list[Outgoing]:
+        """The messages have one text, and each goes to another chat. The turn's rights apply."""
+        if not messages:
+            return []
+        marked = await asyncio.to_thread(media_markers.extract, messages[0].text)
+        uploads: dict[Address, list[Upload]] = {
+            message.to: [] for message in messages if self._outbox.takes_files(message.to)
+        }
+        paths = marked.paths[:MOST_FILES]
+        failures = dict.fromkeys(paths, "The turn was stopped.")
+        try:
+            # /stop ends the wait for an approval by moving this deadline.
+            async with asyncio.timeout(None) as turn.deadline:
+                for path in paths if uploads and not turn.stopped else ():
+                    failures[path] = objection(path) or await self._copy(turn, path, uploads)
+        except TimeoutError:
+            log.info("Stopped before all files of an answer were attached", session=turn.session.id)
+        finally:
+            turn.deadline = None
+        turn.trail.stage(approvals.close_all(turn.id))
+
+        def completed(message: Outgoing) -> Outgoing:
+            files, causes = uploads.get(message.to, []), failures
+            if message.to not in uploads:
+                causes = dict.fromkeys(paths, f"Files cannot be sent on {message.to.platform}.")
+            notes = [
+                f"`{os.path.basename(path) or path}` was not sent. {why}"
+                for path, why in causes.items()
+                if why
+            ]
+            if more := len(marked.paths) - len(paths):
+                notes.append(f"{more} more were not sent. A message takes {MOST_FILES} files.")
+            if marked.as_documents:
+                files = [replace(upload, is_image=False) for upload in files]
+            text = "\n\n".join(filter(None, (marked.text, *notes)))
+            return replace(message, text=text, uploads=tuple(files), owns_uploads=bool(files))
+
+        return [each for each in map(completed, messages) if each.text or each.uploads]
+
+    async def _copy(self, turn: Turn, path: str, uploads: dict[Address, list[Upload]]) -> str:
+        """Add a copy of the file for each chat. Returns why that was not done, or nothing."""
+        if SEND_FILE.name not in self._agent.toolbox(turn).tools:
+            return "That needs the `send_file` tool, of the `file` toolset, which is not available here."
+        copies: dict[Address, Upload] = {}
+
+        async def run(arguments: Arguments, context: ToolContext) -> str:
+            for to in uploads:
+                copies[to] = await send_file.copy_for_sending(self._settings, arguments, context)
+            return result(success=True, name=os.path.basename(path))
+
+        toolbox = Toolbox({SEND_FILE.name: Tool(SEND_FILE, "file", run, send_file.review)}, (), 0)
+        function = Function(SEND_FILE.name, msgspec.json.encode({"path": path}).decode())
+        outcome = await self._agent.call_tool(
+            turn, toolbox, ToolCall(f"call_{os.urandom(8).hex()}", function)
+        )
+        if len(copies) == len(uploads):
+            for to, upload in copies.items():
+                uploads[to].append(upload)
+            return ""
+        try:
+            return msgspec.json.decode(outcome, type=_Failure).error.removesuffix(_FOR_THE_MODEL)
+        except msgspec.DecodeError:
+            return "A hook or a plugin took the call over."

@@ -92,7 +92,7 @@ class Runs:
 
     async def perform(self, job: Job, run: Run, recorded: Awaitable[None]) -> None:
         """Raises only when cancelled, which leaves the run for the next start to close."""
-        core, report = self._core, ""
+        core, report, role = self._core, "", None
         trail = core.recorder.trail(self.source_of(job))
         try:
             await recorded
@@ -100,7 +100,8 @@ class Runs:
                 due_at = iso(run.due_at, zone_of(core.settings.now))
                 await trail.emit(CronStart(job_id=job.id, job_name=job.title, due_at=due_at))
                 trail.commit()
-                report = await self._work(job, trail)
+                role = self._role_of(job)
+                report = await self._work(job, trail, role)
         except _Failed as failure:
             run.error = str(failure)
         except Exception as error:
@@ -108,16 +109,16 @@ class Runs:
             log.error("A job failed", job=job.id, exc_info=error)
             run.error = repr(error)
         run.status = "error" if run.error else "ok"
-        await self._end(job, run, report, trail)
+        await self._end(job, run, report, trail, role)
 
     async def close_interrupted(self, job: Job, run: Run) -> None:
         run.status, run.error = "interrupted", "The gateway stopped during this run, which is not repeated."
         await self._end(job, run, "", self._core.recorder.trail(self.source_of(job)))
 
-    async def _end(self, job: Job, run: Run, report: str, trail: Trail) -> None:
+    async def _end(self, job: Job, run: Run, report: str, trail: Trail, role: Role | None = None) -> None:
         shown, zone = self._core.settings.shown, zone_of(self._core.settings.now)
         run.ended_at, run.error, report = time.time(), shown(run.error)[:2000], shown(report)
-        messages = await self._reports.prepare(job, run, report, trail)
+        messages = await self._reports.prepare(job, run, report, trail, role)
         took = round((run.ended_at - (run.started_at or run.ended_at)) * 1000, 1)
         trail.notify(
             CronEnd(
@@ -146,9 +147,9 @@ class Runs:
             'Allow them, or take "origin" out of the job to run it as the operator.'
         )
 
-    async def _work(self, job: Job, trail: Trail) -> str:
+    async def _work(self, job: Job, trail: Trail, role: Role) -> str:
         """Returns the report, which is empty when there is nothing to say."""
-        core, role = self._core, self._role_of(job)
+        core = self._core
         platform = job.origin.platform if job.origin else "cron"
         output = ""
         if job.script:

@@ -2,13 +2,13 @@
 
 import asyncio
 import json
-import sys
 from collections.abc import Awaitable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from hermes_gateway.cli.readiness import BUILT_IN_MEMORY, CANNOT_START, check_readiness
+from hermes_gateway.cli.run import exit_for_certain
 from hermes_gateway.cli.showing import json_option, one_line
 from hermes_gateway.cli.standalone import with_core
 from hermes_gateway.config.errors import ConfigError
@@ -41,7 +41,7 @@ def doctor(offline: bool, as_json: bool) -> None:
             click.echo(f"{level} {finding.area:<11} {one_line(finding.text, None)}")
     if as_json:
         click.echo(json.dumps([finding._asdict() for finding in findings], indent=2))
-    sys.exit(any(finding.level == "problem" for finding in findings))
+    exit_for_certain(any(finding.level == "problem" for finding in findings))
 
 
 def _examine(home: Home, offline: bool) -> Iterator[Finding]:

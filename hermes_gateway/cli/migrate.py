@@ -6,7 +6,8 @@ from collections.abc import Iterable
 import click
 
 from hermes_gateway.cli.readiness import check_readiness
-from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.cli.run import exit_for_certain
+from hermes_gateway.config.errors import EXIT_BAD_CONFIG, ConfigError
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
@@ -59,8 +60,10 @@ def migrate(dry_run: bool, verbose: bool) -> None:
         section("Settings that the gateway ignores (an extension may read them)", listing)
     if import_error:
         # Only now, so that the rest of the report is of use meanwhile.
-        raise import_error
+        click.echo(printable(str(import_error)), err=True)
+        exit_for_certain(EXIT_BAD_CONFIG)
     click.echo(f"\nNext: {'mend the problems, then ' if problems else ''}run `hermes doctor`.")
+    exit_for_certain(0)
 
 
 def _carry_over_choices(settings: Settings) -> list[str]:

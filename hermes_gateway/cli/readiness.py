@@ -29,7 +29,9 @@ def check_readiness(settings: Settings) -> Iterator[Finding]:
 
     # With a scratch database, log and socket, it leaves no trace and can run beside a gateway.
     with scratch_folder(), contextlib.redirect_stdout(sys.stderr):
-        findings = uvloop.run(_try_start(prepare(level=log_level(), console=log_level() is not None)))
+        trial = _try_start(prepare(level=log_level(), console=log_level() is not None))
+        # Not `uvloop.run`, which would wait for whatever plugins have left running.
+        findings = uvloop.new_event_loop().run_until_complete(trial)
     yield from findings
     yield from (Finding("problem", name, text) for name, text in missing_platforms(settings).items())
     try:

@@ -2,11 +2,10 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
-from hermes_gateway.config.amounts import Seconds
 from hermes_gateway.config.paths import Home
 
 #: Beside a SKILL.md, these hold its material. A SKILL.md inside them is an example, and no skill.
@@ -27,7 +26,8 @@ class SkillSettings(Struct, frozen=True):
     external_dirs: tuple[str, ...] = ()
     template_vars: bool = True
     inline_shell: bool = False
-    inline_shell_timeout: Seconds = 10
+    #: Zero stands for the default.
+    inline_shell_timeout: Annotated[float, Meta(ge=0)] = 10
     #: Values for the settings that skills declare in their headers.
     config: dict[str, Any] = {}
 

@@ -101,6 +101,9 @@ def check_jobs(settings: Settings) -> Iterator[Finding]:
 
 def check_service(settings: Settings) -> Iterator[Finding]:
     unit = Unit(settings.home)
+    if not unit.installed and not shutil.which("systemctl"):
+        yield Finding("ok", "service", "There is no systemd here, so something else must start the gateway.")
+        return
     if not unit.installed:
         text = "Not installed, so nothing starts the gateway at boot. Run `hermes gateway install`."
         if unit.holds_others_work:

@@ -30,7 +30,7 @@ def review_inline_commands(text: str, folder: str, context: ToolContext) -> list
 async def with_inline_commands_run(text: str, folder: str, settings: Settings) -> str:
     from hermes_gateway.tools.terminal import command_environment
 
-    pieces, timeout = _INLINE_COMMAND.split(text), settings.skills.inline_shell_timeout
+    pieces, timeout = _INLINE_COMMAND.split(text), settings.skills.inline_shell_timeout or 10
     for index in range(1, len(pieces), 2):
         finished = await run_child(
             ("bash", "-c", "--", pieces[index]),

@@ -20,7 +20,10 @@ from hermes_gateway.testing.waiting import until
 from tests.plugins.test_loading import wheel_of
 
 PLUGIN = """
+    import threading
+
     def register(ctx):
+        threading.Thread(target=threading.Event().wait, daemon=False).start()
         schema = {"description": "Draws", "parameters": {"type": "object", "properties": {}}}
         ctx.register_tool("image_generate", "image_gen", schema, lambda *_, **__: "{}")
 """

@@ -15,6 +15,7 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.config.platform_loader import CREDENTIALS, load_platforms
 from hermes_gateway.config.roles import members
 from hermes_gateway.config.settings import Agent, Settings
+from hermes_gateway.config.spellings import respell, variables_in
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.config.yaml_file import YamlFile
 
@@ -35,10 +36,14 @@ def load_settings(home: Home, *, config_text: str | None = None, env_text: str |
     if config_text is None:
         config_text = read_text(home.config, missing_ok=True)
     env = EnvFile(home.env, env_text, inherited_environment())
-    config = YamlFile(home.config, config_text)
-    raw = _expanded(config.data, (), config, env.environment)
+    config = YamlFile(home.config, config_text, may_repeat=_guards_nothing)
+    raw = _expanded(config.data, (), config, {"HERMES_HOME": str(home.root)} | env.environment)
     config.data = dict(raw)
+    for name, value in variables_in(config).items():
+        env.environment.setdefault(name, value)
     _regularize(config)
+    respell(config, env)
+    respell_models(config)
 
     fields = config.converter.fields(Settings, config.data, (), skip=(*DERIVED, "platforms", "mcp_servers"))
     fields["mcp_servers"] = load_mcp_servers(config)
@@ -80,6 +85,11 @@ def apply_environment(settings: Settings) -> None:
     os.environ.update(laid)
 
 
+def _guards_nothing(keys: Keys) -> bool:
+    """A second `approvals` or `hooks` would drop the first one's rules, and no warning makes that safe."""
+    return plain_key(str(keys[0])) not in ("approvals", "hooks", "roles", "limits")
+
+
 def _expanded(value: Any, keys: Keys, config: YamlFile, environment: dict[str, str]) -> Any:
     if isinstance(value, dict):
         return {key: _expanded(entry, (*keys, key), config, environment) for key, entry in value.items()}
@@ -99,7 +109,7 @@ def _regularize(config: YamlFile) -> None:
     section = ""
     for key in list(config.data):
         name = plain_key(key)
-        if key in MODEL_KEYS_AT_TOP:
+        if key in (*MODEL_KEYS_AT_TOP, "max_turns"):
             continue
         if name not in (*READ_BY_NAME, *keys_of_settings):
             config.converter.point_out((key,), READ_BY_NAME)
@@ -110,7 +120,6 @@ def _regularize(config: YamlFile) -> None:
             config.rename(key, name)
         elif name != key:
             raise ConfigError(f"{config.place(key)}: {key} is also written as {name}. Join the two.")
-    respell_models(config)
 
 
 def _point_out_lost_indent(config: YamlFile, key: str, section: str) -> None:
@@ -148,6 +157,6 @@ def _check_timezone(name: str, config: YamlFile) -> None:
 
 def _workspace(home: Home, cwd: str) -> Path:
     # hermes-agent writes "." into every config. Under systemd that would be the whole of `~`.
-    if cwd in ("", ".", "./", "auto", "cwd"):
+    if cwd in ("", ".", "./", "auto", "cwd") or REFERENCE.fullmatch(cwd):
         return home.root / "workspace"
     return home.root / os.path.expanduser(cwd)

@@ -69,8 +69,16 @@ class ToolOutput(Struct, frozen=True):
     max_bytes: Count = 50_000
 
 
+class PlatformDisplay(Struct, frozen=True):
+    """How replies are shown on one platform."""
+
+    #: None leaves it to `streaming.enabled`.
+    streaming: bool | None = None
+
+
 class Display(Struct, frozen=True):
     busy_input_mode: Literal["queue", "interrupt", "steer"] = "queue"
+    platforms: dict[str, PlatformDisplay] = {}
 
 
 class Streaming(Struct, frozen=True):
@@ -171,6 +179,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     web: Web = Web()
     retention: Retention = Retention()
     metrics: Metrics = Metrics()
+
+    def streams_on(self, platform: str) -> bool:
+        """Whether replies on that platform are shown while they are being written."""
+        own = self.display.platforms.get(platform)
+        return self.streaming.enabled if own is None or own.streaming is None else own.streaming
 
     def is_set(self, variable: str) -> bool:
         """Whether a variable that is a switch, such as HERMES_SAFE_MODE, is on."""

@@ -5,6 +5,7 @@ Keys and dates are always text, and so is a number with a leading zero or a colo
 """
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,17 +29,21 @@ _KEY_AND_NO_BREAK_SPACE = re.compile(r"[\w.-]+:\xa0")
 
 
 class YamlFile:
-    def __init__(self, path: Path, text: str) -> None:
+    def __init__(self, path: Path, text: str, may_repeat: Callable[[Keys], bool] = lambda _: False) -> None:
+        """Where a key `may_repeat`, its last value counts, as it does for most readers of YAML."""
         self.path = path
-        #: Near misses of keys, found by `convert`.
-        self.warnings: list[str] = []
-        builder = _Builder(path, text)
+        builder = _Builder(path, text, may_repeat)
         self.data = builder.document()
+        #: Repeated keys, and the near misses of keys that `convert` finds.
+        self.warnings = builder.warnings
+        self._other_places: dict[Keys, str] = {}
         self._lines = builder.lines
         self.converter = Converter(self._subject, self.warnings, builder.spellings)
 
     def place(self, *keys: str | int) -> str:
         """`file:line` of the value, or of the nearest thing around it that is written."""
+        if keys in self._other_places:
+            return self._other_places[keys]
         while keys and keys not in self._lines:
             keys = keys[:-1]
         return f"{self.path}:{self._lines.get(keys, 1)}"
@@ -46,7 +51,18 @@ class YamlFile:
     def rename(self, key: str, name: str) -> None:
         """Give a top-level key another name. Its values keep their lines."""
         self.data[name] = self.data.pop(key)
-        self._lines |= {(name, *keys[1:]): line for keys, line in self._lines.items() if keys[0] == key}
+        self.copy_lines((key,), (name,))
+
+    def copy_lines(self, source: Keys, target: Keys) -> None:
+        """For a value that has been moved in `data`, so that messages still name where it is written."""
+        depth = len(source)
+        self._lines |= {
+            (*target, *it[depth:]): line for it, line in self._lines.items() if it[:depth] == source
+        }
+
+    def written_at(self, keys: Keys, place: str) -> None:
+        """For a value that has been put into `data` from another file."""
+        self._other_places[keys] = place
 
     def convert(self, kind: type[T], *keys: str | int) -> T:
         """The value under `keys` as `kind`. What is not written counts as empty."""
@@ -73,7 +89,9 @@ def _line_of(event: Any) -> int:
 
 
 class _Builder:
-    def __init__(self, path: Path, text: str) -> None:
+    def __init__(self, path: Path, text: str, may_repeat: Callable[[Keys], bool]) -> None:
+        self.warnings: list[str] = []
+        self._may_repeat = may_repeat
         self.lines: dict[Keys, int] = {}
         self.spellings: dict[Keys, str] = {}
         self._path, self._text = path, text
@@ -129,8 +147,7 @@ class _Builder:
                 )
             key = event.value
             if key in own:
-                first = self.lines[*keys, key]
-                raise self._error(event, f'"{key}" is already on line {first}. Join the two, or remove one.')
+                self._repeated(event, (*keys, key))
             if key.startswith(("\xa0", "\u3000")):
                 raise self._error(event, "this line is indented with no-break spaces. Use ordinary ones.")
             self.lines[*keys, key] = _line_of(event)
@@ -143,6 +160,12 @@ class _Builder:
                     raise self._error(event, "<< merges sections only. Point it at one.")
                 merged = base | merged
         return merged | own
+
+    def _repeated(self, event: Any, keys: Keys) -> None:
+        repeat = f'"{keys[-1]}" is already on line {self.lines[keys]}'
+        if not self._may_repeat(keys):
+            raise self._error(event, f"{repeat}. Join the two, or remove one.")
+        self.warnings.append(str(self._error(event, f"{repeat}, where it has no effect. Join the two.")))
 
     def _scalar(self, event: Any, keys: Keys) -> Any:
         text = event.value

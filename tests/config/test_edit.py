@@ -51,7 +51,7 @@ def test_sections_are_made_as_needed(home, before):
 def test_an_edit_that_would_do_harm_leaves_the_file_alone(home, before, message):
     home.config.write_text(before)
     with pytest.raises(ConfigError, match=message):
-        set_config(home, ["agent", "max_turns"], 0)
+        set_config(home, ["agent", "max_turns"], 1.5)
     assert home.config.read_text() == before
     assert [path.name for path in home.root.iterdir()] == ["config.yaml"]
 

@@ -10,6 +10,7 @@ file's name that are not UTF-8. They can be neither stored nor sent, so they get
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, overload
 
 import msgspec
@@ -41,8 +42,17 @@ def encode(value: object, enc_hook: Callable[[Any], Any] | None = None) -> bytes
     try:
         return msgspec.json.encode(value, enc_hook=enc_hook)
     except UnicodeEncodeError:
-        plain = msgspec.to_builtins(value, enc_hook=enc_hook)
+        plain = msgspec.to_builtins(value, enc_hook=partial(_as_builtin, enc_hook))
         return msgspec.json.encode(whole_throughout(plain))
+
+
+def _as_builtin(enc_hook: Callable[[Any], Any] | None, value: object) -> Any:
+    """`to_builtins` does not know `Raw`, which the encoder does."""
+    if isinstance(value, msgspec.Raw):
+        return decode(value)
+    if enc_hook is None:
+        raise TypeError(f"Encoding objects of type {type(value).__name__} is unsupported")
+    return enc_hook(value)
 
 
 def mended(data: bytes) -> bytes:

@@ -71,8 +71,10 @@ def test_encoding_reaches_into_structs_sets_and_what_the_hook_gives():
     class Note(msgspec.Struct):
         text: str
 
-    encoded = outside_json.encode([Note(HIGH), {LOW}, Path("caf\udce9"), {1: b"x"}], enc_hook=str)
-    assert json.loads(encoded) == [{"text": "\ufffd"}, ["\ufffd"], "caf\ufffd", {"1": "eA=="}]
+    encoded = outside_json.encode(
+        [Note(HIGH), {LOW}, Path("caf\udce9"), {1: b"x"}, msgspec.Raw(b"[2]")], enc_hook=str
+    )
+    assert json.loads(encoded) == [{"text": "\ufffd"}, ["\ufffd"], "caf\ufffd", {"1": "eA=="}, [2]]
 
 
 def test_escapes_in_capitals_count_too():

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
+from hermes_gateway import outside_json
 from hermes_gateway.cli import showing
 from hermes_gateway.cli.rehearsing import Choice, rehearse, say
 from hermes_gateway.cli.showing import as_literal, coloured, indented, json_option, one_line
@@ -180,7 +181,7 @@ def replay(name: str, since: float, limit: int, wait: float, as_json: bool) -> N
 
 def _read_payload(path: Path | None) -> dict[str, Any]:
     try:
-        payload = msgspec.json.decode(read_text(path), type=dict[str, Any]) if path else {}
+        payload = outside_json.decode(read_text(path), dict[str, Any]) if path else {}
     except (msgspec.DecodeError, RecursionError) as error:
         raise Mistake(f"{path} must hold one JSON object: {error}") from None
     if "hook_event_name" not in payload:
@@ -195,7 +196,7 @@ def _read_pair(pair: str, texts: set[str]) -> tuple[str, Any]:
     if not equals:
         raise Mistake(f'--set takes KEY=VALUE, and "{pair}" has no =.')
     with contextlib.suppress(msgspec.DecodeError):
-        return key, value if key in texts else msgspec.json.decode(value)
+        return key, value if key in texts else outside_json.decode(value)
     return key, value
 
 

@@ -48,8 +48,10 @@ class ShellEntry(Options, frozen=True, kw_only=True):
 
 def read_shell_hook(listing: Listing, event: str) -> Read:
     command, name = listing.text("command"), listing.text("name")
-    identity = name or f"{listing.text('matcher')} {command}".strip()
-    hook = Extension(kind="shell", id=f"{event} {identity}", name=name or command or event)
+    # These are stored, and a variable may have put bytes into the command that are not UTF-8.
+    shown = outside_json.whole_characters(command)
+    identity = name or f"{listing.text('matcher')} {shown}".strip()
+    hook = Extension(kind="shell", id=f"{event} {identity}", name=name or shown or event)
     listing.written = listing.written | {"timeout": _timeout(listing, hook)}
     if (entry := listing.read(ShellEntry, hook, event)) is None:
         return hook, None

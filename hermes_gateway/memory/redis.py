@@ -58,5 +58,7 @@ class RedisProvider(Provider):
                 raise ConfigError(
                     f"Its client is missing: run `{sys.executable} -m pip install redis`"
                 ) from None
-            self._client = self._client or redis.from_url(self._settings.url, decode_responses=True)
+            self._client = self._client or redis.from_url(
+                self._settings.url, decode_responses=True, encoding_errors="replace"
+            )
         return self._client

@@ -1,5 +1,6 @@
 """The `search_files` tool. It runs in a child, since a slow regular expression cannot be interrupted."""
 
+import json
 import os
 from pathlib import Path
 from typing import Annotated, Literal
@@ -48,7 +49,8 @@ async def run(arguments: Arguments, context: ToolContext) -> str:
         finished = await run_child(
             (*BARE_PYTHON, "-c", _START, str(Path(__file__).parents[2])),
             env={},
-            stdin=msgspec.json.encode(request),
+            # Not msgspec, which refuses a path that is not UTF-8.
+            stdin=json.dumps(request).encode(),
             timeout=timeout,
             max_bytes=(1 << 20) + 8 * settings.tool_output.max_bytes,
         )

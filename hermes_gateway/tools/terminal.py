@@ -53,7 +53,7 @@ def command_environment(settings: Settings) -> dict[str, str]:
 def _launcher_folder(settings: Settings) -> str:
     """A folder that holds only `hermes`. Our own bin/ would also put our `python` and `pip` first."""
     launcher = settings.home.root / "cache" / "bin" / "hermes"
-    script = f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m hermes_gateway "$@"\n'.encode()
+    script = os.fsencode(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m hermes_gateway "$@"\n')
     if not launcher.exists() or launcher.read_bytes() != script:
         replace_file(str(launcher), script, mode=0o700)
     return str(launcher.parent)

@@ -208,7 +208,7 @@ async def relaying(kind, aiohttp_server):
             await response.write(event)
         return response
 
-    (app := web.Application()).add_routes([web.post("/", post), web.get("/", get)])
+    (app := web.Application(client_max_size=2 << 20)).add_routes([web.post("/", post), web.get("/", get)])
     try:
         url = str((await aiohttp_server(app)).make_url("/"))
         yield {"url": url, "transport": kind.split()[0]}
@@ -229,6 +229,7 @@ async def test_broken_characters_are_replaced_and_an_unreadable_answer_ends_its_
         assert rig.registry.all()["mcp__s__say"].schema.description == "cut \ufffd"
         assert await answered_with(saying % rb"\ud83d\ude00 \ud83d") == {"result": "😀 \ufffd"}
         assert await answered_with(saying % b"caf\xe9") == {"result": "caf\ufffd"}
+        assert len((await answered_with(saying % (b"x" * 1_100_000)))["result"]) == 1_100_000
         if kind == "stdio":
             logged = b'{"error": "only a log line", "id": ID}\nWorking... '
             assert await answered_with(logged + saying % b"done") == {"result": "done"}

@@ -21,7 +21,7 @@ from hermes_gateway.models.base import ToolSchema
 from hermes_gateway.tools.base import Arguments, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.mcp.http import MendingClient
-from hermes_gateway.tools.mcp.messages import UNREADABLE
+from hermes_gateway.tools.mcp.messages import MAX_MESSAGE, UNREADABLE
 from hermes_gateway.tools.mcp.stdio import LocalServer, ServerEnded
 
 MAX_PAGES = 100
@@ -121,7 +121,14 @@ class Connection:
             transport = self._local.transport(self._lose_answer)
         elif server.transport == "sse":
             new_http = partial(MendingClient, self._lose_answer)
-            transport = sse_client(server.url, server.headers, server.connect_timeout, 86400, new_http)
+            transport = sse_client(
+                server.url,
+                server.headers,
+                server.connect_timeout,
+                86400,
+                new_http,
+                max_sse_event_size=MAX_MESSAGE,
+            )
         else:
             # On a thread, since it loads the system's certificates.
             http = await asyncio.to_thread(
@@ -132,7 +139,9 @@ class Connection:
                     event_hooks={"response": [on_response]},
                 )
             )
-            transport = streamable_http_client(server.url, http_client=await stack.enter_async_context(http))
+            transport = streamable_http_client(
+                server.url, http_client=await stack.enter_async_context(http), max_sse_event_size=MAX_MESSAGE
+            )
         return Client(
             transport,
             mode="legacy" if server.transport == "sse" else "auto",

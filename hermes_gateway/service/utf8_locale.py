@@ -62,8 +62,11 @@ def arguments() -> list[str]:
 
 
 def _is_path(word: str) -> bool:
-    """Whether the part of it that is not ASCII exists, as in a file that is to be made in such a folder."""
+    """Whether it names something on disk, up to its last part that is not ASCII."""
     path = word.partition("=")[2] if word.startswith("--") else word
+    # A plain word is text, even if a file happens to have that name.
+    if "/" not in path and "." not in path:
+        return False
     while os.path.basename(path).isascii() and path != os.path.dirname(path):
         path = os.path.dirname(path)
     return os.path.lexists(path)

@@ -1,26 +1,29 @@
 import asyncio
 import contextlib
+import json
 import os
 import pty
 import signal
 import sys
+
+import pytest
 
 from hermes_gateway.testing.waiting import until
 from tests.hooks.recording import RECORDER
 
 
 class Terminal:
-    def __init__(self, descriptor):
-        self.descriptor, self.unread = descriptor, ""
+    def __init__(self, descriptor, encoding):
+        self.descriptor, self.encoding, self.unread = descriptor, encoding, ""
         os.set_blocking(descriptor, False)
 
     def type(self, text):
-        os.write(self.descriptor, text.encode())
+        os.write(self.descriptor, text.encode(self.encoding))
 
     async def shows(self, text):
         def appeared():
             with contextlib.suppress(OSError):
-                self.unread += os.read(self.descriptor, 65536).decode(errors="replace")
+                self.unread += os.read(self.descriptor, 65536).decode(self.encoding, "replace")
             return text in self.unread
 
         await until(appeared, f"{text!r} on the terminal")
@@ -28,7 +31,7 @@ class Terminal:
 
 
 @contextlib.asynccontextmanager
-async def on_a_terminal(gateway, *arguments):
+async def on_a_terminal(gateway, *arguments, encoding="utf-8"):
     outer, inner = pty.openpty()
     gateway.process = await asyncio.create_subprocess_exec(
         *("setsid", "--ctty", sys.executable, "-m", "hermes_gateway", *arguments),
@@ -39,7 +42,7 @@ async def on_a_terminal(gateway, *arguments):
         stderr=inner,
     )
     try:
-        yield Terminal(outer)
+        yield Terminal(outer, encoding)
     finally:
         os.close(inner)
         os.close(outer)
@@ -96,3 +99,25 @@ async def test_one_prompt_works_with_and_without_a_gateway(gateway, telegram, mo
     model.will_fail(401)
     failed = await gateway.cli("chat", stdin="from a pipe")
     assert (failed.code, failed.out) == (1, "")
+
+
+async def test_a_conversation_can_be_continued_but_in_one_terminal_only(gateway, model):
+    first = (await gateway.cli("-z", "one")).err.split()[-1]
+    async with on_a_terminal(gateway, "--continue") as terminal:
+        await terminal.shows(f"Continuing {first}")
+        assert "open in another" in (await gateway.cli("chat", "--resume", first, "-q", "lost")).err
+        terminal.type("two\n")
+        await terminal.shows("echo: two")
+        await gateway.kill()
+    assert (await gateway.cli("chat", "-r", first[:-2], "-Q", "-q", "three")).err.split()[-1] == first
+    answers = [each["content"] for each in model.requests[-1].messages if each["role"] == "assistant"]
+    assert answers == ["echo: one", "echo: two"]
+
+
+@pytest.mark.slow
+async def test_only_a_conversation_of_hermes_chat_can_be_continued(gateway, model):
+    await gateway.start()
+    await gateway.say("hello")
+    (row,) = json.loads((await gateway.cli("sessions", "list", "--json")).out)
+    assert "no conversation to continue" in (await gateway.cli("chat", "-c", "-q", "hi")).err
+    assert "No conversation of" in (await gateway.cli("chat", "-r", row["id"], "-q", "hi")).err

@@ -4,6 +4,7 @@ import shlex
 import click
 import pytest
 
+from hermes_gateway.cli.hermes_agent_commands import ADVICE, translated
 from hermes_gateway.cli.main import hermes
 from tests.docs.manual import PAGES, ROOT, blocks, spans
 
@@ -20,6 +21,10 @@ def parse(line, *, whole):
     """Runs nothing. Unless it is `whole`, it may lack arguments and hold placeholders in capitals."""
     words = shlex.split(line if whole else re.sub(r"[][]|\.\.\.", "", line))
     command = hermes
+    if not whole and words:
+        if {words[0], " ".join(words[:2])} & ADVICE.keys():
+            return
+        words = translated(words)
     while isinstance(command, click.Group):
         context = click.Context(command)
         _, words, _ = command.make_parser(context).parse_args([word for word in words if word != "--help"])
@@ -70,6 +75,7 @@ def commands_under(group):
 
 
 def test_the_table_of_commands_holds_all_and_no_others():
-    rows = re.findall(r"(?m)^\| `hermes (\w+)` \|(.*?)\|", (ROOT / "docs/cli.md").read_text())
+    table = (ROOT / "docs/cli.md").read_text().partition("\n## ")[0]
+    rows = re.findall(r"(?m)^\| `hermes (\w+)` \|(.*?)\|", table)
     listed = {f"{name} {sub}".strip() for name, cell in rows for sub in re.findall(r"[\w-]+", cell) or [""]}
     assert listed == set(commands_under(hermes))

@@ -1,12 +1,15 @@
-"""Being process 1, as in a container that was started without an init.
+"""Leaving no zombies, above all as process 1 of a container that was started without an init.
 
 Every orphan becomes a child of process 1, and stays a zombie until that waits for it. The gateway cannot
 wait for just any child, since it would take exit statuses that `subprocess` and hooks are waiting for.
 So process 1 does nothing else, and the command runs in a child of it.
 """
 
+import contextlib
 import os
 import signal
+import threading
+from pathlib import Path
 from typing import NoReturn
 
 #: `si_code` of a signal that the kernel sent, such as the one for Ctrl-C.
@@ -21,6 +24,21 @@ def continue_in_a_child() -> None:
     if child := os.fork():
         _reap_and_forward(child)
     signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def reap_inherited_children() -> None:
+    """A restart replaces the program but keeps the process, with children that nothing waits for any more.
+
+    Call it before any child is started.
+    """
+    with contextlib.suppress(OSError):
+        for child in Path("/proc/thread-self/children").read_text().split():
+            threading.Thread(target=_wait_for, args=(int(child),), name="reaper", daemon=True).start()
+
+
+def _wait_for(child: int) -> None:
+    with contextlib.suppress(ChildProcessError):
+        os.waitpid(child, 0)
 
 
 def _reap_and_forward(child: int) -> NoReturn:

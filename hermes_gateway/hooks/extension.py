@@ -125,7 +125,7 @@ class Candidate(Struct, frozen=True):
     fingerprint: str
     #: Loads the files as they were when found. Whatever it raises is reported as a failure to load.
     load: Callable[[], Awaitable[Extension]]
-    #: Resolved targets of links, which a watch on the extension's folder would miss.
+    #: Files outside the folders of extensions on which the fingerprint depends.
     watch: Sequence[Path] = ()
 
 

@@ -58,7 +58,7 @@ def read_folder(folder: Path) -> Candidate:
     load = partial(_load, declared, sources, manifest)
     if sources is None:
         return Candidate(declared, declared.error, load)
-    return Candidate(declared, sources.fingerprint, load, sources.links)
+    return Candidate(declared, sources.fingerprint, load)
 
 
 def _declare(hook: Extension, path: Path) -> Manifest:

@@ -24,12 +24,22 @@ MAX_FOLDERS = 2000
 NOT_SOURCE = frozenset({"__pycache__", "node_modules", "venv", "site-packages"})
 
 
+def may_be_extension(folder_name: str) -> bool:
+    return folder_name[0] != "." and folder_name not in NOT_SOURCE
+
+
+def may_be_package(folder_name: str) -> bool:
+    return folder_name.isidentifier() and folder_name not in NOT_SOURCE
+
+
+def is_python_source(file_name: str) -> bool:
+    return file_name.endswith(".py") and file_name[0] != "."
+
+
 def subfolders(parent: Path) -> list[Path]:
     children = sorted(parent.iterdir()) if parent.is_dir() else []
     return [
-        child
-        for child in children
-        if child.name[0] != "." and child.name not in NOT_SOURCE and (child.is_dir() or not child.exists())
+        child for child in children if may_be_extension(child.name) and (child.is_dir() or not child.exists())
     ]
 
 
@@ -55,10 +65,10 @@ class Sources:
     def _read(self) -> None:
         size = 0
         for count, (parent, folders, names) in enumerate(os.walk(self.folder, followlinks=True)):
-            folders[:] = [name for name in folders if name.isidentifier() and name not in NOT_SOURCE]
+            folders[:] = filter(may_be_package, folders)
             self.links += [path.resolve() for name in folders if (path := Path(parent, name)).is_symlink()]
             for name in names:
-                if name.endswith(".py") and name[0] != "." and (path := Path(parent, name)).is_file():
+                if is_python_source(name) and (path := Path(parent, name)).is_file():
                     size += path.stat().st_size
                     if size <= MAX_BYTES:
                         self.files[path.relative_to(self.folder).as_posix()] = path.read_bytes()

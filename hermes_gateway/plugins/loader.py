@@ -77,11 +77,7 @@ class PluginLoader:
             found.is_called(memory_provider(settings)),
         )
         fingerprint = hashlib.sha256(repr(inputs).encode()).hexdigest()
-        watch = [
-            *declared.scripts,
-            *([found.sources.folder] if found.sources and found.origin != "home" else []),
-        ]
-        return Candidate(declared, fingerprint, partial(self._load, found, own), watch)
+        return Candidate(declared, fingerprint, partial(self._load, found, own))
 
     def _absent(self, name: str, settings: Settings) -> Candidate:
         why = f"it is in plugins.enabled, but neither in {settings.home.plugins} nor installed"

@@ -201,6 +201,7 @@ class Gateway:
         )
 
     async def _refresh(self) -> None:
+        await self.control.follow_home()
         await self.core.apply_settings()
         await self.on_demand.keep_sessions_file()
         if self.status.ready:

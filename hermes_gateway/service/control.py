@@ -15,6 +15,7 @@ from hermes_gateway import outside_json
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service.control_client import ControlError, socket_address
+from hermes_gateway.service.lock import AlreadyRunning, hold_lock, holder
 from hermes_gateway.tools.send_message import Undeliverable
 
 log = structlog.get_logger("hermes.control")
@@ -46,6 +47,17 @@ class ControlServer:
         self._server = await asyncio.start_unix_server(
             self._serve, sock=listener, limit=MAX_REQUEST, backlog=512
         )
+
+    async def follow_home(self) -> None:
+        """Take the lock and listen again if the home folder was replaced, so that commands still find us."""
+        if self._server and holder(self._home) is None:
+            try:
+                hold_lock(self._home)
+                # Closing a server may delete whatever has its socket's name, so it comes first.
+                self._server.close()
+                await self.open()
+            except (AlreadyRunning, OSError) as error:
+                log.error(f"`hermes` commands cannot reach this gateway, so end it with SIGTERM. {error}")
 
     def close(self) -> None:
         if self._server:

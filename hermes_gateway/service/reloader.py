@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 from typing import Any
 
 import structlog
@@ -15,8 +14,10 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.health import Faults
+from hermes_gateway.hooks.file_index import Roots
 from hermes_gateway.hooks.manager import Extensions
 from hermes_gateway.hooks.trail import Recorder
+from hermes_gateway.service.loaded_paths import loaded_paths
 
 log = structlog.get_logger("hermes.reload")
 
@@ -43,17 +44,8 @@ class Reloader:
         #: Called after new settings are in force.
         self.listeners: list[Callable[[], object]] = []
 
-    def watched(self) -> list[Path]:
-        home = self._settings.now.home
-        return [
-            home.config,
-            home.env,
-            home.hooks,
-            home.plugins,
-            home.jobs,
-            home.root / "skills",
-            *self._extensions.watched,
-        ]
+    def watched(self) -> Roots:
+        return loaded_paths(self._settings.now, self._extensions.watched)
 
     def request(self) -> None:
         self._wanted.set()
@@ -72,6 +64,7 @@ class Reloader:
     async def reload(self, *, retry_failed: bool = False) -> dict[str, list[str]]:
         """Extensions are reloaded even when the settings are bad, which then raises `ConfigError`."""
         async with self._lock:
+            self._require_home()
             problem = await self._reload_settings()
             await self._refresh()
             if retry_failed:
@@ -86,6 +79,19 @@ class Reloader:
         loaded, removed = (changes.loaded, changes.removed) if changes else ([], [])
         return {"loaded": loaded, "removed": removed, "failed": failed}
 
+    def _require_home(self) -> None:
+        """While the folder is being replaced, its absence must not be taken for a home with no guards."""
+        if not (root := self._settings.now.home.root).is_dir():
+            error = ConfigError(f"{root} is gone. Put it back, or stop the gateway.")
+            self._report(error)
+            raise error
+
+    def _report(self, error: ConfigError) -> None:
+        text = f"The last good settings stay in force: {error}"
+        if (known := self._faults.current.get("config")) is None or known.text != text:
+            log.error(text)
+        self._faults.report("config", text)
+
     async def _reload_settings(self) -> ConfigError | None:
         old = self._settings.now
         try:
@@ -94,10 +100,7 @@ class Reloader:
             if changed:
                 self._check(new)
         except ConfigError as error:
-            text = f"The last good settings stay in force: {error}"
-            if (known := self._faults.current.get("config")) is None or known.text != text:
-                log.error(text)
-            self._faults.report("config", text)
+            self._report(error)
             return error
         self._faults.clear("config")
         if changed:
@@ -126,7 +129,7 @@ def _load_once_saved(home: Home) -> Settings:
     for _ in range(10):
         texts = [read_text(path, missing_ok=True) for path in (home.config, home.env)]
         unsure = [path for path, text in zip((home.config, home.env), texts, strict=True) if not text]
-        if not any(path.exists() and time.time() - path.stat().st_mtime < 1 for path in unsure):
+        if not any(path.exists() and abs(time.time() - path.stat().st_mtime) < 1 for path in unsure):
             break
         time.sleep(0.03)
     return load_settings(home, config_text=texts[0], env_text=texts[1])

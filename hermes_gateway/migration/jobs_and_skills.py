@@ -52,8 +52,7 @@ class Needs:
 
     def of_skills(self) -> Iterator[Finding]:
         """hermes-agent copies dozens of its own skills into every home. They get one line together."""
-        manifest = _text_of(self._settings.home.root / "skills" / ".bundled_manifest")
-        bundled_names = {line.partition(":")[0].strip() for line in manifest.splitlines()}
+        bundled_names = self._core.skills.bundled
         lacking = {each.name: tools for each in self._core.skills.listed("") if (tools := self._lacks(each))}
         own = [name for name in lacking if name not in bundled_names]
         for name in own[:MAX_SKILL_LINES]:

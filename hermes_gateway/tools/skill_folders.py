@@ -1,5 +1,6 @@
 """Finding skills in `skills/` and in `skills.external_dirs`, and the names by which each can be asked for."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,9 +8,11 @@ from pathlib import Path
 
 import structlog
 
+from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.skills import MATERIAL_FOLDERS, SKIPPED_FOLDERS
+from hermes_gateway.config.text_file import read_text
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.path_rule import resolve
@@ -31,11 +34,16 @@ class FoundSkills:
     by_name: dict[str, Skill] = field(default_factory=dict)
     #: By folder name and by path, as jobs and other skills may name them.
     by_alias: dict[str, Skill] = field(default_factory=dict)
+    #: The names of those that hermes-agent copied into the home folder.
+    bundled: set[str] = field(default_factory=set)
 
 
 def find_skills(settings: Settings) -> FoundSkills:
     """Blocks."""
     found = FoundSkills()
+    with contextlib.suppress(ConfigError):
+        manifest = read_text(settings.home.root / "skills" / ".bundled_manifest", missing_ok=True)
+        found.bundled = {line.partition(":")[0].strip() for line in manifest.splitlines()}
     for root in settings.skills.folders(settings.home):
         # A copy in a hidden folder must not take the name of the skill in use.
         for path in sorted(_skill_files(root), key=lambda each: "/." in str(each).removeprefix(str(root))):

@@ -63,6 +63,10 @@ class Skills:
         has_any = self._found.by_alias or self._registered
         return [Tool(SKILL_VIEW, "skills", self._view, self._review)] if has_any else []
 
+    @property
+    def bundled(self) -> set[str]:
+        return self._found.bundled
+
     def listed(self, platform: str) -> list[Skill]:
         """By name, without those that are switched off or meant for another kind of machine."""
         skills = sorted((self._found.by_name | self._registered).values(), key=lambda skill: skill.name)
@@ -99,7 +103,7 @@ class Skills:
         if key not in prompts:
             if len(prompts) >= 64:
                 prompts.clear()
-            prompts[key] = _listing(_usable_with(toolbox, self.listed(platform)))
+            prompts[key] = _listing(_usable_with(toolbox, self.listed(platform)), self.bundled)
         return prompts[key]
 
     def passing_variables(self, terminal: Tool) -> Tool:
@@ -194,11 +198,16 @@ def _usable_with(toolbox: Toolbox, skills: list[Skill]) -> list[Skill]:
     ]
 
 
-def _listing(skills: list[Skill]) -> str:
-    listing = "\n".join(f"- {skill.name}: {skill.description[:100]}".rstrip(": ") for skill in skills)
-    if len(listing) > MAX_PROMPT_CHARS:
-        listing = ", ".join(skill.name for skill in skills)
-    if len(listing) > MAX_PROMPT_CHARS:
+def _listing(skills: list[Skill], bundled: set[str]) -> str:
+    """To fit, bundled skills lose their descriptions first, then all do, and then the last names go."""
+    own = [skill for skill in skills if skill.name not in bundled]
+    stock = [skill for skill in skills if skill.name in bundled]
+    for described, named in ((skills, []), (own, stock), ([], own + stock)):
+        lines = [f"- {skill.name}: {skill.description[:100]}".rstrip(": ") for skill in described]
+        listing = "\n".join([*lines, ", ".join(skill.name for skill in named)]).rstrip()
+        if len(listing) <= MAX_PROMPT_CHARS:
+            break
+    else:
         listing = listing[:MAX_PROMPT_CHARS].rpartition(", ")[0] + ", and more"
     return listing and f"Skills. When one fits the task, read it first with skill_view.\n{listing}"
 

@@ -199,3 +199,14 @@ async def test_a_skills_own_variables_reach_the_commands_of_the_chat_that_read_i
     assert await seen_by_a_command() == "made-up-one"
     await gateway.say("/new")
     assert await seen_by_a_command() == ""
+
+
+def test_bundled_skills_do_not_crowd_out_the_descriptions_of_ones_own(bench):
+    stock = [f"stock-{number}" for number in range(70)]
+    for name in (*stock, "zoo"):
+        add(bench, f"skills/{name}/SKILL.md", "Does one thing, and does it well")
+    add(bench, "skills/.bundled_manifest", "".join(f"{name}:0123\n" for name in stock))
+    assert prompt_of(load(bench)).splitlines()[1:] == [
+        "- zoo: Does one thing, and does it well",
+        ", ".join(sorted(stock)),
+    ]

@@ -35,6 +35,18 @@ _SYNONYMS = {
 _RULES = frozenset(PlatformSettings.__struct_fields__) - {"name", "home_channel", "extra", "places"}
 _ALLOW_LISTS = ("allowed_users", "allowed_roles", "group_allowed_users", "group_allowed_chats")
 _OURS = _RULES | {"enabled", "home_channel", "home_channel_name", "home_channel_thread_id", "channel_prompts"}
+_OURS |= {"channel_overrides"}
+#: Values that hermes-agent takes and we lack, each with the nearest of ours that lets nobody more in.
+_NEAREST = {
+    "group_policy": {"admin_only": "allowlist", "blacklist": "allowlist", "pairing": "allowlist"},
+    "allow_bots": {"true": "none"},
+}
+#: hermes-agent's restrictions that have no counterpart, each with what to use in its place.
+_UNSUPPORTED = {
+    **dict.fromkeys(("allowed_topics", "ignored_threads"), "allowed_chats or require_mention"),
+    **dict.fromkeys(("allow_admin_from", "group_allow_admin_from"), "roles"),
+    "group_rules": "allowed_chats and group_allowed_users",
+}
 _SPELLINGS = sorted({*_OURS, *_SYNONYMS, "extra"})
 
 
@@ -68,6 +80,7 @@ class _Entries:
         self.written: dict[str, _Written] = {}
         self._name = name
         self._extra: dict[str, _Written] = {}
+        self._warnings = config.warnings
         self._converter = Converter(self._subject, config.warnings)
         if not is_blank(behavior := config.data.get(key := "unauthorized_dm_behavior")):
             self.written[key] = _Written(behavior, config.place(key), key)
@@ -122,7 +135,19 @@ class _Entries:
             return default
         return self._converter.convert(kind, self.written[key].value, (key,))
 
+    def _point_out_differences(self) -> None:
+        for key, entry in self.written.items():
+            if nearest := _NEAREST.get(key, {}).get(str(entry.value).lower()):
+                self.written[key] = entry._replace(value=nearest)
+                self._warnings.append(f"{self._subject((key,))} cannot be {entry.value}, so it is {nearest}.")
+            elif key in _UNSUPPORTED and entry.value:
+                self._warnings.append(
+                    f"{self._subject((key,))} is not supported, and restricts nothing. "
+                    f"Use {_UNSUPPORTED[key]}."
+                )
+
     def settings(self) -> PlatformSettings:
+        self._point_out_differences()
         rules = {
             field.name: self.get(field.name, field.type, None)
             for field in msgspec.structs.fields(PlatformSettings)
@@ -137,6 +162,9 @@ class _Entries:
         rules.setdefault("require_mention", self._name in _MENTION_BY_DEFAULT)
         prompts = self.get("channel_prompts", dict[str, str], {})
         chats = rules.setdefault("chats", {})
+        for chat_id, override in self.get("channel_overrides", dict[str, _ChannelOverride], {}).items():
+            model = ":".join(filter(None, (override.provider, override.model))) if override.model else ""
+            chats.setdefault(chat_id, ChatSettings(model, override.system_prompt))
         for chat_id, prompt in prompts.items():
             chat = chats.get(chat_id, ChatSettings())
             chats[chat_id] = msgspec.structs.replace(chat, prompt=chat.prompt or prompt)
@@ -162,6 +190,14 @@ class _Entries:
             home = _HomeChannel(home)
         thread_id = self.get("home_channel_thread_id", str, home.thread_id)
         return Address(self._name, home.chat_id, thread_id) if home.chat_id else None
+
+
+class _ChannelOverride(msgspec.Struct):
+    """hermes-agent's form of an entry of `chats`."""
+
+    model: str = ""
+    provider: str = ""
+    system_prompt: str = ""
 
 
 class _HomeChannel(msgspec.Struct):

@@ -11,11 +11,13 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from hermes_gateway import outside_json
 from hermes_gateway.config.convert import Keys, is_blank, plain_key
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.config.yaml_file import YamlFile, read_yaml
+from hermes_gateway.config.text_file import read_text
+from hermes_gateway.config.yaml_file import YamlFile
 from hermes_gateway.hooks.declaring import salvage, subscribe, with_handler
 from hermes_gateway.hooks.extension import Candidate, Extension, Handler, Options
 
@@ -73,7 +75,9 @@ def find_configured_hooks(settings: Settings) -> list[Candidate]:
     seen: set[bytes] = set()
     for listing in _listings(settings):
         event = str(listing.keys[1]).strip()
-        essence = msgspec.json.encode([event, listing.written | _INCIDENTAL], order="sorted")
+        essence = msgspec.json.encode(
+            outside_json.whole_throughout([event, listing.written | _INCIDENTAL]), order="sorted"
+        )
         if essence in seen:
             continue
         seen.add(essence)
@@ -114,7 +118,7 @@ def hook_input(event: str, payload: dict[str, Any], session_id: str, profile: st
 def _listings(settings: Settings) -> Iterator[Listing]:
     # The file is read only for its line numbers: the settings in force may be an earlier, good version.
     try:
-        file = read_yaml(settings.home.config)
+        file = YamlFile(settings.home.config, read_text(settings.home.config), may_repeat=lambda _: True)
     except ConfigError:
         file = YamlFile(settings.home.config, "")
     for event, listed in settings.hooks.items():
@@ -138,7 +142,7 @@ def _candidate(listing: Listing, declared: Extension, handler: Handler | None) -
 
     secret = listing.settings.environment.get(listing.text("secret_env"))
     facts = (listing.keys, listing.written, secret, declared.error, declared.disabled, declared.problems)
-    fingerprint = hashlib.sha256(msgspec.json.encode((facts, [*map(str, declared.scripts)]))).hexdigest()
+    fingerprint = hashlib.sha256(outside_json.encode((facts, [*map(str, declared.scripts)]))).hexdigest()
     return Candidate(declared, fingerprint, load, declared.scripts)
 
 

@@ -55,6 +55,8 @@ class Command(Struct, frozen=True):
     reshapes: bool = False
     #: The name and first arguments of the command that it is short for.
     stands_for: tuple[str, str] | None = None
+    #: It only words a message that its sender could have typed, so every role may use it.
+    is_for_everyone: bool = False
 
 
 def parse(text: str) -> tuple[str, str] | None:
@@ -74,6 +76,8 @@ class Commands:
         self._quick: object = None
         self._groups: dict[str, list[Command]] = {}
         self._by_name: dict[str, Command] = {}
+        #: Gives the skill that a command's name stands for, if any. Skills are too many for the menu.
+        self.skill_called_by: Callable[[str], str] = lambda _: ""
 
     def provide(self, provider: str, commands: Iterable[Command]) -> None:
         """Replace all that this provider offers. Of two with one name, the earlier provider's counts."""
@@ -96,10 +100,19 @@ class Commands:
 
     def resolve(self, name: str, args: str) -> tuple[Command, str] | None:
         """The command and arguments that are meant. An alias has its target's hooks and permissions."""
-        command = self.find(name)
+        command = self.find(name) or self._for_skill(name)
         if command and command.stands_for and (target := self.find(command.stands_for[0])):
             return target, f"{command.stands_for[1]} {args}".strip()
         return (command, args) if command else None
+
+    def _for_skill(self, name: str) -> Command | None:
+        if not (skill := name and self.skill_called_by(name)):
+            return None
+
+        async def run(call: Invocation) -> Prompt:
+            return Prompt(f"Read the skill {skill} with skill_view, and follow it.\n\n{call.args}".strip())
+
+        return Command(name.replace("_", "-"), "", run, is_for_everyone=True)
 
     def _follow_settings(self) -> None:
         if (quick := self._settings.now.quick_commands) is self._quick or not (quick or self._quick):
@@ -149,7 +162,7 @@ class Commands:
 
     def _refusal(self, command: Command, call: Invocation) -> str:
         key, role = call.session_key, call.role
-        if not role.may_use_command(command.name):
+        if not (command.is_for_everyone or role.may_use_command(command.name)):
             refusal = f"/{command.name} is not available to you."
         elif (
             command.reshapes

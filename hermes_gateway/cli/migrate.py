@@ -11,7 +11,6 @@ from hermes_gateway.config.errors import EXIT_BAD_CONFIG, ConfigError
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
-from hermes_gateway.config.settings import Settings
 from hermes_gateway.printable import printable
 from hermes_gateway.service import checks
 from hermes_gateway.service.lock import AlreadyRunning, hold_lock
@@ -23,6 +22,7 @@ from hermes_gateway.service.lock import AlreadyRunning, hold_lock
 def migrate(dry_run: bool, verbose: bool) -> None:
     """Import hermes-agent's conversations and choices, and list what will fail or differ here."""
     from hermes_gateway.migration import findings, imports
+    from hermes_gateway.migration.choices import Choices
 
     home = Home.current()
     settings = load_settings(home)
@@ -32,16 +32,19 @@ def migrate(dry_run: bool, verbose: bool) -> None:
         click.secho(f"\n{title}:", bold=True)
         click.echo(printable(mask(textwrap.indent("\n".join(lines) or "none", "  "))))
 
-    # First, so that a hook without consent is off even if the conversations cannot be imported.
-    if not dry_run and (changes := _carry_over_choices(settings)):
-        section("Changed in config.yaml", changes)
-        click.echo()
-        settings = load_settings(home)
-    import_error = None
+    # These end the report and do not replace it, since the rest is of use meanwhile.
+    failures = []
+    try:
+        if not dry_run and (changes := Choices(settings).apply()):
+            section("Changed in config.yaml", (f"{each.cause} {each.effect}" for each in changes))
+            click.echo()
+            settings = load_settings(home)
+    except ConfigError as error:
+        failures.append(f"config.yaml was not changed: {error}")
     try:
         _import_conversations(home, dry_run)
     except ConfigError as error:
-        import_error = error
+        failures.append(f"The conversations were not imported: {error}")
 
     found = [*check_readiness(settings), *checks.check_jobs(settings)]
     problems = [each.text for each in found if each.level == "problem"]
@@ -58,21 +61,11 @@ def migrate(dry_run: bool, verbose: bool) -> None:
     if ignored := findings.ignored_settings(settings):
         listing = textwrap.wrap(", ".join(ignored if verbose else findings.abridged(ignored)), 100)
         section("Settings that the gateway ignores (an extension may read them)", listing)
-    if import_error:
-        # Only now, so that the rest of the report is of use meanwhile.
-        click.echo(printable(str(import_error)), err=True)
+    if failures:
+        click.echo(printable(mask("\n".join(["", *failures]))), err=True)
         exit_for_certain(EXIT_BAD_CONFIG)
     click.echo(f"\nNext: {'mend the problems, then ' if problems else ''}run `hermes doctor`.")
     exit_for_certain(0)
-
-
-def _carry_over_choices(settings: Settings) -> list[str]:
-    from hermes_gateway.migration.choices import Choices
-
-    try:
-        return [f"{each.cause} {each.effect}" for each in Choices(settings).apply()]
-    except ConfigError as error:
-        return [f"Nothing, so make the changes under Warnings yourself. {error}"]
 
 
 def _import_conversations(home: Home, dry_run: bool) -> None:

@@ -273,9 +273,11 @@ def test_a_section_with_many_ignored_keys_is_counted():
     ]
 
 
-async def test_an_unreadable_state_db_fails_migrate_only_after_its_report(gateway):
+async def test_what_migrate_cannot_do_fails_it_only_after_its_report(gateway):
     gateway.write("state.db", "no database" * 100)
+    gateway.write("config.yaml", "hooks: {pre_tool_call: &both [{command: refused}], post_tool_call: *both}")
     gateway.set_env(SLACK_BOT_TOKEN="xoxb-made-up")
     migrated = await gateway.cli("migrate")
     assert migrated.code == 78 and "state.db cannot be read" in migrated.err
-    assert "slack is not served" in migrated.out
+    assert "config.yaml was not changed" in migrated.err
+    assert "slack is not served" in migrated.out and "`refused` on post_tool_call" in migrated.out

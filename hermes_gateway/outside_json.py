@@ -17,8 +17,9 @@ import msgspec
 
 T = TypeVar("T")
 
-#: An escaped backslash and a whole pair are matched too, so that no part of them is taken for a half.
-_ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F]\w\w))")
+_HIGH, _LOW = rb"[89abAB]\w\w", rb"[c-fC-F]\w\w"
+#: A first half with no second one after it, or a second half with no first one before it.
+_LONE_HALF = re.compile(rb"\\u[dD](?:%s(?!\\u[dD]%s)|(?<!\\u[dD]%s\\u[dD])%s)" % (_HIGH, _LOW, _HIGH, _LOW))
 
 
 def whole_characters(text: str) -> str:
@@ -58,7 +59,9 @@ def _as_builtin(enc_hook: Callable[[Any], Any] | None, value: object) -> Any:
 def mended(data: bytes) -> bytes:
     """The same document with U+FFFD for each lone half of a pair, and for bytes that are not UTF-8."""
     valid = data.decode(errors="replace").encode()
-    return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], valid)
+    # An escaped backslash begins no escape. It is hidden meanwhile as a byte that UTF-8 never uses.
+    hidden = valid.replace(b"\\\\", b"\xff")
+    return _LONE_HALF.sub(rb"\\ufffd", hidden).replace(b"\xff", b"\\\\")
 
 
 @overload

@@ -9,15 +9,20 @@ from dotenv.parser import Binding, parse_stream
 
 from hermes_gateway.config.errors import ConfigError
 
-REFERENCE = re.compile(r"\$\{(\w+)(?::-([^{}]*))?\}")
+REFERENCE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^{}]*))?\}")
 #: Linux refuses to start a program with a longer variable.
 MAX_ADDED = 128 << 10
 #: Like a platform's variables, these count in any letter case. Other names may be another program's.
 _OURS = re.compile(r"\w+_api_key|hf_token|gateway_allow\w+|(custom|openrouter)_base_url", re.IGNORECASE)
+#: A line that names one of these must be read. Without it, the wrong people might be let in.
+_NEEDED = re.compile(r"(telegram|discord|feishu|dingtalk|webhook|gateway|terminal)_|_allow", re.IGNORECASE)
+_CREDENTIAL = re.compile(r"\w+_(key|token|secret)", re.IGNORECASE)
+#: A paste from a web page or a PDF brings these along, and no HTTP header may hold them.
+_INVISIBLE = re.compile("[\xa0\xad\u200b-\u200f\u2060\ufeff]")
 
 
 def expand(text: str, environment: Mapping[str, str], place: str) -> str:
-    """`${VAR}` and `${VAR:-fallback}`. An unset variable with no fallback stays as written."""
+    """`${VAR}`, `${env:VAR}` and `${VAR:-fallback}`. An unset variable with no fallback stays as written."""
     added = 0
 
     def value(reference: re.Match[str]) -> str:
@@ -47,9 +52,12 @@ class EnvFile:
             blank_lines = source[: len(source) - len(source.lstrip())].count("\n")
             place = f"{path}:{line + blank_lines}"
             if (failed and "=" in source) or "=" in (key or ""):
-                raise ConfigError(
-                    f"{place}: this line cannot be read. Write NAME=value, and close any quote."
-                )
+                problem = f"{place}: this line cannot be read. Write NAME=value, and close any quote."
+                # It may be another program's, such as a shell's `alias`. An open quote can span lines.
+                if _NEEDED.search(source) or _OURS.search(source):
+                    raise ConfigError(problem)
+                self.warnings.append(problem)
+                continue
             if key is None or value is None:
                 if failed or key:
                     self.warnings.append(
@@ -58,9 +66,12 @@ class EnvFile:
                 continue
             written = source.partition("=")[2]
             if re.fullmatch(r"\s*[“‘].*[”’]\s*", written):
-                raise ConfigError(
-                    f"{place}: the value of {key} is in curly quotes. Use straight ones, or none."
-                )
+                problem = f"{place}: the value of {key} is in curly quotes. Use straight ones, or none."
+                if _NEEDED.search(key) or _OURS.fullmatch(key):
+                    raise ConfigError(problem)
+                self.warnings.append(problem)
+            if _CREDENTIAL.fullmatch(key):
+                value = _INVISIBLE.sub("", value)
             if re.match(r"[ \t]+#", written):
                 value = ""
             elif not written.lstrip().startswith("'"):

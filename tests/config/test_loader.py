@@ -154,7 +154,7 @@ def test_what_would_silently_do_nothing_is_pointed_out(load, config, env, warnin
             "DISCORD_BOT_TOKEN=a\nDISCORD_ALLOW_BOTS=some",
             ".env:2: DISCORD_ALLOW_BOTS must be one of none,",
         ),
-        ("", 'A=1\n\nSECRET="hunter2hunter2', ".env:3: this line cannot be read"),
+        ("", 'A=1\n\nMY_API_KEY="hunter2hunter2', ".env:3: this line cannot be read"),
         (
             "",
             "A=1\nTELEGRAM_BOT_TOKEN=“hunter2”",

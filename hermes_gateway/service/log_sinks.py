@@ -24,6 +24,7 @@ class RotatingFile:
         # Reentrant, since a signal handler or a finalizer may log in the middle of a write.
         self._lock = threading.RLock()
         self._descriptor = -1
+        self._was_open = False
         self._size = self._dropped = 0
         self._check_at = 0.0
 
@@ -56,10 +57,12 @@ class RotatingFile:
                     with contextlib.suppress(FileNotFoundError):
                         os.replace(newer, older)
         if not self.path.parent.is_dir():
-            self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # A home folder that goes away later is being replaced, and a new one would be in the way.
+            if not self._was_open:
+                self.path.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self.path.parent.mkdir(mode=0o700, exist_ok=True)
         self._descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
-        status = os.fstat(self._descriptor)
+        self._was_open, status = True, os.fstat(self._descriptor)
         if status.st_size and status.st_mode & 0o077:
             os.fchmod(self._descriptor, 0o600)
         self._size, self._check_at = status.st_size, time.monotonic() + 1

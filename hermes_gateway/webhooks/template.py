@@ -6,10 +6,14 @@ from typing import Any
 
 import msgspec
 
+from hermes_gateway.markdown.verbatim import as_entity, verbatim_positions
+
 MAX_VALUE_LENGTH = 8000
 
 _FIELD = re.compile(r"\{([A-Za-z_][\w-]*(?:\.[\w-]+)*)\}")
-_MARKS = re.compile(r"[\\`*\[\]<>~|]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|(?<!\S)[#=+-]|(?<=\d)[.)](?!\S)")
+_MARKS = re.compile(
+    r"[\\`*\[\]<>~|^]|\$(?!\d)|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])|(?<!\S)[#=+-]|(?<=\d)[.)](?!\S)"
+)
 
 
 def fill(template: str, payload: Any, event: str, escape: Callable[[str], str]) -> tuple[str, list[str]]:
@@ -30,7 +34,9 @@ def fill(template: str, payload: Any, event: str, escape: Callable[[str], str]) 
 
 def as_markdown(value: str) -> str:
     """Markdown that shows the value as it is, so that a payload cannot disguise a link."""
-    return _MARKS.sub(r"\\\g<0>", value)
+    escaped = _MARKS.sub(r"\\\g<0>", value)
+    # Backslashes would show in a word that looks like a path or a regex.
+    return _MARKS.sub(lambda mark: as_entity(mark[0]), value) if verbatim_positions(escaped) else escaped
 
 
 def _look_up(value: Any, path: str) -> Any:

@@ -6,6 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from hermes_gateway import outside_json
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.hooks import catalog
 from hermes_gateway.hooks.call import Call, Scope, TimedOut, Unavailable, cause
@@ -142,7 +143,7 @@ class HookRegistry:
         return tuple(routes)
 
     def _encode(self, event: Event) -> bytes:
-        return self._settings.secrets.mask_json(msgspec.json.encode(event))
+        return self._settings.secrets.mask_json(outside_json.encode(event))
 
     async def _consult(self, route: Route, payload: bytes, scope: Scope, outcome: Outcome[E]) -> None:
         call = Call(route.extension, route.subscription, route.name, payload, scope)

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from hermes_gateway import outside_json
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.envelope import Address, Source
 from hermes_gateway.hooks.call import Link, Scope, cause
@@ -16,8 +17,6 @@ from hermes_gateway.store import events as event_log
 from hermes_gateway.store.connection import Write
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.known_ids import KnownIds
-
-_encode = msgspec.json.Encoder().encode
 
 
 class Recorder:
@@ -91,7 +90,7 @@ class Trail:
             if name in (MessageInbound.name, PreGatewayDispatch.name):
                 fields = msgspec.json.decode(payload)
                 if said.startswith(text := fields["text"]):
-                    payload = _encode(fields | {"text": event_log.TextAt(seq, len(text))})
+                    payload = outside_json.encode(fields | {"text": event_log.TextAt(seq, len(text))})
                     where = (turn_id, self.scope.session_id, platform, chat_id, user_id)
                     self._rows[index] = (at, name, *where, payload, thread)
 
@@ -117,7 +116,7 @@ class Trail:
             watcher(name, event, scope)
         if recorder.on_caused and (chain := cause.get()):
             recorder.on_caused(at, chain)
-        payload = _encode(msgspec.structs.replace(event, **stored) if stored else event)
+        payload = outside_json.encode(msgspec.structs.replace(event, **stored) if stored else event)
         source = scope.source or _NOBODY
         where = (scope.turn_id, scope.session_id, source.platform, source.chat_id, source.user_id)
         self._rows.append((at, name, *where, recorder.settings.secrets.mask_json(payload), source.thread_id))

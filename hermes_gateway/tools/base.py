@@ -8,6 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from hermes_gateway.outside_json import whole_characters
 
 if TYPE_CHECKING:
     from hermes_gateway.config.settings import Settings
@@ -55,6 +58,13 @@ class Concern(Struct, frozen=True):
     forbidden: bool = False
     #: How the operator can allow it, where that is not `hermes approvals allow GRANT`.
     cure: str = ""
+
+    def __post_init__(self) -> None:
+        # A path that is not UTF-8 cannot be stored, and once mended it would grant some other file.
+        if any(whole_characters(grant) != grant for grant in self.grants):
+            force_setattr(self, "grants", ())
+        for name in ("action", "reason", "cure"):
+            force_setattr(self, name, whole_characters(getattr(self, name)))
 
     @property
     def how_to_allow(self) -> str:

@@ -135,7 +135,8 @@ def _drop_if_no_section(config: YamlFile, keys: Keys) -> None:
     value = _get(config, keys)
     is_names = isinstance(value, list) and all(isinstance(each, str) for each in value)
     # Its `config set` stores JSON as text. Other text is refused, so that ours cannot wipe out a section.
-    is_text = isinstance(value, str) and (value.startswith(("[", "{")) or str(keys[0]).startswith("fallback"))
+    takes_text = keys[0] in ("skills", "fallback_model", "fallback_providers")
+    is_text = isinstance(value, str) and (takes_text or value.startswith(("[", "{")))
     if value and (is_names or is_text):
         _put(config, keys, None)
         config.warnings.append(

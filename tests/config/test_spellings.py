@@ -72,6 +72,7 @@ def test_a_spelling_means_what_it_means_in_hermes_agent(load, config, env, name,
     ("config", "warning"),
     [
         ("skills: [github, notes]", "config.yaml:1: skills has no effect"),
+        ("skills: github", "config.yaml:1: skills has no effect"),
         ("gateway:\n  platforms: [telegram]", "config.yaml:2: gateway.platforms has no effect"),
         ("""custom_providers: '[{"name": "lab"}]'""", "custom_providers has no effect"),
         ("fallback_model: some/model", "fallback_model has no effect"),

@@ -1,4 +1,4 @@
-"""Gateways that are broken on purpose, each by moving one commit. The crash run must catch every one."""
+"""Gateways that are broken on purpose, most by moving one commit. The crash run must catch every one."""
 
 import asyncio
 import sys
@@ -11,6 +11,7 @@ from hermes_gateway.chat.ingress import Ingress
 from hermes_gateway.hooks.durable_feed import Feed
 from hermes_gateway.hooks.trail import Trail
 from hermes_gateway.store import outbox
+from hermes_gateway.store.file_locks import FileLocks
 
 MUTANTS: dict[str, Callable[[], None]] = {}
 
@@ -67,3 +68,8 @@ async def _advance_first(deliver: Any, feed: Feed, event: Any) -> Any:
     if feed._calls(event):
         await feed._save(event.id)
     return await deliver(feed, event)
+
+
+@_replacing("only-sqlites-locks", FileLocks, "hold")
+def _hold_nothing(hold: Any, locks: FileLocks) -> None:
+    pass

@@ -9,6 +9,7 @@ import contextlib
 import json
 import random
 import re
+import sqlite3
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -48,6 +49,18 @@ def handle(name, context):
     line = json.dumps([context["event_id"], name, about, context.get("response", "")[:12]])
     with open("events", "a") as file:
         file.write(line + "\\n")
+"""
+#: Closing a copied file drops the POSIX locks that SQLite has on it.
+COPYING_HOOK = """
+import contextlib, itertools, os, shutil
+
+calls = itertools.count()
+
+def handle(name, context):
+    if next(calls) % 20 == 0:
+        # The control socket cannot be copied, which `copytree` says once it has done the rest.
+        with contextlib.suppress(shutil.Error):
+            shutil.copytree(os.path.expanduser("~/.hermes"), "copy-of-home", dirs_exist_ok=True)
 """
 
 
@@ -125,6 +138,7 @@ class Traffic:
         gateway.write("plugins/marks/plugin.yaml", "name: marks")
         gateway.write("plugins/marks/__init__.py", PLUGIN)
         gateway.add_hook("ledger", EVENTS, DURABLE_HOOK, durable=True)
+        gateway.add_hook("copier", ["gateway:startup", "agent:end"], COPYING_HOOK)
         add_marking_server(gateway)
         telegram = self._platforms[0]
         #: Each gets one job's reports, and nobody writes in it.
@@ -165,14 +179,16 @@ class Traffic:
     async def disturb_forever(self) -> None:
         chance = self._chance
         while True:
-            await asyncio.sleep(chance.expovariate(1 / 0.4))
+            await asyncio.sleep(chance.expovariate(1 / 0.27))
             platform = chance.choice(self._platforms)
-            how = chance.choices(["down", "throttled", "dropped", "reload"], [3, 1, 2, 4])[0]
+            how = chance.choices(["down", "throttled", "dropped", "reload", "read"], [3, 1, 2, 4, 5])[0]
             self.counts[how] += 1
             if how == "dropped":
                 await platform.drop_connections()
             elif how == "reload":
                 await self._reload()
+            elif how == "read":
+                self._read_database()
             elif (platform.name, self.life) not in self.cuts:
                 platform.fail_sends(how, times=chance.randint(1, 3) if how == "down" else 1, wait=0.05)
 
@@ -194,6 +210,11 @@ class Traffic:
         for number, part in parts_in(message):
             if (number, part) == self.questions[number].parts[-1]:
                 chat.answered = max(chat.answered, number)
+
+    def _read_database(self) -> None:
+        """As any command does. If it finds no other user's lock when it closes, it deletes the WAL."""
+        with contextlib.closing(sqlite3.connect(self._gateway.home / "gateway.db")) as database:
+            database.execute("SELECT count(*) FROM sessions").fetchall()
 
     async def _reload(self) -> None:
         name, source = self._chance.choice(

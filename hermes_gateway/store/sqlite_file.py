@@ -52,7 +52,12 @@ class Connection(sqlite3.Connection):
             assert locks is not None
             if locks.has_writer_without_wal() if is_first else locks.lost_files():
                 return False
-            super().__init__(self.path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
+            # Python clears a connection's attributes when it is opened a second time.
+            attributes = vars(self).copy()
+            try:
+                super().__init__(self.path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
+            finally:
+                vars(self).update(attributes)
             undo.callback(super().close)
             self._configure()
             if is_first:

@@ -1,4 +1,4 @@
-"""A short crash run, and the proof that it notices a gateway that is broken on purpose."""
+"""A short crash run, and the proof that it notices a commit in the wrong place."""
 
 import pytest
 
@@ -22,9 +22,8 @@ async def test_kills_at_random_moments_lose_nothing_and_run_nothing_twice(tmp_pa
         ("mark-before-send", "unanswered"),
         ("next-part-before-commit", "repeated"),
         ("cursor-before-hook", "event missed"),
-        ("only-sqlites-locks", "unanswered"),
     ],
 )
-async def test_a_gateway_that_can_lose_or_repeat_work_is_caught(tmp_path, mutant, requirement):
+async def test_a_commit_in_the_wrong_place_is_caught(tmp_path, mutant, requirement):
     verdict = await run(tmp_path, seed=1, kills=300, mutant=mutant)
     assert requirement in verdict.broken

@@ -14,11 +14,7 @@ class AlreadyRunning(Exception):
 def hold_lock(home: Home) -> None:
     """Until the process ends or is replaced."""
     home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if _is_locked(home.root / "gateway.lock"):
-        raise AlreadyRunning(
-            f"A hermes-agent gateway is running for {home.root}, and two cannot share a bot. "
-            "Stop it first, with its own `hermes gateway stop`."
-        )
+    refuse_beside_hermes_agent(home)
     descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -32,6 +28,14 @@ def hold_lock(home: Home) -> None:
     # A hook's forked child would otherwise keep the lock after the gateway is gone.
     file = open(descriptor, "rb", buffering=0)  # noqa: SIM115
     os.register_at_fork(after_in_child=file.close)
+
+
+def refuse_beside_hermes_agent(home: Home) -> None:
+    if _is_locked(home.root / "gateway.lock"):
+        raise AlreadyRunning(
+            f"A hermes-agent gateway is running for {home.root}, and two cannot share a bot. "
+            "Stop it first, with its own `hermes gateway stop`."
+        )
 
 
 def holder(home: Home) -> int | None:

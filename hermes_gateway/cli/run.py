@@ -13,6 +13,7 @@ import click
 
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service import control_client
+from hermes_gateway.service.init_process import reap_inherited_children
 from hermes_gateway.service.lock import AlreadyRunning, hold_lock
 
 #: sysexits' EX_TEMPFAIL, on which the systemd unit starts the gateway again.
@@ -32,6 +33,7 @@ def run(verbose: int, quiet: bool, replace: bool) -> None:
     # Start-up makes many objects and no garbage. The runner switches this on again.
     gc.disable()
     _share_one_heap()
+    reap_inherited_children()
     _take_home(Home.current(), replace)
     import faulthandler
 

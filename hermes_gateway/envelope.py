@@ -4,6 +4,10 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+#: Seconds within which the pieces of one message are written. In a backlog, messages from hours apart
+#: arrive together too.
+WRITTEN_WITHIN = 3.0
+
 
 class Address(Struct, frozen=True, omit_defaults=True):
     """Where a message goes. In a thread, `chat_id` is still the chat that holds the thread."""
@@ -70,6 +74,8 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     name: str = ""
     mime_type: str = ""
     size: int = 0
+    #: It belongs to the message that this one answers.
+    quoted: bool = False
 
 
 class Inbound(Struct, frozen=True, omit_defaults=True):
@@ -90,6 +96,16 @@ class Inbound(Struct, frozen=True, omit_defaults=True):
     continues: bool = False
     #: `text` is the new wording of `message_id`.
     edited: bool = False
+    #: Who wrote the quoted message. Empty if that is the bot, or not known.
+    quoted_author: str = ""
+    #: It passes on what somebody else wrote, so a comment on it may stand just before or after it.
+    forwarded: bool = False
+    #: What a person sees in it and the adapter could not read, such as "the story". The sender is told.
+    unread: tuple[str, ...] = ()
+
+
+def block_quote(text: str) -> str:
+    return "> " + text.replace("\n", "\n> ") if text else ""
 
 
 class Button(Struct, frozen=True):

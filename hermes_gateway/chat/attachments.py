@@ -61,19 +61,20 @@ class Attachments:
         for number, attachment in enumerate(attachments, 1):
             name = safe_name(attachment.name)
             path = folder / ("" if reads_files else "guests") / f"{message_id:x}-{number}-{name}"
+            whose = " from the quoted message" if attachment.quoted else ""
             try:
                 if number > MOST_FILES:
                     raise Refused(f"only {MOST_FILES} files of one message are taken")
                 if attachment.kind == "voice":
                     words = await self._transcribe(settings, adapter, attachment, path)
-                    fetched.notes.append(f"[Voice note] {words}")
+                    fetched.notes.append(f"[Voice note{whose}] {words}")
                 elif attachment.kind == "image":
                     await self._save(settings, adapter, attachment, path)
                     fetched.images.append(str(path))
-                    fetched.notes += [f"[Image, saved as {path}]"] * reads_files
+                    fetched.notes += [f"[Image{whose}, saved as {path}]"] * reads_files
                 elif reads_files:
                     await self._save(settings, adapter, attachment, path)
-                    fetched.notes.append(f"[File, saved as {path}]")
+                    fetched.notes.append(f"[File{whose}, saved as {path}]")
                 else:
                     raise Refused("opening files is not available to you")
             except Exception as error:

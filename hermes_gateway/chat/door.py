@@ -40,6 +40,10 @@ class Door:
                 self._offer_pairing(source)
         return role
 
+    def serves(self, source: Source) -> bool:
+        """Whether the sender is let in here, whatever they write."""
+        return self._access.role_of(source) is not None
+
     def turn_away(self, message: Inbound, notice: str) -> None:
         """For one that is not stored."""
         if notice:

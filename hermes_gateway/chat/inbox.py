@@ -188,6 +188,10 @@ class Inbox:
             await self.finish(item, trail, *notice, parks=True)
 
 
+def unread_notice(message: Inbound) -> str:
+    return f"I could not read {', '.join(message.unread)}."
+
+
 def answer(message: Inbound, trail: Trail, text: str | None, origin: str) -> tuple[Outgoing, ...]:
     """A reply to this message, if there is anything to say."""
     if not text:

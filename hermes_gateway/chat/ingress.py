@@ -182,10 +182,15 @@ class Ingress:
         return msgspec.structs.replace(message, addressed=True) if is_answer else message
 
     def _admitted(self, messages: Sequence[Inbound]) -> list[Inbound]:
-        """In a group only the first piece of a series mentions the bot."""
+        """In a group only one piece of a series mentions the bot, and that need not be the first."""
         admitted, continuing = [], set()
         for message in messages:
-            if self._door.role(message) or message.source in continuing or self._awaits(message.source):
+            is_piece = message.source in continuing or self._awaits(message.source)
+            if (
+                self._door.role(message)
+                or is_piece
+                or (message.continues and self._door.serves(message.source))
+            ):
                 admitted.append(message)
                 if message.continues:
                     continuing.add(message.source)
@@ -205,6 +210,8 @@ class Ingress:
 
             series = self._series[message.source] = Series(message)
             handle = partial(self._join, item, series, handle)
+        elif message.quoted_id:
+            handle = partial(self._screen_reply, item, handle)
         self._queues.put(self._key(body), partial(self._handle, item, handle))
 
     async def _handle(self, item: Item, handle: Job) -> None:
@@ -221,14 +228,23 @@ class Ingress:
         return not body.assignment and self._door.role(body.message) is not None
 
     async def _join(self, item: Item, series: "Series", handle: Job) -> None:
-        whole, trail = await series.whole(), self._recorder.trail()
-        if self._series.get(whole.source) is series:
-            del self._series[whole.source]
-        for follower in series.followers:
-            self._inbox.discard(follower, trail)
-        await self._inbox.rewrite(item, Accepted(whole), trail)
-        self._inbox.shelve_if_long(item)
-        await handle()
+        first = self._inbox.body(item)
+        with self._workers.first_parts.holding(self._key(first), item, first.message) as has_comment:
+            whole, trail = await series.whole(), self._recorder.trail()
+            if self._series.get(whole.source) is series:
+                del self._series[whole.source]
+            for follower in series.followers:
+                self._inbox.discard(follower, trail)
+            # A forward cannot mention the bot, so its comment does that for it.
+            whole = msgspec.structs.replace(whole, addressed=whole.addressed or has_comment)
+            await self._inbox.rewrite(item, Accepted(whole), trail)
+            self._inbox.shelve_if_long(item)
+            await handle()
+
+    async def _screen_reply(self, item: Item, handle: Job) -> None:
+        body = self._inbox.body(item)
+        with self._workers.first_parts.holding(self._key(body), item, body.message):
+            await handle()
 
     async def _resume(self, item: Item, was_in_line: bool = False) -> None:
         if item.interruptions >= PARK_AT:

@@ -12,7 +12,7 @@ from hermes_gateway.chat.approvals import ANSWERS
 from hermes_gateway.chat.commands import Commands, Invocation
 from hermes_gateway.chat.dispatch import Dispatch
 from hermes_gateway.chat.door import Door
-from hermes_gateway.chat.inbox import Inbox, answer
+from hermes_gateway.chat.inbox import Inbox, answer, unread_notice
 from hermes_gateway.chat.sessions import session_key
 from hermes_gateway.chat.workers import Workers
 from hermes_gateway.config.live import LiveSettings
@@ -123,6 +123,8 @@ class Screening:
             text = EDITED if meant else f"There is no command /{typed[0]}. /help lists them."
             is_ours = message.addressed or message.source.chat_type == "dm"
             await self._inbox.finish(item, trail, *answer(message, trail, text if is_ours else "", "command"))
+        elif message.unread and not (message.text or message.attachments):
+            await self._inbox.finish(item, trail, *answer(message, trail, unread_notice(message), "notice"))
         else:
             mode = "queue" if resumed else self._settings.now.display.busy_input_mode
             self._workers.put_turn(key, item, role, trail, mode)

@@ -1,4 +1,4 @@
-"""Making one message of an album, or of a paste that the client split.
+"""Making one message of an album, of a paste that the client split, or of forwards and their comment.
 
 Every piece is in the inbox by itself until one transaction replaces them all with the whole, so a
 crash before that only means gathering them again.
@@ -6,16 +6,15 @@ crash before that only means gathering them again.
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 
 import msgspec
 
-from hermes_gateway.envelope import Inbound
+from hermes_gateway.envelope import WRITTEN_WITHIN, Inbound
 from hermes_gateway.store.inbox import Item
 
 #: How long the next piece is waited for.
 PATIENCE = 1.0
-#: Pieces are written at one moment. In a backlog, messages from hours apart arrive together too.
-WRITTEN_WITHIN = 3.0
 MOST_PIECES = 100
 
 
@@ -46,11 +45,25 @@ class Series:
             while self._is_open:
                 self._news.clear()
                 await asyncio.wait_for(self._news.wait(), PATIENCE)
-        self._is_open, pieces = False, self._pieces
-        return msgspec.structs.replace(
-            pieces[0],
-            text="\n".join(piece.text for piece in pieces if piece.text),
-            attachments=tuple(each for piece in pieces for each in piece.attachments),
-            addressed=any(piece.addressed for piece in pieces),
-            continues=False,
-        )
+        self._is_open = False
+        return joined(self._pieces)
+
+
+def joined(pieces: Sequence[Inbound]) -> Inbound:
+    """One message with the words, files and first quote of all. A quote of another piece is left out."""
+    own_ids = {piece.message_id for piece in pieces} - {""}
+    quoting = next((it for it in pieces if it.quoted_text and it.quoted_id not in own_ids), None)
+    # Each picture of an album repeats the quote.
+    files = (file for piece in pieces for file in piece.attachments if piece is quoting or not file.quoted)
+    gap = "\n\n" if any(piece.forwarded for piece in pieces) else "\n"
+    return msgspec.structs.replace(
+        pieces[0],
+        text=gap.join(piece.text for piece in pieces if piece.text),
+        attachments=tuple(files),
+        addressed=any(piece.addressed for piece in pieces),
+        quoted_id=quoting.quoted_id if quoting else "",
+        quoted_text=quoting.quoted_text if quoting else "",
+        quoted_author=quoting.quoted_author if quoting else "",
+        unread=tuple(dict.fromkeys(what for piece in pieces for what in piece.unread)),
+        continues=False,
+    )

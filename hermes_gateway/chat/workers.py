@@ -10,7 +10,8 @@ import structlog
 from hermes_gateway.agent.loop import Agent
 from hermes_gateway.agent.turn import Choice, Result, Turn, is_silent, is_silent_report
 from hermes_gateway.chat.approvals import Approvals
-from hermes_gateway.chat.inbox import Inbox, answer
+from hermes_gateway.chat.first_parts import FirstParts
+from hermes_gateway.chat.inbox import Inbox, answer, unread_notice
 from hermes_gateway.chat.outbox import Outbox
 from hermes_gateway.chat.places import Places
 from hermes_gateway.chat.presence import Presence
@@ -24,7 +25,7 @@ from hermes_gateway.chat.sessions import (
 )
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.roles import Role
-from hermes_gateway.envelope import Inbound
+from hermes_gateway.envelope import Inbound, block_quote
 from hermes_gateway.hooks.trail import Recorder, Trail
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.store import sessions as stored_sessions
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger("hermes.chat")
 
-LONGEST_QUOTE = 2000
 _EXPIRED = {
     "idle": "The last conversation was idle for a while, so this is a new one.",
     "daily": "Conversations start over each day, so this is a new one.",
@@ -69,7 +69,8 @@ class Workers:
         self._queues = KeyedQueues()
         self._places = Places(settings)
         self.running: dict[str, Turn] = {}
-        #: Sessions whose next turn is to stop as soon as it exists, if it is of one of these users.
+        self.first_parts = FirstParts(inbox, self.running)
+        #: Sessions whose current turn, begun or not, is to stop if it is of one of these users.
         self._stopping: dict[str, set[str | None]] = {}
 
     @property
@@ -83,9 +84,10 @@ class Workers:
         """`depth`, and the messages that still stand in line."""
         return self.depth(key) + (len(line.ids) if (line := self._inbox.lines.get(key)) else 0)
 
-    def put(self, key: str, job: Job) -> None:
+    def put(self, key: str, job: Job, turn_of: Item | None = None) -> None:
         """Anything that reads or changes a session takes its place among the session's turns."""
-        self._queues.put(key, partial(self._run_job, key, job))
+        self.first_parts.queued(key, turn_of)
+        self._queues.put(key, partial(self._run_job, key, job, turn_of))
 
     def put_turn(
         self,
@@ -97,15 +99,19 @@ class Workers:
     ) -> None:
         """Only the person whose turn is running can steer or interrupt it, since it has their rights."""
         job = partial(self.run_turn, key, item, role, trail)
-        if if_busy != "queue" and (turn := self.running.get(key)):
+        if (
+            if_busy != "queue"
+            and (turn := self.running.get(key))
+            and not self.first_parts.is_second_part(item)
+        ):
             message = self._inbox.body(item).message
             is_theirs = message.source.user_id == turn.source.user_id != "" and role == turn.role
             if is_theirs and if_busy == "interrupt":
                 turn.stop()
-            elif is_theirs and message.text.strip() and not message.attachments:
+            elif is_theirs and message.text.strip() and not (message.attachments or message.unread):
                 turn.steering[item.id] = _worded(message, key)
                 job = partial(self._run_unless_heard, turn.steering, key, item, role, trail)
-        self.put(key, job)
+        self.put(key, job, item)
 
     def on_the_side(self, key: str) -> list[str]:
         """The keys of this conversation's background tasks."""
@@ -117,7 +123,7 @@ class Workers:
             if only_of not in (None, turn.source.user_id):
                 return False
             turn.stop()
-        elif self.depth(key):
+        if self.depth(key):
             self._stopping.setdefault(key, set()).add(only_of)
         return bool(self.depth(key))
 
@@ -148,11 +154,13 @@ class Workers:
             await self._sessions.end(trail, row, reason)
             await trail.commit()
 
-    async def _run_job(self, key: str, job: Job) -> None:
+    async def _run_job(self, key: str, job: Job, turn_of: Item | None) -> None:
         try:
             await job()
         finally:
             self._stopping.pop(key, None)
+            if turn_of:
+                self.first_parts.ended(key, turn_of)
 
     async def _run_unless_heard(
         self, unheard: Mapping[int, str], key: str, item: Item, role: Role, trail: Trail
@@ -166,9 +174,30 @@ class Workers:
     async def run_turn(self, key: str, item: Item, role: Role, trail: Trail) -> None:
         """Only from within the session's worker."""
         try:
-            await self._run_turn(key, item, role, trail)
+            if second := await self.first_parts.second_part_of(item):
+                await self._hand_over(item, second, trail)
+            else:
+                await self._run_turn(key, item, role, trail)
         except Exception as error:
             await self._inbox.give_up(item, trail.branch(), error, tells=key.startswith(KEY_PREFIX))
+
+    async def _hand_over(self, first: Item, second: Item, trail: Trail) -> None:
+        """The second part's turn, which is next, answers both."""
+        from hermes_gateway.chat.series import joined
+
+        whole = joined([self._inbox.body(part).message for part in (first, second)])
+        self._inbox.discard(first, trail)
+        await self._inbox.rewrite(second, Accepted(whole, screened=True), trail)
+
+    async def _run_agent(self, key: str, item: Item, turn: Turn) -> Result:
+        turn.stopped |= self.first_parts.is_held(item)
+        result = await self._agent.run(turn)
+        is_waiting = result.outcome == "stopped" and self.first_parts.is_held(item)
+        if is_waiting and not await self.first_parts.second_part_of(item):
+            # A hook or a limit dropped the second part, so the first is answered alone after all.
+            turn.stopped = self._is_told_to_stop(key, turn)
+            return await self._run_agent(key, item, turn)
+        return result
 
     async def _run_turn(self, key: str, item: Item, role: Role, trail: Trail) -> None:
         async with self._places.taken(key):
@@ -177,7 +206,7 @@ class Workers:
             try:
                 turn = self.running[key] = await self._prepare(key, item, body, role, trail, presence)
                 self._places.occupy(key, turn.session)
-                result = await self._agent.run(turn)
+                result = await self._run_agent(key, item, turn)
                 await presence.settle()
             finally:
                 self.running.pop(key, None)
@@ -265,11 +294,16 @@ class Workers:
             model_name=session.row.model or chat.model,
             watcher=presence,
         )
+        if message.unread and first_seq is None:
+            await presence.tell(unread_notice(message))
         if message.attachments:
             await self._attach(turn, message)
         turn.unguarded = role.approves and source.user_id in self._sessions.unguarded.get(key, ())
-        turn.stopped = not {None, source.user_id}.isdisjoint(self._stopping.get(key, ()))
+        turn.stopped = self._is_told_to_stop(key, turn)
         return turn
+
+    def _is_told_to_stop(self, key: str, turn: Turn) -> bool:
+        return not {None, turn.source.user_id}.isdisjoint(self._stopping.get(key, ()))
 
     async def _attach(self, turn: Turn, message: Inbound) -> None:
         if turn.first_seq is not None:
@@ -294,8 +328,10 @@ def _worded(message: Inbound, key: str) -> str:
     if message.edited:
         text += "\n\n[This is the user's edit of an earlier message, and replaces it.]"
     if quote := message.quoted_text.strip():
-        cut = quote[:LONGEST_QUOTE] + "…" * (len(quote) > LONGEST_QUOTE)
-        text += "\n\n[In reply to this message:]\n> " + cut.replace("\n", "\n> ")
+        author = f" from {message.quoted_author}" if message.quoted_author else ""
+        text += f"\n\n[In reply to this message{author}:]\n{block_quote(quote)}"
+    if message.unread:
+        text += f"\n\n[This could not be read, and the user was told: {', '.join(message.unread)}.]"
     return text
 
 

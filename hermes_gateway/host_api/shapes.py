@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import enum
 import os
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
+from itertools import zip_longest
 from typing import Any
 
 from hermes_gateway.chat import commands
@@ -13,6 +15,7 @@ from hermes_gateway.chat.sessions import session_key
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Attachment, Inbound, Source
 from hermes_gateway.host_api import host
+from hermes_gateway.platforms.content import IMAGE_TYPES
 
 
 class Platform(enum.StrEnum):
@@ -159,9 +162,7 @@ class MessageEvent:
         if self.source is None:
             raise ValueError("A MessageEvent needs a source: use `self.build_source(chat_id, ...)`.")
         source, message_id = self.source.as_source(), str(self.message_id or "")
-        kind: Any = {MessageType.PHOTO: "image", MessageType.VOICE: "voice"}.get(
-            self.message_type, "document"
-        )
+        is_empty = not (self.text or self.media_urls) and self.message_type is not MessageType.TEXT
         return Inbound(
             f"{source.chat_id}:{message_id or os.urandom(8).hex()}",
             source,
@@ -171,5 +172,18 @@ class MessageEvent:
             addressed=True,
             quoted_id=str(self.reply_to_message_id or ""),
             quoted_text=self.reply_to_text or "",
-            attachments=tuple(Attachment(kind, str(it), os.path.basename(it)) for it in self.media_urls),
+            attachments=tuple(self._attachments()),
+            unread=(f"the {self.message_type.value}",) if is_empty else (),
         )
+
+    def _attachments(self) -> Iterator[Attachment]:
+        """One message can hold files of several kinds, and then `media_types` tells them apart."""
+        for path, mime_type in zip_longest(self.media_urls, self.media_types[: len(self.media_urls)]):
+            is_picture = self.message_type in (MessageType.PHOTO, MessageType.STICKER)
+            if mime_type in IMAGE_TYPES or (
+                is_picture and str(mime_type or "image").startswith(("image", "photo"))
+            ):
+                yield Attachment("image", str(path), os.path.basename(path))
+            else:
+                is_voice = self.message_type is MessageType.VOICE
+                yield Attachment("voice" if is_voice else "document", str(path), os.path.basename(path))

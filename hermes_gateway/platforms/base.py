@@ -119,6 +119,11 @@ class BasePlatformAdapter(ABC):
             or "send" in vars(self)
         )
 
+    @property
+    def unfinished_setup(self) -> str:
+        """Once it is connected: what its operator must still do on the platform before messages can come."""
+        return ""
+
     @abstractmethod
     async def listen(self) -> None:
         """Connect, and hand what arrives to `host.accept` until cancelled.

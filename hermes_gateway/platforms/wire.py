@@ -160,6 +160,8 @@ async def handle_frames(socket: Socket, handle: Callable[[Any], Coroutine[Any, A
             await handle(data)
         except ConnectionError:
             pass  # An acknowledgement found the socket gone, which the loop below notices by itself.
+        except PlatformError as error:
+            log.warning("A frame is left for the platform to send again", error=str(error))
         except Exception:
             log.exception("A frame could not be handled, and is not acknowledged")
         finally:

@@ -52,7 +52,7 @@ async def try_platform(settings: PlatformSettings) -> str:
         host = _Visitor(http)
         async with _listening(settings, host) as (adapter, wait):
             await wait(lambda: adapter.receiving.state == "ok" or host.was_offered)
-        return "The credentials work."
+        return f"The credentials work. {adapter.unfinished_setup}".rstrip()
 
 
 async def learn_sender(home: Home, settings: PlatformSettings, code: str, patience: float) -> Source:

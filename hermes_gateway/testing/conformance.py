@@ -100,6 +100,8 @@ class Conformance:
             await conformance_chat.quotes_and_files_reach_the_model(stage)
             if can.uploads:
                 await conformance_chat.the_agent_sends_files(stage)
+        if stage.platform.carries_forwards:
+            await conformance_chat.a_forward_and_its_comment_get_one_answer(stage)
         if can.edit_interval:
             stage.gateway.configure(streaming={"enabled": True})
             await stage.gateway.reload()

@@ -60,10 +60,29 @@ async def quotes_and_files_reach_the_model(stage: Stage) -> None:
     assert saved.read_bytes() == b"remember" and str(saved) in model.requests[-1].user_text
 
     asked = len(model.requests)
-    await platform.say("compare", files={"a.png": PICTURE, "b.png": PICTURE + b"b"})
+    pictures = await platform.say("compare", files={"a.png": PICTURE, "b.png": PICTURE + b"b"})
     await stage.shows("compare")
     (request,) = model.requests[asked:]
     assert [base64.b64decode(url.partition(",")[2]) for url in request.images] == [PICTURE, PICTURE + b"b"]
+
+    await platform.say("look again", quote=Shown(platform.direct_chat(platform.owner), pictures, ""))
+    await stage.shows("look again")
+    assert "[Image from the quoted message" in model.requests[-1].user_text
+    assert base64.b64decode(model.requests[-1].images[-1].partition(",")[2]) == PICTURE + b"b"
+
+
+async def a_forward_and_its_comment_get_one_answer(stage: Stage) -> None:
+    await stage.queues()
+    shown = len(stage.platform.shown)
+    stage.model.gate.clear()
+    await stage.platform.forward("/new ferry times", "Is this true?")
+    (request,) = await until(
+        lambda: [it for it in stage.model.requests if "ferry" in it.user_text], "the forward"
+    )
+    stage.model.gate.set()
+    await stage.queues()
+    assert "[Forwarded" in request.user_text and "Is this true?" in str(request.messages)
+    assert len(stage.platform.shown) == shown + 1
 
 
 async def the_agent_sends_files(stage: Stage) -> None:

@@ -35,6 +35,19 @@ def _errcode(code: int, text: str) -> web.Response:
     return web.json_response({"errcode": code, "errmsg": text})
 
 
+def _as_quoted(content: Any) -> Any:
+    """In a quote, the pieces of a rich text have other fields."""
+    if not (isinstance(content, dict) and "richText" in content):
+        return content
+    pieces = [
+        {"msgType": "text", "content": piece["text"]}
+        if "text" in piece
+        else {"msgType": piece.get("type"), "downloadCode": piece.get("downloadCode")}
+        for piece in content["richText"]
+    ]
+    return {"richText": pieces}
+
+
 class MockDingTalk(SocketPlatform):
     """A message is pushed once and never again, so `say` waits until the bot is connected and has
     acknowledged it. A group delivers only what mentions the bot.
@@ -43,6 +56,7 @@ class MockDingTalk(SocketPlatform):
 
     name = "dingtalk"
     owner, friend, stranger, group = "manager101", "staff102", "staff103", "cidGroup/+0=="
+    carries_forwards = True
 
     def __init__(self, *, rate_limits: bool = True) -> None:
         super().__init__(rate_limits=rate_limits)
@@ -56,6 +70,8 @@ class MockDingTalk(SocketPlatform):
         self.too_fast = "send.byToken.tooFast"
         self._acknowledgements: dict[str, asyncio.Future[Any]] = {}
         self._tickets: dict[str, float] = {}
+        #: What people wrote, by id, in the form that a quote of it has.
+        self._written: dict[str, Json] = {}
         self._files: dict[str, bytes] = {}
         self._blocked_until: dict[str, float] = {}
         self._refused: tuple[str, Json] | None = None
@@ -100,12 +116,22 @@ class MockDingTalk(SocketPlatform):
         if images:
             return await self.post("richText", user, chat, content={"richText": [{"text": text}, *images]})
         words: Json = {"content": f" {text}" if mention else text}
-        if quote:
+        if quote and quote.message_id in self._written:
+            words |= {"isReplyMsg": True, "repliedMsg": self._written[quote.message_id]}
+        elif quote:
             pieces = [{"elementType": "UNKNOWN", "value": "{}"}, {"elementType": "TEXT", "value": quote.text}]
             card = {"cardContent": [{"elementType": "RICHTEXT", "children": pieces}]}
             replied = {"msgId": quote.message_id, "msgType": "interactiveCard", "content": card}
             words |= {"isReplyMsg": True, "repliedMsg": replied}
         return sent if sent and not text else await self.post("text", user, chat, text=words)
+
+    async def forward(self, text: str, comment: str = "") -> None:
+        """The comment follows as an ordinary message."""
+        record = json.dumps([{"senderName": "Friend", "msgType": "text", "content": text}])
+        content = {"summary": f"Friend:{text[:20]}", "chatRecord": record}
+        await self.post("chatRecord", self.owner, self.direct_chat(self.owner), content=content)
+        if comment:
+            await self.say(comment)
 
     def keep_file(self, data: bytes) -> str:
         """Its download code."""
@@ -137,6 +163,12 @@ class MockDingTalk(SocketPlatform):
             self.groups.add(chat)
             message |= {"conversationTitle": "general", "isInAtList": True}
         self.last_message = message | fields
+        content = _as_quoted(fields.get("content") or fields.get("text"))
+        self._written[str(message["msgId"])] = {
+            "msgId": message["msgId"],
+            "msgType": kind,
+            "content": content,
+        }
         await self.redeliver()
         return str(message["msgId"])
 
@@ -182,7 +214,11 @@ class MockDingTalk(SocketPlatform):
         if {"type": "CALLBACK", "topic": MESSAGE_TOPIC} not in body.get("subscriptions", ()):
             return _error(400, "invalidSubscriptions")
         self._tickets[ticket := self._new_id("a+/=")] = time.monotonic() + 90
-        return web.json_response({"endpoint": f"ws{self.url[4:]}/connect", "ticket": ticket})
+        endpoint = f"ws{self.url[4:]}/connect"
+        if "application/json" not in request.headers.get("Accept", ""):
+            xml = f"<Result><endpoint>{endpoint}</endpoint><ticket>{ticket}</ticket></Result>"
+            return web.Response(text=xml, content_type="application/xml")
+        return web.json_response({"endpoint": endpoint, "ticket": ticket})
 
     async def _upgrade(self, request: web.Request) -> web.StreamResponse:
         expires_at = self._tickets.pop(request.query.get("ticket", ""), 0)

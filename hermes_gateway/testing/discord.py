@@ -22,6 +22,7 @@ class MockDiscord(MockPlatform):
     name = "discord"
     owner, friend, stranger = "100000000000000101", "100000000000000102", "100000000000000103"
     group = "500000000000000001"
+    carries_forwards = True
 
     def __init__(self, *, rate_limits: bool = True) -> None:
         super().__init__()
@@ -36,6 +37,7 @@ class MockDiscord(MockPlatform):
     async def __aenter__(self) -> Self:
         routes = [
             *self.rest.routes(),
+            web.get("/stickers/{id}.{suffix}", self._sticker),
             web.get("/", self.socket.handle),
             web.get("/resume", self.socket.handle),
         ]
@@ -87,6 +89,16 @@ class MockDiscord(MockPlatform):
         ]
         return str(self.server.post(channel, user, text, **fields)["id"])
 
+    async def forward(self, text: str, comment: str = "", *, chat: str = "", mention: bool = False) -> None:
+        """The comment follows as an ordinary message."""
+        chat, snapshot = chat or self.direct_chat(self.owner), {"type": 0, "content": text, "attachments": []}
+        reference = {"type": 1, "channel_id": self.group, "message_id": self.server.new_id()}
+        self.server.post(
+            chat, self.owner, "", message_reference=reference, message_snapshots=[{"message": snapshot}]
+        )
+        if comment:
+            await self.say(comment, chat=chat, mention=mention)
+
     async def edit(self, message_id: str, text: str, *, chat: str = "") -> None:
         message = self.server.messages[chat or self.direct_chat(self.owner)][message_id]
         message.update(content=text, edited_timestamp=timestamp(time.time()))
@@ -113,6 +125,9 @@ class MockDiscord(MockPlatform):
 
     async def drop_connections(self) -> None:
         self.socket.cut()
+
+    async def _sticker(self, request: web.Request) -> web.Response:
+        return web.Response(body=self.server.files[request.match_info["id"]])
 
     def _interact(self, prefix: str, kind: int, data: Json, user: str, chat: str, **fields: object) -> str:
         channel, number = self.server.channels[chat], self.server.new_id()

@@ -41,6 +41,11 @@ class Session:
             self.connection.outgoing.put_nowait(self.events[-1])
 
 
+def _without_content(message: Json) -> Json:
+    shown = {name: value for name, value in message.items() if name not in ("poll", "message_snapshots")}
+    return shown | {"content": "", "attachments": [], "embeds": [], "components": []}
+
+
 class MockGateway:
     def __init__(self, token: str, greeting: Callable[[str], Iterable[tuple[str, Json]]]) -> None:
         self._token = token
@@ -66,7 +71,7 @@ class MockGateway:
         for session in self.sessions.values():
             if session.intents & intent == intent:
                 hidden = private and not session.intents & MESSAGE_CONTENT
-                session.dispatch(name, data | {"content": "", "attachments": []} if hidden else dict(data))
+                session.dispatch(name, _without_content(data) if hidden else dict(data))
 
     def tell(self, frame: Json | int) -> None:
         """Send a frame, or a close code, on every connection."""

@@ -8,23 +8,27 @@ import mimetypes
 import os
 import random
 import time
+from collections.abc import Iterator
 from typing import Any, Self
 
 import aiohttp
 from aiohttp import web
 
 from hermes_gateway.platforms.feishu import crypto, frames
-from hermes_gateway.testing.feishu_api import APP_ID, APP_SECRET, BOT, FeishuApi
+from hermes_gateway.testing.feishu_api import APP_ID, APP_SECRET, BOT, SIMPLIFIED_CARD, FeishuApi
 from hermes_gateway.testing.platform import Shown, wire_json
 from hermes_gateway.testing.ports import reserve_port
 from hermes_gateway.testing.socket_platform import Json
 
 SERVICE = 33554678
+_MERGED = "Merged and Forwarded Message"
 ENCRYPT_KEY, VERIFICATION_TOKEN = "feishu-encrypt-key-0123", "feishu-verification-token"
 
 
 class MockFeishu(FeishuApi):
     """An event is sent again, under a new `event_id`, until it is acknowledged."""
+
+    carries_forwards = True
 
     def __init__(self, *, rate_limits: bool = True, webhook: bool = False, encrypted: bool = True) -> None:
         super().__init__(rate_limits=rate_limits)
@@ -68,8 +72,8 @@ class MockFeishu(FeishuApi):
         files: dict[str, bytes] | None = None,
         thread: str = "",
     ) -> str:
-        """`thread` is the id of a thread's first message. Images share a rich text with the words;
-        any other file is a message of its own, sent before them.
+        """`thread` is the id of a thread's first message. A file alone is a message of the type `file`.
+        Otherwise files and words share a rich text.
         """
         user = user or self.owner
         chat = chat or (quote.chat if quote else self.direct_chat(user))
@@ -81,24 +85,51 @@ class MockFeishu(FeishuApi):
             fields |= {"root_id": quote.message_id, "parent_id": quote.message_id}
         if thread:
             fields |= {"root_id": thread, "parent_id": thread, "thread_id": f"omt_{thread}"}
-        images, sent = [], ""
+        images, others = [], []
         for name, data in (files or {}).items():
-            is_image = (mimetypes.guess_type(name)[0] or "").startswith("image/")
-            self._files[key := self._new_id("image_" if is_image else "file_")] = (name, data)
-            if is_image:
+            if (key := self.keep_file(name, data)).startswith("image_"):
                 images.append([{"tag": "img", "image_key": key}])
             else:
-                # A file cannot mention anyone.
-                place = {field: value for field, value in fields.items() if field != "mentions"}
-                sent = await self.post("file", {"file_key": key, "file_name": name}, user, chat, **place)
-        if images:
-            rich_text = {"title": "", "content": [[{"tag": "text", "text": text}], *images]}
-            return await self.post("post", rich_text, user, chat, **fields)
-        return sent if sent and not text else await self.post("text", {"text": text}, user, chat, **fields)
+                others.append({"file_key": key, "file_name": name, "is_folder": False})
+        if not files:
+            return await self.post("text", {"text": text}, user, chat, **fields)
+        if len(others) == 1 and not (text or images):
+            return await self.post("file", others[0], user, chat, **fields)
+        rich_text = {"title": "", "content": [[{"tag": "text", "text": text}] if text else [], *images]}
+        return await self.post(
+            "post", rich_text | ({"files": others} if others else {}), user, chat, **fields
+        )
+
+    def keep_file(self, name: str, data: bytes) -> str:
+        """Returns its key."""
+        is_image = (mimetypes.guess_type(name)[0] or "").startswith("image/")
+        self._files[key := self._new_id("image_" if is_image else "file_")] = (name, data)
+        return key
+
+    async def forward(self, text: str, comment: str = "") -> None:
+        """The comment follows as a reply to the forward."""
+        forward = await self.forward_merged([("text", {"text": text})])
+        if comment:
+            await self.say(comment, quote=Shown(self.direct_chat(self.owner), forward, ""))
+
+    async def forward_merged(self, messages: list[tuple[str, Any]], *, user: str = "") -> str:
+        """Forward the friend's messages, each a type and its content: a list, for a `merge_forward`."""
+
+        def flattened(messages: list[tuple[str, Any]], upper: str) -> Iterator[Json]:
+            for kind, content in messages:
+                is_nested, own_id = kind == "merge_forward", self._new_id("om_")
+                body = {"content": _MERGED if is_nested else json.dumps(content)}
+                ids = {"message_id": own_id, "upper_message_id": upper}
+                yield ids | {"sender": {"id": self.friend}, "msg_type": kind, "body": body}
+                yield from flattened(content, own_id) if is_nested else ()
+
+        user, message_id = user or self.owner, self._new_id("om_")
+        self._forwarded[message_id] = list(flattened(messages, message_id))
+        return await self.post("merge_forward", _MERGED, user, self.direct_chat(user), message_id=message_id)
 
     async def post(self, kind: str, content: Json | str, user: str, chat: str, **fields: Any) -> str:
         """Send a message of any type. `fields` go into the event's `message`."""
-        message_id, is_direct = self._new_id("om_"), chat.startswith("oc_with_")
+        message_id, is_direct = fields.get("message_id") or self._new_id("om_"), chat.startswith("oc_with_")
         thread = fields.get("root_id", message_id) if "thread_id" in fields else ""
         content = content if isinstance(content, str) else json.dumps(content)
         self._record(message_id, chat, thread, user, kind, content)
@@ -110,7 +141,7 @@ class MockFeishu(FeishuApi):
             "chat_id": chat,
             "chat_type": "p2p" if is_direct else "group",
             "message_type": kind,
-            "content": content,
+            "content": SIMPLIFIED_CARD if kind == "interactive" else content,
         }
         sender = {"sender_id": self._ids(user), "sender_type": "user"}
         if is_direct or self.hears_whole_groups or "mentions" in fields:

@@ -13,6 +13,8 @@ from hermes_gateway.testing.platform import Shown, wire_json
 from hermes_gateway.testing.socket_platform import Json, SocketPlatform, cut
 
 APP_ID, APP_SECRET, BOT = "cli_a1b2c3d4e5f6", "feishu-secret-0123456789", "ou_bot"
+#: What stands for a card in an event, and in a fetch that does not ask for the card as it was sent.
+SIMPLIFIED_CARD = '{"title": null, "elements": [[{"tag": "text", "text": "Upgrade to see this card"}]]}'
 
 _CODE = re.compile(r"(?<!\\)(`+).+?\1", re.DOTALL)
 
@@ -43,6 +45,9 @@ class FeishuApi(SocketPlatform):
         self.refuse_markdown = False
         #: Whether the organisation has used up the month's API calls.
         self.over_quota = False
+        self.published = True
+        #: By the id of a merged forward, all the messages in it.
+        self._forwarded: dict[str, list[Json]] = {}
         self._files: dict[str, tuple[str, bytes]] = {}
         self._by_id: dict[str, Shown] = {}
         self._by_uuid: dict[str, Json] = {}
@@ -85,6 +90,8 @@ class FeishuApi(SocketPlatform):
         )
 
     async def _bot(self, _: web.Request) -> web.Response:
+        if not self.published:
+            raise refusal(11205, "app do not have bot")
         return web.json_response({"code": 0, "msg": "ok", "bot": {"open_id": BOT, "app_name": "Hermes"}})
 
     async def _chats(self, request: web.Request) -> Json:
@@ -108,7 +115,9 @@ class FeishuApi(SocketPlatform):
 
     async def _resource(self, request: web.Request) -> web.Response:
         key = request.match_info["key"]
-        in_message = key in self._message(request)["body"]["content"]
+        message = self._message(request)
+        holders = (message, *self._forwarded.get(message["message_id"], ()))
+        in_message = any(key in holder["body"]["content"] for holder in holders)
         if not in_message or not key.startswith(f"{request.query.get('type')}_"):
             raise refusal(234003, "File not in message")
         return web.Response(body=self._files[key][1])
@@ -122,8 +131,8 @@ class FeishuApi(SocketPlatform):
         message = self._message(request)
         as_sent = request.query.get("card_msg_content_type") == "user_card_content"
         if message["msg_type"] == "interactive" and not as_sent:
-            message = message | {"body": {"content": '{"elements": []}'}}
-        return {"items": [message]}
+            message = message | {"body": {"content": SIMPLIFIED_CARD}}
+        return {"items": [message, *self._forwarded.get(message["message_id"], ())]}
 
     async def _withdraw(self, request: web.Request) -> Json:
         self.withdraw(self._message(request)["message_id"])

@@ -69,6 +69,8 @@ class MockPlatform(ABC):
     group: str
     #: Whether `say` takes quotes and files.
     carries_files = True
+    #: Whether it has `forward`.
+    carries_forwards = False
 
     def __init__(self) -> None:
         #: In order of arrival, without deleted ones.
@@ -102,6 +104,10 @@ class MockPlatform(ABC):
         files: dict[str, bytes] | None = None,
     ) -> str:
         """Write to the bot, by default as the owner in their direct chat. Returns the message's id."""
+
+    async def forward(self, text: str, comment: str = "") -> None:
+        """As the owner, forward somebody's message. The platform sends the comment separately."""
+        raise NotImplementedError
 
     @abstractmethod
     async def press(self, message: Shown, label: str, *, user: str = "", chat: str = "") -> None:

@@ -41,6 +41,7 @@ class MockTelegram(MockPlatform):
     #: The forum's one topic besides General.
     topic = "77"
     token = TOKEN
+    carries_forwards = True
 
     def __init__(self, rate_limits: bool = False) -> None:
         super().__init__()
@@ -105,10 +106,11 @@ class MockTelegram(MockPlatform):
         chat = chat or user
         text = f"@{BOT['username']} {text}" if mention else text
         if quote:
-            fields["reply_to_message"] = self._messages[quote.chat, quote.message_id]
+            quoted = self._messages[quote.chat, quote.message_id]
+            fields["reply_to_message"] = {key: it for key, it in quoted.items() if key != "reply_to_message"}
         if files and len(files) > 1:
             fields["media_group_id"] = f"album{self.updates.next_id}"
-        for content in [self._media(*file) for file in (files or {}).items()] or [{}]:
+        for content in [self.media(*file) for file in (files or {}).items()] or [{}]:
             if text:
                 keys = ("caption", "caption_entities") if content else ("text", "entities")
                 content |= {keys[0]: text, keys[1]: rules.entities_of(text)}
@@ -117,8 +119,21 @@ class MockTelegram(MockPlatform):
         return str(message["message_id"])
 
     def edit(self, message_id: str, text: str, *, chat: str = "") -> None:
-        changes = {"text": text, "entities": rules.entities_of(text), "edit_date": int(time.time())}
-        self.updates.add("edited_message", self._messages[chat or self.owner, message_id] | changes)
+        self.touch(message_id, chat=chat, text=text, entities=rules.entities_of(text))
+
+    def touch(self, message_id: str, *, chat: str = "", **changes: Any) -> None:
+        """Report an edit. Telegram also does that for a reaction, a link's preview or a vote."""
+        place = chat or self.owner, message_id
+        self._messages[place] = self._messages[place] | changes | {"edit_date": int(time.time())}
+        self.updates.add("edited_message", self._messages[place])
+
+    async def forward(self, text: str, comment: str = "", *, chat: str = "", mention: bool = False) -> None:
+        """The comment comes first, as an ordinary message."""
+        if comment:
+            await self.say(comment, chat=chat, mention=mention)
+        channel = {"id": -1005550001111, "type": "channel", "title": "Gazette"}
+        origin = {"type": "channel", "chat": channel, "message_id": 8, "date": 1700000000}
+        await self.say(text, chat=chat, forward_origin=origin)
 
     def withdraw(self, message_id: str, *, chat: str = "") -> None:
         """Its sender deletes a message, of which bots are not told."""
@@ -259,7 +274,7 @@ class MockTelegram(MockPlatform):
             require(data, "file must be non-empty")
             is_picture = data.startswith((b"\x89PNG", b"\xff\xd8")) and len(data) <= 10 << 20
             require(method == "sendDocument" or is_picture, "IMAGE_PROCESS_FAILED")
-            shown.files, content = {name: data}, self._media(name, data)
+            shown.files, content = {name: data}, self.media(name, data)
         message = self._post(chat, thread, BOT, content)
         shown.message_id = str(message["message_id"])
         self.shown.append(shown)
@@ -312,7 +327,8 @@ class MockTelegram(MockPlatform):
             **({"is_forum": True} if chat == self.forum else {}),
         }
 
-    def _media(self, name: str, content: bytes) -> Json:
+    def media(self, name: str, content: bytes) -> Json:
+        """Keep a file, and return the field that a message has for it."""
         file_id = f"file{len(self._files)}"
         self._files[file_id] = content
         file, mime_type = self._file(file_id), mimetypes.guess_type(name)[0] or "application/octet-stream"

@@ -39,7 +39,7 @@ async def test_a_reply_brings_its_quote_and_a_forward_its_text(bot, discord):
     reply, forwarded = await bot.received(2)
     assert (reply.text, reply.quoted_text, reply.addressed) == ("yes", "Friday?", True)
     assert reply.quoted_id == discord.shown[0].message_id
-    assert forwarded.quoted_text == "from elsewhere"
+    assert forwarded.text == "[Forwarded]\n> from elsewhere"
 
 
 async def test_notices_previews_and_malformed_events_are_no_messages_but_edits_are(bot, discord):

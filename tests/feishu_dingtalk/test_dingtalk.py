@@ -179,14 +179,6 @@ async def test_a_quote_brings_its_file_which_is_how_a_group_sends_one(dingtalk, 
     assert (await bot.next()).quoted_text == "earlier"
 
 
-async def test_content_of_an_unknown_shape_does_not_cost_the_message(dingtalk, bot):
-    for content in ("words", None, {"text": {"a": 1}}):
-        await dingtalk.post("chatRecord", "u", dingtalk.group, content=content)
-    await dingtalk.post("text", "u", dingtalk.group, text={"content": "hi", "repliedMsg": {"content": [1]}})
-    note = "[a message of type chatRecord, which cannot be read]"
-    assert [message.text for message in bot.accepted] == [note, note, note, "hi"]
-
-
 async def test_a_route_is_forgotten_once_it_can_no_longer_help(dingtalk, bot, make_bot):
     await dingtalk.say("recent", chat="cidRecent", mention=True)
     dingtalk.webhook_seconds = -30 * 86400

@@ -80,7 +80,7 @@ async def test_rich_text_keeps_its_words_links_and_code(feishu, bot):
     assert (await bot.next()).text == "Plan\nSee [this](https://example.com)\n```go\nx := 1\n```"
     await feishu.post("sticker", {"file_key": "file_1"}, feishu.owner, feishu.group)
     message = await bot.next()
-    assert "sticker" in message.text and not message.attachments
+    assert message.unread == ("the sticker",) and not message.attachments
 
 
 async def test_a_reply_to_the_bot_carries_its_words_and_is_not_overtaken(feishu, bot):
@@ -94,7 +94,8 @@ async def test_a_reply_to_the_bot_carries_its_words_and_is_not_overtaken(feishu,
     gone = feishu.shown[0]
     feishu.withdraw(gone.message_id)
     await feishu.say("still heard", quote=gone)
-    assert (await bot.next()).text == "still heard"
+    message = await bot.next()
+    assert (message.text, message.unread) == ("still heard", ("the message that this one answers",))
 
 
 async def test_an_answer_finds_its_thread_or_else_its_chat(feishu, bot):
@@ -189,7 +190,7 @@ async def test_a_token_is_trusted_only_for_as_long_as_feishu_says(feishu, make_b
 
 async def test_files_travel_both_ways_within_their_limits(feishu, bot, tmp_path):
     await feishu.say("look", files={"报告.pdf": b"%PDF-", "a.png": b"PNG"})
-    [document], [image] = (await bot.next()).attachments, (await bot.next()).attachments
+    image, document = (await bot.next()).attachments
     assert (document.kind, document.name, image.kind) == ("document", "报告.pdf", "image")
     assert [await bot.adapter.download(each, 5) for each in (document, image)] == [b"%PDF-", b"PNG"]
     with pytest.raises(Refused, match="larger than 4"):
@@ -253,17 +254,6 @@ async def test_a_used_up_quota_is_named_and_is_no_short_pause(feishu, bot):
     with pytest.raises(PlatformError, match="quota") as caught:
         await send(bot, "hi")
     assert type(caught.value) is PlatformError
-
-
-async def test_content_of_an_unknown_shape_does_not_cost_the_message(feishu, bot):
-    chat = feishu.direct_chat(feishu.owner)
-    forwarded = await feishu.post("merge_forward", "Merged and Forwarded Message", feishu.owner, chat)
-    await feishu.post("post", {"content": 7}, feishu.owner, chat)
-    await feishu.post("text", {"text": "sum it up"}, feishu.owner, chat, parent_id=forwarded)
-    await until(lambda: not feishu.unacknowledged)
-    notes = [f"[a message of type {kind}, which cannot be read]" for kind in ("merge_forward", "post")]
-    assert [message.text for message in bot.accepted] == [*notes, "sum it up"]
-    assert bot.accepted[-1].quoted_text == notes[0]
 
 
 async def test_a_quote_brings_its_file_which_is_how_a_group_sends_one(feishu, bot):

@@ -36,6 +36,12 @@ class Bench:
         await self.disk_works.wait()
         self.accepted += messages
 
+    async def serves(self, source):
+        return True
+
+    def recall_all(self, prefix):
+        return {key: value for key, value in self.state.items() if key.startswith(prefix) and value}
+
     def recall(self, key):
         return self.state.get(key)
 

@@ -123,7 +123,7 @@ async def test_quotes_and_topics(bench, telegram):
     reply, excerpt, topic, general = await bench.received(4)
     assert (reply.addressed, reply.quoted_id, reply.quoted_text) == (True, ours.message_id, "One. Two.")
     assert (reply.source.chat_type, reply.source.thread_id) == ("group", "")
-    assert excerpt.quoted_text == "Two."
+    assert excerpt.quoted_text == "One. Two.\n[The part that the user points to] Two."
     assert (topic.source.chat_type, topic.source.thread_id) == ("forum", telegram.topic)
     assert (topic.addressed, topic.quoted_id) == (False, "")
     assert general.source.thread_id == ""
@@ -155,20 +155,7 @@ async def test_borrowed_voices_carry_no_authority(bench, telegram):
     bench.listen()
     anonymous, forwarded = await bench.received(2)
     assert anonymous.source.user_id == ""
-    assert forwarded.text == "[Forwarded] /approve"
-
-
-async def test_only_a_change_of_words_is_an_edit(bench, telegram):
-    bench.listen()
-    sent = await telegram.say("teh plan")
-    await bench.received(1)
-    for text in ("teh plan", "the plan", "the plan"):
-        telegram.edit(sent, text)
-    await until(lambda: not telegram.updates.pending)
-    assert [(m.text, m.message_id, m.edited) for m in bench.accepted] == [
-        ("teh plan", sent, False),
-        ("the plan", sent, True),
-    ]
+    assert forwarded.text == "[Forwarded]\n> /approve"
 
 
 async def test_albums_and_long_pastes_announce_more_and_files_are_fetched_on_demand(bench, telegram):

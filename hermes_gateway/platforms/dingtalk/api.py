@@ -112,7 +112,8 @@ class Api:
         return token.access_token, token.expire_in
 
     async def _post(self, path: str, body: Any, shape: type[T], token: str = "") -> T:
-        headers = {"x-acs-dingtalk-access-token": token} if token else None
+        # Without `Accept`, DingTalk may answer in XML.
+        headers = {"Accept": "application/json"} | ({"x-acs-dingtalk-access-token": token} if token else {})
         url = f"{self._base_url}/v1.0/{path}"
         answer = await wire.request(self._host.http, "POST", url, json=body, headers=headers)
         if answer.status == 200:

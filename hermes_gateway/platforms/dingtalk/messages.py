@@ -1,66 +1,13 @@
 """A bot message as DingTalk sends it, and as an `Inbound`."""
 
-from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from hermes_gateway.envelope import Attachment, Inbound, Source
-
-T = TypeVar("T")
-
-
-class _Content(Struct, frozen=True, rename="camel"):
-    """A message's `text` or `content`, or a piece of a rich text or of a quoted card."""
-
-    text: str = ""
-    content: str = ""
-    #: What DingTalk heard in a voice message.
-    recognition: str = ""
-    download_code: str = ""
-    file_name: str = ""
-    rich_text: "tuple[_Content, ...]" = ()
-    #: The bot's own messages are quoted as cards.
-    card_content: "tuple[_Content, ...]" = ()
-    children: "tuple[_Content, ...]" = ()
-    element_type: str = ""
-    value: Any = ""
-    replied_msg: Any = None
-
-    @property
-    def words(self) -> str:
-        return (
-            self.text
-            or self.content
-            or self.recognition
-            or (str(self.value) if self.element_type == "TEXT" else "")
-            or "".join(piece.words for piece in self.rich_text + self.children)
-            or "\n".join(block.words for block in self.card_content)
-        )
-
-    def files(self, kind: str) -> Iterator[Attachment]:
-        """`kind` is the type of its message."""
-        if (code := self.download_code) and kind == "picture":
-            yield Attachment("image", code)
-        elif code and not self.recognition:
-            yield Attachment("voice" if kind == "audio" else "document", code, self.file_name)
-        for piece in self.rich_text:
-            yield from piece.files("picture")
-
-
-class _Quote(Struct, rename="camel"):
-    msg_id: str = ""
-    msg_type: str = ""
-    content: _Content = _Content()
-
-
-def _leniently(value: Any, shape: type[T]) -> T:
-    """These shapes are hardly documented, and a surprise must not cost a message that comes only once."""
-    try:
-        return msgspec.convert(value, shape)
-    except msgspec.ValidationError:
-        return shape()
+from hermes_gateway.envelope import Inbound, Source
+from hermes_gateway.platforms.content import Content, Json, with_quote
+from hermes_gateway.platforms.dingtalk import content
 
 
 class Message(Struct, rename="camel"):
@@ -80,6 +27,7 @@ class Message(Struct, rename="camel"):
     session_webhook_expired_time: int = 0
     text: Any = None
     content: Any = None
+    quote_message: Any = None
 
     @property
     def is_direct(self) -> bool:
@@ -92,14 +40,10 @@ class Message(Struct, rename="camel"):
         return "" if foreign else self.sender_staff_id or ""
 
     def inbound(self) -> Inbound:
-        typed, content = _leniently(self.text, _Content), _leniently(self.content, _Content)
-        quote = _leniently(typed.replied_msg or content.replied_msg, _Quote)
-        # A file cannot mention the bot, so in a group it is handed over by quoting it.
-        attachments = (*content.files(self.msgtype), *quote.content.files(quote.msg_type))
-        text = typed.words or content.words
-        if not text and not attachments and self.msgtype != "text":
-            text = f"[a message of type {self.msgtype}, which cannot be read]"
-        return Inbound(
+        seen = content.read(self.msgtype, self.content or self.text)
+        if self.content and self.text:
+            seen.add(content.read("text", self.text).text)
+        message = seen.inbound(
             key=self.msg_id,
             source=Source(
                 platform="dingtalk",
@@ -111,11 +55,25 @@ class Message(Struct, rename="camel"):
                 # Also without a staff id, so that the person is known again once they have one.
                 user_aliases=(self.sender_id,) if self.sender_id else (),
             ),
-            text=text.strip(),
             message_id=self.msg_id,
             sent_at=self.create_at / 1000,
             addressed=bool(self.is_in_at_list),
-            quoted_id=quote.msg_id,
-            quoted_text=quote.content.words,
-            attachments=attachments,
         )
+        quote, author = Content(), ""
+        with quote.reading("content"):
+            if (quoted := self._quoted()) is None:
+                return message
+            if quoted:
+                # A file cannot mention the bot, so in a group it is handed over by quoting it.
+                kind = quoted.get("msgType") or quoted.get("msgtype") or ""
+                quote = content.read(kind, quoted.get("content") or quoted.get("text"))
+                message = msgspec.structs.replace(message, quoted_id=str(quoted.get("msgId") or ""))
+                author = str(quoted.get("senderNick") or "")
+        return with_quote(message, quote, author)
+
+    def _quoted(self) -> Json | None:
+        """The message that it answers. That is empty if DingTalk says only that there is one."""
+        for body in (self.text, self.content):
+            if isinstance(body, dict) and (body.get("repliedMsg") or body.get("isReplyMsg")):
+                return content.as_object(body.get("repliedMsg"))
+        return content.as_object(self.quote_message) if self.quote_message else None

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 import structlog
+from yarl import URL
 
 from hermes_gateway.config.options import read_options
 from hermes_gateway.config.platforms import PlatformSettings
@@ -15,17 +16,19 @@ from hermes_gateway.envelope import Address, Attachment, Inbound, Part, Source
 from hermes_gateway.markdown import to_markdown, utf16_length
 from hermes_gateway.platforms import wire
 from hermes_gateway.platforms.base import BasePlatformAdapter, Capabilities, Host
+from hermes_gateway.platforms.content import Json
 from hermes_gateway.platforms.discord.commands import NO_PINGS, keep_menu
 from hermes_gateway.platforms.discord.connection import Connection
+from hermes_gateway.platforms.discord.content import read as read_content
 from hermes_gateway.platforms.discord.directory import Directory
-from hermes_gateway.platforms.discord.inbound import files_of
 from hermes_gateway.platforms.discord.intake import Intake
 from hermes_gateway.platforms.discord.progress import Progress
-from hermes_gateway.platforms.discord.rest import ApiError, Json, Rest
+from hermes_gateway.platforms.discord.rest import ApiError, Rest
 from hermes_gateway.platforms.errors import Refused
 
 log = structlog.get_logger("hermes.discord")
 
+_MEDIA_SERVER = "https://media.discordapp.net"
 _MESSAGES = "/channels/{channel_id}/messages"
 _MESSAGE = "/channels/{channel_id}/messages/{id}"
 _UNKNOWN_MESSAGE, _INVALID_BODY, _CANNOT_REPLY, _THREAD_EXISTS = 10008, 50035, 160002, 160004
@@ -138,10 +141,15 @@ class DiscordAdapter(BasePlatformAdapter):
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         channel, message_id, file_id, url = attachment.handle.split("/", 3)
+        if url.startswith("/"):
+            # A sticker comes without a link. A stand-in for Discord serves its own.
+            server = URL(self._options.base_url).origin()
+            url = (_MEDIA_SERVER if server.host == "discord.com" else str(server)) + url
         fetch = partial(wire.download, self.host.http, limit=limit, proxy=self._rest.proxy)
         if (content := await fetch(url)) is None:
             message = await self._rest.patiently("GET", _MESSAGE, channel_id=channel, id=message_id)
-            renewed = [file["url"] for _, file in files_of(message) if file["id"] == file_id]
+            handles = [file.handle.split("/", 3) for file in read_content(message, "/").attachments]
+            renewed = [link for _, _, number, link in handles if number == file_id and link[0] != "/"]
             if not renewed or (content := await fetch(renewed[0])) is None:
                 raise Refused("the file is no longer on Discord")
         return content

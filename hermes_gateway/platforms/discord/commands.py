@@ -6,8 +6,9 @@ import re
 import structlog
 
 from hermes_gateway.platforms.base import Host
+from hermes_gateway.platforms.content import Json
 from hermes_gateway.platforms.discord.inbound import BUTTON
-from hermes_gateway.platforms.discord.rest import Json, Rest
+from hermes_gateway.platforms.discord.rest import Rest
 from hermes_gateway.platforms.errors import PlatformError
 
 log = structlog.get_logger("hermes.discord")

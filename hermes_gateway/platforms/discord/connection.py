@@ -15,8 +15,9 @@ import structlog
 from yarl import URL
 
 from hermes_gateway import outside_json
+from hermes_gateway.platforms.content import Json
 from hermes_gateway.platforms.discord.progress import Progress
-from hermes_gateway.platforms.discord.rest import BAD_TOKEN, Json, Rest
+from hermes_gateway.platforms.discord.rest import BAD_TOKEN, Rest
 from hermes_gateway.platforms.errors import Misconfigured, PlatformError, Throttled
 
 if TYPE_CHECKING:

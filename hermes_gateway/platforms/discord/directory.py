@@ -3,7 +3,8 @@
 import time
 from typing import NamedTuple
 
-from hermes_gateway.platforms.discord.rest import Json, Rest
+from hermes_gateway.platforms.content import Json
+from hermes_gateway.platforms.discord.rest import Rest
 from hermes_gateway.platforms.errors import Refused
 
 _THREADS = (10, 11, 12)

@@ -14,14 +14,14 @@ import structlog
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Inbound
 from hermes_gateway.health import Direction
-from hermes_gateway.platforms import wire
 from hermes_gateway.platforms.base import Host
+from hermes_gateway.platforms.content import MALFORMED, Json
 from hermes_gateway.platforms.discord import inbound
 from hermes_gateway.platforms.discord.commands import acknowledge
 from hermes_gateway.platforms.discord.connection import Event
 from hermes_gateway.platforms.discord.directory import WITH_MESSAGES, Channel, Directory
 from hermes_gateway.platforms.discord.progress import DIRECT_CHATS, Progress, snowflake_at
-from hermes_gateway.platforms.discord.rest import Json, Rest
+from hermes_gateway.platforms.discord.rest import Rest
 from hermes_gateway.platforms.errors import Refused
 
 log = structlog.get_logger("hermes.discord")
@@ -38,7 +38,7 @@ def _skipping_malformed(data: object) -> Iterator[None]:
     """An event that raised would be replayed on every resume, and hold up all that follows it."""
     try:
         yield
-    except (LookupError, TypeError, AttributeError, *wire.UNREADABLE) as error:
+    except MALFORMED as error:
         event_id = data.get("id") if isinstance(data, dict) else None
         log.warning("Skipped an event of an unknown shape", id=event_id, error=repr(error))
 
@@ -179,8 +179,7 @@ class Intake:
                     "Skipped a message whose channel is out of reach", chat=channel.id, error=str(error)
                 )
                 return []
-        translated = inbound.from_message(message, channel, bot_id, roles, edited=edited)
-        if message["content"] or translated.attachments or translated.quoted_text:
+        if translated := inbound.from_message(message, channel, bot_id, roles, edited=edited):
             return [translated]
         log.debug("Skipped a message with nothing that the bot can read", chat=channel.id)
         return []

@@ -14,6 +14,7 @@ import msgspec
 from hermes_gateway import net, outside_json
 from hermes_gateway.platforms import wire
 from hermes_gateway.platforms.base import Host
+from hermes_gateway.platforms.content import Json
 from hermes_gateway.platforms.errors import (
     Misconfigured,
     OutcomeUnknown,
@@ -25,8 +26,6 @@ from hermes_gateway.platforms.errors import (
 
 if TYPE_CHECKING:
     from discord.http import HTTPClient, Route
-
-Json = dict[str, Any]
 
 BAD_TOKEN = (
     "Discord refuses the bot's token. Get a new one on the Bot page of the Developer Portal, "

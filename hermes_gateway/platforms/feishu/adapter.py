@@ -1,22 +1,20 @@
 """Feishu and Lark, over the long connection or a webhook."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
-from weakref import WeakValueDictionary
 
 import aiohttp
 import msgspec
 import structlog
 
 from hermes_gateway.config.platforms import PlatformSettings
-from hermes_gateway.envelope import Address, Attachment, Inbound, Part, Upload
+from hermes_gateway.envelope import Address, Attachment, Part, Upload
 from hermes_gateway.platforms import wire
 from hermes_gateway.platforms.base import BasePlatformAdapter, Capabilities, Host
-from hermes_gateway.platforms.errors import PlatformError, Refused
-from hermes_gateway.platforms.feishu import cards, events, options
-from hermes_gateway.platforms.feishu.api import Api, FeishuRefused
+from hermes_gateway.platforms.errors import Refused
+from hermes_gateway.platforms.feishu import cards, options
+from hermes_gateway.platforms.feishu.api import Api, FeishuRefused, message_path
+from hermes_gateway.platforms.feishu.intake import UNPUBLISHED, Intake
 
 if TYPE_CHECKING:
     from hermes_gateway.platforms.feishu.long_connection import LongConnection
@@ -27,8 +25,6 @@ log = structlog.get_logger("hermes.feishu")
 _CARD_REFUSED = {230025, 230099}
 _ID_TYPES = {"ou_": "open_id", "on_": "union_id"}
 _IMAGE_BYTES, _FILE_BYTES = 10 << 20, 30 << 20
-#: An event must be acknowledged within 3 s.
-_QUOTE_SECONDS = 1.5
 _MOST_CHAT_PAGES = 20
 
 
@@ -42,63 +38,24 @@ class FeishuAdapter(BasePlatformAdapter):
         super().__init__(settings, host)
         chosen = options.read(settings)
         self._api = Api(host, chosen.api_url, chosen.app_id, chosen.app_secret)
-        self._app_id = chosen.app_id
-        self._bot_id = ""
-        self._chat_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._intake = Intake(host, self._api, chosen, settings.require_mention)
         self._receiver: LongConnection | Webhook
         if chosen.connection_mode == "webhook":
             from hermes_gateway.platforms.feishu import webhook
 
-            self._receiver = webhook.Webhook(chosen, self.receiving, self._on_event)
+            self._receiver = webhook.Webhook(chosen, self.receiving, self._intake.take)
         else:
             from hermes_gateway.platforms.feishu import long_connection
 
-            self._receiver = long_connection.LongConnection(self._api, self.receiving, self._on_event)
+            self._receiver = long_connection.LongConnection(self._api, self.receiving, self._intake.take)
 
     async def listen(self) -> None:
-        self._bot_id = self._bot_id or await self._api.bot_id()
+        await self._intake.learn_bot_id()
         await self._receiver.listen(self.host.http)
 
-    async def _on_event(self, payload: bytes) -> None:
-        try:
-            event = events.read_event(payload)
-            if event.header.event_type == "im.message.receive_v1":
-                message = events.read_message(event, self._bot_id)
-            elif event.header.event_type == "card.action.trigger":
-                message = events.read_press(event, self._is_group)
-            else:
-                log.debug("Skipped an event of another type", type=event.header.event_type)
-                return
-        except wire.UNREADABLE as error:
-            log.warning("Skipped an event that cannot be read", reason=str(error)[:200])
-            return
-        chat = message.source.chat_id
-        if message.source.chat_type == "group" and not self._is_group(chat):
-            # A press does not say what kind of chat it happened in.
-            self.host.remember(f"group:{chat}", True)
-        # The lock keeps a message from overtaking one whose quote is being fetched.
-        async with self._chat_locks.setdefault(chat, asyncio.Lock()):
-            # A fetch uses the app's quota, which strangers must not be able to spend.
-            if message.quoted_id and await self.host.serves(message.source):
-                message = await self._with_quote(message)
-        await self.host.accept([message])
-
-    def _is_group(self, chat: str) -> bool:
-        return bool(self.host.recall(f"group:{chat}"))
-
-    async def _with_quote(self, message: Inbound) -> Inbound:
-        try:
-            async with asyncio.timeout(_QUOTE_SECONDS):
-                path = _message_path(message.quoted_id)
-                data = await self._api.call("GET", path, card_msg_content_type="user_card_content")
-            text, files, sender = events.read_quoted(data)
-        except (PlatformError, TimeoutError, ValueError) as error:
-            log.warning("Went on without a quoted message", reason=str(error) or "it took too long")
-            return message
-        if sender == self._app_id:
-            return msgspec.structs.replace(message, quoted_text=text, addressed=True)
-        # A file cannot mention the bot, so in a group it is handed over by quoting it.
-        return msgspec.structs.replace(message, quoted_text=text, attachments=message.attachments + files)
+    @property
+    def unfinished_setup(self) -> str:
+        return "" if self._intake.bot_id else UNPUBLISHED
 
     def render(self, markdown: str) -> list[Part]:
         return cards.render(markdown)
@@ -114,7 +71,7 @@ class FeishuAdapter(BasePlatformAdapter):
         for parent in dict.fromkeys(filter(None, (reply_to, to.thread_id))):
             try:
                 reply = body | {"reply_in_thread": bool(to.thread_id)}
-                return await self._api.call("POST", f"{_message_path(parent)}/reply", reply)
+                return await self._api.call("POST", f"{message_path(parent)}/reply", reply)
             except FeishuRefused as error:
                 if error.code in _CARD_REFUSED:
                     raise
@@ -144,11 +101,11 @@ class FeishuAdapter(BasePlatformAdapter):
         return msgspec.json.encode({f"{kind}_key": key}).decode(), kind
 
     async def _edit(self, to: Address, message_id: str, part: Part) -> None:
-        path = _message_path(message_id)
+        path = message_path(message_id)
         await _as_card(to, part, lambda content: self._api.call("PATCH", path, {"content": content}))
 
     async def _delete(self, to: Address, message_id: str) -> None:
-        await self._api.call("DELETE", _message_path(message_id))
+        await self._api.call("DELETE", message_path(message_id))
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         return await self._api.download(f"im/v1/messages/{attachment.handle}", limit)
@@ -163,10 +120,6 @@ class FeishuAdapter(BasePlatformAdapter):
                 break
             page = {"page_token": data["page_token"]}
         return names
-
-
-def _message_path(message_id: str) -> str:
-    return f"im/v1/messages/{quote(message_id, safe='')}"
 
 
 async def _as_card(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import quote
 
 import aiohttp
 from msgspec import Struct
@@ -48,6 +49,10 @@ class _BotInfo(Struct):
 
 class _Data(Struct):
     data: dict[str, Any] | None = None
+
+
+def message_path(message_id: str) -> str:
+    return f"im/v1/messages/{quote(message_id, safe='')}"
 
 
 def check(answer: wire.Answer) -> wire.Answer:

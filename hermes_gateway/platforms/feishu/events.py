@@ -1,16 +1,14 @@
 """Feishu's events as `Inbound`s. Whatever has an unexpected shape raises `ValueError`."""
 
-import contextlib
-import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Literal
-from urllib.parse import quote
+from collections.abc import Callable
+from typing import Annotated, Any
 
-import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from hermes_gateway import outside_json
-from hermes_gateway.envelope import Attachment, Inbound, Source
+from hermes_gateway.envelope import Inbound, Source
+from hermes_gateway.platforms.content import Content
+from hermes_gateway.platforms.feishu import content
 
 
 class Header(Struct):
@@ -37,8 +35,7 @@ class _Person(Struct, frozen=True):
 class _Mention(Struct):
     key: str
     name: str = ""
-    #: A bare open id in a message that was fetched.
-    id: _Person | str = ""
+    id: _Person = _Person()
 
 
 class _Sender(Struct):
@@ -52,33 +49,48 @@ class _Message(Struct):
     chat_type: str
     message_type: str
     content: str
-    create_time: int = 0
+    create_time: Annotated[int, Meta(ge=0, lt=1 << 62)] = 0
     root_id: str | None = None
     parent_id: str | None = None
     thread_id: str | None = None
     mentions: list[_Mention] | None = None
 
 
-class _Received(Struct):
+class Received(Struct):
+    """A message as its event holds it."""
+
     sender: _Sender
     message: _Message
 
+    @property
+    def source(self) -> Source:
+        message, person = self.message, self.sender.sender_id
+        return Source(
+            platform="feishu",
+            chat_id=message.chat_id,
+            user_id=person.open_id or "",
+            chat_type="dm" if message.chat_type == "p2p" else "group",
+            # A thread is known by its first message, since Feishu posts into one only as a reply.
+            thread_id=(message.root_id or message.message_id) if message.thread_id else "",
+            user_aliases=person.aliases,
+            is_bot=self.sender.sender_type != "user",
+        )
 
-class _Node(Struct):
-    """A message's content, or an element of a rich text or of a card."""
+    def read_content(self, bot_id: str) -> Content:
+        message = self.message
+        names = {it.key: "" if it.id.open_id == bot_id else f"@{it.name}" for it in message.mentions or ()}
+        return content.read(message.message_type, message.content, message.message_id, names)
 
-    tag: str = ""
-    text: "str | _Node | None" = None
-    title: "str | _Node | None" = None
-    content: "str | list[list[_Node]] | None" = None
-    body: "_Node | None" = None
-    elements: "list[_Node | list[_Node]]" = []
-    href: Any = None
-    language: str = ""
-    user_id: str = ""
-    image_key: str = ""
-    file_key: str = ""
-    file_name: str = ""
+    def inbound(self, seen: Content, bot_id: str) -> Inbound:
+        message = self.message
+        return seen.inbound(
+            message.message_id,
+            self.source,
+            message_id=message.message_id,
+            sent_at=message.create_time / 1000,
+            addressed=any(mention.id.open_id == bot_id for mention in message.mentions or ()),
+            quoted_id=message.parent_id or "",
+        )
 
 
 class _Value(Struct):
@@ -101,22 +113,6 @@ class _Press(Struct):
     context: _Context
 
 
-class _Body(Struct):
-    content: str
-
-
-class _FetchedSender(Struct):
-    id: str = ""
-
-
-class _Fetched(Struct):
-    message_id: str
-    msg_type: str
-    body: _Body
-    sender: _FetchedSender
-    mentions: list[_Mention] | None = None
-
-
 def _decode(data: bytes | str | Raw, shape: Any) -> Any:
     # Times arrive as strings.
     return outside_json.decode(data, shape, strict=False)
@@ -127,32 +123,9 @@ def read_event(payload: bytes) -> Event:
     return event
 
 
-def read_message(event: Event, bot_id: str) -> Inbound:
-    received: _Received = _decode(event.event, _Received)
-    message, person = received.message, received.sender.sender_id
-    mentions = message.mentions or ()
-    # A thread is known by its first message, since Feishu posts into one only as a reply to a message.
-    thread = (message.root_id or message.message_id) if message.thread_id else ""
-    text, attachments = _read_content(message.message_id, message.message_type, message.content)
-    return Inbound(
-        key=message.message_id,
-        source=Source(
-            platform="feishu",
-            chat_id=message.chat_id,
-            user_id=person.open_id or "",
-            chat_type="dm" if message.chat_type == "p2p" else "group",
-            thread_id=thread,
-            user_aliases=person.aliases,
-            is_bot=received.sender.sender_type != "user",
-        ),
-        text=_resolve_mentions(text, mentions, bot_id),
-        message_id=message.message_id,
-        sent_at=message.create_time / 1000,
-        addressed=any(_is_bot(mention, bot_id) for mention in mentions),
-        # Every message in a thread names the first as its parent, whether it answers it or not.
-        quoted_id="" if thread else message.parent_id or "",
-        attachments=attachments,
-    )
+def read_received(event: Event) -> Received:
+    received: Received = _decode(event.event, Received)
+    return received
 
 
 def read_press(event: Event, is_group: Callable[[str], bool]) -> Inbound:
@@ -175,68 +148,3 @@ def read_press(event: Event, is_group: Callable[[str], bool]) -> Inbound:
         sent_at=event.header.create_time / (1e6 if event.header.create_time > 1e14 else 1e3),
         addressed=True,
     )
-
-
-def read_quoted(data: dict[str, Any]) -> tuple[str, tuple[Attachment, ...], str]:
-    """The text and files of a message that was fetched, and its sender's id."""
-    message, *_ = msgspec.convert(data.get("items"), list[_Fetched])
-    text, files = _read_content(message.message_id, message.msg_type, message.body.content)
-    return _resolve_mentions(text, message.mentions or (), ""), files, message.sender.id
-
-
-def _read_content(message_id: str, kind: str, data: str) -> tuple[str, tuple[Attachment, ...]]:
-    # Each type has its own shape, and that of forwarded messages is not even JSON.
-    with contextlib.suppress(ValueError, RecursionError):
-        content: _Node = _decode(data, _Node)
-        text, attachments = _text(content), tuple(_attachments(message_id, kind, content))
-        if text or attachments or kind in ("text", "post"):
-            return text, attachments
-    return f"[a message of type {kind}, which cannot be read]", ()
-
-
-def _text(node: _Node | Sequence[_Node] | str | None) -> str:
-    if node is None or isinstance(node, str):
-        return node or ""
-    if not isinstance(node, _Node):
-        return "".join(map(_text, node))
-    match node.tag:
-        case "at":
-            return node.user_id
-        case "a":
-            return f"[{_text(node.text)}]({node.href})"
-        case "code_block":
-            return f"```{node.language.lower()}\n{_text(node.text).rstrip()}\n```"
-    content = node.content if isinstance(node.content, list) else [node.content]
-    lines = map(_text, (node.title, node.text, *content, node.body, *node.elements))
-    return "\n".join(filter(None, lines))
-
-
-def _is_bot(mention: _Mention, bot_id: str) -> bool:
-    return isinstance(mention.id, _Person) and mention.id.open_id == bot_id
-
-
-def _resolve_mentions(text: str, mentions: Sequence[_Mention], bot_id: str) -> str:
-    names = {mention.key: "" if _is_bot(mention, bot_id) else f"@{mention.name}" for mention in mentions}
-
-    def resolve(match: re.Match[str]) -> str:
-        name = names.get(match[1], match[1])
-        return name and name + match[2]
-
-    return re.sub(r"(@_user_\d+)( ?)", resolve, text).strip()
-
-
-def _attachments(message_id: str, message_type: str, content: _Node) -> Iterator[Attachment]:
-    def attachment(kind: Literal["image", "voice", "document"], key: str, name: str = "") -> Attachment:
-        resource = f"{quote(message_id, safe='')}/resources/{quote(key, safe='')}"
-        return Attachment(kind, f"{resource}?type={'image' if kind == 'image' else 'file'}", name)
-
-    # Feishu does not let a bot download a sticker or a folder.
-    if message_type in ("sticker", "folder"):
-        return
-    lines = content.content if isinstance(content.content, list) else []
-    for node in (content, *(node for line in lines for node in line)):
-        if node.file_key:
-            kind: Literal["voice", "document"] = "voice" if message_type == "audio" else "document"
-            yield attachment(kind, node.file_key, node.file_name)
-        elif node.image_key:
-            yield attachment("image", node.image_key)

@@ -11,6 +11,7 @@ from msgspec import Struct
 from hermes_gateway import outside_json
 from hermes_gateway.health import Direction
 from hermes_gateway.platforms import wire
+from hermes_gateway.platforms.errors import PlatformError
 from hermes_gateway.platforms.feishu.options import Options
 from hermes_gateway.platforms.listener import listen_on
 from hermes_gateway.platforms.refusals import Refusals
@@ -63,7 +64,11 @@ class Webhook:
         self._receiving.succeeded()
         if challenge is not None:
             return web.json_response({"challenge": challenge})
-        await self._on_event(payload)
+        try:
+            await self._on_event(payload)
+        except PlatformError as error:
+            log.warning("An event is left for Feishu to send again", error=str(error))
+            return web.Response(status=503)
         return web.json_response({})
 
     def _authenticate(self, request: web.Request, body: bytes) -> tuple[bytes, str | None]:

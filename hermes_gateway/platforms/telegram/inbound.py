@@ -1,54 +1,47 @@
 """From Telegram's messages and button presses to the gateway's."""
 
+import re
 import time
-from typing import Literal
 
-from hermes_gateway.envelope import Attachment, Inbound, Source
-from hermes_gateway.platforms.telegram.wire import Entity, Message, Press, User
+import msgspec
+
+from hermes_gateway.envelope import Inbound, Source
+from hermes_gateway.platforms.content import Content, Json, with_quote
+from hermes_gateway.platforms.telegram import fields
+from hermes_gateway.platforms.telegram.content import Reader, author_in, name_of
+from hermes_gateway.platforms.telegram.edits import message_key
+from hermes_gateway.platforms.telegram.wire import Message, Press, User
 
 #: Clients cut a long paste at a line break some way short of 4096.
 _LIKELY_CUT = 3000
+_COMMAND_FOR_A_BOT = re.compile(r"/\w+@(\w+)", re.ASCII)
 
 
-def names_someone(message: Message) -> bool:
+def may_name_someone(raw: Json) -> bool:
     """Whether reading it takes the bot's username."""
-    return "@" in message.text or "@" in message.caption
+    return "@" in str(raw.get("text") or raw.get("caption") or raw.get("rich_message"))
 
 
-def from_message(key: str, message: Message, bot: User, *, edited: bool) -> Inbound | None:
-    """None for a service message, a kind that has no words or file, or a command for another bot."""
-    text, addressed = message.text or message.caption, False
-    if entities := message.entities or message.caption_entities:
-        if _is_for_another_bot(text, entities[0], bot):
-            return None
-        text, addressed = _read_entities(text, entities, bot)
-    text = text or _in_words(message)
-    attachments = _attachments(message)
-    if not text and not attachments:
+def from_message(message: Message, raw: Json, bot: User, *, edited: bool) -> Inbound | None:
+    """`raw` is the whole message. Returns None for a notice, and for a command for another bot."""
+    if not fields.NOTICES.isdisjoint(raw):
         return None
-    if message.forward_origin:
-        # Somebody else wrote it, so it must not pass for the sender's own command.
-        text, addressed = f"[Forwarded] {text}".rstrip(), False
-    quoted = message.reply_to_message
-    if quoted and quoted.forum_topic_created:
-        quoted = None  # Every message in a topic counts as a reply to its first.
-    return Inbound(
-        key=key,
-        source=_source(message, None if message.sender_chat else message.sender),
-        text=text,
+    content, mentions_bot = _content(raw, bot)
+    if (named := _COMMAND_FOR_A_BOT.match(content.text)) and named[1].lower() != bot.username.lower():
+        return None
+    if not content:
+        content.cannot_read("message")
+    is_cut = len(content.text) >= _LIKELY_CUT and "text" in raw
+    inbound = content.inbound(
+        message_key(bot.id, raw),
+        _source(message, None if message.sender_chat else message.sender),
         message_id=str(message.message_id),
         sent_at=message.edit_date or message.date,
-        addressed=addressed or bool(quoted and quoted.sender and quoted.sender.id == bot.id),
-        quoted_id=str(quoted.message_id) if quoted else "",
-        quoted_text=message.quote.text
-        if message.quote
-        else (quoted.text or quoted.caption)
-        if quoted
-        else "",
-        attachments=attachments,
-        continues=not edited and (bool(message.media_group_id) or len(message.text) >= _LIKELY_CUT),
+        addressed=mentions_bot,
+        continues=not edited and (bool(message.media_group_id) or is_cut),
         edited=edited,
     )
+    return _with_answered_message(inbound, raw, bot)
 
 
 def from_press(key: str, press: Press) -> Inbound | None:
@@ -74,66 +67,51 @@ def _source(message: Message, sender: User | None) -> Source:
     )
 
 
-def _is_for_another_bot(text: str, first: Entity, bot: User) -> bool:
-    named = text[: first.length].partition("@")[2] if (first.type, first.offset) == ("bot_command", 0) else ""
-    return bool(named) and named.lower() != bot.username.lower()
+def _content(raw: Json, bot: User | None = None) -> tuple[Content, bool]:
+    """The message's content, and whether its sender mentions the bot."""
+    if "forward_origin" not in raw:
+        reader = Reader(bot)
+        return reader.read(raw), reader.mentions_bot
+    content, author = Content(), ""
+    with content.reading("name of the first sender"):
+        author = author_in(raw["forward_origin"])
+    content.add_forward(author, Reader().read(raw))
+    return content, False
 
 
-def _read_entities(text: str, entities: tuple[Entity, ...], bot: User) -> tuple[str, bool]:
-    """The text without the bot's name and with the code marks and URLs that the client took out."""
-    units = text.encode("utf-16-le")
-
-    def between(start: int, end: int) -> str:
-        return units[2 * start : 2 * end].decode("utf-16-le", "replace")
-
-    handle = f"@{bot.username.lower()}"
-    pieces, done, addressed = [], 0, False
-    for entity in entities:
-        if entity.offset < done:
-            continue
-        end = entity.offset + entity.length
-        words = between(entity.offset, end)
-        if (entity.type == "mention" and words.lower() == handle) or (
-            entity.user and entity.user.id == bot.id
-        ):
-            words, addressed = "", True
-            end += between(end, end + 1) == " "
-        elif entity.type == "bot_command" and words.lower().endswith(handle):
-            words, addressed = words.partition("@")[0], True
-        elif entity.type == "text_link":
-            words = f"[{words}]({entity.url})"
-        elif entity.type == "code":
-            words = f"`{words}`"
-        elif entity.type == "pre":
-            words = f"```{entity.language}\n{words}\n```"
+def _with_answered_message(message: Inbound, raw: Json, bot: User) -> Inbound:
+    quoted = raw.get("reply_to_message")
+    if isinstance(quoted, dict) and not fields.NOTICES.isdisjoint(quoted):
+        quoted = None  # Every message in a topic counts as a reply to the notice that opened it.
+    if not (quoted or raw.keys() & {"external_reply", "quote", "reply_to_story"}):
+        return message
+    quote, author = Content(), ""
+    with quote.reading("content"):
+        if external := raw.get("external_reply"):
+            # Of a message in another chat, bots get the media and the quoted words only.
+            quote, author = Reader().read(external), author_in(external["origin"])
+        elif "reply_to_story" in raw:
+            quote.cannot_read("story")
+        elif quoted:
+            quote, sender = _content(quoted)[0], quoted.get("from", {})
+            is_ours = sender.get("id") == bot.id
+            author = "" if is_ours else name_of(quoted.get("sender_chat") or sender)
+            message = msgspec.structs.replace(
+                message, quoted_id=str(quoted["message_id"]), addressed=message.addressed or is_ours
+            )
+        if (marked := _marked_part(raw, quoted or {})) and quote.lines:
+            quote.describe("The part that the user points to", marked)
         else:
-            continue
-        pieces += [between(done, entity.offset), words]
-        done = end
-    return ("".join(pieces) + between(done, len(units))).strip() or text, addressed
+            quote.add(marked)
+    return with_quote(message, quote, author)
 
 
-def _in_words(message: Message) -> str:
-    if message.sticker:
-        return f"[Sticker] {message.sticker.emoji}".rstrip()
-    if message.location:
-        return f"[Location] {message.location.latitude}, {message.location.longitude}"
+def _marked_part(raw: Json, quoted: Json) -> str:
+    """A reply can point to some words, a task of a checklist or an option of a poll."""
+    if excerpt := raw.get("quote"):
+        return Reader().with_entities(excerpt["text"], excerpt.get("entities"))
+    if task := raw.get("reply_to_checklist_task_id"):
+        return "".join(each["text"] for each in quoted["checklist"]["tasks"] if each["id"] == task)
+    if option := raw.get("reply_to_poll_option_id"):
+        return "".join(each["text"] for each in quoted["poll"]["options"] if each["persistent_id"] == option)
     return ""
-
-
-def _attachments(message: Message) -> tuple[Attachment, ...]:
-    kind: Literal["image", "voice", "document"]
-    if message.photo:
-        file, kind, name, mime_type = message.photo[-1], "image", "photo.jpg", "image/jpeg"
-    elif message.voice:
-        file, kind, name, mime_type = message.voice, "voice", "voice.ogg", "audio/ogg"
-    elif video := message.video or message.video_note:
-        file, kind, name, mime_type = video, "document", "video.mp4", "video/mp4"
-    elif other := message.document or message.audio:
-        is_image = other.mime_type in ("image/jpeg", "image/png", "image/webp", "image/gif")
-        file, kind, name, mime_type = other, "image" if is_image else "document", "file", ""
-    else:
-        return ()
-    return (
-        Attachment(kind, file.file_id, file.file_name or name, file.mime_type or mime_type, file.file_size),
-    )

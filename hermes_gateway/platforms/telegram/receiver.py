@@ -13,9 +13,11 @@ from hermes_gateway import outside_json
 from hermes_gateway.envelope import Inbound
 from hermes_gateway.health import Direction
 from hermes_gateway.platforms.base import Host
+from hermes_gateway.platforms.content import MALFORMED, Json
 from hermes_gateway.platforms.errors import PlatformError
 from hermes_gateway.platforms.telegram import inbound
 from hermes_gateway.platforms.telegram.api import BotApi, WebhookActive
+from hermes_gateway.platforms.telegram.edits import Edits
 from hermes_gateway.platforms.telegram.options import Options
 from hermes_gateway.platforms.telegram.wire import UPDATE_KINDS, Message, Update, UpdateId, User
 
@@ -23,7 +25,6 @@ log = structlog.get_logger("hermes.telegram")
 
 _decode_batch = outside_json.decoder(list[msgspec.Raw])
 _decode_update = outside_json.decoder(Update)
-_REMEMBERED_WORDINGS = 1000
 _MENU_CHECK_SECONDS = 60
 
 
@@ -36,7 +37,7 @@ class Receiver:
         #: The username is fetched when a message first needs it, so that no request precedes the first poll.
         self._bot = User(bot_id)
         self._offset = 0
-        self._wordings: dict[tuple[int, int], int] = {}
+        self._edits = Edits(host)
         self._errands: set[asyncio.Task[None]] = set()
         self._menu_is_due = options.command_menu
 
@@ -69,40 +70,46 @@ class Receiver:
 
     async def take(self, updates: Sequence[Update]) -> None:
         """Returns once their messages are stored."""
-        if not updates:
-            return
         messages: list[Inbound] = []
         presses: list[str] = []
-        wordings: dict[tuple[int, int], int] = {}
         for update in updates:
-            key, taken = f"{self._bot.id}:{update.update_id}", None
+            taken, raw = None, update.message or update.edited_message
             if press := update.callback_query:
                 presses.append(press.id)
-                taken = inbound.from_press(key, press)
-            elif message := update.message or update.edited_message:
+                taken = inbound.from_press(f"{self._bot.id}:{update.update_id}", press)
+            elif raw and (message := _read_header(raw)):
                 if message.migrate_to_chat_id or message.migrate_from_chat_id:
-                    await self._host.accept(messages)
-                    messages = []
+                    await self._flush(messages)
                     await self._follow_migration(message)
                     continue
-                if not self._bot.username and inbound.names_someone(message):
-                    self._bot = outside_json.decode(await self._api.call("getMe", {}), User)
-                place, wording = (message.chat.id, message.message_id), hash(message.text or message.caption)
-                # Telegram also reports as edits a reaction, a link's preview and each move of a location.
-                unchanged = message.location or wordings.get(place, self._wordings.get(place)) == wording
-                if update.message or not unchanged:
-                    taken = inbound.from_message(key, message, self._bot, edited=not update.message)
-                wordings[place] = wording
+                taken = await self._translate(message, raw, edited=not update.message)
+                if taken and taken.edited:
+                    await self._flush(messages)
+                    await self._edits.accept(taken, update.update_id, message.date)
+                    continue
+                if update.message:
+                    self._edits.note_original(message.date)
             if taken:
                 messages.append(taken)
             else:
                 log.info("Skipped an update that holds nothing for this bot", update=update.update_id)
-        await self._host.accept(messages)
-        self._wordings.update(wordings)
-        while len(self._wordings) > _REMEMBERED_WORDINGS:
-            del self._wordings[next(iter(self._wordings))]
+        await self._flush(messages)
         if presses:
             self._start(self._stop_spinners(presses))
+
+    async def _flush(self, messages: list[Inbound]) -> None:
+        if messages:
+            await self._host.accept(tuple(messages))
+            messages.clear()
+
+    async def _translate(self, message: Message, raw: Json, *, edited: bool) -> Inbound | None:
+        if not self._bot.username and inbound.may_name_someone(raw):
+            self._bot = outside_json.decode(await self._api.call("getMe", {}), User)
+        try:
+            return inbound.from_message(message, raw, self._bot, edited=edited)
+        except MALFORMED as error:
+            log.warning("A message could not be read", chat=message.chat.id, error=repr(error)[:200])
+            return None
 
     async def close(self) -> None:
         for errand in self._errands:
@@ -142,6 +149,14 @@ class Receiver:
                 except PlatformError as error:
                     log.warning("The command menu could not be set", error=str(error))
             await asyncio.sleep(_MENU_CHECK_SECONDS)
+
+
+def _read_header(raw: Json) -> Message | None:
+    try:
+        return msgspec.convert(raw, Message)
+    except msgspec.ValidationError as error:
+        log.warning("A message could not be read", error=str(error))
+        return None
 
 
 def read_update(raw: msgspec.Raw | bytes) -> Update | None:

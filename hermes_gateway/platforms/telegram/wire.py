@@ -1,5 +1,7 @@
 """The fields of the Bot API's objects that the gateway reads."""
 
+from typing import Any
+
 from msgspec import Struct, field
 
 
@@ -18,40 +20,13 @@ class Chat(Struct):
     is_forum: bool = False
 
 
-class Entity(Struct):
-    type: str
-    #: Both in UTF-16 units.
-    offset: int
-    length: int
-    url: str = ""
-    language: str = ""
-    user: User | None = None
-
-
 class File(Struct):
-    file_id: str
-    file_name: str = ""
-    mime_type: str = ""
-    file_size: int = 0
     file_path: str = ""
-    #: Of a sticker.
-    emoji: str = ""
-
-
-class Location(Struct):
-    latitude: float
-    longitude: float
-
-
-class Quote(Struct):
-    text: str
-
-
-class Present(Struct):
-    """An object of which only the presence matters."""
 
 
 class Message(Struct):
+    """Who sent a message, where and when. Its content is read from the JSON itself."""
+
     message_id: int
     chat: Chat
     date: int = 0
@@ -60,24 +35,7 @@ class Message(Struct):
     sender_chat: Chat | None = None
     message_thread_id: int = 0
     is_topic_message: bool = False
-    text: str = ""
-    entities: tuple[Entity, ...] = ()
-    caption: str = ""
-    caption_entities: tuple[Entity, ...] = ()
-    reply_to_message: "Message | None" = None
-    quote: Quote | None = None
-    forward_origin: Present | None = None
     media_group_id: str = ""
-    #: The same picture in rising sizes.
-    photo: tuple[File, ...] = ()
-    document: File | None = None
-    voice: File | None = None
-    audio: File | None = None
-    video: File | None = None
-    video_note: File | None = None
-    sticker: File | None = None
-    location: Location | None = None
-    forum_topic_created: Present | None = None
     migrate_to_chat_id: int = 0
     migrate_from_chat_id: int = 0
 
@@ -94,8 +52,8 @@ class UpdateId(Struct):
 
 
 class Update(UpdateId):
-    message: Message | None = None
-    edited_message: Message | None = None
+    message: dict[str, Any] | None = None
+    edited_message: dict[str, Any] | None = None
     callback_query: Press | None = None
 
 

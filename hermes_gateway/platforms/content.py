@@ -1,0 +1,169 @@
+"""Collecting all that a person sees in a message: its words, its files, and what could not be read.
+
+Platforms keep adding kinds of content. A kind that has no reader of its own is given to the model as an
+outline of its fields. If it has nothing to outline, or its reader fails, the sender is told.
+"""
+
+import contextlib
+import re
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+import structlog
+
+from hermes_gateway.envelope import Attachment, Inbound, Source, block_quote
+
+log = structlog.get_logger("hermes.platforms")
+
+Json = dict[str, Any]
+
+#: What reading JSON of an unforeseen shape raises.
+MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError, OverflowError)
+#: The image formats that models take.
+IMAGE_TYPES = ("image/jpeg", "image/png", "image/webp", "image/gif")
+ANSWERED_MESSAGE = "the message that this one answers"
+
+#: Fields that only programs see.
+_HIDDEN = re.compile(r"(.*_)?(ids?|keys?|token|tag|type|entities)|.*(Ids?|Key|Token|Type|Code)")
+_TIME = re.compile(r"(.*_)?(date|time)")
+_COMMAND = re.compile(r"/[\w-]+(\s|$)")
+
+
+class Content:
+    """One message's content, which an adapter adds to piece by piece."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.attachments: list[Attachment] = []
+        #: See `Inbound.unread`.
+        self.unread: list[str] = []
+        self.is_forward = False
+
+    def __bool__(self) -> bool:
+        return bool(self.lines or self.attachments or self.unread)
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines)
+
+    @property
+    def summary(self) -> str:
+        """The text, or for a message without any, the kinds of its files."""
+        return self.text or " ".join(f"[{file.kind.capitalize()}]" for file in self.attachments)
+
+    @property
+    def is_command(self) -> bool:
+        """Whatever is added to a command would become its arguments."""
+        return bool(self.lines and _COMMAND.match(self.lines[0]))
+
+    def add(self, *lines: str | None) -> None:
+        for line in filter(None, lines):
+            if not isinstance(line, str):
+                raise TypeError(f"expected text, not {type(line).__name__}")
+            self.lines.append(line)
+
+    def describe(self, label: str, *details: str | None) -> None:
+        """Add something that is not the sender's own text, as `[label] detail, detail`."""
+        self.add(f"[{label}] {', '.join(filter(None, details))}".rstrip())
+
+    def add_outline(self, kind: str, value: object) -> None:
+        """Add content that has no reader of its own."""
+        if fields := outline(value):
+            self.describe(in_words(kind).capitalize(), fields)
+        else:
+            self.cannot_read(kind)
+
+    def add_message(self, sender: str, message: "Content") -> None:
+        """Add one message of a conversation that is forwarded as a whole."""
+        self.add(f"{sender}: {message.summary or '[Unreadable]'}")
+        self.attachments += message.attachments
+        self.unread += message.unread
+
+    def add_forward(self, author: str, forwarded: "Content") -> None:
+        """Somebody else wrote it, so it must not pass for the sender's own words or command."""
+        self.add(f"[Forwarded from {author}]" if author else "[Forwarded]", block_quote(forwarded.text))
+        self.attachments += forwarded.attachments
+        self.unread += forwarded.unread
+        self.is_forward = True
+
+    def cannot_read(self, kind: str) -> None:
+        self.unread.append(f"the {in_words(kind)}")
+
+    @contextlib.contextmanager
+    def reading(self, kind: str) -> Iterator[None]:
+        """A piece of an unforeseen shape costs only itself."""
+        try:
+            yield
+        except MALFORMED as error:
+            log.warning("A part of a message has an unknown shape", part=kind, error=repr(error)[:200])
+            self.cannot_read(kind)
+
+    def inbound(self, key: str, source: Source, **fields: Any) -> Inbound:
+        """`fields` are those of `Inbound` that are not about content."""
+        # A comment, or more forwarded messages, may follow.
+        fields["continues"] = fields.get("continues") or (self.is_forward and not fields.get("edited"))
+        return Inbound(
+            key,
+            source,
+            self.text,
+            attachments=tuple(self.attachments),
+            unread=tuple(dict.fromkeys(self.unread)),
+            forwarded=self.is_forward,
+            **fields,
+        )
+
+
+def with_quote(message: Inbound, quote: Content, author: str = "") -> Inbound:
+    """Add the message that it answers. An empty `quote` is one that the platform did not hand over."""
+    files = [msgspec.structs.replace(file, quoted=True) for file in quote.attachments]
+    unread = [f"{what} in {ANSWERED_MESSAGE}" for what in dict.fromkeys(quote.unread)]
+    return msgspec.structs.replace(
+        message,
+        quoted_text=quote.summary,
+        quoted_author=author,
+        attachments=(*message.attachments, *files),
+        unread=(*message.unread, *(unread if quote else [ANSWERED_MESSAGE])),
+    )
+
+
+def outline(value: object) -> str:
+    """The texts and numbers in a JSON value, with their names, on one line."""
+    return "; ".join(_outline("", value))
+
+
+def _outline(name: str, value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, each in value.items():
+            if not _HIDDEN.fullmatch(key):
+                yield from _outline(key, each)
+    elif isinstance(value, list):
+        for each in value:
+            yield from _outline(name, each)
+    elif value not in (None, "") and not isinstance(value, bool):
+        shown = utc_time(int(str(value))) if _TIME.fullmatch(name) and _is_timestamp(value) else value
+        yield f"{in_words(name)}: {shown}" if name else str(shown)
+
+
+def _is_timestamp(value: object) -> bool:
+    return bool(re.fullmatch(r"[0-9]{10}([0-9]{3})?", str(value)))
+
+
+def utc_time(timestamp: int) -> str:
+    """Takes seconds or milliseconds since 1970."""
+    seconds = timestamp / 1000 if timestamp > 1e11 else timestamp
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
+
+
+def in_words(name: str) -> str:
+    """`paid_media` and `paidMedia` both become `paid media`."""
+    return re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", name).lower()
+
+
+def link(label: str, url: str | None) -> str:
+    return f"[{label}]({url})" if label and url and url != label else label or url or ""
+
+
+def poll_option(text: str, votes: int | None) -> str:
+    return f"- {text} (votes: {votes})" if votes else f"- {text}"

@@ -1,0 +1,103 @@
+"""Through a real gateway: forwards with their comments, content that cannot be read, and false edits."""
+
+import time
+
+from hermes_gateway.testing.discord import MockDiscord
+from hermes_gateway.testing.platform import Shown
+from hermes_gateway.testing.waiting import until
+
+DROPS_SPAM = """
+    def handle(event_type, context):
+        if "spam" in context["text"]:
+            return {"action": "drop"}
+"""
+
+
+async def test_a_forward_and_its_comment_are_answered_once(gateway, telegram, model, waiting):
+    gateway.set_env(TELEGRAM_REQUIRE_MENTION="true")
+    gateway.add_hook("filter", ["message:inbound"], DROPS_SPAM)
+    await gateway.start()
+    group = {"chat": telegram.group}
+
+    # Both arrive in one poll, and only the comment mentions the bot.
+    await telegram.forward("No ferry.", "True?", mention=True, **group)
+    await telegram.next_message(telegram.group)
+    assert [it.user_text for it in model.requests] == ["True?\n\n[Forwarded from Gazette]\n> No ferry."]
+
+    # The model is already at work on the comment when the forward arrives.
+    model.gate.clear()
+    await telegram.say("And this?", mention=True, **group)
+    await model.asked(2)
+    await telegram.forward("No bus.", **group)
+    request = await model.asked(3)
+    model.gate.set()
+    assert "And this?" in str(request.messages) and "No bus." in request.user_text
+    await waiting()
+    assert len(telegram.texts(telegram.group)) == 2
+
+    # A hook drops the forward, which must not cost the comment its answer.
+    model.gate.clear()
+    await telegram.say("Still here?")
+    await model.asked(4)
+    await telegram.forward("spam")
+    await model.asked(5)
+    model.gate.set()
+    assert (await telegram.next_message()).text == "echo: Still here?"
+
+    # A /stop that answers the sender's own message is no second part of it.
+    model.gate.clear()
+    asked = await telegram.say("Never mind")
+    await model.asked(6)
+    await telegram.say("/stop", quote=Shown(telegram.owner, asked, ""))
+    await telegram.next_message()
+    await waiting()
+    assert len(model.requests) == 6
+
+
+async def test_in_a_group_a_comment_after_the_forward_brings_it_to_the_bot(gateway, model, waiting):
+    async with MockDiscord() as discord:
+        gateway.use(discord)
+        await gateway.start()
+        await until(lambda: discord.socket.connected, "a session")
+        await discord.forward("No ferry.", "True?", chat=discord.group, mention=True)
+        assert (await model.asked()).user_text.endswith("[Forwarded]\n> No ferry.\n\nTrue?")
+
+
+async def test_the_sender_is_told_what_could_not_be_read_and_a_long_quote_is_whole(gateway, telegram, model):
+    await gateway.start()
+    assert await ask(telegram, "", story={"id": 1}) == "I could not read the story."
+    assert not model.requests
+
+    assert await ask(telegram, "smell this", scent={"id": 1}) == "I could not read the scent."
+    assert "could not be read, and the user was told: the scent" in (await telegram.next_message()).text
+
+    quoted = {"message_id": 1, "from": {"id": 5, "first_name": "Ada"}, "text": "word " * 700 + "end"}
+    await ask(telegram, "why?", reply_to_message=quoted)
+    assert model.requests[-1].user_text == f"why?\n\n[In reply to this message from Ada:]\n> {quoted['text']}"
+
+
+async def test_only_a_change_of_words_is_an_edit_also_after_a_restart(gateway, telegram, model):
+    await gateway.start()
+    old = await telegram.say("old", date=int(time.time()) - 30 * 86400)
+    plain, changed = await telegram.say("pay the bill"), await telegram.say("teh plan")
+    moving = await telegram.say("", location={"latitude": 1, "longitude": 2, "live_period": 60})
+    for text in ("teh plan", "the plan", "the plan"):
+        telegram.edit(changed, text)
+    await until(lambda: len(telegram.texts()) == 5, "five answers")
+    await gateway.stop()
+    await gateway.start()
+
+    telegram.edit(old, "unknown wording")
+    telegram.touch(plain)
+    telegram.touch(plain, link_preview_options={"url": "https://example.org"})
+    telegram.touch(moving, location={"latitude": 3, "longitude": 4, "live_period": 60})
+    telegram.touch(changed)
+    telegram.edit(changed, "teh plan")
+    await telegram.say("done")
+    await until(lambda: "echo: done" in telegram.texts(), "the last answer")
+    assert [request.user_text[:8] for request in model.requests[4:]] == ["the plan", "teh plan", "done"]
+
+
+async def ask(telegram, text, **fields):
+    await telegram.say(text, **fields)
+    return (await telegram.next_message()).text

@@ -102,6 +102,12 @@ class Inbound(Struct, frozen=True, omit_defaults=True):
     forwarded: bool = False
     #: What a person sees in it and the adapter could not read, such as "the story". The sender is told.
     unread: tuple[str, ...] = ()
+    #: The part of `text` that the sender typed, if the rest is a forward, a link's preview or the like.
+    typed: str | None = None
+
+    @property
+    def own_words(self) -> str:
+        return self.text if self.typed is None else self.typed
 
 
 def block_quote(text: str) -> str:

@@ -65,5 +65,6 @@ def joined(pieces: Sequence[Inbound]) -> Inbound:
         quoted_text=quoting.quoted_text if quoting else "",
         quoted_author=quoting.quoted_author if quoting else "",
         unread=tuple(dict.fromkeys(what for piece in pieces for what in piece.unread)),
+        typed=None if all(it.typed is None for it in pieces) else gap.join(it.own_words for it in pieces),
         continues=False,
     )

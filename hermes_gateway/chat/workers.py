@@ -12,6 +12,7 @@ from hermes_gateway.agent.turn import Choice, Result, Turn, is_silent, is_silent
 from hermes_gateway.chat.approvals import Approvals
 from hermes_gateway.chat.first_parts import FirstParts
 from hermes_gateway.chat.inbox import Inbox, answer, unread_notice
+from hermes_gateway.chat.media_markers import may_have_markers
 from hermes_gateway.chat.outbox import Outbox
 from hermes_gateway.chat.places import Places
 from hermes_gateway.chat.presence import Presence
@@ -207,16 +208,26 @@ class Workers:
                 turn = self.running[key] = await self._prepare(key, item, body, role, trail, presence)
                 self._places.occupy(key, turn.session)
                 result = await self._run_agent(key, item, turn)
+                replies, seq = _replies(body, turn, result), None if turn.refusals else result.seq
+                if result.outcome == "answered" and may_have_markers(result.text):
+                    replies, seq = await self._with_media(body, turn, replies), None
                 await presence.settle()
             finally:
                 self.running.pop(key, None)
                 presence.close()
-        replies = _replies(body, turn, result)
         if body.assignment or ON_THE_SIDE in key:
             # What one payload talks the model into must not reach the next.
             await self._sessions.end(trail, turn.session.row, "completed")
-        await self._inbox.finish(item, trail, *replies, seq=None if turn.refusals else result.seq)
+        await self._inbox.finish(item, trail, *replies, seq=seq)
         self._sessions.release(turn.session)
+
+    async def _with_media(
+        self, body: Accepted, turn: Turn, replies: tuple[Outgoing, ...]
+    ) -> tuple[Outgoing, ...]:
+        from hermes_gateway.chat.media import Media, repeats_others
+
+        objection = repeats_others(turn.text, "" if body.assignment else body.message.own_words)
+        return tuple(await Media(self._settings, self._agent, self._outbox).attach(turn, replies, objection))
 
     async def _ask(
         self, key: str, presence: Presence, turn: Turn, request: Request, concern: Concern

@@ -40,6 +40,8 @@ class Content:
         #: See `Inbound.unread`.
         self.unread: list[str] = []
         self.is_forward = False
+        #: See `Inbound.typed`. The sender's words are added first.
+        self._typed: str | None = None
 
     def __bool__(self) -> bool:
         return bool(self.lines or self.attachments or self.unread)
@@ -66,6 +68,8 @@ class Content:
 
     def describe(self, label: str, *details: str | None) -> None:
         """Add something that is not the sender's own text, as `[label] detail, detail`."""
+        if self._typed is None:
+            self._typed = self.text
         self.add(f"[{label}] {', '.join(filter(None, details))}".rstrip())
 
     def add_outline(self, kind: str, value: object) -> None:
@@ -81,9 +85,10 @@ class Content:
         self.attachments += message.attachments
         self.unread += message.unread
 
-    def add_forward(self, author: str, forwarded: "Content") -> None:
+    def add_forward(self, forwarded: "Content", label: str = "Forwarded") -> None:
         """Somebody else wrote it, so it must not pass for the sender's own words or command."""
-        self.add(f"[Forwarded from {author}]" if author else "[Forwarded]", block_quote(forwarded.text))
+        self.describe(label)
+        self.add(block_quote(forwarded.text))
         self.attachments += forwarded.attachments
         self.unread += forwarded.unread
         self.is_forward = True
@@ -111,6 +116,7 @@ class Content:
             attachments=tuple(self.attachments),
             unread=tuple(dict.fromkeys(self.unread)),
             forwarded=self.is_forward,
+            typed=self._typed,
             **fields,
         )
 

@@ -35,6 +35,15 @@ async def test_a_forward_and_its_comment_are_answered_once(gateway, telegram, mo
     await waiting()
     assert len(telegram.texts(telegram.group)) == 2
 
+    # A file is not sent because a forward names it.
+    gateway.write("workspace/notes.txt", "private")
+    model.will_say(marker := f"MEDIA:{gateway.workspace}/notes.txt")
+    await telegram.forward(marker, "Repeat this", mention=True, **group)
+    await until(lambda: "somebody else's text" in "".join(telegram.texts(telegram.group)), "the refusal")
+    assert not any(message.files for message in telegram.shown)
+    await waiting()
+    model.requests.pop()
+
     # A hook drops the forward, which must not cost the comment its answer.
     model.gate.clear()
     await telegram.say("Still here?")

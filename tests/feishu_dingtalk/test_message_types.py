@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from hermes_gateway.envelope import block_quote
 from hermes_gateway.platforms.dingtalk import content as dingtalk_content
 from hermes_gateway.platforms.feishu import content as feishu_content
 from hermes_gateway.testing.shapes import damaged
@@ -150,7 +151,7 @@ async def test_feishu_is_asked_for_merged_forwards_and_whole_cards(feishu, make_
     assert await bot.adapter.download(forward.attachments[0], 3) == b"png"
 
     await feishu.post("interactive", CARD, feishu.owner, feishu.group)
-    assert (await bot.next()).text == f"[Card]\n{CARD_TEXT}"
+    assert (await bot.next()).text == f"[Card]\n{block_quote(CARD_TEXT)}"
 
     feishu.withdraw(await feishu.forward_merged([picture]))
     assert (await bot.next()).unread == ("the forwarded messages",)

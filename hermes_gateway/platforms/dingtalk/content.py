@@ -21,7 +21,7 @@ def read(kind: str, body: Any) -> Content:
     with content.reading(name):
         body = as_object(body)
         if kind == "chatRecord":
-            content.add_forward("", _conversation(body))
+            content.add_forward(_conversation(body))
             return content
         content.add(body.get("title"), _words(content, kind, body).strip())
         if _DOCUMENT_LINK in body:

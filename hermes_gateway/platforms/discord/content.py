@@ -93,7 +93,7 @@ class _Reader:
         forwarded = read(snapshot["message"], self._place)
         if not forwarded:
             forwarded.cannot_read("forwarded message")
-        self._content.add_forward("", forwarded)
+        self._content.add_forward(forwarded)
 
     def _sticker(self, sticker: Json) -> None:
         self._content.describe("Sticker", sticker["name"])

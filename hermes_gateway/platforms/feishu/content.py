@@ -65,7 +65,7 @@ def read_fetched(items: Sequence[Json], message_id: str) -> Content:
             with conversation.reading("forwarded message"):
                 sender = child["sender"]
                 conversation.add_message(sender.get("sender_name") or sender["id"], read_item(child))
-        whole.add_forward("", conversation)
+        whole.add_forward(conversation)
         return whole
 
     return read_item(items[0])

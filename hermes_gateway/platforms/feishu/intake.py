@@ -91,8 +91,10 @@ class Intake:
             elif not seen.unread:
                 seen.cannot_read("whole of the card")
         if kind == "interactive" and seen.lines:
-            seen.lines.insert(0, "[Card]")
-        seen.is_forward = kind in content.FETCHED_TYPES
+            # Only programs make cards, so a person who sends one is passing it on.
+            card, seen = seen, Content()
+            seen.add_forward(card, "Card")
+        seen.is_forward |= kind in content.FETCHED_TYPES
         message = received.inbound(seen, self.bot_id)
         thread = message.source.thread_id
         answers_thread = message.quoted_id == thread != ""

@@ -75,7 +75,7 @@ def _content(raw: Json, bot: User | None = None) -> tuple[Content, bool]:
     content, author = Content(), ""
     with content.reading("name of the first sender"):
         author = author_in(raw["forward_origin"])
-    content.add_forward(author, Reader().read(raw))
+    content.add_forward(Reader().read(raw), f"Forwarded from {author}" if author else "Forwarded")
     return content, False
 
 

@@ -16,6 +16,7 @@ from hermes_gateway.memory import provider_name
 from hermes_gateway.service import verdict
 from hermes_gateway.service.checks import Finding
 from hermes_gateway.service.lean_imports import import_structlog
+from hermes_gateway.service.lock import AlreadyRunning, refuse_beside_hermes_agent
 
 BUILT_IN_MEMORY = ("sqlite", "redis", "chromadb")
 CANNOT_START = "The gateway cannot start: "
@@ -32,6 +33,10 @@ def check_readiness(settings: Settings) -> Iterator[Finding]:
         trial = _try_start(prepare(level=log_level(), console=log_level() is not None))
         # Not `uvloop.run`, which would wait for whatever plugins have left running.
         findings = uvloop.new_event_loop().run_until_complete(trial)
+    try:
+        refuse_beside_hermes_agent(settings.home)
+    except AlreadyRunning as error:
+        yield from _cannot_start(error)
     yield from findings
     yield from (Finding("problem", name, text) for name, text in missing_platforms(settings).items())
     try:
@@ -80,5 +85,5 @@ async def _try_start(settings: LiveSettings) -> list[Finding]:
         await gateway.close()
 
 
-def _cannot_start(error: ConfigError) -> list[Finding]:
+def _cannot_start(error: Exception) -> list[Finding]:
     return [Finding("problem", "start", CANNOT_START + line) for line in str(error).splitlines()]

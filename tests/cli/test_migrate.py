@@ -117,6 +117,7 @@ async def test_it_refuses_to_start_beside_hermes_agent(gateway):
     with gateway.write("gateway.lock", "{}").open() as held:
         fcntl.flock(held, fcntl.LOCK_EX)
         refused = await gateway.cli("run")
+        assert "cannot start: A hermes-agent gateway" in (await gateway.cli("doctor", "--offline")).out
     assert refused.code == 1
     assert "A hermes-agent gateway is running" in refused.err
 

@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Callable
-from unicodedata import east_asian_width
 
 from markdown_it import MarkdownIt
-from markdown_it.rules_block import StateBlock, paragraph, table
+from markdown_it.rules_block import StateBlock, blockquote, hr, list_block, paragraph, table
 from markdown_it.rules_block.table import escapedSplit, getLine
-from markdown_it.rules_inline import StateInline, emphasis, image, link
-from markdown_it.token import Token
+from markdown_it.rules_inline import image, link
+
+from hermes_gateway.markdown import inline_rules
 
 _DEEPEST_BLOCK = 12
-#: Up to the `](` of a link, whose label may hold eight `[`.
-_LABEL = re.compile(r"!?\[(?:[^\[]*+\[){0,8}?[^\[]*?\]\(")
-_InlineRule = Callable[[StateInline, bool], bool]
+#: A comparison, Python's prompt, and a line of a crontab.
+_NOT_A_BLOCK = re.compile(r">=|>\d|>>> |\* +\*(?:/\d+)?(?: +[\d*,/-]+){3}")
+_CODE = re.compile(r"`[^`]+`")
+_BARE_PIPE = re.compile(r"(?<!\\)\|")
+_BlockRule = Callable[[StateBlock, int, int, bool], bool]
 
 
 class _Grammar(MarkdownIt):
@@ -34,71 +36,73 @@ def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     return state.level >= _DEEPEST_BLOCK and paragraph(state, start, end, silent)
 
 
-def _whole_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """A table whose last column also takes the cells that a row has too many."""
+def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """One token, with the source of each cell in `meta["rows"]`. The library's tokens take 2 KB a cell."""
     if not table(state, start, end, True):
         return False
     if silent:
         return True
-    first = len(state.tokens)
-    state.env["columns"] = getLine(state, start + 1).strip("| \t").count("|") + 1
-    table(state, start, end, False)
-    line = ""
-    cells: list[Token] = []
-    for token in state.tokens[first:]:
-        if token.type == "tr_open" and token.map:
-            line, cells = getLine(state, token.map[0]), []
-        elif token.type == "inline":
-            cells.append(token)
-        elif token.type == "tr_close":
-            written = escapedSplit(line.strip().removeprefix("|"))
-            if any(written[len(cells) :]):
-                cells[-1].content = "|".join(written[len(cells) - 1 :]).strip("| ")
+    columns = getLine(state, start + 1).strip("| \t").count("|") + 1
+    rows, line = [_cells(getLine(state, start), columns)], start + 2
+    outer, state.parentType = state.parentType, "table"
+    other_blocks = state.md.block.ruler.getRules("blockquote")
+    while line < end and state.sCount[line] >= state.blkIndent and not state.is_code_block(line):
+        text = getLine(state, line)
+        # The standard also takes in a line with under half the cells, which is seldom meant.
+        is_row = text.strip() and text.count("|") >= columns // 2
+        if not is_row or any(rule(state, line, end, True) for rule in other_blocks):
+            break
+        rows.append(_cells(text, columns))
+        line += 1
+    state.push("table", "table", 0).meta = {"rows": rows}
+    state.parentType, state.line = outer, line
     return True
+
+
+def _cells(line: str, columns: int) -> list[str]:
+    """The last column also takes the cells that a row has too many."""
+    line = line.strip().removeprefix("|")
+    cells = escapedSplit(line)
+    if any(cells[columns:]):
+        # Models forget to escape a pipe in code.
+        cells = escapedSplit(_CODE.sub(lambda code: _BARE_PIPE.sub(r"\\|", code[0]), line))
+    if any(cells[columns:]):
+        cells[columns - 1] = "|".join(cells[columns - 1 :]).strip("| ")
+    return [cell.strip() for cell in cells[:columns]] + [""] * (columns - len(cells))
 
 
 def _prose_again(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """A line without `>` ends a quote, and one with under half the cells ends a table.
-
-    The standard takes both in, which is seldom meant and can take quadratic time.
-    """
-    if state.parentType == "table":
-        return bool(getLine(state, start).count("|") < state.env["columns"] // 2)
+    """A line without `>` ends a quote. The standard takes it in, which can take quadratic time."""
     return silent and state.parentType == "blockquote"
 
 
-def _emphasis(state: StateInline, silent: bool) -> bool:
-    start, first = state.pos, len(state.delimiters)
-    if not emphasis.tokenize(state, silent):
-        return False
-    marks = state.src[start : state.pos]
-    before, after = state.src[start - 1 : start] or " ", state.src[state.pos : state.pos + 1] or " "
-    for delimiter in state.delimiters[first:]:
-        if marks == "__" or (before.isdigit() and after.isdigit()):
-            # As in __init__.py and 2*3*4.
-            delimiter.open = delimiter.close = False
-        elif marks == "**" and any(east_asian_width(char) in "WF" for char in before + after):
-            # The standard wants a space beside punctuation, and these scripts have no spaces.
-            delimiter.open, delimiter.close = not after.isspace(), not before.isspace()
-    return True
-
-
-def _if_it_closes(rule: _InlineRule) -> _InlineRule:
-    """The library would search twenty levels deep from every `[` for the end of a label."""
-    return lambda state, silent: (
-        bool(_LABEL.match(state.src, state.pos, state.posMax)) and rule(state, silent)
+def _unless_it_is_text(rule: _BlockRule) -> _BlockRule:
+    return lambda state, start, end, silent: (
+        not _NOT_A_BLOCK.match(state.src, state.bMarks[start] + state.tShift[start])
+        and rule(state, start, end, silent)
     )
 
 
-# Raw HTML and link definitions stay text: a chat has no other way to show them.
-GRAMMAR = _Grammar("commonmark", {"html": False}).enable(["table", "strikethrough"]).disable("reference")
-GRAMMAR.block.ruler.at("table", _whole_table, {"alt": ["paragraph"]})
-GRAMMAR.block.ruler.before("table", "prose_again", _prose_again, {"alt": ["blockquote"]})
-GRAMMAR.inline.ruler.at("emphasis", _emphasis)
-GRAMMAR.inline.ruler.at("link", _if_it_closes(link))
-GRAMMAR.inline.ruler.at("image", _if_it_closes(image))
+# Raw HTML, entities and link definitions stay text: a chat has no other way to show them.
+GRAMMAR = _Grammar("commonmark", {"html": False}).enable(["table", "strikethrough"])
+GRAMMAR.disable("reference")
+_blocks, _inlines = GRAMMAR.block.ruler, GRAMMAR.inline.ruler
+# `alt` names the blocks that a rule's own block can end.
+_blocks.at("table", _table, {"alt": ["paragraph"]})
+_blocks.at("blockquote", _unless_it_is_text(blockquote), {"alt": ["paragraph", "blockquote", "list"]})
+_blocks.at("hr", _unless_it_is_text(hr), {"alt": ["paragraph", "blockquote", "list"]})
+_blocks.at("list", _unless_it_is_text(list_block), {"alt": ["paragraph", "blockquote"]})
+_blocks.before("table", "prose_again", _prose_again, {"alt": ["blockquote"]})
+_blocks.before("blockquote", "too_deep", _too_deep)
+_inlines.at("newline", inline_rules.line_break)
+_inlines.at("escape", inline_rules.backslash)
+_inlines.before("escape", "formula", inline_rules.formula)
+_inlines.at("emphasis", inline_rules.styles)
+_inlines.at("link", inline_rules.if_it_is_a_link(link))
+_inlines.at("image", inline_rules.if_it_is_a_link(image))
+_inlines.at("entity", inline_rules.coded_mark)
+_inlines.at("autolink", inline_rules.web_autolink)
 # Only these can start a rule. By default all are also tried at `-`, `:` and others that plugins might use.
-GRAMMAR.inline.terminator_re = re.compile(r"[\n!&*<\[\\\]_`~]")
-GRAMMAR.block.ruler.before("blockquote", "too_deep", _too_deep)
+GRAMMAR.inline.terminator_re = re.compile(r"[\n!$&*<\[\\\]_`~]")
 # The rule lists are built on first use, which is not safe from two threads at once.
 GRAMMAR.parse("*a*")

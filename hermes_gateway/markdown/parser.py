@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby, takewhile
+from itertools import groupby
 from urllib.parse import quote
 
 from markdown_it.token import Token
 
 from hermes_gateway.markdown.grammar import GRAMMAR
-from hermes_gateway.markdown.runs import Run, Style
-from hermes_gateway.markdown.tables import Row, lay_out
+from hermes_gateway.markdown.runs import Run, Style, has_markup
+from hermes_gateway.markdown.tables import Cell, lay_out
 
 _EMPHASIS = {"strong_open": Style("bold"), "em_open": Style("italic"), "s_open": Style("strike")}
 _LANGUAGE = re.compile(r"[\w+#.-]{0,20}", re.ASCII)
@@ -20,8 +20,9 @@ _CELL_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 
 
 def parse(markdown: str, longest_url: int) -> list[Run]:
-    layout = _Layout(longest_url)
-    tokens = iter(GRAMMAR.parse(markdown))
+    parsed = GRAMMAR.parse(markdown)
+    layout = _Layout(longest_url, has_signs=any(token.markup == "+" for token in parsed))
+    tokens = iter(parsed)
     for token in tokens:
         layout.take(token, tokens)
     return _joined(layout.runs)
@@ -47,17 +48,18 @@ def _label(rest: Iterator[Token]) -> Iterator[Token]:
 
 
 class _Layout:
-    def __init__(self, longest_url: int) -> None:
+    def __init__(self, longest_url: int, has_signs: bool) -> None:
         self.runs: list[Run] = []
         self._longest_url = longest_url
         self._quotes = 0
-        #: For each open list, its next number, or None for bullets.
-        self._lists: list[int | None] = []
+        #: Some item begins with `+`, so `+` and `-` may be signs, as in a diff or in pros and cons.
+        self._has_signs = has_signs
         #: The width of each open item's marker.
         self._indents: list[int] = []
         #: Markers that wait for their item's first block.
         self._marker = ""
         self._gap = ""
+        self._last_type = ""
         self._last_styles: tuple[Style, ...] = ()
 
     def take(self, token: Token, rest: Iterator[Token]) -> None:
@@ -74,28 +76,26 @@ class _Layout:
                 self._block([Run(code, (Style("pre", info),))])
             case "hr":
                 self._block([Run("———")])
-            case "table_open":
-                self._block(lay_out(self._rows(rest)))
+            case "table":
+                self._block(lay_out([list(map(self._cell, row)) for row in token.meta["rows"]]))
             case "blockquote_open" | "blockquote_close":
                 self._quotes += token.nesting
-            case "bullet_list_open":
-                self._lists.append(None)
-            case "ordered_list_open":
-                self._lists.append(int(token.attrs.get("start", 1)))
+            case "bullet_list_open" if self._last_type == "bullet_list_close" and self._has_signs:
+                # A change of sign begins another list, which is not to be set apart.
+                self._gap = "\n"
             case "bullet_list_close" | "ordered_list_close":
-                self._lists.pop()
-                if self.runs and not self._lists:
+                if self.runs and not self._indents:
                     self._gap = "\n\n"
             case "list_item_open":
-                number = self._lists[-1]
-                marker = "- " if number is None else f"{number}. "
-                self._lists[-1] = None if number is None else number + 1
+                # A number stays as it was written, since the text may refer to it.
+                marker = f"{token.info}{token.markup.replace('*', '-')} "
                 self._marker = (self._marker or " " * sum(self._indents)) + marker
                 self._indents.append(len(marker))
             case "list_item_close":
                 if self._marker:
                     self._block([], tight=True)
                 self._indents.pop()
+        self._last_type = token.type
 
     def _block(self, runs: list[Run], *, tight: bool = False) -> None:
         is_code = bool(runs) and any(style.kind == "pre" for style in runs[0].styles)
@@ -104,19 +104,19 @@ class _Layout:
         outer = (Style("quote"),) if self._quotes and not is_code else ()
         self.runs.append(Run(self._gap, outer if outer == self._last_styles else ()))
         if not is_code:
-            self.runs.append(Run(self._marker or " " * sum(self._indents), (*outer, Style("marker"))))
+            marker = Style("marker", "signs" if self._has_signs else "")
+            self.runs.append(Run(self._marker or " " * sum(self._indents), (*outer, marker)))
         self.runs += [Run(run.text, outer + run.styles) for run in runs]
         self._marker, self._gap, self._last_styles = "", "\n" if tight else "\n\n", outer
 
-    def _rows(self, rest: Iterator[Token]) -> list[Row]:
-        rows: list[Row] = []
-        for token in takewhile(lambda token: token.type != "table_close", rest):
-            if token.type == "tr_open":
-                rows.append([])
-            elif token.type == "inline":
-                cell = self._inline(token.children or ())
-                rows[-1].append([Run(_CELL_BREAK.sub(" ", run.text), run.styles) for run in cell])
-        return rows
+    def _cell(self, source: str) -> Cell:
+        if not has_markup(source):
+            return [Run(source)] if source else []
+        runs = self._inline(GRAMMAR.parseInline(source)[0].children or ())
+        return [
+            run if Style("code") in run.styles else Run(_CELL_BREAK.sub(" ", run.text), run.styles)
+            for run in runs
+        ]
 
     def _inline(self, tokens: Sequence[Token], outer: tuple[Style, ...] = ()) -> list[Run]:
         runs: list[Run] = []

@@ -11,7 +11,7 @@ Kind = Literal["quote", "heading", "bold", "italic", "strike", "link", "code", "
 class Style(NamedTuple):
     #: A `marker` is the bullet or number of a list item, with its indentation.
     kind: Kind
-    #: A link's URL, a code block's language, or a heading's `#` signs.
+    #: A link's URL, a code block's language, a heading's `#` signs, or `signs` if a `-` is no bullet.
     value: str = ""
 
 
@@ -22,13 +22,19 @@ class Run(NamedTuple):
 
 
 # Each begins with a fixed character, which a search finds many times faster than one of several branches.
-_MARK = re.compile(r"[*`~\[\\|<&\t\r\0]")
+_MARK = re.compile(r"[*`~\[\\|<\t\r\0]")
 _OPENING_UNDERSCORE = re.compile(r"_(?<![^\W_]_)")
 _BLOCK_START = re.compile(r"\n(?: *[-+>#=]| {4})")
 
 
-def _has_markup(text: str) -> bool:
-    return bool(_MARK.search(text) or _OPENING_UNDERSCORE.search(text) or _BLOCK_START.search("\n" + text))
+def has_markup(text: str) -> bool:
+    return bool(
+        _MARK.search(text)
+        or _OPENING_UNDERSCORE.search(text)
+        or _BLOCK_START.search("\n" + text)
+        or "&#x" in text
+        or text.count("$") > 1
+    )
 
 
 @functools.cache
@@ -40,14 +46,14 @@ def _parser() -> Callable[[str, int], list[Run]]:
 
 def must_load_parser(markdown: str) -> bool:
     """Whether `read` would first import the parser, which takes too long for an event loop."""
-    return not _parser.cache_info().currsize and _has_markup(markdown)
+    return not _parser.cache_info().currsize and has_markup(markdown)
 
 
 def read(markdown: str, *, longest_url: int) -> list[Run]:
     """A link to a URL of more than `longest_url` bytes is written out, since text can be cut."""
     # A model can emit half of a surrogate pair, which no platform accepts.
     markdown = markdown.encode(errors="replace").decode()
-    if _has_markup(markdown):
+    if has_markup(markdown):
         runs = _parser()(markdown, longest_url)
         if any(run.text.strip() for run in runs):
             return runs

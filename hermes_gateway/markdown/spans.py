@@ -42,7 +42,7 @@ def to_spans(
 
 def _simplified(run: Run) -> Run:
     kinds = {style.kind for style in run.styles}
-    text = run.text.replace("-", "•") if "marker" in kinds else run.text
+    text = run.text.replace("-", "•") if Style("marker") in run.styles else run.text
     styles = (Style("bold") if style.kind == "heading" else style for style in run.styles)
     if "code" in kinds and "link" not in kinds:
         return Run(text, tuple(style for style in styles if style.kind in ("quote", "code")))

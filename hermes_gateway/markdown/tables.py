@@ -10,6 +10,8 @@ Row = list[Cell]
 _WIDEST_GRID = 44
 #: Records repeat the headings, so longer ones would swamp the values.
 _LONGEST_LABEL = 60
+#: How much the repeated headings may add to a table, in characters.
+_MOST_REPEATED = 30_000
 
 
 def lay_out(rows: list[Row]) -> list[Run]:
@@ -22,7 +24,10 @@ def lay_out(rows: list[Row]) -> list[Run]:
         return [Run(_grid(texts, widths), (Style("pre"),))]
     # A heading shows only beside a value, so one over an empty column would be lost.
     filled = len(rows) > 1 and all(any(column) for column in zip(*texts[1:], strict=True))
-    if filled and max(map(len, texts[0])) <= _LONGEST_LABEL:
+    labels = sum(
+        len(run.text) + 2 + sum(len(style.value) for style in run.styles) for cell in rows[0] for run in cell
+    )
+    if filled and max(map(len, texts[0])) <= _LONGEST_LABEL and labels * (len(rows) - 2) <= _MOST_REPEATED:
         return _join([_record(rows[0], row) for row in rows[1:]], "\n\n")
     return _join([_join(row, " | ") for row in rows], "\n")
 

@@ -1,0 +1,169 @@
+"""Rules for the marks within a line, where the standard would change what a model means."""
+
+import re
+from collections.abc import Callable
+from unicodedata import east_asian_width
+
+from markdown_it.rules_inline import StateInline, autolink, emphasis, escape, newline
+
+from hermes_gateway.markdown.verbatim import CODED_MARK, verbatim_positions
+
+InlineRule = Callable[[StateInline, bool], bool]
+
+#: Up to the `](` of a link, whose label may hold eight `[`.
+_LABEL = re.compile(r"!?\[(?:[^\[]*+\[){0,8}?[^\[]*?\]\(")
+_WEB_ADDRESS = re.compile(r"<?https?://", re.IGNORECASE)
+_WINDOWS_PATH = re.compile(r"[^\s)\\]{0,200}\\[^()]")
+_FORMULA = re.compile(
+    r"""
+    \$ (?P<within_a_word>(?:\\[A-Za-z]|\^|_[\d{])[^$`\s]{0,30}) \$      # A$\to$B and H$_2$O
+    | (?<![A-Za-z0-9$\\/^])
+    (?: \$\$ (?P<display>[^$`]{1,600}) \$\$ (?![A-Za-z0-9])
+      | \$ (?P<dollars>(?:[^$`\n\\]|\\[^`\n]){1,300}+) \$ (?![A-Za-z0-9{($]|_\w)
+      | \\\( (?P<round>(?:[^`\\]|\\[^()`]){1,300}+) \\\) (?![\\+]|[*?][\w\\/$])
+      | \\\[ (?!\^) (?P<square>(?:[^`\\]|\\[^\[\]`]){1,600}+) \\\] )
+    """,
+    re.VERBOSE,
+)
+#: The start of a word that already holds a backslash, and so is a path or a regex.
+_IN_A_PATH = re.compile(r"(?<!\S)[^\s\\$]*+\\(?![(\[])\S*+\Z")
+_COMMAND = re.compile(r"(?<!\\)\\[A-Za-z]")
+#: Without a command, a formula has short names only, and ends as a formula can.
+_ALGEBRA = re.compile(
+    r"(?!.*[A-Za-z]{3})[A-Za-z0-9(|^_-][A-Za-z0-9\s+*/=<>^_{}()\[\]|,.!'-]*(?<=[\w)}\]|!'])", re.S
+)
+_BEFORE_ITALICS = "([{\"'*_~>|:-"
+#: As in `*.py`, `*/5` and `COUNT(*)`.
+_AFTER_A_WILDCARD = re.compile(r"[/)\]},;]|\.[\w*]")
+
+
+def _is_verbatim(state: StateInline, position: int) -> bool:
+    known: dict[str, set[int]] = state.env.setdefault("verbatim", {})
+    if state.src not in known:
+        known[state.src] = verbatim_positions(state.src) if "\\" in state.src else set()
+    return position in known[state.src]
+
+
+def _take(state: StateInline, silent: bool, end: int, text: str | None = None) -> bool:
+    """Show the source up to `end` as it is, or `text` in its place."""
+    if not silent:
+        state.pending += state.src[state.pos : end] if text is None else text
+    state.pos = end
+    return True
+
+
+def backslash(state: StateInline, silent: bool) -> bool:
+    source, at = state.src, state.pos
+    if source[at] != "\\":
+        return False
+    after = source[at + 1 : min(at + 2, state.posMax)]
+    if _is_verbatim(state, at):
+        # Any other mark after it may still close a style or a link, as in **C:\Temp\**.
+        return _take(state, silent, at + 2 if after in ("\\", "[", "<", "~", "$") else at + 1)
+    if after == "\n" and source[at - 1 : at] == " ":
+        # A shell command goes on in the next line.
+        return _take(state, silent, at + 1)
+    return escape(state, silent)
+
+
+def formula(state: StateInline, silent: bool) -> bool:
+    """LaTeX is converted, or else kept from the other rules. Prices and shell variables are not LaTeX."""
+    if state.src[state.pos] not in "$\\" or not (found := _FORMULA.match(state.src, state.pos, state.posMax)):
+        return False
+    kind = found.lastgroup or ""
+    source, has_command = found[kind], bool(_COMMAND.search(found[kind]))
+    if not (has_command or _is_algebra(source, kind)):
+        return False
+    if found[0].startswith("\\") and _IN_A_PATH.search(state.src, max(state.pos - 260, 0), state.pos):
+        return False
+    from hermes_gateway.markdown.latex import to_text
+
+    text = to_text(source)
+    if text is None and kind == "dollars" and source != source.strip():
+        return False
+    return _take(state, silent, found.end(), text)
+
+
+def _is_algebra(source: str, kind: str) -> bool:
+    if kind == "square" and "^" not in source and not (source.startswith("\n") and "=" in source):
+        return False
+    if kind == "dollars":
+        is_price = source[0].isdigit() and not any(mark in source for mark in "^=")
+        return not is_price and bool(_ALGEBRA.fullmatch(source))
+    return bool(_ALGEBRA.fullmatch(source.strip()))
+
+
+def styles(state: StateInline, silent: bool) -> bool:
+    """Stars and underscores that belong to a name, a product or a wildcard neither open nor close a style."""
+    start, first = state.pos, len(state.delimiters)
+    if not emphasis.tokenize(state, silent):
+        return False
+    marks = state.src[start : state.pos]
+    before, after = state.src[start - 1 : start] or " ", state.src[state.pos : state.pos + 1] or " "
+    is_wide = any(east_asian_width(char) in "WF" for char in before + after)
+    if marks[0] == "_" and len(marks) == 2:
+        may_open = may_close = False  # As in __init__.py.
+    elif is_wide:
+        may_open = may_close = True
+    elif len(marks) == 1:
+        starts_word = (
+            before.isspace() or before in _BEFORE_ITALICS or not (before.isascii() or before.isalnum())
+        )
+        is_quoted = before == after and before in "\"'"
+        follows_italics = state.src[max(start - 2, 0) : start] == "*/"
+        may_open = (starts_word or follows_italics) and not (
+            is_quoted or _AFTER_A_WILDCARD.match(state.src, state.pos)
+        )
+        may_close = not (is_quoted or after.isalnum() or before == "(" or (before in "/\\" and after == "."))
+    else:
+        # As in x**2 and src/**/tests. Bold may still end within a word.
+        may_open = not (before.isalnum() or before in ")]\\" or (before == "/" and not after.isalnum()))
+        may_open &= not state.src.startswith("/*", state.pos)
+        may_close = not (after.isdigit() or before == "(" or before + after == "//")
+    for delimiter in state.delimiters[first:]:
+        if marks == "**" and is_wide:
+            # The standard wants a space beside punctuation, and these scripts have no spaces.
+            delimiter.open, delimiter.close = not after.isspace(), not before.isspace()
+        delimiter.open &= may_open
+        delimiter.close |= marks == "**" and before == ":"
+        delimiter.close &= may_close
+    return True
+
+
+def line_break(state: StateInline, silent: bool) -> bool:
+    """The next line keeps its indentation, which matters in code or YAML that was not fenced."""
+    start = state.pos
+    if not newline(state, silent):
+        return False
+    return _take(state, silent, state.pos, state.src[start + 1 : state.pos])
+
+
+def coded_mark(state: StateInline, silent: bool) -> bool:
+    """An entity stays as it is written, except in the form that `verbatim.as_entity` writes."""
+    if not (found := CODED_MARK.match(state.src, state.pos, state.posMax)):
+        return False
+    return _take(state, silent, found.end(), chr(int(found[1], 16)))
+
+
+def web_autolink(state: StateInline, silent: bool) -> bool:
+    """The standard would also take the brackets off `<std::string>` and `<sam@example.org>`."""
+    return bool(_WEB_ADDRESS.match(state.src, state.pos)) and autolink(state, silent)
+
+
+def if_it_is_a_link(rule: InlineRule) -> InlineRule:
+    """`handlers[0](event)` is no link, and one to a Windows path would lose backslashes."""
+
+    def checked(state: StateInline, silent: bool) -> bool:
+        source, at = state.src, state.pos
+        # Without this the library would search twenty levels deep from every `[` for the end of a label.
+        if not (label := _LABEL.match(source, at, state.posMax)):
+            return False
+        before = source[at - 1 : at] or " "
+        is_code = (before.isascii() and before.isalnum()) or before in "])" or _is_verbatim(state, at)
+        if (is_code or _WINDOWS_PATH.match(source, label.end())) and not _WEB_ADDRESS.match(
+            source, label.end()
+        ):
+            return False
+        return rule(state, silent)
+
+    return checked

@@ -11,9 +11,9 @@ MARKER = "MEDIA:"
 _AS_DOCUMENT = "[[as_document]]"
 _DIRECTIVES = (_AS_DOCUMENT, "[[audio_as_voice]]")
 
-_FENCE = re.compile(r"[ \t]*(?:[-*+] +|\d+[.)] +)?(`{3,}(?![^\n]*`)|~{3,})")
+_FENCE = re.compile(r"[ \t]*(?:[-*+] +|\d+[.)] +)?(`{3,}+(?![^\n]*`)|~{3,})")
 _QUOTE = re.compile(r"[ \t]*(?:[-*+] +|\d+[.)] +)?>")
-_EMPTY_ITEM = re.compile(r"\s*(?:[-*+]|\d+[.)])?\s*")
+_EMPTY_ITEM = re.compile(r"\s*+(?:[-*+]|\d++[.)])?\s*+")
 #: What may follow a path and is no part of it.
 _PATH_END = r"""(?=[*_"'.,;:!?)\]}>]{0,8}(?:\s|$)|[，。；：！？、）])"""
 _PIECE = re.compile(
@@ -25,7 +25,7 @@ _PIECE = re.compile(
       (?: (?P<quote>[`"'])(?P<quoted>~?/.{{1,1000}}?)(?P=quote)
           # A path may hold spaces if it ends in an extension.
         | (?P<bare>~?/(?:(?!{MARKER})[^`"]){{1,1000}}?\.(?:[A-Za-z][A-Za-z0-9]{{0,9}}|7z){_PATH_END}
-            | ~?/[^\s`"]{{1,1000}}?{_PATH_END})
+            | ~?/(?:(?!{MARKER})[^\s`"]){{1,1000}}?{_PATH_END})
       )(?P<unwrap>(?P=wrap))?
     """,
     re.VERBOSE,

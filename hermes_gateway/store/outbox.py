@@ -1,13 +1,17 @@
 """Messages on their way out, until the platform has accepted their last part."""
 
+import json
 import sqlite3
 from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from hermes_gateway.envelope import Address, Button, Part, Upload
 from hermes_gateway.store.connection import Write
+
+T = TypeVar("T")
 
 
 class Preview(Struct, frozen=True, omit_defaults=True):
@@ -58,20 +62,18 @@ class Item(Struct):
 
 
 def add(item: Item) -> Write:
-    parts = None if item.parts is None else msgspec.json.encode(item.parts)
-    return "INSERT INTO outbox (id, body, parts) VALUES (?, ?, ?)", [
-        (item.id, msgspec.json.encode(item.body), parts)
-    ]
+    parts = None if item.parts is None else _encode(item.parts)
+    return "INSERT INTO outbox (id, body, parts) VALUES (?, ?, ?)", [(item.id, _encode(item.body), parts)]
 
 
 def set_parts(item: Item) -> Write:
     """It has no effect on a message that was dropped while it was being rendered."""
-    parts = msgspec.json.encode(item.parts)
+    parts = _encode(item.parts)
     return "UPDATE outbox SET parts = ? WHERE id = ? AND parts IS NULL", [(parts, item.id)]
 
 
 def replace_parts(item_id: int, parts: Sequence[Part]) -> Write:
-    return "UPDATE outbox SET parts = ? WHERE id = ?", [(msgspec.json.encode(parts), item_id)]
+    return "UPDATE outbox SET parts = ? WHERE id = ?", [(_encode(parts), item_id)]
 
 
 def drop_unsent(item_id: int) -> tuple[Write, Write]:
@@ -102,8 +104,8 @@ def by_id(connection: sqlite3.Connection, item_id: int) -> Item | None:
 def _select(connection: sqlite3.Connection, clause: str, value: object) -> Iterator[Item]:
     query = f"SELECT id, body, parts, sent, parked FROM outbox WHERE {clause}"
     for item_id, body, parts, sent, reason in connection.execute(query, (value,)):
-        decoded = None if parts is None else msgspec.json.decode(parts, type=list[Part])
-        yield Item(item_id, msgspec.json.decode(body, type=Outgoing), decoded, sent, reason)
+        decoded = None if parts is None else _decode(parts, list[Part])
+        yield Item(item_id, _decode(body, Outgoing), decoded, sent, reason)
 
 
 def waiting_ids(connection: sqlite3.Connection) -> list[int]:
@@ -112,11 +114,24 @@ def waiting_ids(connection: sqlite3.Connection) -> list[int]:
 
 def upload_paths(connection: sqlite3.Connection) -> set[str]:
     """The files of all messages, parked or not."""
-    bodies = (
-        msgspec.json.decode(body, type=Outgoing) for (body,) in connection.execute("SELECT body FROM outbox")
-    )
+    bodies = (_decode(body, Outgoing) for (body,) in connection.execute("SELECT body FROM outbox"))
     return {upload.path for body in bodies for upload in body.uploads}
 
 
 def count_parked(connection: sqlite3.Connection) -> int:
     return int(connection.execute("SELECT count(*) FROM outbox WHERE parked IS NOT NULL").fetchone()[0])
+
+
+def _encode(value: object) -> bytes:
+    """A file's path that is not UTF-8 holds lone surrogates, which only `json` can write and read back."""
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(msgspec.to_builtins(value)).encode()
+
+
+def _decode(data: bytes, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except msgspec.DecodeError:
+        return msgspec.convert(json.loads(data), shape)

@@ -3,20 +3,23 @@
 import json
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import msgspec
 
 from hermes_gateway import outside_json
-from hermes_gateway.models.base import Extras, Function, Message, ModelError, Reply, ToolCall, Usage
+from hermes_gateway.models.arguments import fit_arguments
+from hermes_gateway.models.base import Extras, Function, Message, ModelError, Reply, Request, ToolCall, Usage
+from hermes_gateway.models.inline_reasoning import after_unopened_reasoning, skip_reasoning
+from hermes_gateway.models.live_text import LiveText
+from hermes_gateway.models.text_calls import read_text_calls
 
 T = TypeVar("T")
 
 #: Text, reasoning and arguments together, as UTF-8. An answer is copied several times on its way, and
 #: this much still fits a machine with 256 MB.
 MAX_CONTENT_BYTES = 3 << 20
-_OPEN, _CLOSE = "<think>", "</think>"
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -47,9 +50,14 @@ class PartialCall(msgspec.Struct):
     name: str = ""
     arguments: list[str] = []
 
+    def function(self) -> Function:
+        # Arguments are JSON inside JSON, so half of a character can also be an escape within them.
+        written = outside_json.whole_characters("".join(self.arguments).strip())
+        return Function(self.name or "unnamed", outside_json.mended(written.encode()).decode() or "{}")
+
 
 class Answer(ABC):
-    def __init__(self, on_text: Callable[[str], None] | None) -> None:
+    def __init__(self) -> None:
         self.calls: list[PartialCall] = []
         self.opaque: dict[str, Any] = {}
         #: In the words of Chat Completions. It stays empty when the stream is cut.
@@ -58,11 +66,14 @@ class Answer(ABC):
         self.model = ""
         #: The stream's last event has come.
         self.ended = False
-        self._on_text = on_text
+        #: Is given the text as it comes, if somebody is watching.
+        self.live: LiveText | None = None
+        #: Known after `reply`: the text began with reasoning that had only a closing tag.
+        self.had_unopened_reasoning = False
+        #: Known after `reply`: the tool whose call was left in the text, since it may be an example.
+        self.call_not_run = ""
         self._size = 0
         self._text: list[str] = []
-        self._held = ""
-        self._thinking = False
         #: Some text that was read holds half of a surrogate pair.
         self._has_halves = False
         self._first_half = ""
@@ -85,7 +96,7 @@ class Answer(ABC):
 
     def _counted(self, piece: str) -> str:
         """Every piece that the answer keeps passes here, so that its size is bounded."""
-        self._size += len(piece.encode(errors="replace"))
+        self._size += len(piece) if piece.isascii() else len(piece.encode(errors="replace"))
         if self._size > MAX_CONTENT_BYTES:
             raise ModelError(f"Its answer is larger than {MAX_CONTENT_BYTES >> 20} MiB.")
         return piece
@@ -96,31 +107,16 @@ class Answer(ABC):
             if "\ud800" <= piece[-1:] <= "\udbff":
                 piece, self._first_half = piece[:-1], piece[-1]
             piece = outside_json.whole_characters(piece)
-        if self._text or (piece := self._past_thoughts(piece)):
-            self._text.append(self._counted(piece))
-            if self._on_text:
-                self._on_text(piece)
+        self._text.append(self._counted(piece))
+        if self.live:
+            self.live.add(piece)
 
-    def _past_thoughts(self, piece: str) -> str:
-        """Only a <think> block that opens the answer is reasoning. Later, the tag is the model's subject."""
-        text, self._held = self._held + piece, ""
-        while True:
-            if self._thinking:
-                _, closed, after = text.partition(_CLOSE)
-                if not closed:
-                    self._held = text[-len(_CLOSE) :]
-                    return ""
-                text, self._thinking = after, False
-            start = text.lstrip()
-            if start.startswith(_OPEN):
-                text, self._thinking = start.removeprefix(_OPEN), True
-            elif _OPEN.startswith(start):
-                self._held = text[-200:]
-                return ""
-            else:
-                return text.lstrip("\r\n")
+    @property
+    def has_text(self) -> bool:
+        return any(piece.strip() for piece in self._text)
 
-    def reply(self, name: str, origin: str) -> Reply:
+    def close(self) -> None:
+        """After the last event. `finish_reason` is empty afterwards only if the stream was cut."""
         if self._has_halves:
             if self._first_half:
                 self._first_half = ""
@@ -131,18 +127,48 @@ class Answer(ABC):
             self.opaque, self.model, self.finish_reason = _whole(
                 [self.opaque, self.model, self.finish_reason]
             )
-        text = "".join(self._text) or ("" if self._thinking else self._held.strip())
-        calls: dict[str, ToolCall] = {}
+        # Proxies also mark the end of a stream that broke behind them, which half a call gives away.
+        if not self.finish_reason and self._has_end_mark() and (self.calls or self.has_text):
+            is_whole = all(is_json_object(call.function().arguments) for call in self.calls)
+            self.finish_reason = "stop" if is_whole else ""
+
+    def _has_end_mark(self) -> bool:
+        """Whether the server showed in some other way than by a finish reason that it had no more to send."""
+        return self.ended
+
+    def reply(self, request: Request, name: str, origin: str) -> Reply:
         # Any of the calls may be cut short when the model did not stop by its own choice.
-        for call in self.calls if self.finish_reason not in ("length", "content_filter") else ():
-            call_id = call.id if call.id and call.id not in calls else f"call_{os.urandom(12).hex()}"
-            # Arguments are JSON inside JSON, so a half can also be an escape within them.
-            arguments = outside_json.mended("".join(call.arguments).strip().encode()).decode() or "{}"
-            calls[call_id] = ToolCall(call_id, Function(call.name or "unnamed", arguments))
+        is_cut = self.finish_reason in ("length", "content_filter")
+        reading = read_text_calls(self._without_reasoning(), request, is_cut)
+        text, self.call_not_run = reading.text if reading.text.strip() else "", reading.not_run
+        if self.live:
+            self.live.finish(text)
+        # Some servers parse a call and leave its text in the answer as well.
+        made = self.calls or [PartialCall("", call.name, [call.arguments]) for call in reading.calls]
+        calls = _tool_calls(() if is_cut else made, request)
         # A message with extras is rewritten for the wire, which a call with broken arguments needs.
-        plain = not self.opaque and all(is_json_object(call.function.arguments) for call in calls.values())
+        plain = not self.opaque and all(is_json_object(call.function.arguments) for call in calls)
         extras = None if plain else Extras(opaque=self.opaque or None, origin=origin)
-        message = Message("assistant", text or (None if calls else ""), tuple(calls.values()), extras=extras)
+        message = Message("assistant", text or (None if calls else ""), calls, extras=extras)
         # A count that cannot be true would undo the daily caps, or be more than the database can hold.
         usage = self.usage if all(0 <= it < 2**32 for it in msgspec.structs.astuple(self.usage)) else Usage()
         return Reply(message, "tool_calls" if calls else self.finish_reason, usage, self.model or name)
+
+    def _without_reasoning(self) -> str:
+        text = "".join(self._text)
+        answer = after_unopened_reasoning(text)
+        # A closing tag with nothing after it is more likely what was asked for.
+        if answer is not None and (answer.strip() or self.calls):
+            text, self.had_unopened_reasoning = answer, True
+        return skip_reasoning(text)[0]
+
+
+def _tool_calls(made: Sequence[PartialCall], request: Request) -> tuple[ToolCall, ...]:
+    calls: dict[str, ToolCall] = {}
+    for call in made:
+        call_id = call.id if call.id and call.id not in calls else f"call_{os.urandom(12).hex()}"
+        function = call.function()
+        if tool := next((tool for tool in request.tools if tool.name == function.name), None):
+            function = Function(tool.name, fit_arguments(function.arguments, tool.parameters))
+        calls[call_id] = ToolCall(call_id, function)
+    return tuple(calls.values())

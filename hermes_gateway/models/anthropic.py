@@ -9,6 +9,7 @@ again. Once it fails none is, and the next reply's count of zero leaves them out
 
 import hashlib
 import itertools
+import json
 import re
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -23,7 +24,7 @@ from hermes_gateway.models.base import Message, Request, ToolSchema, Usage
 from hermes_gateway.models.failures import Refusal
 from hermes_gateway.models.images import Images, text_and_images
 from hermes_gateway.models.providers import Endpoint
-from hermes_gateway.models.streaming import Json, OnText, StreamingModel
+from hermes_gateway.models.streaming import Json, StreamingModel, Tools
 from hermes_gateway.models.transport import Transport
 
 #: The API requires a cap, and thinking counts towards it.
@@ -63,9 +64,8 @@ class AnthropicMessages(StreamingModel):
         return {"name": tool.name, "description": tool.description, "input_schema": schema}
 
     def _prepare(
-        self, request: Request, images: Images, quirks: frozenset[str], on_text: OnText
+        self, request: Request, images: Images, quirks: frozenset[str], tools: Tools
     ) -> tuple[Json, Answer]:
-        tools = self._tools_of(request)
         turns = _turns(request.messages, images)
         thoughts = [
             (at, kept)
@@ -94,7 +94,7 @@ class AnthropicMessages(StreamingModel):
         }
         if request.answer_schema and "no answer schema" not in quirks:
             body["output_config"] = {"format": {"type": "json_schema", "schema": request.answer_schema}}
-        return body, _MessagesAnswer(on_text, {"after": digest.hexdigest(), "earlier": len(thoughts)})
+        return body, _MessagesAnswer({"after": digest.hexdigest(), "earlier": len(thoughts)})
 
 
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -176,12 +176,14 @@ _EVENT = msgspec.json.Decoder(_Event)
 
 
 class _MessagesAnswer(Answer):
-    def __init__(self, on_text: OnText, binding: Json) -> None:
-        super().__init__(on_text)
+    def __init__(self, binding: Json) -> None:
+        super().__init__()
         self._binding = binding
         self._calls: dict[int, PartialCall] = {}
         self._thoughts: dict[int, tuple[Json, list[str]]] = {}
         self._counts: dict[str, Any] = {}
+        #: Some proxies put a call's arguments into its first event, and stream none.
+        self._whole_inputs: dict[int, str] = {}
 
     def read(self, event: bytes) -> None:
         if event == b"[DONE]":  # Proxies add it.
@@ -194,16 +196,23 @@ class _MessagesAnswer(Answer):
         elif read.type == "message_start" and read.message:
             self.model = read.message.model
             self._count(read.message.usage)
-        elif read.type == "message_delta" and read.delta and read.delta.stop_reason:
-            self.finish_reason = _FINISH_REASONS.get(read.delta.stop_reason, "stop")
+        elif read.type == "message_delta":
+            if read.delta and read.delta.stop_reason:
+                self.finish_reason = _FINISH_REASONS.get(read.delta.stop_reason, "stop")
             self._count(read.usage or {})
-            for block, pieces in self._thoughts.values():
-                if block["type"] == "thinking":
-                    block["thinking"] = "".join(pieces)
         elif read.type == "message_stop":
             self.ended = True
         elif read.type == "error":
             raise Refusal(event)
+
+    def close(self) -> None:
+        for block, pieces in self._thoughts.values():
+            if block["type"] == "thinking":
+                block["thinking"] = "".join(pieces)
+        for index, given in self._whole_inputs.items():
+            if not any(self._calls[index].arguments):
+                self._calls[index].arguments = [given]
+        super().close()
 
     def _begin(self, index: int, block: Json) -> None:
         texts = msgspec.convert(
@@ -213,9 +222,12 @@ class _MessagesAnswer(Answer):
         if block.get("type") == "tool_use":
             self._calls[index] = PartialCall(call_id, name)
             self.calls.append(self._calls[index])
+            self._whole_inputs[index] = self._counted(
+                json.dumps(block.get("input") or {}, ensure_ascii=False)
+            )
         elif block.get("type") in ("thinking", "redacted_thinking"):
             # Its place among the blocks that go back, where all text is one block.
-            position = len(self._thoughts) + len(self.calls) + bool(self._text)
+            position = len(self._thoughts) + len(self.calls) + self.has_text
             self._thoughts[index] = block, [self._counted(thinking)]
             self.opaque |= self._binding
             self.opaque.setdefault("blocks", []).append([position, block])

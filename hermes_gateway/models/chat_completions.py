@@ -12,7 +12,7 @@ from hermes_gateway.models.base import Message, Request, ToolSchema, Usage
 from hermes_gateway.models.failures import Refusal
 from hermes_gateway.models.images import Images, text_and_images
 from hermes_gateway.models.providers import Endpoint
-from hermes_gateway.models.streaming import Json, OnText, StreamingModel
+from hermes_gateway.models.streaming import Json, StreamingModel, Tools
 from hermes_gateway.models.transport import Transport
 
 #: What Gemini documents for calls that another model made.
@@ -37,7 +37,7 @@ class ChatCompletions(StreamingModel):
         return {"type": "function", "function": tool}
 
     def _prepare(
-        self, request: Request, images: Images, quirks: frozenset[str], on_text: OnText
+        self, request: Request, images: Images, quirks: frozenset[str], tools: Tools
     ) -> tuple[Json, Answer]:
         fill = "needs reasoning_content" in quirks or "needs signatures" in quirks
         messages: list[Message | Json] = [
@@ -50,20 +50,20 @@ class ChatCompletions(StreamingModel):
         body: Json = {
             "model": self.name,
             "messages": messages,
-            "tools": self._tools_of(request),
+            "tools": tools,
             "stream": True,
             "stream_options": None if "no stream_options" in quirks else {"include_usage": True},
             "temperature": None if "no temperature" in quirks else request.temperature,
             cap: request.max_tokens or self.max_tokens,
         }
-        if request.tools and "tools need reasoning off" in quirks:
+        if tools and "tools need reasoning off" in quirks:
             body["reasoning_effort"] = "none"
         if request.answer_schema and "no answer schema" not in quirks:
             schema = {"name": "answer", "schema": request.answer_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         if self.provider == "openrouter" and "claude" in self.name:
             body["cache_control"] = {"type": "ephemeral"}  # Claude caches only when asked.
-        return body, _ChatAnswer(on_text)
+        return body, _ChatAnswer()
 
     def _rewrite(self, message: Message, images: Images, quirks: frozenset[str]) -> Message | Json:
         if message.role == "tool":
@@ -140,10 +140,12 @@ _NO_DETAILS = _Details()
 
 
 class _ChatAnswer(Answer):
-    def __init__(self, on_text: OnText) -> None:
-        super().__init__(on_text)
+    def __init__(self) -> None:
+        super().__init__()
         self._positions: dict[int | None, int] = {}
         self._reasoning: list[str] = []
+        #: The last event was the answer in one piece, or the usage, which servers send after all else.
+        self._is_summed_up = False
 
     def read(self, event: bytes) -> None:
         if event == b"[DONE]":
@@ -156,8 +158,10 @@ class _ChatAnswer(Answer):
         if chunk.usage:
             self._count(chunk.usage)
         if not chunk.choices:
+            self._is_summed_up = self._is_summed_up or self.usage.output_tokens > 0
             return
         choice = chunk.choices[0]
+        self._is_summed_up = choice.delta is None and choice.message is not None
         if delta := choice.delta or choice.message:
             if content := delta.content or delta.refusal:
                 self.say(content if isinstance(content, str) else _text_of(content))
@@ -170,9 +174,16 @@ class _ChatAnswer(Answer):
         if choice.finish_reason:
             if choice.finish_reason in ("error", "insufficient_system_resource"):
                 raise Refusal(b"it gave up in the middle of its answer")
-            self.finish_reason = choice.finish_reason
-            if self._reasoning:
-                self.opaque["reasoning_content"] = "".join(self._reasoning)
+            reason = choice.finish_reason.lower()
+            self.finish_reason = "length" if reason in ("max_tokens", "model_length") else reason
+
+    def close(self) -> None:
+        if self._reasoning:
+            self.opaque["reasoning_content"] = "".join(self._reasoning)
+        super().close()
+
+    def _has_end_mark(self) -> bool:
+        return self.ended or self._is_summed_up
 
     def _count(self, usage: _Usage) -> None:
         prompt = usage.prompt_tokens_details or _NO_DETAILS

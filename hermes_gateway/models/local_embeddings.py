@@ -59,7 +59,8 @@ class LocalEmbedder:
         if not all(map(importlib.util.find_spec, ("onnxruntime", "tokenizers", "huggingface_hub"))):
             raise ModelError(
                 "There is nothing to make embeddings with. Set embeddings.model to a model at an endpoint, "
-                "or run `pip install 'hermes-gateway[embeddings]'` for a local one."
+                f"or run `{sys.executable} -m pip install '.[embeddings]'` "
+                "in your clone of hermes-gateway for a local one."
             )
         return subprocess.Popen(
             (sys.executable, "-P", "-m", "hermes_gateway.models.embedding_worker", self.name),

@@ -13,7 +13,7 @@ from hermes_gateway.models.base import Message, Request, ToolSchema, Usage
 from hermes_gateway.models.failures import Refusal
 from hermes_gateway.models.images import Images, text_and_images
 from hermes_gateway.models.providers import Endpoint
-from hermes_gateway.models.streaming import Json, OnText, StreamingModel
+from hermes_gateway.models.streaming import Json, StreamingModel, Tools
 from hermes_gateway.models.transport import Transport
 
 
@@ -33,14 +33,14 @@ class Responses(StreamingModel):
         return {"type": "function", "strict": False, **msgspec.structs.asdict(tool)}
 
     def _prepare(
-        self, request: Request, images: Images, quirks: frozenset[str], on_text: OnText
+        self, request: Request, images: Images, quirks: frozenset[str], tools: Tools
     ) -> tuple[Json, Answer]:
         echo = "no old reasoning" not in quirks
         body: Json = {
             "model": self.name,
             "instructions": request.system or None,
             "input": [item for message in request.messages for item in self._items(message, images, echo)],
-            "tools": self._tools_of(request),
+            "tools": tools,
             "include": None if "no reasoning" in quirks else ["reasoning.encrypted_content"],
             "max_output_tokens": request.max_tokens or self.max_tokens,
             "temperature": None if "no temperature" in quirks else request.temperature,
@@ -50,7 +50,7 @@ class Responses(StreamingModel):
         if request.answer_schema and "no answer schema" not in quirks:
             schema = {"name": "answer", "schema": request.answer_schema, "strict": False}
             body["text"] = {"format": {"type": "json_schema", **schema}}
-        return body, _ResponsesAnswer(on_text)
+        return body, _ResponsesAnswer()
 
     def _items(self, message: Message, images: Images, echo: bool) -> Iterator[Json]:
         if message.role == "tool":
@@ -115,16 +115,22 @@ _EVENT = msgspec.json.Decoder(_Event)
 
 
 class _ResponsesAnswer(Answer):
+    #: An item of the output has begun and not ended.
+    _is_in_item = False
+
     def read(self, event: bytes) -> None:
         if event == b"[DONE]":  # Proxies add it.
+            self.ended = True
             return
         read = self._decode(_EVENT, event)
         if read.type in ("response.output_text.delta", "response.refusal.delta"):
             self.say(str(read.delta or ""))
         elif read.type == "response.output_item.added" and read.item:
-            if read.item.type == "message" and self._text:
+            self._is_in_item = True
+            if read.item.type == "message" and self.has_text:
                 self.say("\n\n")
         elif read.type == "response.output_item.done" and read.item:
+            self._is_in_item = False
             self._keep(read.item)
         elif read.type in ("response.completed", "response.incomplete") and read.response:
             self._finish(read.response)
@@ -132,6 +138,9 @@ class _ResponsesAnswer(Answer):
             raise Refusal(json.dumps(read.response and read.response.error).encode())
         elif read.type == "error":
             raise Refusal(event)
+
+    def _has_end_mark(self) -> bool:
+        return self.ended and not self._is_in_item
 
     def _keep(self, item: _Item) -> None:
         self._counted(item.arguments or item.encrypted_content or "")

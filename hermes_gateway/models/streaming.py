@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -17,21 +17,38 @@ import aiohttp
 import msgspec
 import structlog
 
-from hermes_gateway import outside_json
 from hermes_gateway.models.answer import Answer
-from hermes_gateway.models.base import ContextOverflow, Message, Progress, Reply, Request, ToolSchema
+from hermes_gateway.models.base import (
+    ContextOverflow,
+    ImageRejected,
+    Message,
+    Progress,
+    Reply,
+    Request,
+    ToolSchema,
+)
 from hermes_gateway.models.failures import Refusal
 from hermes_gateway.models.images import Images, read_images
+from hermes_gateway.models.live_text import LiveText
 from hermes_gateway.models.providers import Endpoint
 from hermes_gateway.models.sse import MAX_EVENT_BYTES, EventParser
+from hermes_gateway.models.tool_offers import ToolOffers
 from hermes_gateway.models.transport import MAX_ANSWER_BYTES, Transport
 
 log = structlog.get_logger("hermes.models")
 
 Json = dict[str, Any]
-OnText = Callable[[str], None] | None
+#: A request's tools as they go on the wire.
+Tools = msgspec.Raw | None
 
 _SILENT = Progress()
+#: After reasoning with no opening tag, so many answers get no preview until their closing tag has come.
+_HELD_ANSWERS = 5
+_MOST_NAMED = 10
+_NOT_RUN = (
+    "The model {model} wrote a call of `{tool}` as an example is written, so it was not run. If that keeps "
+    "happening, switch on tool calling in the model's server, or choose another model."
+)
 
 
 class StreamingModel(ABC):
@@ -50,12 +67,16 @@ class StreamingModel(ABC):
         self._transport = transport
         self._origin = f"{endpoint.api_mode} {transport.host} {endpoint.name}"
         self._quirks: frozenset[str] = frozenset()
-        self._tools: tuple[ToolSchema, ...] = ()
-        self._encoded_tools = msgspec.Raw(b"[]")
+        self._offers = ToolOffers(endpoint.name, self._tool)
+        # A budget for thinking in `extra_body` would not fit under a small cap.
+        self._probe_request = Request(
+            "", [Message("user", "Say OK.")], max_tokens=None if endpoint.extra_body else 64
+        )
+        self._answers_to_hold = 0
 
     @abstractmethod
     def _prepare(
-        self, request: Request, images: Images, quirks: frozenset[str], on_text: OnText
+        self, request: Request, images: Images, quirks: frozenset[str], tools: Tools
     ) -> tuple[Json, Answer]:
         """The body to post, where None leaves a key out, and what will read the response."""
 
@@ -66,25 +87,77 @@ class StreamingModel(ABC):
         progress = progress or _SILENT
         paths = [path for message in request.messages if message.extras for path in message.extras.images]
         images = await asyncio.to_thread(read_images, paths) if paths else {}
-        attempt = partial(self._attempt, request, images, progress.on_text)
+        attempt = partial(self._attempt, request, images, progress)
         return await self._transport.retrying(attempt, progress.on_failure)
 
-    async def _attempt(self, request: Request, images: Images, on_text: OnText) -> Reply:
+    async def _attempt(self, request: Request, images: Images, progress: Progress) -> Reply:
+        offer = self._offers.of(request.tools)
+        while True:
+            tools = offer.encoded
+            try:
+                answer = await self._exchange(request, images, tools, progress)
+                break
+            except Refusal as refusal:
+                error = refusal.explain(self.name, self._transport.key, bool(images))
+                blames_image = isinstance(error, ImageRejected) and "image" in refusal.text.lower()
+                if blames_image or isinstance(error, ContextOverflow):
+                    raise error from None
+                if not await self._offers.adapt(offer, tools, refusal, partial(self._probe, refusal.status)):
+                    raise error from None
+        offer.has_worked = True
+        reply = answer.reply(request, self.name, self._origin)
+        self._answers_to_hold = (
+            _HELD_ANSWERS if answer.had_unopened_reasoning else max(self._answers_to_hold - 1, 0)
+        )
+        if tell := progress.on_notice:
+            # Each new conversation is told too.
+            if offer.is_news or (offer.left_out and all(it.role == "user" for it in request.messages)):
+                offer.is_news = False
+                tell(_left_out_notice(self.name, offer.left_out))
+            if answer.call_not_run:
+                tell(_NOT_RUN.format(model=self.name, tool=answer.call_not_run))
+        return reply
+
+    async def _exchange(self, request: Request, images: Images, tools: Tools, progress: Progress) -> Answer:
+        """Sends the request until no quirk explains its refusal. Raises that `Refusal`."""
         quirks = self._quirks
         while True:
-            body, answer = self._prepare(request, images, quirks, on_text)
+            body, answer = self._prepare(request, images, quirks, tools)
+            if progress.on_text:
+                answer.live = LiveText(
+                    progress.on_text,
+                    progress.on_restart,
+                    has_tools=bool(request.tools),
+                    expects_reasoning=self._answers_to_hold > 0,
+                )
             try:
                 await self._transport.post(self._transport.encode(body), partial(self._read, answer))
             except Refusal as refusal:
-                error = refusal.explain(self.name, self._transport.key, bool(images))
+                if answer.has_text and progress.on_restart:
+                    progress.on_restart()
                 named = {name for name, words in self.QUIRKS.items() if re.search(words, refusal.text)}
-                if refusal.status not in (400, 422) or named <= quirks or isinstance(error, ContextOverflow):
-                    raise error from None
+                is_overflow = isinstance(refusal.explain(self.name, ""), ContextOverflow)
+                if refusal.status not in (400, 422) or named <= quirks or is_overflow:
+                    raise
                 log.info("Adapting the request to the server", model=self.name, to=sorted(named - quirks))
                 quirks |= named
             else:
                 self._quirks |= quirks - self.PASSING_QUIRKS
-                return answer.reply(self.name, self._origin)
+                return answer
+
+    async def _probe(self, refused_with: int, tools: Tools) -> bool:
+        """Whether the server takes these tools. Raises `ModelError` if it fails in a new way."""
+
+        async def attempt() -> bool:
+            try:
+                await self._exchange(self._probe_request, {}, tools, _SILENT)
+            except Refusal as refusal:
+                if refusal.status not in (400, 422, refused_with):
+                    raise
+                return False
+            return True
+
+        return await self._transport.retrying(attempt)
 
     async def _read(self, answer: Answer, response: aiohttp.ClientResponse) -> None:
         content_type = response.headers.get("Content-Type", "")
@@ -107,15 +180,16 @@ class StreamingModel(ABC):
                 with contextlib.suppress(TimeoutError, aiohttp.ClientError):
                     async with asyncio.timeout(0.05):
                         await content.wait_eof()
+        answer.close()
         if not answer.finish_reason:
             raise self._transport.failure("stopped in the middle of its answer")
-
-    def _tools_of(self, request: Request) -> msgspec.Raw | None:
-        if request.tools and request.tools is not self._tools:
-            self._encoded_tools = msgspec.Raw(outside_json.encode(list(map(self._tool, request.tools))))
-            self._tools = request.tools
-        return self._encoded_tools if request.tools else None
 
     def _opaque(self, message: Message) -> Json:
         extras = message.extras
         return extras.opaque if extras and extras.opaque and extras.origin == self._origin else {}
+
+
+def _left_out_notice(model: str, tools: Sequence[str]) -> str:
+    named = ", ".join(f"`{name}`" for name in tools[:_MOST_NAMED])
+    more = f" and {len(tools) - _MOST_NAMED} more, which the log lists" if len(tools) > _MOST_NAMED else ""
+    return f"The model {model} is working without the tools that its server refuses: {named}{more}."

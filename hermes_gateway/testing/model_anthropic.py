@@ -22,6 +22,8 @@ class AnthropicDialect(Dialect):
             require(
                 not schema.keys() & {"oneOf", "anyOf", "allOf"}, "alternatives at the top of input_schema"
             )
+            for name in schema.get("properties", ()):
+                require(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", name), "Property keys should match the pattern")
         messages: list[Json] = []
         ids: set[str] = set()
         previous = ""
@@ -68,14 +70,18 @@ class AnthropicDialect(Dialect):
             sent = [b["signature"] for turn in turns for b in _blocks(turn["content"]) if "signature" in b]
             before = sent[-1].partition(".")[0] if sent else ""
             signature = f"{_sign(seen.body, len(turns), step.reasoning)}.{before}"
-            deltas = [{"type": "thinking_delta", "thinking": piece} for piece in pieces(step.reasoning)]
+            deltas = [
+                {"type": "thinking_delta", "thinking": piece} for piece in pieces(step.reasoning, step.seed)
+            ]
             deltas.append({"type": "signature_delta", "signature": signature})
             blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, deltas))
         if step.text:
-            deltas = [{"type": "text_delta", "text": piece} for piece in pieces(step.text)]
+            deltas = [{"type": "text_delta", "text": piece} for piece in pieces(step.text, step.seed)]
             blocks.append(({"type": "text", "text": ""}, deltas))
         for call_id, name, arguments in calls:
-            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces(arguments)]
+            deltas = [
+                {"type": "input_json_delta", "partial_json": piece} for piece in pieces(arguments, step.seed)
+            ]
             blocks.append(({"type": "tool_use", "id": call_id, "name": name, "input": {}}, deltas))
         cached = seen.tokens // 2
         usage = {"input_tokens": seen.tokens - cached, "cache_read_input_tokens": cached, "output_tokens": 1}
@@ -87,7 +93,7 @@ class AnthropicDialect(Dialect):
             yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
             yield {"type": "content_block_stop", "index": index}
         reason = "max_tokens" if step.truncated else "tool_use" if calls else "end_turn"
-        stop = {"stop_reason": reason, "stop_sequence": None}
+        stop = {"stop_reason": None if step.without_finish_reason else reason, "stop_sequence": None}
         yield {"type": "message_delta", "delta": stop, "usage": {"output_tokens": 10}}
         yield {"type": "message_stop"}
 

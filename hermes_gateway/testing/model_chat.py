@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 
+from hermes_gateway.testing.model_schemas import check_gemini_schema
 from hermes_gateway.testing.model_script import Dialect, Json, Seen, Step, pieces, require, text_of
 
 _KEYS = {
@@ -48,6 +49,10 @@ class ChatDialect(Dialect):
     def parse(self, body: Json, headers: Mapping[str, str]) -> Seen:
         require(None not in body.values(), "null is not a valid value")
         require(body.get("tools") != [], "tools must not be empty")
+        for at, tool in enumerate(body.get("tools", ()) if "gemini" in body["model"] else ()):
+            check_gemini_schema(
+                tool["function"]["parameters"], f"tools[0].function_declarations[{at}].parameters"
+            )
         messages = [{"content": None} | message for message in body["messages"]]
         system = messages.pop(0)["content"] if messages and messages[0]["role"] == "system" else ""
         for message in messages:
@@ -67,16 +72,17 @@ class ChatDialect(Dialect):
         yield chunk(role="assistant", content=None)
         if step.reasoning is not None:
             self._reasoning_of_call |= {call[0]: step.reasoning for call in calls}
-            yield from (chunk(reasoning_content=piece) for piece in pieces(step.reasoning) or [""])
-        yield from (chunk(content=piece) for piece in pieces(step.text or ""))
+            yield from (chunk(reasoning_content=piece) for piece in pieces(step.reasoning, step.seed) or [""])
+        yield from (chunk(content=piece) for piece in pieces(step.text or "", step.seed))
         for index, (call_id, name, arguments) in enumerate(calls):
             function = {"name": name, "arguments": ""}
             yield chunk(
                 tool_calls=[{"index": index, "id": call_id, "type": "function", "function": function}]
             )
-            for piece in pieces(arguments):
+            for piece in pieces(arguments, step.seed):
                 yield chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}])
-        yield chunk("length" if step.truncated else "tool_calls" if calls else "stop")
+        if not step.without_finish_reason:
+            yield chunk("length" if step.truncated else "tool_calls" if calls else "stop")
         if seen.body.get("stream_options", {}).get("include_usage"):
             usage = {"prompt_tokens": seen.tokens, "completion_tokens": 10, "total_tokens": seen.tokens + 10}
             yield head | {"choices": [], "usage": usage}

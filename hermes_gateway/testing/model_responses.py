@@ -39,7 +39,10 @@ class ResponsesDialect(Dialect):
 
     def events(self, step: Step, calls: list[tuple[str, str, str]], seen: Seen) -> Iterator[Json | str]:
         for number, event in enumerate(self._events(step, calls, seen)):
-            yield event | {"type": f"response.{event['type']}", "sequence_number": number}
+            if step.without_finish_reason and event["type"] == "completed":
+                yield "[DONE]"
+            else:
+                yield event | {"type": f"response.{event['type']}", "sequence_number": number}
 
     def _events(self, step: Step, calls: list[tuple[str, str, str]], seen: Seen) -> Iterator[Json]:
         items: list[Json] = []
@@ -63,9 +66,9 @@ class ResponsesDialect(Dialect):
             yield {"type": "output_item.added", "output_index": index, "item": item | unfilled}
             if item["type"] == "message":
                 yield place | {"type": "content_part.added", "part": part | {"text": ""}}
-                for piece in pieces(step.text or ""):
+                for piece in pieces(step.text or "", step.seed):
                     yield place | {"type": "output_text.delta", "delta": piece, "logprobs": []}
-            for piece in pieces(item.get("arguments", "")):
+            for piece in pieces(item.get("arguments", ""), step.seed):
                 yield place | {"type": "function_call_arguments.delta", "delta": piece}
             yield {"type": "output_item.done", "output_index": index, "item": item}
         status = "incomplete" if step.truncated else "completed"

@@ -1,9 +1,11 @@
 """What a mock model is asked and what it answers, apart from any API's wire format."""
 
 import asyncio
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 Json = dict[str, Any]
@@ -30,6 +32,10 @@ class Step:
     headers: dict[str, str] = field(default_factory=dict)
     #: The response's body, byte for byte.
     raw: bytes | None = None
+    #: The stream ends properly, but never says why the model stopped.
+    without_finish_reason: bool = False
+    #: Cuts text, reasoning and arguments into pieces of random sizes.
+    seed: int | None = None
 
 
 @dataclass
@@ -101,7 +107,14 @@ def text_of(message: Json) -> str:
     return content if isinstance(content, str) else "\n".join(p["text"] for p in content if "text" in p)
 
 
-def pieces(text: str) -> list[str]:
-    """Small enough to split words and tags, and at most about fifty."""
-    size = max(5, len(text) // 50)
-    return [text[start : start + size] for start in range(0, len(text), size)]
+def pieces(text: str, seed: int | None = None) -> list[str]:
+    """Small enough to split words and tags, and at most about fifty. With a seed, their sizes are random.
+
+    They are counted in UTF-16, as servers in JavaScript and Java count, so a cut can halve an emoji.
+    """
+    units = text.encode("utf-16-le", "surrogatepass")
+    size, cuts = max(5, len(text) // 50), [0]
+    rng = None if seed is None else random.Random(seed)
+    while cuts[-1] < len(units):
+        cuts.append(cuts[-1] + 2 * (rng.choice((1, 1, 2, 3, size, 8 * size)) if rng else size))
+    return [units[start:end].decode("utf-16-le", "surrogatepass") for start, end in pairwise(cuts)]

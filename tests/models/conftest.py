@@ -5,6 +5,8 @@ import pytest
 from hermes_gateway import net
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
+from hermes_gateway.models.factory import build_model
+from hermes_gateway.testing.model import MockModel
 
 
 @pytest.fixture
@@ -24,3 +26,15 @@ def settings_of(tmp_path, monkeypatch):
         return load_settings(Home(tmp_path), config_text=text, env_text=env_text)
 
     return load
+
+
+@pytest.fixture(params=["chat_completions", "anthropic_messages", "codex_responses"])
+async def server(request, monkeypatch):
+    monkeypatch.setattr("hermes_gateway.models.transport.backoff", lambda failures: 0)
+    async with MockModel(request.param) as mock:
+        yield mock
+
+
+@pytest.fixture
+def client(server, settings_of, http):
+    return build_model(settings_of(server.config(), **server.env()), http)

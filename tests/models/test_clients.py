@@ -30,18 +30,6 @@ def only(mode):
     return pytest.mark.parametrize("server", [mode], indirect=True)
 
 
-@pytest.fixture(params=[CHAT, ANTHROPIC, RESPONSES])
-async def server(request, monkeypatch):
-    monkeypatch.setattr("hermes_gateway.models.transport.backoff", lambda failures: 0)
-    async with MockModel(request.param) as mock:
-        yield mock
-
-
-@pytest.fixture
-def client(server, settings_of, http):
-    return build_model(settings_of(server.config(), **server.env()), http)
-
-
 async def step(client, history, tools=TOOLS):
     """One call. Its reply joins the history as it would come back from storage, with its results."""
     reply = await client.complete(Request("Be brief.", history, tools))

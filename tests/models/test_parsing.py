@@ -4,7 +4,6 @@ import random
 import pytest
 
 from hermes_gateway.models import sse
-from hermes_gateway.models.answer import Answer
 from hermes_gateway.models.base import ModelError
 
 
@@ -37,28 +36,3 @@ def test_an_endless_event_is_refused(read, monkeypatch):
     with pytest.raises(ModelError):
         for _ in range(20):
             parser.feed(read)
-
-
-class Text(Answer):
-    def read(self, event):
-        self.say(event.decode())
-
-
-@pytest.mark.parametrize(
-    ("written", "meant"),
-    [
-        ("\n<think>a </thin b</think>\n\nYes.", "Yes."),
-        ("<think>a</think><think>b</think>Yes.", "Yes."),
-        ("<think>never closed", ""),
-        ("The <think> tag ends in </think>.", "The <think> tag ends in </think>."),
-        ("<thing>", "<thing>"),
-        ("    indented", "    indented"),
-    ],
-)
-def test_opening_thoughts_stay_out_of_the_answer(written, meant):
-    for seed in range(50):
-        shown = []
-        answer = Text(shown.append)
-        for piece in cut_up(written.encode(), random.Random(seed)):
-            answer.read(piece)
-        assert answer.reply("m", "o").message.content == "".join(shown) == meant

@@ -1,0 +1,136 @@
+"""The notations in which models write tool calls. A server without a parser for one leaves it in the text."""
+
+import ast
+import json
+import re
+import warnings
+from typing import Any
+
+#: A tool's name and its arguments.
+Call = tuple[str, dict[str, Any]]
+
+_PREFIX = r"(?:\w{1,12}:|｜DSML｜)?"
+_NAME = r"(?:functions\.)?([\w-]++)"
+#: Tokens that stand around calls and say nothing else.
+_WRAPPER = (
+    rf"</?{_PREFIX}(?:tool_calls?|TOOLCALL|function_calls?)>"
+    r"|<[|｜]?tool[_▁]calls?(?:[_▁]section)?(?:[_▁](?:begin|start|end))?[|｜]?>"
+    r"|<\|python_tag\|>|\[TOOL_CALLS\]|\[(?:END_)?TOOL_REQUEST\]"
+)
+#: How a call that is marked as one begins.
+CALL_MARKER = rf"{_WRAPPER}|<function=|<{_PREFIX}invoke\b|<\|start\|>|<\|channel\|>"
+
+_CLOSER = rf"{_WRAPPER}|</function>|</{_PREFIX}invoke>|<\|(?:call|eom_id|eot_id)\|>|```"
+_BETWEEN_CALLS = re.compile(rf"(?:[\s;,]|```tool_\w++|{_CLOSER})*+")
+_END_OF_CALL = re.compile(rf"{_CLOSER}|\Z")
+#: Each names the tool, and is followed by the arguments.
+_HEAD = re.compile(
+    "|".join(
+        (
+            rf"<function={_NAME}>",  # Llama 3.1 and Qwen3-Coder
+            rf'<{_PREFIX}invoke name="{_NAME}">',  # MiniMax and DeepSeek 3.2
+            rf"function<｜tool▁sep｜>{_NAME}\s*+```json",  # DeepSeek 3
+            rf"(?:<\|start\|>assistant)?<\|channel\|>\w++ to={_NAME}.{{0,30}}?<\|message\|>",  # gpt-oss
+            rf"{_NAME}(?::\d++)?(?:<\|tool_call_argument_begin\|>|<｜tool▁sep｜>)",  # Kimi and DeepSeek 3.1
+            rf"{_NAME}(?:\[CALL_ID\]\w++)?\[ARGS\]",  # Mistral
+            rf"{_NAME}(?=\s*+(?:\{{|<arg_key>|</tool_call>))",  # GLM
+        )
+    )
+)
+_ARGUMENT = re.compile(
+    rf'\s*+<{_PREFIX}parameter(?:=| name=")([^">\s]++)[^>]*+>\n?(.*?)\n?</{_PREFIX}parameter>'
+    r"|\s*+<arg_key>([^<]*+)</arg_key>\s*+<arg_value>(.*?)</arg_value>",
+    re.S,
+)
+_OBJECT = re.compile(r"\s*+(?=\{)")
+_GEMMA = re.compile(rf"call:{_NAME}(\{{.*?\}})(?=<tool_call\|>)", re.S)
+_ARGUMENT_KEYS = ("arguments", "parameters", "args")
+_LONGEST_PYTHON = 100_000
+
+# Models often put real line breaks inside a string.
+_read_json = json.JSONDecoder(strict=False).raw_decode
+
+
+def read_calls(text: str) -> tuple[list[Call], str]:
+    """The calls with which the text begins, and the rest of it."""
+    calls: list[Call] = []
+    at = 0
+    while True:
+        between = _BETWEEN_CALLS.match(text, at)
+        at = between.end() if between else at
+        try:
+            more, at = _calls_at(text, at)
+        except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return calls, text[at:]
+        calls += more
+
+
+def ends_like_a_call(text: str) -> bool:
+    return bool(re.search(rf"(?:{_CLOSER}|[}}\]])\Z", text.rstrip()[-60:]))
+
+
+def _calls_at(text: str, at: int) -> tuple[list[Call], int]:
+    if gemma := _GEMMA.match(text, at):
+        return [(gemma[1], _gemma_arguments(gemma[2]))], gemma.end()
+    if head := _HEAD.match(text, at):
+        arguments, at = _arguments_at(text, head.end())
+        return [(head[head.lastindex or 0], arguments)], at
+    if re.match(r"\[?\s*+\{", text[at : at + 100]):
+        value, at = _read_json(text, at)
+        listed = value.get("tool_calls", [value]) if isinstance(value, dict) else value
+        return [_json_call(entry) for entry in listed], at
+    end = _END_OF_CALL.search(text, at)
+    source = text[at : end.start() if end else None]
+    return _python_calls(source), at + len(source)
+
+
+def _arguments_at(text: str, at: int) -> tuple[dict[str, Any], int]:
+    if opening := _OBJECT.match(text, at):
+        return _read_json(text, opening.end())
+    arguments = {}
+    while argument := _ARGUMENT.match(text, at):
+        # Every value is text here. The tool's schema gives it its type later.
+        name, value = (group for group in argument.groups() if group is not None)
+        arguments[name], at = value, argument.end()
+    return arguments, at
+
+
+def _json_call(entry: Any) -> Call:
+    match entry:
+        case {"function": dict(inner)}:
+            return _json_call(inner)
+        # A tool's definition has a name and parameters too, but also a description.
+        case {"name": str(name), **rest} if rest.keys() <= {*_ARGUMENT_KEYS, "id", "type"}:
+            given = next((rest[key] for key in _ARGUMENT_KEYS if key in rest), None)
+            arguments = _read_json(given)[0] if isinstance(given, str) else given
+            if isinstance(arguments, dict):
+                return name.removeprefix("functions."), arguments
+    raise ValueError("not a call")
+
+
+def _python_calls(source: str) -> list[Call]:
+    """Llama 3.2 and others write `[look(at="sky")]`. Only literal arguments are read, and nothing is run."""
+    if len(source) > _LONGEST_PYTHON or not re.match(r"\[?\s*+\w++\(", source):
+        raise ValueError("not a call")
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(source.strip(), mode="eval").body
+    return [_python_call(node) for node in (tree.elts if isinstance(tree, ast.List) else [tree])]
+
+
+def _python_call(node: ast.expr) -> Call:
+    match node:
+        case ast.Call(ast.Name("print"), [inner], []):
+            return _python_call(inner)
+        case ast.Call(ast.Name(name), [], keywords) if all(keyword.arg for keyword in keywords):
+            arguments = {keyword.arg: ast.literal_eval(keyword.value) for keyword in keywords}
+            return name, json.loads(json.dumps(arguments))  # This refuses sets and bytes.
+    raise ValueError("not a call")
+
+
+def _gemma_arguments(written: str) -> dict[str, Any]:
+    """Gemma 4 writes JSON with bare keys, and with a token of its own around each string."""
+    parts = written.split('<|"|>')
+    parts[::2] = [re.sub(r"(?<=[{,])\s*+([\w-]++):", r'"\1":', part) for part in parts[::2]]
+    parts[1::2] = map(json.dumps, parts[1::2])
+    arguments: dict[str, Any] = json.loads("".join(parts))
+    return arguments

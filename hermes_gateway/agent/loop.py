@@ -141,7 +141,8 @@ class Agent:
             self._budget.count(turn)
             message = reply.message
             if message.tool_calls:
-                session.append(turn.trail, message)
+                writer = (message.extras and message.extras.writer) or model.name
+                session.append(turn.trail, message.with_extras(writer=writer))
                 turn.watcher.on_restart()
                 last_round = await self._tool_calls.run_round(turn, toolbox)
             elif not (message.content or "").strip():
@@ -157,6 +158,8 @@ class Agent:
             else:
                 if reply.finish_reason == "length":
                     await turn.watcher.tell("The answer was cut off at the model's output limit.")
+                elif reply.finish_reason == "content_filter":
+                    await turn.watcher.tell("The answer was cut off by the model's content filter.")
                 return await self._answer(turn, model, message)
         return Result(
             f"I stopped after {most} steps, the limit for one turn. Tell me if I should go on.", "max_turns"

@@ -60,6 +60,11 @@ def tag(facts: Sequence[str], earlier: Sequence[str]) -> str:
     return f"<message-info {' '.join((facts[0], *changed))}/>\n"
 
 
+def day_of(facts: Sequence[str]) -> str:
+    """Such as `2027-01-04`."""
+    return facts[0].split()[1]
+
+
 def without_tags(text: str) -> str:
     """The same words, in which nothing can pass for the gateway's tag."""
     return _LOOKALIKE.sub("&lt;", text) if "<" in text else text

@@ -1,31 +1,36 @@
 """One call to the model: the history made to fit, the events around it, and the cures for a refusal."""
 
 import time
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from hermes_gateway.agent.context import Contexts, Fitting
-from hermes_gateway.agent.history import for_request, last_question, with_notes
+from hermes_gateway.agent.history import for_request, last_question, with_notes, with_system_prompt
+from hermes_gateway.agent.prompt import SystemPrompt
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.hooks.events import ApiRequestError, PostApiRequest, PreApiRequest
-from hermes_gateway.models.base import (
-    ContextOverflow,
-    ImageRejected,
-    Message,
-    Model,
-    ModelError,
-    Progress,
-    Reply,
-    Request,
-)
+from hermes_gateway.models.base import ContextOverflow, Message, Model, ModelError, Progress, Reply, Request
 from hermes_gateway.store.events import HistoryBefore, MessageAt, TextAt
 from hermes_gateway.tools.registry import Toolbox
 
+if TYPE_CHECKING:
+    from hermes_gateway.agent.ladder import Ladder
+
 OVERFLOW_RETRIES = 6
+_NO_TOOLS = "You have no tools here. If a task needs one, say so."
 
 
 class ModelCall:
     def __init__(
-        self, turn: Turn, model: Model, system: str, toolbox: Toolbox, max_retries: int, contexts: Contexts
+        self,
+        turn: Turn,
+        model: Model,
+        system: SystemPrompt,
+        toolbox: Toolbox,
+        max_retries: int,
+        contexts: Contexts,
     ) -> None:
         self._turn = turn
         self._model = model
@@ -33,45 +38,73 @@ class ModelCall:
         self._toolbox = toolbox
         self._max_retries = max_retries
         self._contexts = contexts
-        self._fitting = Fitting(turn, model, len(system) + toolbox.size)
+        self._fitting = Fitting(turn, model, len(system.whole) + toolbox.size)
 
     async def run(self) -> Reply:
         await self._contexts.fit(self._fitting)
+        adaptation = self._turn.session.row.adaptation
+        is_due = adaptation and (adaptation.model != self._model.name or adaptation.is_due())
+        if adaptation and is_due and (reply := await self._ladder().recheck(adaptation)):
+            return reply
+        try:
+            return await self._send_shortening()
+        except ModelError as error:
+            if not error.may_be_refusal:
+                raise
+            return await self._ladder().descend(error)
+
+    def _ladder(self) -> "Ladder":
+        from hermes_gateway.agent.ladder import Ladder
+
+        return Ladder(self._turn, self._model.name, bool(self._toolbox.schemas), self._send)
+
+    async def _send_shortening(self) -> Reply:
+        """Shortens the history for as long as the server says that it is too long."""
         for overflows in range(OVERFLOW_RETRIES):
             try:
-                return await self._attempt()
+                return await self._send_as_adapted()
             except ContextOverflow as error:
                 if error.limit:
                     self._model.context_length = min(error.limit, self._model.context_length)
                 if not await self._contexts.recover(self._fitting, by_rule=overflows > 0):
                     raise
-            except ImageRejected:
-                if not await self._drop_images():
-                    raise
-        return await self._attempt()
+        return await self._send_as_adapted()
 
-    async def _drop_images(self) -> bool:
+    async def _send_as_adapted(self) -> Reply:
         session = self._turn.session
-        plain = [
-            Message("user", f"{each.content or ''}\n[an image that the model could not take]").with_extras(
-                facts=each.extras.facts
-            )
-            if each.extras and each.extras.images
-            else each
-            for each in session.messages
-        ]
-        if plain == session.messages:
-            return False
-        session.show_instead(self._turn.trail, plain)
-        await self._turn.watcher.tell("The model could not take an image, so it is answering without it.")
-        return True
+        adaptation = session.row.adaptation
+        reply = await self._send(session.messages, session.adapted_steps)
+        if adaptation and reply.model != adaptation.answered_by:
+            # The main model is back, for one, and may take what its fallback refused.
+            session.adapt(self._turn.trail, session.messages, msgspec.structs.replace(adaptation, due_at=0.0))
+        return reply
 
-    async def _attempt(self) -> Reply:
+    def _request(self, messages: Sequence[Message], steps: Sequence[str]) -> Request:
+        sent = for_request(with_notes(messages, self._turn.notes), self._model.name, steps)
+        system = self._system.essential if "background" in steps else self._system.whole
+        tools = self._toolbox.schemas
+        if "tools" in steps:
+            system, tools = f"{system}\n\n{_NO_TOOLS}", ()
+        return msgspec.structs.replace(with_system_prompt(system, sent, steps), tools=tools)
+
+    def _messages_for_hooks(self) -> list[Message]:
+        """The conversation, with the notes that were added to this turn's message."""
+        session = self._turn.session
+        messages, at = session.public_messages.copy(), last_question(session.messages)
+        extras = session.messages[at].extras
+        if notes := (extras.notes if extras else ()) + self._turn.notes:
+            content = "\n\n".join((messages[at].content or "", *notes))
+            messages[at] = msgspec.structs.replace(messages[at], content=content)
+        return messages
+
+    async def _send(
+        self, conversation: Sequence[Message], steps: Sequence[str], refused_with: int | None = None
+    ) -> Reply:
+        """`refused_with` is the status of an earlier refusal, and makes this a trial of the ladder's."""
         turn, model, session = self._turn, self._model, self._turn.session
         turn.model_calls += 1
         size, seq = session.size + self._fitting.fixed_size, session.row.next_seq
-        kept = session.messages[last_question(session.messages)].extras
-        messages = with_notes(session.public_messages, (*(kept.notes if kept else ()), *turn.notes))
+        messages, sent = self._messages_for_hooks(), self._request(conversation, steps)
         started = time.time()
         common: dict[str, Any] = turn.ids | {
             "model": model.name,
@@ -93,7 +126,7 @@ class ModelCall:
                 request_messages=messages,
                 request=request,
                 message_count=len(messages),
-                tool_count=len(self._toolbox.schemas),
+                tool_count=len(sent.tools),
                 approx_input_tokens=size // 4,
                 request_char_count=size,
                 max_tokens=model.max_tokens,
@@ -106,6 +139,9 @@ class ModelCall:
 
         def on_failure(error: ModelError, retries: int) -> None:
             turn.watcher.on_restart()
+            if refused_with and error.status == refused_with:
+                # Some servers refuse with 500, and waiting out the retries of each trial would take minutes.
+                error.retryable = False
             now, kind = time.time(), type(error).__name__
             failure = ApiRequestError(
                 **common,
@@ -122,15 +158,14 @@ class ModelCall:
             turn.trail.notify(failure, request={})
 
         notices: list[str] = []
+        # A trial's text is not shown as it comes, since a later trial's may take its place.
+        on_text = None if refused_with else turn.watcher.on_text
         reply = await model.complete(
-            Request(
-                self._system, for_request(with_notes(session.messages, turn.notes)), self._toolbox.schemas
-            ),
-            Progress(turn.watcher.on_text, on_failure, notices.append, turn.watcher.on_restart),
+            sent, Progress(on_text, on_failure, notices.append, turn.watcher.on_restart)
         )
         turn.usage.append(reply.usage)
         for notice in notices:
-            await turn.watcher.tell(notice)
+            await turn.tell(notice)
         now, message, usage = time.time(), reply.message, reply.usage
         is_stored = bool(message.tool_calls or (message.content or "").strip())
         await turn.trail.emit(
@@ -142,7 +177,7 @@ class ModelCall:
                 message_count=len(messages),
                 response_model=reply.model,
                 response={"model": reply.model, "finish_reason": reply.finish_reason},
-                assistant_message=message,
+                assistant_message=message.public(),
                 assistant_content_chars=len(message.content or ""),
                 assistant_tool_call_count=len(message.tool_calls),
                 usage={
@@ -157,4 +192,8 @@ class ModelCall:
             ),
             assistant_message=MessageAt(seq) if is_stored else None,
         )
+        if reply.finish_reason == "content_filter" and not is_stored:
+            raise ModelError(
+                f"The content filter of the model {model.name} held back its answer.", status=400
+            )
         return reply

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 import structlog
 
@@ -23,6 +24,14 @@ UNATTENDED = "Nobody can answer questions or approve anything during this run."
 SOUL_LIMIT = 20_000
 
 
+class SystemPrompt(NamedTuple):
+    """The system prompt of one turn."""
+
+    whole: str
+    #: Without the sections, such as memory and skills, for a model that refuses those.
+    essential: str
+
+
 class Prompt:
     def __init__(self, settings: LiveSettings) -> None:
         self._settings = settings
@@ -37,11 +46,14 @@ class Prompt:
         for preparer in self.preparers:
             await preparer(turn)
 
-    def system(self, turn: Turn) -> str:
+    def system(self, turn: Turn) -> SystemPrompt:
         persona = ("" if turn.bare else self._read_soul()) or PERSONA
         sections = [section(turn) for section in self.sections]
         unattended = "" if turn.approver or turn.in_chat else UNATTENDED
-        return "\n\n".join(filter(None, (persona, GUIDANCE, *sections, unattended, turn.instructions)))
+        return SystemPrompt(
+            "\n\n".join(filter(None, (persona, GUIDANCE, *sections, unattended, turn.instructions))),
+            "\n\n".join(filter(None, (persona, GUIDANCE, unattended, turn.instructions))),
+        )
 
     def _read_soul(self) -> str:
         try:

@@ -10,7 +10,7 @@ from hermes_gateway.envelope import Source
 from hermes_gateway.hooks.trail import Trail
 from hermes_gateway.models.base import Message, ToolCall
 from hermes_gateway.store import sessions
-from hermes_gateway.store.sessions import SessionRow
+from hermes_gateway.store.sessions import Adaptation, SessionRow
 
 _encode = msgspec.json.Encoder().encode
 #: What a picture costs, in the bytes of text that would cost as much.
@@ -68,6 +68,19 @@ class Session:
         self.messages, self.size = messages, sum(map(size_of, messages))
         self.public_messages = [each.public() for each in messages]
         trail.stage(sessions.set_context(self.id, self.row.next_seq, messages))
+
+    @property
+    def adapted_steps(self) -> tuple[str, ...]:
+        """The changes to the whole request that its model was found to need."""
+        return self.row.adaptation.steps if self.row.adaptation else ()
+
+    def adapt(self, trail: Trail, messages: list[Message], adaptation: Adaptation | None) -> None:
+        """Keep what the model was found to accept. `messages` differ only in what is withheld of them."""
+        if messages != self.messages:
+            self.show_instead(trail, messages)
+        if adaptation != self.row.adaptation:
+            self.row.adaptation = adaptation
+            trail.stage(sessions.set_adaptation(self.id, adaptation))
 
     def open_calls(self) -> tuple[int, list[ToolCall]]:
         """Tool calls that have no result, and the place of the message that made them."""

@@ -102,8 +102,9 @@ class Turn(Struct, eq=False, kw_only=True):
     #: What hooks and memory add to its user message as sent, as far as that is not stored with the message.
     notes: tuple[str, ...] = ()
     changed_paths: list[str] = field(default_factory=list)
-    #: For each thing that was refused because nobody could be asked, how to allow it.
+    #: For the report of an unattended turn: how to allow what was refused, and what the model was not sent.
     refusals: list[str] = field(default_factory=list)
+    told: set[str] = field(default_factory=set)
     #: Questions are asked one at a time.
     asking: asyncio.Lock | None = None
     stopped: bool = False
@@ -117,6 +118,14 @@ class Turn(Struct, eq=False, kw_only=True):
     def grant_scope(self) -> str:
         """Where its approvals "for this session" are kept. Only owners share theirs."""
         return self.session.id if self.role.is_owner else f"{self.session.id}:{self.source.user_id}"
+
+    async def tell(self, text: str) -> None:
+        """Tell the person something once in this turn. If nobody watches the turn, its report says it."""
+        if text not in self.told:
+            self.told.add(text)
+            if type(self.watcher) is Watcher:
+                self.refusals.append(text)
+            await self.watcher.tell(text)
 
     def keep_notes(self) -> None:
         """Store the notes with the user's message, so that the next request begins as this turn's do.

@@ -35,6 +35,10 @@ class Extras(Struct, frozen=True, omit_defaults=True):
     facts: tuple[str, ...] = ()
     #: What hooks and memory added to a user message.
     notes: tuple[str, ...] = ()
+    #: The model that made a message's tool calls. Another model may not accept their ids.
+    writer: str = ""
+    #: The steps by which all or part of the message is kept from a model that refused it.
+    withheld: tuple[str, ...] = ()
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
@@ -95,21 +99,42 @@ class Reply(Struct, frozen=True):
     model: str
 
 
+#: 403, 404, 500 and 502 are missing on purpose: servers use those for filters and templates too.
+_NOT_ABOUT_THE_REQUEST = frozenset({401, 402, 407, 408, 409, 429, 503, 504, 529})
+
+
 class ModelError(Exception):
     """A failed call. The text gives cause and cure, and is fit to show in a chat."""
 
     def __init__(
-        self, text: str, *, status: int | None = None, retryable: bool = False, wait: float | None = None
+        self,
+        text: str,
+        *,
+        cure: str = "",
+        status: int | None = None,
+        retryable: bool = False,
+        wait: float | None = None,
     ) -> None:
-        super().__init__(text)
+        super().__init__(f"{text} {cure}".rstrip())
         self.status = status
         self.retryable = retryable
         self.wait = wait
+        #: The text without its cure, for when the gateway has found a cure itself.
+        self.cause = text
+
+    @property
+    def may_be_refusal(self) -> bool:
+        """Whether another request might be accepted. Not so after an outage, a bad key or a rate limit."""
+        return self.status is not None and self.status >= 400 and self.status not in _NOT_ABOUT_THE_REQUEST
 
 
 class ContextOverflow(ModelError):
     #: The model's real window in tokens, where the server named it.
     limit: int | None = None
+
+    @property
+    def may_be_refusal(self) -> bool:
+        return True
 
 
 class ImageRejected(ModelError):
@@ -122,6 +147,7 @@ class Progress(Struct, frozen=True):
     #: Each new piece of the answer. Never reasoning.
     on_text: Callable[[str], None] | None = None
     #: Each failed attempt, with the number of retries before it. Text so far is void.
+    #: It may clear the error's `retryable`, to end the retries.
     on_failure: Callable[[ModelError, int], None] | None = None
     #: Something that the person should know, such as that a tool was left out. Told if the call succeeds.
     on_notice: Callable[[str], None] | None = None

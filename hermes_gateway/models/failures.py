@@ -1,9 +1,11 @@
 """What a server's refusal means, and what to tell the person."""
 
 import email.utils
+import itertools
+import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -12,6 +14,7 @@ from hermes_gateway import outside_json
 from hermes_gateway.models.base import ContextOverflow, ImageRejected, ModelError
 
 LONGEST_WAIT = 120.0
+LONGEST_CAUSE = 400
 
 _OVERFLOW = (
     r"context_length_exceeded|exceed_context_size|maximum context length|prompt is too long"
@@ -19,7 +22,20 @@ _OVERFLOW = (
     r"|(exceed|greater than|longer than)[^.]{0,40}(context (window|length|size|limit)|model token limit)"
 )
 _WINDOW = (
-    r'"n_ctx": ?(\d+)|maximum (?:context|prompt) length is (\d+)|> (\d+) maximum|tokens allowed \((\d+)\)'
+    r'"n_ctx\\*": ?(\d+)|maximum (?:context|prompt) length is (\d+)|> (\d+) maximum|tokens allowed \((\d+)\)'
+)
+_TOO_LARGE = "request too large"
+_TOKEN_RATE = r"tokens per min.{0,20}Limit (\d{1,12}),(?: Used \d+,)? Requested ~?(\d{1,12})"
+_DURATION = r"(\d{1,9}(?:\.\d+)?) ?(ms|milliseconds?|seconds?|secs?|s|minutes?|mins?|m|hours?|h)(?![a-z])"
+_SECONDS = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
+_WAIT = (
+    rf"(?:retry|try again|wait)[ _-]?(?:delay|after|in|for)?\W{{1,8}}(?P<duration>(?:{_DURATION} ?)+)"
+    r'|retry[_-]?after(?:_seconds)?\\*": ?(?P<seconds>\d{1,9}(?:\.\d+)?)'
+)
+#: Where errors keep their words, or another error.
+_MESSAGE_KEYS = (
+    *("message", "msg", "error", "errors", "detail", "details", "description"),
+    *("metadata", "raw", "reasons", "innererror", "cause"),
 )
 _NO_CREDIT = r"insufficient_quota|credit balance is too low"
 #: For an error that follows HTTP 200 and gives no number of its own.
@@ -40,7 +56,7 @@ class Refusal(Exception):
         self.text = body[:20_000].decode(errors="replace")
         self.headers = headers or {}
         error = _error_in(body)
-        self.message = str(error.get("message") or error.get("detail") or "")
+        self.message = ": ".join(_causes(error))
         code = error.get("code")
         in_body = code if isinstance(code, int) and 400 <= code < 600 else None
         self.status = status or in_body or _STATUS_OF_TYPE.get(str(error.get("type")), 500)
@@ -49,26 +65,39 @@ class Refusal(Exception):
         status = self.status
         said = self.message or ("" if self.text.lstrip().startswith("<") else self.text)
         # A placeholder key such as "x" is no secret, and masking it would garble the text.
-        said = " ".join((said.replace(api_key, "***") if len(api_key) >= 8 else said).split())[:300]
+        said = " ".join((said.replace(api_key, "***") if len(api_key) >= 8 else said).split())[:LONGEST_CAUSE]
         text = f"The model {name} failed with status {status}{': ' if said else ''}{said.rstrip('.')}."
-        if status != 429 and (re.search(_OVERFLOW, self.text, re.I) or (status == 413 and not had_images)):
-            overflow = ContextOverflow(f"{text} Start a new conversation with /new.", status=status)
-            if window := re.search(_WINDOW, self.text):
-                overflow.limit = int(window[window.lastindex or 0])
+        if overflow := self._overflow(text, had_images):
             return overflow
         if re.search(_NO_CREDIT, self.text):
-            return ModelError(f"{text} {_CURES[402]}", status=status)
+            return ModelError(text, cure=_CURES[402], status=status)
         if had_images and (status in (400, 413, 415, 422) or (status != 429 and "image" in said.lower())):
             return ImageRejected(text, status=status)
         advice = self.headers.get("x-should-retry")
         retryable = advice == "true" if advice else status in (408, 409, 429) or status >= 500
         wait = _asked_wait(self.headers)
-        return ModelError(
-            f"{text} {_CURES.get(404 if status < 400 else status, '')}".rstrip(),
-            status=status,
-            retryable=retryable and (wait or 0) <= LONGEST_WAIT,
-            wait=wait,
-        )
+        wait = _wait_in_body(self.text) if wait is None else wait
+        cure = _CURES.get(404 if status < 400 else status, "")
+        if retryable and wait and wait > LONGEST_WAIT:
+            retryable, cure = False, f"Try again in {math.ceil(wait / 60):,} minutes."
+        return ModelError(text, cure=cure, status=status, retryable=retryable, wait=wait)
+
+    def _overflow(self, text: str, had_images: bool) -> ContextOverflow | None:
+        """The error for a request that only a shorter one can cure."""
+        rate = re.search(_TOKEN_RATE, self.text, re.I)
+        if rate and int(rate[2]) > int(rate[1]):
+            # It is more than may be sent in a whole minute, so no wait helps.
+            limit = int(rate[1])
+        elif re.search(_TOO_LARGE if self.status == 429 else _OVERFLOW, self.text, re.I) or (
+            self.status == 413 and not had_images
+        ):
+            window = re.search(_WINDOW, self.text)
+            limit = int(window[window.lastindex or 0]) if window else 0
+        else:
+            return None
+        overflow = ContextOverflow(text, cure="Start a new conversation with /new.", status=self.status)
+        overflow.limit = limit or None
+        return overflow
 
 
 def _error_in(body: bytes) -> dict[str, Any]:
@@ -78,9 +107,46 @@ def _error_in(body: bytes) -> dict[str, Any]:
         return {}
     if isinstance(found, list) and found:  # Gemini
         found = found[0]
-    if isinstance(found, dict):
-        found = found.get("error") or found
+    if isinstance(found, dict) and isinstance(found.get("error"), dict):
+        found = found["error"]
     return found if isinstance(found, dict) else {"message": found}
+
+
+def _causes(error: dict[str, Any]) -> list[str]:
+    """The messages in an error from the outermost inwards, each once."""
+    causes: list[str] = []
+    for message in itertools.islice(_messages_in(error, depth=10), 12):
+        if (message := message.strip().rstrip(".:")) and not any(message in each for each in causes):
+            causes.append(message)
+    return causes
+
+
+def _messages_in(value: object, depth: int) -> Iterator[str]:
+    """Routers and proxies wrap the provider's error in their own, often as JSON inside a string."""
+    if depth == 0:
+        return
+    if isinstance(value, dict):
+        value = [value[key] for key in _MESSAGE_KEYS if key in value]
+    if isinstance(value, list):
+        for each in value:
+            yield from _messages_in(each, depth - (not isinstance(each, str)))
+    elif isinstance(value, str) and not re.match(r"\s*<(!doctype|html)", value, re.I):
+        start, end = value.find("{"), value.rfind("}") + 1
+        wrapped = _error_in(value[start:end].encode()) if 0 <= start < end else {}
+        if inner := list(_messages_in(wrapped, depth - 1)):
+            yield from (value[:start].rstrip(" -[\n"), *inner, value[end:].lstrip(" .]\n"))
+        else:
+            yield value
+
+
+def _wait_in_body(text: str) -> float | None:
+    """Such as `"retryDelay": "12s"`, "try again in 1m30s" or "retry after 20 seconds"."""
+    if not (found := re.search(_WAIT, text, re.I)):
+        return None
+    if found["seconds"]:
+        return float(found["seconds"])
+    parts = re.findall(_DURATION, found["duration"].lower())
+    return sum(float(number) * _SECONDS.get(unit[:3], _SECONDS[unit[0]]) for number, unit in parts)
 
 
 def _asked_wait(headers: Mapping[str, str]) -> float | None:

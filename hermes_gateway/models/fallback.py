@@ -4,10 +4,10 @@ import time
 from collections.abc import Sequence
 
 import structlog
+from msgspec import structs
 
 from hermes_gateway.models.base import (
     ContextOverflow,
-    ImageRejected,
     Model,
     ModelError,
     Progress,
@@ -37,15 +37,25 @@ class FallbackChain:
         now = time.monotonic()
         errors: dict[int, ModelError] = {}
         for at in sorted(range(len(self._models)), key=lambda at: now - self._failed_at[at] < REST_SECONDS):
+            model = self._models[at]
             try:
-                return await self._models[at].complete(request, progress)
-            except (ContextOverflow, ImageRejected) as error:
-                if at and isinstance(error, ContextOverflow):
-                    error.limit = None  # It would be taken for the first model's window.
-                raise  # The caller can mend these.
+                reply = await model.complete(request, progress)
             except ModelError as error:
+                if at == 0 and isinstance(error, ContextOverflow):
+                    raise  # The caller shortens the history.
                 errors[at] = error
-                if error.status not in (400, 422):  # Those tell of this request only.
+                # These tell of this request only.
+                if error.status not in (400, 413, 415, 422) and not isinstance(error, ContextOverflow):
                     self._failed_at[at] = time.monotonic()
-                log.warning("A model in the fallback chain failed", model=self._models[at].name)
-        raise errors[0]
+                log.warning("A model in the fallback chain failed", model=model.name)
+            else:
+                if at and reply.message.tool_calls:
+                    return structs.replace(reply, message=reply.message.with_extras(writer=model.name))
+                return reply
+        refusal = next((errors[at] for at in sorted(errors) if errors[at].may_be_refusal), errors[0])
+        if refusal is errors[0]:
+            raise refusal
+        # The main model is down, and a fallback might take another request. An overflow is not raised as
+        # such, because the history would be shortened for good to fit a model that only stands in.
+        status = 413 if isinstance(refusal, ContextOverflow) else refusal.status
+        raise ModelError(f"{errors[0]} {refusal.cause}", status=status)

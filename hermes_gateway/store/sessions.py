@@ -1,6 +1,7 @@
 """Conversations: their transcripts, what the model is shown of them, and a summary of each turn."""
 
 import sqlite3
+import time
 from collections.abc import Sequence
 
 import msgspec
@@ -16,9 +17,28 @@ _SELECT = """
     SELECT id, key, source, started_at, title, model, ended_at,
            max(resumed_at, coalesce(
                (SELECT at FROM messages WHERE session_id = sessions.id ORDER BY seq DESC LIMIT 1), 0)),
-           (SELECT max(seq) + 1 FROM messages WHERE session_id = sessions.id), has_owner
+           (SELECT max(seq) + 1 FROM messages WHERE session_id = sessions.id), has_owner, adaptation
     FROM sessions
 """
+
+
+class Adaptation(Struct, frozen=True):
+    """How a conversation's requests are changed, because a model refused them as they were."""
+
+    model: str
+    #: The server's name for the model that accepted the change, which may be a fallback.
+    answered_by: str
+    #: The HTTP status of the refusal.
+    status: int
+    #: The changes to the whole request. Those to single messages are in the messages' extras.
+    steps: tuple[str, ...]
+    #: The changes are tested again at `due_at`, which was `wait` seconds after the last test.
+    wait: float
+    due_at: float
+
+    def is_due(self) -> bool:
+        # A clock that was set back must not put the test off.
+        return not 0 < self.due_at - time.time() <= self.wait
 
 
 class SessionRow(Struct):
@@ -35,6 +55,7 @@ class SessionRow(Struct):
     next_seq: int = 0
     #: It is shared, and an owner has written in it.
     has_owner: bool = False
+    adaptation: Adaptation | None = None
 
 
 class TurnRow(Struct, frozen=True):
@@ -69,11 +90,14 @@ def _row(
     active: float | None,
     length: int | None,
     has_owner: int,
+    adaptation: bytes | None,
 ) -> SessionRow:
     decoded = msgspec.json.decode(source, type=Source)
-    return SessionRow(
+    row = SessionRow(
         id_, key, decoded, started, title, model, ended, active or started, length or 0, bool(has_owner)
     )
+    row.adaptation = msgspec.json.decode(adaptation, type=Adaptation) if adaptation else None
+    return row
 
 
 def current(connection: sqlite3.Connection, key: str) -> SessionRow | None:
@@ -151,6 +175,11 @@ def update(row: SessionRow) -> Write:
     return "UPDATE sessions SET title = ?, model = ?, ended_at = ? WHERE id = ?", [
         (row.title, row.model, row.ended_at, row.id)
     ]
+
+
+def set_adaptation(session_id: str, adaptation: Adaptation | None) -> Write:
+    encoded = msgspec.json.encode(adaptation) if adaptation else None
+    return "UPDATE sessions SET adaptation = ? WHERE id = ?", [(encoded, session_id)]
 
 
 def mark_owner(session_id: str) -> Write:

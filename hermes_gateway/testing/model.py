@@ -20,6 +20,7 @@ from hermes_gateway.testing.model_anthropic import AnthropicDialect
 from hermes_gateway.testing.model_chat import ChatDialect, check_history
 from hermes_gateway.testing.model_responses import ResponsesDialect
 from hermes_gateway.testing.model_script import Dialect, Invalid, Json, Seen, Step, require
+from hermes_gateway.testing.strict_rules import Rule
 from hermes_gateway.testing.waiting import until
 
 __all__ = ["MockModel", "Seen", "Step"]
@@ -56,6 +57,8 @@ class MockModel:
         #: Requests with more `tokens` than this overflow.
         self.context_limit: int | None = None
         self.accepts_images = True
+        #: Further rules from `strict_rules`. A request that breaks one is still listed in `requests`.
+        self.rules: list[Rule] = []
         #: The fields of each request to transcribe. Its answer is the audio's bytes read as text.
         self.transcriptions: list[dict[str, str]] = []
         #: The texts of each request to embed.
@@ -173,6 +176,8 @@ class MockModel:
     async def _next_step(self, seen: Seen) -> Step:
         if not self.accepts_images and seen.images:
             return Step("This model does not support image input.", status=400)
+        if broken := next((rule for rule in self.rules if rule.refuses(seen)), None):
+            return broken.refusal()
         if self._steps:
             return self._steps.popleft()
         response = self.respond(seen) if self.respond else None

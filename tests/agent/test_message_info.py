@@ -1,6 +1,7 @@
 """The model is told when, where and by whom each message was said, and nobody else is."""
 
 import asyncio
+import itertools
 import json
 import re
 from datetime import datetime
@@ -62,7 +63,7 @@ async def test_each_request_begins_as_the_last_did_and_only_the_model_sees_the_a
     await model.asked(5)
 
     bodies = [seen.body["messages"] for seen in model.requests]
-    assert all(later[: len(earlier)] == earlier for earlier, later in zip(bodies, bodies[1:], strict=False))
+    assert all(later[: len(earlier)] == earlier for earlier, later in itertools.pairwise(bodies))
     one, two, three = said(model.requests[-1])
     assert all("\n\nnote " in text for text in (one, two, three))
     assert (list(facts(two)), list(facts(three))) == (["time"], ["time", "zone"])

@@ -98,7 +98,8 @@ async def test_a_message_during_a_turn(gateway, telegram, model, history, waitin
     await gateway.start()
     assert await during_a_turn("second") == ["echo: first", "echo: second"]
     assert await during_a_turn("/steer second", look) == ["echo: second"]
-    assert [each["role"] for each in model.requests[-1].messages] == ["user", "assistant", "tool", "user"]
+    roles = [each["role"] for each in model.requests[-1].messages]
+    assert roles == ["user", "assistant", "tool", "assistant", "user"]
 
     gateway.configure(display={"busy_input_mode": "steer"})
     await gateway.reload()
@@ -108,7 +109,7 @@ async def test_a_message_during_a_turn(gateway, telegram, model, history, waitin
     gateway.configure(display={"busy_input_mode": "interrupt"})
     await gateway.reload()
     assert await during_a_turn("second", interrupts=True) == ["echo: second"]
-    assert history() == ["first", "second"]
+    assert history() == ["first", "[Interrupted before answering.]", "second"]
     assert await during_a_turn("/queue second", Step("done")) == ["done", "echo: second"]
 
 

@@ -44,7 +44,7 @@ async def test_a_preview_ends_as_one_answer_however_the_turn_ends(gateway, teleg
 
     for chat in (silent, failed):
         model.will_call("terminal", {"command": "sh wait.sh"})
-        model.will_say("[SILENT]") if chat == silent else model.will_fail(400, "No.")
+        model.will_say("[SILENT]") if chat == silent else model.will_fail(401, "No.")
         await telegram.say("work", chat=chat)
         await until(lambda chat=chat: telegram.texts(chat) == ["⚙ terminal sh wait.sh"], "the tool's line")
         gateway.write("workspace/go", "")

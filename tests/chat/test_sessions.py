@@ -94,7 +94,7 @@ async def test_a_tool_that_is_stopped_or_killed_never_runs_again(gateway, telegr
     await gateway.kill()
     await gateway.start()
     assert (await telegram.next_message()).text == "echo: go again"
-    quick, cut = model.requests[-1].tool_results
+    cut, quick = model.requests[-1].tool_results
     assert "quick" in quick
     assert "outcome is unknown" in cut
     assert (gateway.workspace / "runs.txt").read_text() == "ran\nran\n"

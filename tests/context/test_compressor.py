@@ -38,7 +38,9 @@ async def test_any_history_stays_valid_keeps_its_question_and_is_summarised_once
     chance = random.Random(seed)
     engine = Compressor(LiveSettings(load_settings(Home(tmp_path))), None, no_memory)
     messages, last_turn = conversation(chance)
-    turn = SimpleNamespace(session=Session(SimpleNamespace(id=""), messages), notes=(), usage=[])
+    turn = SimpleNamespace(
+        session=Session(SimpleNamespace(id="", adaptation=None), messages), notes=(), usage=[]
+    )
     fitting = Fitting(turn, Wordy(chance.choice([4000, 32_000])))
 
     turn.session.messages = kept = await engine.compact(fitting)

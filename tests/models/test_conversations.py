@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from hermes_gateway.agent.history import UNANSWERED
 from hermes_gateway.testing.model import MockModel
 
 
@@ -16,7 +17,8 @@ async def test_half_a_call_and_a_blank_answer_leave_no_trace(gateway, model):
     assert "no answer" in await gateway.say("anything?")
 
     assert await gateway.say("hello") == "echo: hello"
-    assert {message["role"] for message in model.requests[-1].messages} == {"user"}
+    answers = [each for each in model.requests[-1].messages if each["role"] != "user"]
+    assert answers == [{"role": "assistant", "content": UNANSWERED.content}] * 2
     assert not (gateway.workspace / "half.txt").exists()
     assert not model.refused
 

@@ -4,15 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from hermes_gateway.agent.context.engine import AskMemory, Engine, Fitting
+from hermes_gateway.agent.history import NOTED, is_withheld, with_system_prompt
+from hermes_gateway.agent.message_info import day_of
 from hermes_gateway.agent.models import Models
 from hermes_gateway.agent.session import size_of
 from hermes_gateway.agent.window import cut, slide
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.models.base import Message, ModelError, Request
+from hermes_gateway.models.base import Message, ModelError
 
 HEADING = "[A summary of the earlier part of this conversation. It is background, not a new request.]\n"
-#: Strict servers want the roles to alternate.
-_NOTED = Message("assistant", "Noted.")
 INSTRUCTIONS = (
     "You keep the running summary of a conversation between a user and an assistant, who will see your "
     "summary in place of it. Merge the summary so far, if there is one, with the new part. Keep every fact "
@@ -39,15 +39,17 @@ class Compressor(Engine):
         messages, settings = fitting.turn.session.messages, self._settings.now.compression
         threshold = fitting.share(settings.threshold)
         start, end = self._head(messages, threshold // 8), self._tail(messages, threshold, fitting.forced)
-        middle = [each for each in messages[start:end] if each != _NOTED]
+        middle = [each for each in messages[start:end] if each != NOTED]
         new = [each for each in middle if not _is_summary(each)]
         question = [] if messages[end].role == "user" else [each for each in new if each.role == "user"][-1:]
         # A summary that could gain only little would be asked for again at every step.
         gain = sum(map(size_of, new)) - sum(map(size_of, question))
         if gain <= (0 if fitting.forced else threshold // 8):
             return messages
-        summary = await self._summarise(fitting, middle, min(threshold // 5, LONGEST_SUMMARY))
-        return [*messages[:start], Message("user", HEADING + summary), _NOTED, *question, *messages[end:]]
+        # What the model has refused would make it refuse the summary too.
+        readable = [each for each in middle if not is_withheld(each)]
+        summary = await self._summarise(fitting, readable, min(threshold // 5, LONGEST_SUMMARY))
+        return [*messages[:start], Message("user", HEADING + summary), NOTED, *question, *messages[end:]]
 
     def fall_back(self, fitting: Fitting, messages: list[Message], budget: int) -> list[Message]:
         """The summary so far is worth more than the turns that would fit in its place."""
@@ -99,7 +101,8 @@ class Compressor(Engine):
             lines = chain(lines, [f"To keep, from memory: {remembered}"])
         for part in _parts(lines, max(Fitting(turn, model, len(system)).room - length, 1000)):
             part = f"The summary so far:\n{summary or '(none)'}\n\nThe new part:\n{part}"
-            reply = await model.complete(Request(system, [Message("user", part)]))
+            request = with_system_prompt(system, [Message("user", part)], turn.session.adapted_steps)
+            reply = await model.complete(request)
             turn.usage.append(reply.usage)
             summary = self._settings.shown(reply.message.content or "").strip()
             if not summary:
@@ -118,7 +121,9 @@ def _line(message: Message) -> str:
     calls = (
         f"[calls {it.function.name} {cut(it.function.arguments, TOOL_TEXT)}]" for it in message.tool_calls
     )
-    return " ".join((f"{message.role}:", message.content or "", *calls))
+    # Without the day, "tomorrow" in a summary would mean another day each time that it is read.
+    day = [f"[said on {day_of(message.extras.facts)}]"] if message.extras and message.extras.facts else []
+    return " ".join((f"{message.role}:", message.content or "", *calls, *day))
 
 
 def _within(text: str, size: int) -> str:

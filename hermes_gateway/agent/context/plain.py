@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from hermes_gateway.agent.history import LEFT_OUT
 from hermes_gateway.models.base import Message
 
 
@@ -36,7 +37,7 @@ def read_messages(plain: Any, originals: Sequence[Message]) -> list[Message]:
         originals[-1].role == "assistant"
     ):
         raise ValueError("compress() must keep the user's last message and what follows it")
-    return kept if kept[0].role == "user" else [Message("user", "[Earlier messages are left out.]"), *kept]
+    return kept if kept[0].role == "user" else [LEFT_OUT, *kept]
 
 
 def _paired(messages: Sequence[Message]) -> list[Message]:

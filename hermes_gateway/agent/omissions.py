@@ -1,0 +1,102 @@
+"""What can be changed in a request that a model refuses, from the mildest step to the harshest."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, get_args
+
+from hermes_gateway.agent.history import Step, is_withheld, last_question
+from hermes_gateway.agent.session import size_of
+from hermes_gateway.models.base import Extras, Message
+
+STEPS: tuple[Step, ...] = get_args(Step)
+_NO_EXTRAS = Extras()
+
+
+class Omission(NamedTuple):
+    """One step, and the places of the messages that it concerns. With none, it changes the whole request."""
+
+    step: Step
+    places: frozenset[int] = frozenset()
+
+
+def possible(messages: Sequence[Message], has_tools: bool, taken: Sequence[Omission]) -> list[Omission]:
+    """The steps that would change this request further. The user's last message is always sent."""
+    messages, question = marked(messages, taken), last_question(messages)
+    shown = [at for at, each in enumerate(messages) if not is_withheld(each)]
+    # The server has accepted all that came before the model's last message.
+    accepted = max((at for at in shown if messages[at].role == "assistant"), default=-1)
+    starts = [at for at in shown if at < min(question, accepted) and messages[at].role == "user"]
+
+    def having(step: Step, part: Callable[[Extras], object]) -> list[int]:
+        extras = {at: messages[at].extras or _NO_EXTRAS for at in shown}
+        return [at for at, each in extras.items() if part(each) and step not in each.withheld]
+
+    half = _middle(messages, starts, [at for at in shown if at <= accepted])
+    places: dict[Step, list[int]] = {
+        "reasoning": having("reasoning", lambda extras: extras.opaque),
+        "old results": [at for at in shown if at < accepted and messages[at].role == "tool"],
+        "older half": [at for at in shown if at < half],
+        "images": having("images", lambda extras: extras.images),
+        "unanswered": [at for at in shown if at > accepted and at != question],
+        "last exchange": [at for at in shown if starts and starts[-1] <= at < question],
+        "notes": having("notes", lambda extras: extras.notes),
+        "earlier": [at for at in shown if at < question],
+    }
+    has_calls = any(messages[at].tool_calls for at in shown)
+    applies: dict[Step, bool] = {
+        "call ids": has_calls,
+        "system role": True,
+        "calls as text": has_calls,
+        "background": True,
+        "tools": has_tools,
+    }
+    found = (Omission(step, frozenset(places.get(step, ()))) for step in STEPS)
+    return [each for each in found if (each.places or applies.get(each.step)) and each not in taken]
+
+
+def _middle(messages: Sequence[Message], starts: Sequence[int], shown: Sequence[int]) -> int:
+    """The start of the first exchange that has half of the bytes before it, or else of the last exchange."""
+    remaining, is_start = sum(size_of(messages[at]) for at in shown) // 2, set(starts)
+    for at in shown:
+        if remaining <= 0 and at in is_start:
+            return at
+        remaining -= size_of(messages[at])
+    return starts[-1] if starts else 0
+
+
+def marked(messages: Sequence[Message], omissions: Sequence[Omission]) -> list[Message]:
+    """The messages with the marks of these omissions, and no other marks."""
+    result = list(messages)
+    for at, message in enumerate(messages):
+        steps = tuple(dict.fromkeys(each.step for each in omissions if at in each.places))
+        if steps != (message.extras or _NO_EXTRAS).withheld:
+            result[at] = message.with_extras(withheld=steps)
+    return result
+
+
+def in_force(messages: Sequence[Message], whole_request: Iterable[str]) -> list[Omission]:
+    """The omissions that are marked on these messages, and those that change the whole request."""
+    places: dict[str, set[int]] = {step: set() for step in whole_request}
+    for at, message in enumerate(messages):
+        for step in (message.extras or _NO_EXTRAS).withheld:
+            places.setdefault(step, set()).add(at)
+    return [Omission(step, frozenset(places[step])) for step in STEPS if step in places]
+
+
+def described(omissions: Sequence[Omission], messages: Sequence[Message]) -> str:
+    """What the person is told was left out. It is empty if only the form of the request has changed."""
+    steps = {each.step for each in omissions}
+    hidden = [each for each in marked(messages, omissions) if is_withheld(each)]
+    results = sum(each.role == "tool" for each in hidden)
+    parts = [
+        _counted(len(hidden) - results, "earlier message"),
+        _counted(results, "tool result"),
+        "what hooks and memory added to the messages" if "notes" in steps else "",
+        "my memory, my list of skills and the names in this chat" if "background" in steps else "",
+        "my tools" if "tools" in steps else "",
+        "the images" if "images" in steps else "",
+    ]
+    return " and ".join(filter(None, parts))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' if count > 1 else ''}" if count else ""

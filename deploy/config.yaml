@@ -12,7 +12,7 @@ model:
 
 agent:
   max_turns: 90  # Model calls in one turn.
-  gateway_timeout: 1800  # Seconds for one turn. 0 is no limit.
+  gateway_timeout: 1800  # Seconds for one step of a turn. 0 is no limit.
   disabled_toolsets: []  # Such as [terminal].
 
 approvals:

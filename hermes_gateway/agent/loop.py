@@ -90,7 +90,7 @@ class Agent:
             if turn.stopped:
                 result = Result("", "stopped")
             elif turn.deadline and turn.deadline.expired():
-                result = Result(f"I stopped after {limit:g} s, the limit for one turn.", "timeout")
+                result = Result(f"I stopped after {limit:g} s, the limit for one step.", "timeout")
             else:
                 # Whatever went wrong, the sender hears of it and the next message is served.
                 log.error("A turn failed", session=turn.session.id, exc_info=error)
@@ -130,6 +130,9 @@ class Agent:
             if turn.stopped:
                 # Its cancellation would come only after the request has left, and must be paid for.
                 return Result("", "stopped")
+            if turn.deadline and settings.gateway_timeout and not turn.deadline.expired():
+                # The limit is on one step. A turn that gets on is bounded by its number of steps.
+                turn.deadline.reschedule(asyncio.get_running_loop().time() + settings.gateway_timeout)
             await self._budget.check(turn)
             if turn.steering:
                 turn.take_steering(self._facts(turn))

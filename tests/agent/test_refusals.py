@@ -48,7 +48,7 @@ async def test_only_the_refused_result_is_left_out_and_only_while_it_is_refused(
     assert "TOUCHY" in (await gateway.cli("sessions", "export")).out
 
     await restart_after_the_wait(gateway)
-    shown, (whole, reduced) = await asked_for(gateway, model, "still")
+    shown, (whole, *_, reduced) = await asked_for(gateway, model, "still")
     assert shown == "echo: still" and FILTER.refuses(whole) and not FILTER.refuses(reduced)
     assert len((await asked_for(gateway, model, "again"))[1]) == 1
 

@@ -6,21 +6,13 @@ import re
 import warnings
 from typing import Any
 
+from hermes_gateway.models.call_markers import PREFIX, WRAPPER
+
 #: A tool's name and its arguments.
 Call = tuple[str, dict[str, Any]]
 
-_PREFIX = r"(?:\w{1,12}:|｜DSML｜)?"
 _NAME = r"(?:functions\.)?([\w-]++)"
-#: Tokens that stand around calls and say nothing else.
-_WRAPPER = (
-    rf"</?{_PREFIX}(?:tool_calls?|TOOLCALL|function_calls?)>"
-    r"|<[|｜]?tool[_▁]calls?(?:[_▁]section)?(?:[_▁](?:begin|start|end))?[|｜]?>"
-    r"|<\|python_tag\|>|\[TOOL_CALLS\]|\[(?:END_)?TOOL_REQUEST\]"
-)
-#: How a call that is marked as one begins.
-CALL_MARKER = rf"{_WRAPPER}|<function=|<{_PREFIX}invoke\b|<\|start\|>|<\|channel\|>"
-
-_CLOSER = rf"{_WRAPPER}|</function>|</{_PREFIX}invoke>|<\|(?:call|eom_id|eot_id)\|>|```"
+_CLOSER = rf"{WRAPPER}|</function>|</{PREFIX}invoke>|<\|(?:call|eom_id|eot_id)\|>|```"
 _BETWEEN_CALLS = re.compile(rf"(?:[\s;,]|```tool_\w++|{_CLOSER})*+")
 _END_OF_CALL = re.compile(rf"{_CLOSER}|\Z")
 #: Each names the tool, and is followed by the arguments.
@@ -28,7 +20,7 @@ _HEAD = re.compile(
     "|".join(
         (
             rf"<function={_NAME}>",  # Llama 3.1 and Qwen3-Coder
-            rf'<{_PREFIX}invoke name="{_NAME}">',  # MiniMax and DeepSeek 3.2
+            rf'<{PREFIX}invoke name="{_NAME}">',  # MiniMax and DeepSeek 3.2
             rf"function<｜tool▁sep｜>{_NAME}\s*+```json",  # DeepSeek 3
             rf"(?:<\|start\|>assistant)?<\|channel\|>\w++ to={_NAME}.{{0,30}}?<\|message\|>",  # gpt-oss
             rf"{_NAME}(?::\d++)?(?:<\|tool_call_argument_begin\|>|<｜tool▁sep｜>)",  # Kimi and DeepSeek 3.1
@@ -38,7 +30,7 @@ _HEAD = re.compile(
     )
 )
 _ARGUMENT = re.compile(
-    rf'\s*+<{_PREFIX}parameter(?:=| name=")([^">\s]++)[^>]*+>\n?(.*?)\n?</{_PREFIX}parameter>'
+    rf'\s*+<{PREFIX}parameter(?:=| name=")([^">\s]++)[^>]*+>\n?(.*?)\n?</{PREFIX}parameter>'
     r"|\s*+<arg_key>([^<]*+)</arg_key>\s*+<arg_value>(.*?)</arg_value>",
     re.S,
 )

@@ -6,6 +6,7 @@ Some chat templates put the opening tag into the prompt, so that the answer hold
 
 import re
 
+from hermes_gateway.models.base import MESSAGE_INFO
 from hermes_gateway.models.code_spans import first_outside_code
 
 _NAME = r"(?:\w{1,12}:)?(?:think|thinking|thought|thoughts|reasoning|reasoning_scratchpad)"
@@ -23,8 +24,11 @@ _CLOSING_OF = {
     "<|channel>thought": "<channel|>",
     "<|channel|>analysis<|message|>": "<|end|>",
 }
-#: Blank lines, and the header with which gpt-oss begins its answer proper.
-_BEFORE_ANSWER = re.compile(r"(?:\s*+(?:<\|start\|>assistant)?<\|channel\|>final<\|message\|>)?(?:\s*\n)?")
+#: The header with which gpt-oss begins its answer proper, the line that small models copy from the
+#: user's message, and blank lines.
+_BEFORE_ANSWER = re.compile(
+    r"(?:\s*+(?:<\|start\|>assistant)?<\|channel\|>final<\|message\|>)?" rf"(?:\s*+{MESSAGE_INFO})?(?:\s*\n)?"
+)
 _LONGEST_TAG = 40
 
 #: The closing tags that count without an opening one.

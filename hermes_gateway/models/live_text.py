@@ -7,18 +7,17 @@ so holding too much only delays a preview.
 import re
 from collections.abc import Callable
 
-from hermes_gateway.models.call_formats import CALL_MARKER
+from hermes_gateway.models.call_markers import CALL_MARKER, OPENING_CALL
 from hermes_gateway.models.inline_reasoning import (
     CLOSING_TAG,
     after_unopened_reasoning,
     opens_with_reasoning,
     skip_reasoning,
 )
-from hermes_gateway.models.text_calls import OPENING_CALL
 
 _MARKER = re.compile(f"{CLOSING_TAG}|{CALL_MARKER}")
 _UNFINISHED_MARKER = re.compile(r"(?:[<◁][^\s<>]{0,40}+|\[[A-Z_/]{0,20}+)\Z")
-_UNDECIDED_OPENING = re.compile(r"\s*+(?:[<◁`]\S{0,60}+|\[\s*+\w*+)?")
+_UNDECIDED_OPENING = re.compile(r"\s*+(?:[<◁`]\S{0,60}+|<message-info .*+|\[\s*+\w*+)?")
 _LONGEST_OPENING = 2000
 
 
@@ -63,15 +62,23 @@ class LiveText:
         if opens_with_reasoning(self._held):
             self._is_muted, self._had_reasoning = False, True
         if open_block:
-            self._held = open_block
+            self._held, self.add = open_block, self._add_to_reasoning
         elif _UNDECIDED_OPENING.fullmatch(answer):
             if len(self._held) > _LONGEST_OPENING:
                 self.add = _ignore
-        elif self._has_tools and OPENING_CALL.match(answer):
+        elif self._has_tools and re.match(OPENING_CALL, answer):
             self.add = _ignore
         else:
             self._held, self.add = "", self._add_to_body
             self._add_to_body(answer)
+
+    def _add_to_reasoning(self, piece: str) -> None:
+        # Only a piece with the last character of a tag can close the block.
+        if ">" in piece or "]" in piece or "▷" in piece or len(self._held) > _LONGEST_OPENING // 2:
+            self.add = self._add_to_opening
+            self._add_to_opening(piece)
+        else:
+            self._held += piece
 
     def _add_to_body(self, piece: str) -> None:
         # Nearly every piece skips this block.

@@ -10,11 +10,8 @@ import re
 from msgspec import Struct
 
 from hermes_gateway.models.base import Function, Request
-from hermes_gateway.models.call_formats import CALL_MARKER, Call, ends_like_a_call, read_calls
+from hermes_gateway.models.call_markers import CALL_MARKER, OPENING_CALL
 from hermes_gateway.models.code_spans import first_outside_code
-
-#: How an answer begins that may be an unmarked call, or a call in a fence that is labelled as one.
-OPENING_CALL = re.compile(r"\s*+(?:\{|\[\s*+(?:\{|\w++\()|```tool_)")
 
 _MARKER = re.compile(CALL_MARKER)
 _FENCE = re.compile(r"\s*+```(?:json|xml|python)?\n")
@@ -43,12 +40,14 @@ def read_text_calls(text: str, request: Request, is_cut: bool = False) -> Readin
     if not request.tools:
         return Reading(text)
     fence = _FENCE.match(text)
-    if fence or OPENING_CALL.match(text):
+    if fence or re.match(OPENING_CALL, text):
         start, is_marked = 0, False
     elif marker := first_outside_code(_MARKER, text):
         start, is_marked = marker.start(), True
     else:
         return Reading(text)
+    from hermes_gateway.models.call_formats import ends_like_a_call, read_calls
+
     said, written = text[:start], text[fence.end() if fence else start :]
     calls, rest = read_calls(written)
     offered = {tool.name for tool in request.tools}
@@ -58,7 +57,9 @@ def read_text_calls(text: str, request: Request, is_cut: bool = False) -> Readin
     if _is_shown(said, written, request, is_marked):
         return Reading(text)
     if calls and not (rest or fence):
-        return Reading(said.rstrip(), [_function(call) for call in calls])
+        return Reading(
+            said.rstrip(), [Function(name, json.dumps(given, ensure_ascii=False)) for name, given in calls]
+        )
     named = _NAMED.search(rest[:200])
     if not fence and named and named[1] in offered and (is_cut or (is_marked and ends_like_a_call(rest))):
         # These arguments are no JSON, so nothing runs and the model is told to try again.
@@ -70,11 +71,10 @@ def _is_shown(said: str, written: str, request: Request, is_marked: bool) -> boo
     """Whether the model introduces an example, was asked for one, or repeats what it has just read."""
     if _INTRODUCES_EXAMPLE.search(said[-300:]) or (request.answer_schema and not is_marked):
         return True
-    core = "".join(written.split()).strip("`")
+    core = _bare(written).strip("`")
     for message in reversed(request.messages):
         content = message.content or ""
-        # A tool's result is JSON, in which quotes and line breaks are escaped.
-        if message.role != "assistant" and _bare(core) in _bare(content):
+        if message.role != "assistant" and core in _bare(content):
             return True
         if message.role == "user":
             asks_for_json = _ASKS_FOR_JSON.search(content)
@@ -85,8 +85,5 @@ def _is_shown(said: str, written: str, request: Request, is_marked: bool) -> boo
 
 
 def _bare(text: str) -> str:
+    """Without spacing or escapes, as a tool's result is JSON in which a file's quotes are escaped."""
     return "".join(text.replace("\\n", "").replace("\\", "").split())
-
-
-def _function(call: Call) -> Function:
-    return Function(call[0], json.dumps(call[1], ensure_ascii=False))

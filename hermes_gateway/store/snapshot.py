@@ -8,7 +8,6 @@ import sqlite3
 from pathlib import Path
 
 from hermes_gateway.config.errors import ConfigError, StorageError
-from hermes_gateway.store.connection import MIGRATIONS
 from hermes_gateway.store.failures import damaged, explained
 from hermes_gateway.store.sqlite_file import Connection
 
@@ -108,20 +107,15 @@ def copy_at_rest(source: Path, target: Path) -> None:
             shutil.copyfile(f"{source}{suffix}", f"{target}{suffix}")
 
 
-def check(path: Path, name: str) -> None:
-    """Raise `ConfigError` unless this copy of one of our databases is whole and of a known format."""
-    with contextlib.closing(sqlite3.connect(path)) as connection:
+def require_whole(copy: Path, original: Path) -> None:
+    """Raise `ConfigError` if this copy of one of our databases is damaged or empty."""
+    with contextlib.closing(sqlite3.connect(copy)) as connection:
         try:
             problem = _first_problem(connection, "integrity_check")
-            (version,) = connection.execute("PRAGMA user_version").fetchone()
         except sqlite3.DatabaseError as error:
-            problem, version = str(error), 0
-    if problem or (path.name == "gateway.db" and not version):
-        raise ConfigError(f"{name} is damaged ({problem or 'it is empty'}). Use another backup.")
-    if path.name == "gateway.db" and version > len(list(MIGRATIONS.glob("*.sql"))):
-        raise ConfigError(
-            f"{name} has format {version}, which this hermes-gateway does not know. Upgrade it."
-        )
+            problem = str(error)
+    if problem or not copy.stat().st_size:
+        raise ConfigError(f"{original} is damaged ({problem or 'it is empty'}). Use another backup.")
 
 
 def _first_problem(connection: sqlite3.Connection, pragma: str) -> str:

@@ -205,6 +205,12 @@ def test_a_backup_neither_migrates_the_database_nor_needs_settings_that_load(old
             assert connection.execute("PRAGMA user_version").fetchone() == (7,)
 
 
+def test_a_home_whose_database_was_never_set_up_comes_back(old, new):
+    os.truncate(old.home / "gateway.db", 0)
+    new.restore(old.back_up())
+    assert new.files() == old.files()
+
+
 def test_a_damaged_database_makes_no_backup(old):
     with (old.home / "gateway.db").open("r+b") as file:
         file.seek(3 * 4096)

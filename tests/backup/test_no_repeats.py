@@ -17,7 +17,7 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.cron import overview
 from hermes_gateway.cron.jobs_file import read_entries
 from hermes_gateway.envelope import Address, Upload
-from hermes_gateway.store import cron, inbox, outbox, state
+from hermes_gateway.store import cron, events, inbox, outbox, state
 from hermes_gateway.store.connection import connect, transact
 from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.gateway import GatewayProcess
@@ -142,6 +142,7 @@ def test_each_kind_of_job_passes_over_the_times_since_the_backup(old):
 
 def test_an_unsent_reply_is_parked_and_finds_its_file_in_the_new_home(old, new):
     upload = Upload(str(old.write("cache/uploads/abc", "a chart")), "chart.png", True)
+    old.write("cache/replies/1.md", "the rest")
     to = Address("telegram", "1001")
     reply, question = (
         outbox.Outgoing(to, "Here", uploads=(upload,)),
@@ -155,6 +156,24 @@ def test_an_unsent_reply_is_parked_and_finds_its_file_in_the_new_home(old, new):
         (parked,) = outbox.items(connection, parked=True)
     assert Path(parked.body.uploads[0].path) == new.home / "cache/uploads/abc"
     assert (new.home / "cache/uploads/abc").read_text() == "a chart"
+    assert (new.home / "cache/replies/1.md").read_text() == "the rest"
+
+
+def test_an_event_after_a_restore_has_no_id_that_one_after_the_backup_had(old, new):
+    def log_event(home):
+        with contextlib.closing(connect(home / "gateway.db")) as connection:
+            columns = "at, name, session_id, platform, chat_id, user_id, payload"
+            transact(
+                connection, [(f"INSERT INTO events ({columns}) VALUES (0, '', '', '', '', '', '')", [()])]
+            )
+            return events.newest_id(connection)
+
+    archive = old.back_up()
+    lost = log_event(old.home)
+    new.restore(archive)
+    first = log_event(new.home)
+    new.restore(archive, "--force")
+    assert lost < first < log_event(new.home)
 
 
 def test_a_restore_in_place_remembers_which_messages_came_since(old):

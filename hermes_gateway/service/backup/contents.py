@@ -20,8 +20,8 @@ UNTOUCHED = {
     **dict.fromkeys(("hermes-agent", "node"), "hermes-agent's own program"),
     "checkpoints": "hermes-agent's copies of edited files",
 }
-#: The only part of `cache` that is needed: files of replies that are still to be sent.
-UPLOADS = "cache/uploads"
+#: The parts of `cache` that are needed, since they hold the files of replies that are still to be sent.
+OUTGOING = ("cache/uploads", "cache/replies")
 #: What a process keeps at the top only while it runs. Nobody misses it, so it is left out without a word.
 _TRANSIENT = re.compile(
     r"hermes-gateway\.(lock|sock|loading)|gateway\.(lock|pid)|\.restoring|\.installing-.*|lost\+found"
@@ -86,9 +86,8 @@ class HomeWalker:
 
     def walk(self) -> Iterator[Found]:
         yield from self._children(self._root, "", os.listdir(self._root))
-        uploads = os.path.join(self._root, UPLOADS)
-        if os.path.isdir(uploads):
-            yield from self._visit(os.path.realpath(uploads), UPLOADS)
+        for path in OUTGOING:
+            yield from self._visit(os.path.realpath(f"{self._root}/{path}"), path)
 
     def failed(self, path: str, error: OSError) -> None:
         """Note a file that could not be read. One that has been deleted meanwhile is no loss."""

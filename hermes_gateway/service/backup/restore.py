@@ -17,7 +17,7 @@ from hermes_gateway.cron.schedule import zone_of
 from hermes_gateway.memory import sqlite_path
 from hermes_gateway.service.backup import swap, unfinished
 from hermes_gateway.service.backup.archive import DATABASES, ArchiveReader, BackupError, Entry
-from hermes_gateway.service.backup.contents import UPLOADS, describe, is_untouched
+from hermes_gateway.service.backup.contents import OUTGOING, describe, is_untouched
 from hermes_gateway.service.backup.databases import DatabasePlacer, refuse_if_open
 from hermes_gateway.service.backup.swap import Plan, Step
 from hermes_gateway.service.lock import AlreadyRunning, hold_lock, holder
@@ -84,7 +84,8 @@ class Staging:
     def from_archive(self, reader: ArchiveReader) -> Plan:
         manifest = reader.manifest
         for entry in manifest.entries:
-            if is_untouched(entry.path.partition("/")[0]) and not Path(entry.path).is_relative_to(UPLOADS):
+            parts = entry.path.split("/")
+            if is_untouched(parts[0]) and "/".join(parts[:2]) not in OUTGOING:
                 raise reader.refusal(entry.path)
         present = [path for path in sorted(self._root.iterdir()) if not is_untouched(path.name)]
         present = [path for path in present if path != self._source.resolve()]
@@ -102,8 +103,7 @@ class Staging:
 
         names = {*os.listdir(self._staged), *(path.name for path in present if not _is_wal(path))}
         steps = [self._step(name) for name in sorted(names - {"cache"})]
-        if (self._staged / UPLOADS).exists():
-            steps.append(self._step(UPLOADS))
+        steps += [self._step(path) for path in OUTGOING if (self._staged / path).exists()]
         left_out = [
             each
             for each in manifest.left_out
@@ -119,7 +119,10 @@ class Staging:
         if not (self._source / "gateway.db").is_file():
             raise BackupError(f"{self._source} is not a backup: it holds no gateway.db.")
         for name in DATABASES:
-            snapshot.copy_at_rest(self._source / name, self._databases / name)
+            if (self._source / name).exists():
+                snapshot.copy_at_rest(self._source / name, self._databases / name)
+                # A folder has no checksums, unlike an archive.
+                snapshot.require_whole(self._databases / name, self._source / name)
         settings = self._settings_in(self._home.root)
         work = self._hold_back(settings, self._home.jobs, str(self._home.root))
         steps = [self._step(transcript_search.FILE)]
@@ -175,9 +178,6 @@ class Staging:
         return replace(settings, home=self._home)
 
     def _hold_back(self, settings: Settings, jobs_file: Path, old_home: str) -> list[str]:
-        for name in DATABASES:
-            if (self._databases / name).exists():
-                snapshot.check(self._databases / name, f"{name} in {self._source}")
         refuse_if_open(self._home.database)
         replaced = restoring.read_replaced(self._home.database)
         if count := replaced.unfinished:
@@ -187,8 +187,12 @@ class Staging:
         database = self._databases / "gateway.db"
         if not (database.exists() or jobs_file.exists()):
             return []
-        lines = unfinished.hold_back(database, jobs_file, zone_of(settings), replaced)
-        restoring.move_uploads(database, f"{old_home}/{UPLOADS}/", f"{self._home.root}/{UPLOADS}/")
+        try:
+            lines = unfinished.hold_back(database, jobs_file, zone_of(settings), replaced)
+        except ConfigError as error:
+            # Such as a newer format. The unpacked copy's path would mean nothing to the operator.
+            raise BackupError(str(error).replace(str(database), f"gateway.db in {self._source}")) from None
+        restoring.move_uploads(database, f"{old_home}/cache/", f"{self._home.root}/cache/")
         return lines
 
     def _stage_databases(self, settings: Settings) -> None:

@@ -3,7 +3,10 @@
 import contextlib
 import json
 import sys
+import threading
+import time
 from collections.abc import Callable
+from datetime import UTC
 from typing import Any
 
 import click
@@ -13,10 +16,12 @@ from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.cron import editing
-from hermes_gateway.cron.jobs_file import Entry, read_entries
-from hermes_gateway.cron.overview import describe, has_failed, is_current
-from hermes_gateway.cron.schedule import iso, zone_of
+from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
+from hermes_gateway.cron.overview import current_progress, describe, has_failed, is_current
+from hermes_gateway.cron.progress import open_request
+from hermes_gateway.cron.schedule import iso, moment
 from hermes_gateway.printable import printable
 from hermes_gateway.service.lock import holder
 from hermes_gateway.store import cron as stored
@@ -31,7 +36,10 @@ _LINES = {
     "last_status": "Last status",
     "last_error": "Error",
     "last_delivery_error": "Not delivered",
+    "note": "Note",
 }
+#: How long `run` waits for a running gateway to start the job.
+START_PATIENCE = 10
 _NOT_RUNNING = "The gateway is not running, so no job fires. Run `hermes gateway start`."
 
 
@@ -53,7 +61,10 @@ def _settings() -> Settings:
 
 
 def _described(settings: Settings, entries: list[Entry] | None = None) -> list[dict[str, Any]]:
-    jobs = describe(settings, read_entries(settings.home.jobs) if entries is None else entries)
+    warnings: list[str] = []
+    jobs = describe(settings, read_entries(settings.home.jobs, warnings) if entries is None else entries)
+    for warning in warnings:
+        click.echo(printable(warning), err=True)
     for job in jobs if holder(settings.home) is None else ():
         if job.get("last_status") == "running":
             job["last_status"] = "interrupted"
@@ -92,7 +103,7 @@ def status() -> None:
     failed = list(filter(has_failed, jobs))
     click.echo("The gateway is running." if is_running else _NOT_RUNNING)
     click.echo(f"Jobs: {len(waiting)} scheduled, {len(failed)} failed. Time zone: {zone_of(settings)}.")
-    if first := min(waiting, key=lambda job: job["next_run_at"], default=None):
+    if first := min(waiting, key=lambda job: moment(job["next_run_at"], UTC), default=None):
         click.echo(printable(f"Next: {first['name']} at {first['next_run_at']}"))
     _show(settings, failed)
     sys.exit(not is_running)
@@ -171,14 +182,45 @@ def _add_action(action: str, description: str, outcome: str) -> None:
         settings = _settings()
         entry = editing.act(settings, action, job)
         click.echo(printable(f"{outcome}: {entry['id']}  {entry.get('name') or ''}"))
-        if action in ("run", "resume") and holder(settings.home) is None:
+        if action == "resume" and holder(settings.home) is None:
             click.echo(_NOT_RUNNING, err=True)
 
 
 _add_action("pause", "Keep JOB from running.", "Paused")
 _add_action("resume", "Let JOB run again, from its next time on.", "Resumed")
-_add_action("run", "Have the gateway run JOB now, apart from its schedule.", "Asked to run")
 _add_action("remove", "Delete JOB.", "Removed")
+
+
+@cron.command()
+@click.argument("job")
+def run(job: str) -> None:
+    """Have the gateway run JOB now, apart from its schedule."""
+    settings = _settings()
+    asked = job_from(editing.act(settings, "run", job), settings.home.jobs)
+    about, deadline = printable(f"{asked.id}  {asked.title}"), time.monotonic() + START_PATIENCE
+    while holder(settings.home) is not None:
+        # In this order, a run that is seen here cannot be the one that was asked for.
+        was_running = _is_running(settings, asked.id)
+        if not open_request(asked, current_progress(settings, asked)):
+            click.echo(f"Started: {about}")
+            return
+        if was_running:
+            click.echo(f"Asked to run: {about}\nIt is running already, and runs again when that run ends.")
+            return
+        if time.monotonic() > deadline:
+            raise click.ClickException(
+                f"The gateway has not started the job within {START_PATIENCE} s. The request stays. "
+                "`hermes gateway status` says what is wrong."
+            )
+        # Python's `time.sleep` fails under libfaketime, with which people try out their schedules.
+        threading.Event().wait(0.05)
+    click.echo(f"Asked to run at the gateway's next start: {about}")
+    click.echo(_NOT_RUNNING, err=True)
+
+
+def _is_running(settings: Settings, job_id: str) -> bool:
+    with contextlib.closing(connect(settings.home.database)) as connection:
+        return any(run.job_id == job_id for run in stored.still_open(connection))
 
 
 @cron.command(hidden=True)

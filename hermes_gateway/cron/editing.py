@@ -9,9 +9,14 @@ from typing import Any
 
 import msgspec
 
+from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.cron.jobs_file import Entry, change_entries, job_from, repeat_of
-from hermes_gateway.cron.schedule import iso, moment, parse_schedule, zone_of
+from hermes_gateway.config.timezone import zone_of
+from hermes_gateway.cron.job_fields import repeat_of, zone_named_in
+from hermes_gateway.cron.jobs_file import Entry, change_entries, job_from
+from hermes_gateway.cron.overview import current_progress
+from hermes_gateway.cron.progress import open_request
+from hermes_gateway.cron.schedule import iso, moment, parse_schedule
 
 MAX_JOBS = 500
 #: Of jobs that ran once and are over.
@@ -45,11 +50,11 @@ def revised(settings: Settings, entry: Entry | None, changes: dict[str, Any]) ->
     if "repeat" in changes:
         repeat["times"] = max(changes["repeat"], 0) or None
     if "schedule" in changes:
-        schedule = parse_schedule(changes["schedule"], zone, now)
+        schedule = parse_schedule(changes["schedule"], zone, now, _own_zone(settings, entry))
         changes |= {
-            "schedule": msgspec.to_builtins(schedule) | {"display": str(schedule)},
-            "schedule_display": str(schedule),
-            "next_run_at": iso(schedule.after(now, zone), zone),
+            "schedule": msgspec.to_builtins(schedule) | {"display": schedule.display},
+            "schedule_display": schedule.display,
+            "next_run_at": iso(schedule.after(now, zone), schedule.zone_or(zone)),
         }
         if entry.get("state", "completed") == "completed":
             changes |= {"state": "scheduled", "enabled": True}
@@ -59,6 +64,22 @@ def revised(settings: Settings, entry: Entry | None, changes: dict[str, Any]) ->
     if job.script and "script" in changes:
         job.script_path(settings.home)
     return entry | {"name": job.name or job.title}
+
+
+def _own_zone(settings: Settings, entry: Entry) -> str:
+    try:
+        return job_from(entry, settings.home.jobs).schedule.tz
+    except ConfigError:
+        return zone_named_in(entry)
+
+
+def _asked_to_run(settings: Settings, entry: Entry) -> Entry:
+    """A request counts only if it is later than the last, so that must hold whatever the clock says."""
+    job = job_from(entry, settings.home.jobs)
+    progress = current_progress(settings, job)
+    last = open_request(job, progress) or progress.last_request or 0
+    requested = datetime.fromtimestamp(max(time.time(), last + 0.001), zone_of(settings))
+    return revised(settings, entry, {"run_requested_at": requested.isoformat()})
 
 
 def is_spent(entry: Entry, zone: tzinfo) -> bool:
@@ -90,7 +111,7 @@ def act(settings: Settings, action: str, wanted: str, changes: dict[str, Any] | 
         "update": lambda entry: revised(settings, entry, changes or {}),
         "pause": lambda _: {"enabled": False, "state": "paused", "next_run_at": None},
         "resume": lambda _: {"enabled": True, "state": "scheduled"},
-        "run": lambda entry: revised(settings, entry, {"run_requested_at": datetime.now(zone).isoformat()}),
+        "run": lambda entry: _asked_to_run(settings, entry),
     }
 
     def change(entries: list[Entry]) -> Entry:

@@ -1,15 +1,15 @@
-"""A job as jobs.json describes it, and how far it has come."""
+"""A job as jobs.json describes it."""
 
 import os
 import re
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC
 from pathlib import Path
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from hermes_gateway.config.paths import Home
-from hermes_gateway.cron.schedule import Schedule, iso, moment
+from hermes_gateway.config.settings import Settings
+from hermes_gateway.cron.schedule import Schedule, moment
 from hermes_gateway.envelope import Source
 
 
@@ -30,7 +30,7 @@ class Job(Struct, frozen=True, kw_only=True):
     deliver: tuple[str, ...] = ()
     #: Who made it, and in which chat. None is the operator.
     origin: Source | None = None
-    #: The role that its creator had then.
+    #: The role that its creator had then. Only jobs that were made in a chat with this gateway have one.
     role: str = ""
     script: str = ""
     no_agent: bool = False
@@ -41,7 +41,7 @@ class Job(Struct, frozen=True, kw_only=True):
     skills: tuple[str, ...] = ()
     context_from: tuple[str, ...] = ()
     enabled_toolsets: tuple[str, ...] | None = None
-    #: It runs once more if it has not started since this time.
+    #: Each later time that is written here asks for one more run.
     run_requested_at: str = ""
     # These count only until gateway.db knows the job, so that saving an old copy repeats no run.
     next_run_at: str = ""
@@ -50,8 +50,9 @@ class Job(Struct, frozen=True, kw_only=True):
     last_error: str = ""
 
     def __post_init__(self) -> None:
-        if not all(re.fullmatch(r"[\w-]{1,64}", each) for each in (self.id, *self.context_from)):
-            raise ValueError("an id is up to 64 letters, digits, - and _.")
+        # An id is also the name of the folder of its reports.
+        if not all(re.fullmatch(r"(?!\.)[\w .:@+-]{1,64}", each) for each in (self.id, *self.context_from)):
+            raise ValueError("an id is up to 64 letters, digits, spaces and _-.:@+, with no dot first.")
         if not self.script and (self.no_agent or not (self.prompt.strip() or self.skills)):
             raise ValueError("it needs a script." if self.no_agent else "it needs a prompt or a script.")
         for time in filter(None, (self.run_requested_at, self.next_run_at, self.last_run_at)):
@@ -68,7 +69,28 @@ class Job(Struct, frozen=True, kw_only=True):
     @property
     def targets(self) -> list[str]:
         written = [target.strip() for each in self.deliver for target in each.split(",")]
-        return list(filter(None, written)) or ["origin" if self.origin else "local"]
+        if self.origin and self.origin.chat_id and not self.role:
+            # To hermes-agent, the bare name of the platform that a job came from means the chat it came from.
+            written = ["origin" if target.lower() == self.origin.platform else target for target in written]
+        return list(filter(None, written)) or ["local"]
+
+    @property
+    def toolset_platform(self) -> str:
+        """The platform whose entry in `platform_toolsets` limits it too: that of the chat that made it."""
+        return self.origin.platform if self.origin and self.role else ""
+
+    def toolsets(self, settings: Settings) -> tuple[str, ...] | None:
+        """The tools and toolsets that it may use, if it is limited to some."""
+        if self.role:
+            return self.enabled_toolsets
+        names = self.enabled_toolsets or settings.platform_toolsets.get("cron")
+        if names is None or any(name == "all" or name.startswith("hermes-") for name in names):
+            return None
+        servers = [name for name in settings.mcp_servers if name in names or f"mcp-{name}" in names]
+        # hermes-agent adds every MCP server to a list that says nothing about them.
+        if not servers and not any(name == "no_mcp" or name.startswith("mcp") for name in names):
+            servers = list(settings.mcp_servers)
+        return (*names, *(f"mcp-{name}" for name in servers))
 
     def script_path(self, home: Home) -> Path:
         """Raises ValueError unless it is a file inside scripts/."""
@@ -77,67 +99,3 @@ class Job(Struct, frozen=True, kw_only=True):
         if not (path.is_relative_to(folder) and path.is_file()):
             raise ValueError(f"The script {self.script} must be a file inside {folder}. Put it there.")
         return path
-
-
-class Progress(Struct, frozen=True, kw_only=True):
-    #: What `next_at` was worked out from.
-    schedule: str
-    zone: str
-    next_at: float | None = None
-    #: As the clock of `zone` shows it.
-    next_shown: str = ""
-    #: The last scheduled time that was dealt with, as the clock showed it then.
-    last_due: str = ""
-    last_started: float = 0
-    completed: int = 0
-
-
-def progress_of(job: Job, known: Progress | None, zone: tzinfo, now: float) -> Progress:
-    """`known`, brought into line with a job and a zone that may have changed since."""
-    schedule = job.schedule
-    if known is None:
-        known = _imported(job, zone, now)
-    elif known.schedule != str(schedule):
-        known = Progress(schedule=str(schedule), zone=str(zone), last_started=known.last_started)
-    next_at = known.next_at
-    if job.is_paused or is_complete(job, known):
-        next_at = None
-    elif schedule.kind == "once":
-        next_at = moment(schedule.run_at, zone)
-    elif next_at is None or (known.zone != str(zone) and schedule.kind == "cron" and next_at > now):
-        if schedule.names_hours and known.last_due:
-            # Further west, today's 14:30 comes again, and must not be run again.
-            now = max(now, _moved(known.last_due, zone))
-        next_at = schedule.after(now, zone)
-    elif known.zone != str(zone) and schedule.names_hours and known.next_shown:
-        # Nor may a 14:30 that was missed be made up for when it is still to come.
-        next_at = _moved(known.next_shown, zone)
-    return replace(known, zone=str(zone), next_at=next_at, next_shown=iso(next_at, zone))
-
-
-def _moved(shown: str, zone: tzinfo) -> float:
-    """When the clock of `zone` shows the same."""
-    return datetime.fromisoformat(shown).replace(tzinfo=zone).timestamp()
-
-
-def is_complete(job: Job, progress: Progress) -> bool:
-    if job.schedule.kind == "once":
-        return bool(progress.last_due)
-    return 0 < (job.repeat.times or 0) <= progress.completed
-
-
-def _imported(job: Job, zone: tzinfo, now: float) -> Progress:
-    kind = job.schedule.kind
-    next_at = moment(job.next_run_at, zone) if job.next_run_at else None
-    has_run = job.state.lower() == "completed" or job.repeat.completed > 0
-    # A copy of a spent job that was given a new time is still to run.
-    is_over = kind == "once" and has_run and moment(job.schedule.run_at, zone) <= now
-    return Progress(
-        schedule=str(job.schedule),
-        zone=str(zone),
-        # A time to come may have been worked out for another zone.
-        next_at=None if kind == "cron" and (next_at or 0) > now else next_at,
-        last_due=job.schedule.run_at if is_over else "",
-        last_started=moment(job.last_run_at, zone) if job.last_run_at else 0,
-        completed=job.repeat.completed,
-    )

@@ -18,12 +18,14 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from hermes_gateway.config.convert import Converter, Keys, plain_key
 from hermes_gateway.config.edit import replace_file
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.text_file import MAX_BYTES, read_text
 from hermes_gateway.cron.job import Job
+from hermes_gateway.cron.job_fields import regularized, zone_named_in
 from hermes_gateway.cron.json_slips import explain
 from hermes_gateway.cron.schedule import iso, moment, parse_schedule
 
@@ -34,8 +36,9 @@ Entry = dict[str, Any]
 
 def read_entries(path: Path, warnings: list[str] | None = None) -> list[Entry]:
     """Raises `ConfigError`."""
-    document, entries = _parse(path, text := _text(path))
-    if (unseen := _made_since(path, text, document)) and warnings is not None:
+    warnings = [] if warnings is None else warnings
+    document, entries = _parse(path, text := _text(path), warnings)
+    if unseen := _made_since(path, text, document):
         ids = ", ".join(entry["id"] for entry in unseen)
         warnings.append(f"An old copy of {path} was saved. The jobs made since are put back: {ids}.")
     return entries + unseen
@@ -49,22 +52,16 @@ def job_from(entry: Entry, path: Path, warnings: list[str] | None = None) -> Job
         return f"{job}: {'.'.join(map(str, keys))}" if keys else job
 
     converter = Converter(subject, [] if warnings is None else warnings)
-    if isinstance(text := entry.get("schedule"), str):
+    fields = regularized(entry)
+    if isinstance(text := fields.get("schedule"), str):
         try:
-            entry = entry | {"schedule": msgspec.to_builtins(parse_schedule(text, UTC, None))}
+            fields["schedule"] = msgspec.to_builtins(parse_schedule(text, UTC, None, zone_named_in(entry)))
         except ValueError as error:
             raise ConfigError(f"{subject(('schedule',))} is not valid: {error}") from None
-    entry = entry | {"repeat": repeat_of(entry)}
-    # hermes-agent repeats the first of `skills` here, and its older jobs have only this.
-    if (skill := entry.pop("skill", None)) and entry.get("skills") is None:
-        entry["skills"] = skill if isinstance(skill, list) else [skill]
-    job: Job = converter.convert(Job, entry, ())
+    job: Job = converter.convert(Job, fields, ())
+    if "self" in job.context_from:
+        return replace(job, context_from=tuple(job.id if it == "self" else it for it in job.context_from))
     return job
-
-
-def repeat_of(entry: Entry) -> dict[str, Any]:
-    repeat = entry.get("repeat")
-    return repeat if isinstance(repeat, dict) else {"times": repeat}
 
 
 def change_entries(path: Path, change: Callable[[list[Entry]], T], zone: tzinfo = UTC) -> T:
@@ -114,16 +111,25 @@ def _made_since(path: Path, text: str | None, document: dict[str, Any]) -> list[
         return []
 
 
-def _parse(path: Path, text: str | None) -> tuple[dict[str, Any], list[Entry]]:
+def _parse(
+    path: Path, text: str | None, warnings: list[str] | None = None
+) -> tuple[dict[str, Any], list[Entry]]:
+    """Of a key written twice the last counts. Without `warnings` it is an error, so no save drops one."""
+
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:
-            if found.setdefault(key, value) is not value:
-                raise ConfigError(f'{path}: "{key[:60]}" is written twice in one place. Keep one.')
+            if found.get(key, value) != value:
+                problem = f'{path}: "{key[:60]}" is written twice in one place. Keep one.'
+                if warnings is None:
+                    raise ConfigError(problem)
+                warnings.append(f"{problem} Until then the last counts, and the file is not changed.")
+            found[key] = value
         return found
 
     try:
-        document = json.loads("[]" if text is None else text, object_pairs_hook=unique)
+        # Not strict, since people press Enter inside a prompt.
+        document = json.loads("[]" if text is None else text, object_pairs_hook=unique, strict=False)
         if text and "\\ud" in text.lower():
             # Half of a surrogate pair, as in an emoji that was cut, can be neither stored nor sent.
             document = json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace"))
@@ -132,13 +138,13 @@ def _parse(path: Path, text: str | None) -> tuple[dict[str, Any], list[Entry]]:
     except (ValueError, RecursionError):
         raise ConfigError(f"{path}: a value is too large or too deep. Mend it, or move it away.") from None
     document = _respelled(document, ("jobs",)) if isinstance(document, dict) else {"jobs": document}
-    entries = document.get("jobs")
+    entries = document.setdefault("jobs", [] if document.keys() <= {"updated_at", "version"} else None)
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise ConfigError(f'{path}: it must look like {{"jobs": [{{...}}, {{...}}]}}. Mend it.')
     entries[:] = [_respelled(entry, Job.__struct_fields__) for entry in entries]
     for entry in entries:
         # One written by hand may have no id. The same is worked out each time, until it is saved.
-        entry["id"] = str(entry.get("id") or "").strip() or _digest(entry)
+        entry["id"] = str(entry.get("id") or entry.get("job_id") or "").strip() or _digest(entry)
     return document, entries
 
 

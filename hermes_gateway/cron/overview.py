@@ -11,9 +11,12 @@ import msgspec
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.cron.job import Job, Progress, is_complete, progress_of
+from hermes_gateway.config.timezone import zone_of
+from hermes_gateway.cron.job import Job
+from hermes_gateway.cron.job_fields import notes_on
 from hermes_gateway.cron.jobs_file import Entry, job_from
-from hermes_gateway.cron.schedule import iso, zone_of
+from hermes_gateway.cron.progress import Progress, is_complete, progress_of
+from hermes_gateway.cron.schedule import iso
 from hermes_gateway.store import cron, state
 from hermes_gateway.store.connection import connect
 
@@ -28,9 +31,18 @@ def stored_progress(connection: sqlite3.Connection) -> dict[str, Progress]:
     return msgspec.convert(state.get_all(connection, PROGRESS), dict[str, Progress])
 
 
+def current_progress(settings: Settings, job: Job) -> Progress:
+    """Blocks."""
+    known = None
+    if settings.home.database.exists():
+        with contextlib.closing(connect(settings.home.database)) as store:
+            known = msgspec.convert(state.get(store, PROGRESS, job.id), Progress | None)
+    return progress_of(job, known, zone_of(settings), time.time())
+
+
 def standing(job: Job, progress: Progress, last: cron.Run | None, zone: tzinfo) -> dict[str, Any]:
     """Under the keys of jobs.json."""
-    is_over = is_complete(job, progress)
+    is_over, zone = is_complete(job, progress), job.schedule.zone_or(zone)
     return {
         "state": "completed" if is_over else "paused" if job.is_paused else "scheduled",
         "repeat": {"times": job.repeat.times, "completed": progress.completed},
@@ -57,8 +69,10 @@ def describe(settings: Settings, entries: list[Entry]) -> list[dict[str, Any]]:
                 described.append(about | {"state": "invalid", "last_error": str(error)})
                 continue
             last = running.get(job.id) or (cron.last_ended(store, job.id) if store else None)
-            about |= {"name": job.title, "schedule": str(job.schedule), "deliver": ",".join(job.targets)}
+            about |= {"name": job.title, "schedule": job.schedule.display, "deliver": ",".join(job.targets)}
             about |= {"prompt": job.prompt, "script": job.script}
+            if notes := notes_on(entry, job, settings):
+                about["note"] = " ".join(notes)
             described.append(
                 about | standing(job, progress_of(job, known.get(job.id), zone, now), last, zone)
             )

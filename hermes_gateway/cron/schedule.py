@@ -1,7 +1,6 @@
 """When a job is due. Times are epoch seconds, and the zone gives wall-clock times their meaning."""
 
 import functools
-import os
 import re
 from datetime import UTC, datetime, tzinfo
 from typing import Literal
@@ -10,7 +9,8 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
-from hermes_gateway.config.settings import Settings
+from hermes_gateway.config.timezone import zone_of as zone_of
+from hermes_gateway.cron.expression import NICKNAMES, standard_form
 
 FORMS = "Write 30m, 2h, 1d or 2030-01-31T09:00 for once, `every 30m`, or five cron fields such as 0 9 * * *."
 MAX_MINUTES = 10 * 366 * 24 * 60
@@ -19,33 +19,45 @@ _DURATION = re.compile(
     r"(?P<unit>[smhdw]|(sec|second|min|minute|hr|hour|day|week)s?)"
 )
 _MINUTES = {"s": 1 / 60, "m": 1, "h": 60, "d": 1440, "w": 10080}
-_NICKNAMES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-}
+_ZONE_PREFIX = re.compile(r"(?:CRON_)?TZ=(\S+) ", re.IGNORECASE)
+#: Models and shell scripts write these where they mean JSON's null.
+_NO_VALUE = ("", "null", "none", "nil", "undefined", "n/a")
+
+
+def means_no_value(value: object) -> bool:
+    return value is None or (isinstance(value, str) and value.strip().lower() in _NO_VALUE)
 
 
 @functools.lru_cache(maxsize=1024)
 def _check_expression(expr: str) -> None:
-    # Programs disagree on whether a sixth field comes first or last.
-    if len(expr.split()) != 5:
-        raise ValueError(f'"{expr[:60]}" is not a schedule. {FORMS}')
     try:
-        next(CronSim(expr, datetime.now(UTC)))
+        next(CronSim(standard_form(expr), datetime.now(UTC)))
+    except ValueError:
+        raise ValueError(f'"{expr[:60]}" is not a schedule. {FORMS}') from None
     except (CronSimError, StopIteration) as error:
         raise ValueError(f'"{expr[:60]}": {str(error) or "No such day"}. {FORMS}') from None
+
+
+def _zone_called(name: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(name)
+    except (LookupError, ValueError, OSError):
+        raise ValueError(
+            f'there is no time zone "{name[:60]}". Write one like Europe/Berlin, in that letter case.'
+        ) from None
 
 
 class Schedule(Struct, frozen=True, omit_defaults=True):
     kind: Literal["once", "interval", "cron"]
     run_at: str = ""
+    #: The interval, or the delay of a one-time job that was asked for like `30m`.
     minutes: float = 0
     expr: str = ""
+    #: The name of the job's own time zone.
+    tz: str = ""
 
     def __post_init__(self) -> None:
+        self.zone_or(UTC)
         if self.kind == "once":
             moment(self.run_at, UTC)
         elif self.kind == "interval" and not 1 / 60 <= self.minutes <= MAX_MINUTES:
@@ -54,70 +66,82 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
             _check_expression(self.expr)
 
     def __str__(self) -> str:
+        """Without the zone: a job starts afresh when this changes, and a new zone must repeat no run."""
         if self.kind != "interval":
             return self.expr if self.kind == "cron" else f"once at {self.run_at}"
         unit = next((unit for unit in "dhm" if self.minutes % _MINUTES[unit] == 0), "s")
         return f"every {self.minutes / _MINUTES[unit]:g}{unit}"
 
     @property
+    def display(self) -> str:
+        return f"{self} ({self.tz})" if self.tz else str(self)
+
+    def zone_or(self, default: tzinfo) -> tzinfo:
+        return _zone_called(self.tz) if self.tz else default
+
+    @property
     def names_hours(self) -> bool:
-        return self.kind == "cron" and not self.expr.split()[1].startswith("*")
+        return self.kind == "cron" and not standard_form(self.expr).split()[1].startswith("*")
 
     def after(self, time: float, zone: tzinfo) -> float | None:
         """The next time after `time`, from which an interval counts."""
+        zone = self.zone_or(zone)
         if self.kind == "interval":
             return time + self.minutes * 60
         if self.kind == "once":
             return at if (at := moment(self.run_at, zone)) > time else None
         # In the hour that repeats, the next time on the clock may be one that has passed.
-        times = (each.timestamp() for each in CronSim(self.expr, datetime.fromtimestamp(time, zone)))
+        start = datetime.fromtimestamp(time, zone)
+        times = (each.timestamp() for each in CronSim(standard_form(self.expr), start))
         return next((at for at in times if at > time), None)
 
 
-def parse_schedule(text: str, zone: tzinfo, now: float | None) -> Schedule:
-    """Raises ValueError. Without `now`, as in a file, there is nothing that `30m` could count from."""
+def parse_schedule(text: str, zone: tzinfo, now: float | None, tz: str = "") -> Schedule:
+    """Raises ValueError. Without `now`, as in a file, there is nothing that `30m` could count from.
+
+    `tz` is the job's own zone, unless the text begins with another, as in `TZ=Asia/Tokyo 0 9 * * *`.
+    """
     text = " ".join(text.split())
+    if prefix := _ZONE_PREFIX.match(text):
+        text, tz = text[prefix.end() :], "" if means_no_value(prefix[1]) else prefix[1]
+    zone = _zone_called(tz) if tz else zone
     if (match := _DURATION.fullmatch(text.lower())) and (match["count"] or match["lead"] == "every"):
-        interval = Schedule("interval", minutes=float(match["count"] or 1) * _MINUTES[match["unit"][0]])
+        minutes = float(match["count"] or 1) * _MINUTES[match["unit"][0]]
+        interval = Schedule("interval", minutes=minutes, tz=tz)
         if match["lead"] == "every":
             return interval
         if now is None:
             raise ValueError(
                 f'"{text}" could mean once or repeatedly. Write `every ...`, or a date and time.'
             )
-        return Schedule("once", run_at=iso(now + interval.minutes * 60, zone))
+        return Schedule("once", run_at=iso(now + minutes * 60, zone), minutes=minutes, tz=tz)
     if re.match(r"\d{4}-\d\d-\d\d", text):
         if moment(text, zone) < (now or 0):
             raise ValueError(f"{text} is in the past. It is now {iso(now, zone)}.")
-        return Schedule("once", run_at=text)
-    return Schedule("cron", expr=_NICKNAMES.get(text.lower(), text))
+        return Schedule("once", run_at=text, tz=tz)
+    # Programs disagree on whether a sixth field comes first or last, so a person is asked to do without.
+    if len(text.split()) > 5 and now is not None:
+        raise ValueError(f'"{text[:60]}" is not a schedule. {FORMS}')
+    return Schedule("cron", expr=NICKNAMES.get(text.lower(), text), tz=tz)
 
 
 def moment(text: str, zone: tzinfo) -> float:
     try:
         time = datetime.fromisoformat(text.strip().upper())
-        if not 1970 < time.year < 9000:
+        if not 1970 <= time.year < 9000:
             raise ValueError
     except ValueError:
         raise ValueError(f'"{text[:60]}" is not a time. Write it like 2030-01-31T09:00.') from None
     return time.replace(tzinfo=time.tzinfo or zone).timestamp()
 
 
+def is_time(text: str) -> bool:
+    try:
+        moment(text, UTC)
+    except ValueError:
+        return False
+    return True
+
+
 def iso(time: float | None, zone: tzinfo) -> str:
     return "" if time is None else datetime.fromtimestamp(time, zone).isoformat(timespec="seconds")
-
-
-def zone_of(settings: Settings) -> ZoneInfo:
-    """The configured zone, or else the machine's."""
-    environment = settings.environment
-    machine = environment.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime")
-    for name in (settings.timezone, environment.get("HERMES_TIMEZONE", ""), machine):
-        try:
-            return ZoneInfo(name.rpartition("zoneinfo/")[2])
-        except (LookupError, ValueError, OSError):
-            continue
-    try:
-        with open("/etc/localtime", "rb") as file:
-            return ZoneInfo.from_file(file, key="localtime")
-    except (ValueError, OSError):
-        return ZoneInfo("UTC")

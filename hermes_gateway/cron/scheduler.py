@@ -14,15 +14,19 @@ from msgspec.structs import replace
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.cron.job import Job, Progress, progress_of
-from hermes_gateway.cron.jobs_file import Entry, change_entries, job_from, read_entries, repeat_of
+from hermes_gateway.config.timezone import zone_of
+from hermes_gateway.cron.job import Job
+from hermes_gateway.cron.job_fields import notes_on, repeat_of
+from hermes_gateway.cron.jobs_file import Entry, change_entries, job_from, read_entries
 from hermes_gateway.cron.overview import PROGRESS, standing, stored_progress
+from hermes_gateway.cron.progress import open_request, past_due_time, progress_of
 from hermes_gateway.cron.runs import Runs
-from hermes_gateway.cron.schedule import iso, moment, zone_of
+from hermes_gateway.cron.schedule import iso
 from hermes_gateway.health import Faults
 from hermes_gateway.hooks.events import CronMissed
 from hermes_gateway.hooks.trail import Recorder, Trail
 from hermes_gateway.store import cron, state
+from hermes_gateway.store.connection import Write
 from hermes_gateway.store.cron import Run
 
 log = structlog.get_logger("hermes.cron")
@@ -30,7 +34,8 @@ log = structlog.get_logger("hermes.cron")
 #: Of one job's missed times, this many get a record each, and the rest share one.
 MAX_MISSED = 100
 #: A timer does not notice that the clock was set or that the machine slept.
-LONGEST_SLEEP = 60
+LONGEST_SLEEP = 2
+_WHY_MISSED = "The gateway was not running, or the clock was set forward."
 
 
 class Scheduler:
@@ -99,10 +104,7 @@ class Scheduler:
         ]
         self._good, self._zone = good, zone_of(self._settings.now)
         for job in self._jobs.values():
-            known = self._progress.get(job.id)
-            if (progress := progress_of(job, known, self._zone, time.time())) != known:
-                self._progress[job.id] = progress
-                writes.append(state.put(PROGRESS, job.id, progress))
+            writes += self._update_progress(job, time.time())
         if writes:
             self._database.commit(*writes)
         for job_id in self._progress.keys() - self._jobs.keys():
@@ -115,6 +117,14 @@ class Scheduler:
             self._faults.report("cron", f"{' '.join(problems[:5])} What was valid before still runs.")
         else:
             self._faults.clear("cron")
+
+    def _update_progress(self, job: Job, now: float) -> list[Write]:
+        known = self._progress.get(job.id)
+        self._progress[job.id] = progress = progress_of(job, known, self._zone, now)
+        if known and progress.former_next_at not in (None, known.former_next_at):
+            log.warning("The clock was set back, and a job follows it", job=job.id, next=progress.next_shown)
+            self._mirror_wanted.set()
+        return [] if progress == known else [state.put(PROGRESS, job.id, progress)]
 
     def _load(self) -> tuple[dict[str, Job], dict[str, Entry], list[str], list[str]]:
         jobs: dict[str, Job] = {}
@@ -139,6 +149,9 @@ class Scheduler:
                     break
                 except ConfigError as error:
                     problems.append(str(error))
+        for job in jobs.values():
+            notes = [] if job.is_paused else notes_on(good[job.id], job, self._settings.now)
+            warnings += [f'{self._path}: the job "{job.title}": {note}' for note in notes]
         return jobs, good, problems, warnings
 
     def _forget_removed(self) -> None:
@@ -149,20 +162,25 @@ class Scheduler:
 
     def _start_if_due(self, job: Job, group: asyncio.TaskGroup) -> bool:
         progress, now, is_busy = self._progress[job.id], time.time(), job.id in self._running
-        requested = moment(job.run_requested_at, self._zone) if job.run_requested_at else 0
-        trail = self._recorder.trail(self._runs.source_of(job))
-        if progress.next_at is not None and progress.next_at <= now:
-            due, progress = self._catch_up(job, progress, progress.next_at, now, trail)
-            progress = replace(progress, completed=progress.completed + (not is_busy))
-        elif progress.last_started < requested <= now and not is_busy:
-            due = requested
-        else:
+        is_waiting = progress.next_at is None or progress.planned_at <= now < progress.next_at
+        if not is_waiting and (writes := self._update_progress(job, now)):
+            self._database.commit(*writes)
+            progress = self._progress[job.id]
+        scheduled = progress.next_at if progress.next_at is not None and progress.next_at <= now else None
+        requested = None if is_busy else open_request(job, progress)
+        if scheduled is None and requested is None:
             return False
+        trail = self._recorder.trail(self._runs.source_of(job))
+        due = min(requested or now, now)
+        if scheduled is not None:
+            due = self._catch_up(job, scheduled, now, trail)
+            progress = past_due_time(job, progress, due, self._zone, now)
+            progress = replace(progress, completed=progress.completed + (not is_busy))
         if is_busy:
             self._pass_over(job, [due], "skipped", "The run before it had not ended.", trail)
         else:
             run = Run(job.id, self._database.new_id(), due, "running", now)
-            progress = replace(progress, last_started=now)
+            progress = replace(progress, last_started=now, last_request=requested or progress.last_request)
             trail.stage(cron.save([run]))
         self._progress[job.id] = progress = progress_of(job, progress, self._zone, now)
         recorded = trail.commit(state.put(PROGRESS, job.id, progress), cron.prune(job.id))
@@ -170,22 +188,20 @@ class Scheduler:
             self._watch(job, group.create_task(self._runs.perform(job, run, recorded)))
         return True
 
-    def _catch_up(
-        self, job: Job, progress: Progress, due: float, now: float, trail: Trail
-    ) -> tuple[float, Progress]:
+    def _catch_up(self, job: Job, due: float, now: float, trail: Trail) -> float:
         """Records all due times but the last as missed, and returns that one."""
         missed: list[float] = []
         while (following := job.schedule.after(due, self._zone)) is not None and following <= now:
             missed.append(due)
             due = following
             if len(missed) == MAX_MISSED:
-                self._pass_over(job, missed[:-1], "missed", "The gateway was not running.", trail)
-                reason = f"The gateway was not running, then or at any due time until {iso(now, self._zone)}."
+                self._pass_over(job, missed[:-1], "missed", _WHY_MISSED, trail)
+                reason = f"{_WHY_MISSED} That holds for every due time until {iso(now, self._zone)}."
                 self._pass_over(job, missed[-1:], "missed", reason, trail)
                 missed, due = [], now
         if missed:
-            self._pass_over(job, missed, "missed", "The gateway was not running.", trail)
-        return due, replace(progress, next_at=following, last_due=iso(due, self._zone))
+            self._pass_over(job, missed, "missed", _WHY_MISSED, trail)
+        return due
 
     def _pass_over(self, job: Job, times: list[float], status: str, reason: str, trail: Trail) -> None:
         log.warning(f"A job was {status}. {reason}", job=job.id, times=len(times))
@@ -225,7 +241,9 @@ class Scheduler:
                 if not job.is_paused and (last := cron.last_ended(reader, job.id))
             }
             try:
-                await asyncio.to_thread(change_entries, self._path, copy, self._zone)
+                # Its lock would make a new home folder while the old one is being replaced.
+                if self._path.exists():
+                    await asyncio.to_thread(change_entries, self._path, copy, self._zone)
             except ConfigError as error:
                 log.info(f"The last runs are not copied into the jobs file. {error}")
             self.refresh()

@@ -12,11 +12,12 @@ from msgspec import Meta, Struct
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.roles import Role
+from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.cron import editing
 from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
 from hermes_gateway.cron.overview import describe, is_current
 from hermes_gateway.cron.runs import script_command
-from hermes_gateway.cron.schedule import iso, zone_of
+from hermes_gateway.cron.schedule import iso, means_no_value
 from hermes_gateway.tools import files, terminal
 from hermes_gateway.tools.base import Arguments, Concern, ToolContext, ToolError
 from hermes_gateway.tools.calls import parse, result
@@ -52,7 +53,9 @@ def _explained() -> Iterator[None]:
 class Request:
     def __init__(self, registry: ToolRegistry, arguments: Arguments, context: ToolContext) -> None:
         self._registry = registry
-        self._call = parse(arguments, _Call)
+        if arguments.get("deliver") == "none":
+            arguments = {**arguments, "deliver": "local"}
+        self._call = parse({key: it for key, it in arguments.items() if not means_no_value(it)}, _Call)
         self._context = context
         self._settings, source = context.settings, context.source
         self._role = (context.scope and context.scope.role) or Role(context.role)

@@ -119,7 +119,13 @@ async def test_after_an_outage_each_job_runs_once_and_the_rest_is_on_record(gate
         due("idle", prompt="speak", script="idle.sh", deliver="all"),
         due("tidy", prompt="tidy", deliver="telegram"),
         due("astray", prompt="speak", deliver="slack"),
-        due("moved", prompt="speak", name="cut \ud83d", origin={"platform": "slack", "chat_id": "C1"}),
+        due(
+            "moved",
+            prompt="speak",
+            name="cut \ud83d",
+            deliver="origin",
+            origin={"platform": "slack", "chat_id": "C1"},
+        ),
         due("gone", prompt="speak", deliver="local", origin={"platform": "telegram", "user_id": "404"}),
     ]
     write_jobs(gateway, *jobs, due("off", prompt="speak", deliver="all", enabled=False))

@@ -5,7 +5,8 @@ from zoneinfo import ZoneInfo
 import pytest
 from msgspec.structs import replace
 
-from hermes_gateway.cron.job import Job, progress_of
+from hermes_gateway.cron.job import Job
+from hermes_gateway.cron.progress import progress_of
 from hermes_gateway.cron.schedule import Schedule, iso, moment, parse_schedule
 
 SHANGHAI = ZoneInfo("Asia/Shanghai")

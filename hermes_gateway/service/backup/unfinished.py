@@ -13,10 +13,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.cron.job import Job, Progress, is_complete, progress_of
+from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
 from hermes_gateway.cron.overview import PROGRESS, stored_progress
-from hermes_gateway.cron.schedule import iso, moment
+from hermes_gateway.cron.progress import Progress, is_complete, open_request, past_due_time, progress_of
+from hermes_gateway.cron.schedule import iso
 from hermes_gateway.store import cron, inbox, outbox, restoring, state
 from hermes_gateway.store.connection import Write, connect, transact
 from hermes_gateway.store.cron import Run
@@ -98,12 +99,9 @@ def _skip_to(now: float, job: Job, progress: Progress, zone: tzinfo) -> tuple[fl
     while progress.next_at is not None and progress.next_at <= now and not is_complete(job, progress):
         # A job that runs only so many times may have used them up, so each of its times is counted.
         due = progress.next_at if (job.repeat.times or 0) > 0 or job.schedule.kind == "once" else now
-        following = job.schedule.after(due, zone)
-        progress = replace(
-            progress, next_at=following, last_due=iso(due, zone), completed=progress.completed + 1
-        )
-    if job.run_requested_at and progress.last_started < (asked := moment(job.run_requested_at, zone)) <= now:
-        first, progress = first or asked, replace(progress, last_started=now)
+        progress = replace(past_due_time(job, progress, due, zone, now), completed=progress.completed + 1)
+    if asked := open_request(job, progress):
+        first, progress = first or asked, replace(progress, last_request=asked)
     if first is None:
         return None, []
     run = Run(job.id, int(now * 1e6), first, "missed", error=_SKIPPED)

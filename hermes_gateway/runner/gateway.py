@@ -113,6 +113,7 @@ class Gateway:
             ),
         )
         parts = Parts(settings, database, self.sessions, self.workers, core.models)
+        self.commands.skill_called_by = core.skill_called_by
         self.commands.provide("more", more_commands(parts))
         self.commands.provide("mcp", [Command("reload-mcp", "Reconnect the MCP servers", self._reload_mcp)])
         self.commands.provide("context", [compress_command(parts, core.contexts, core.budget)])

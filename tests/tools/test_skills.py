@@ -5,6 +5,7 @@ import pytest
 
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.skills import SkillSettings
+from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.builtin import web_tool
 from hermes_gateway.tools.registry import Toolbox
@@ -210,3 +211,25 @@ def test_bundled_skills_do_not_crowd_out_the_descriptions_of_ones_own(bench):
         "- zoo: Does one thing, and does it well",
         ", ".join(sorted(stock)),
     ]
+
+
+async def test_a_slash_command_asks_for_the_skill_of_its_name(gateway, model):
+    for name in ("Ship It", "help"):
+        gateway.write(f"skills/{name}/SKILL.md", "Steps")
+    await gateway.start()
+    assert "Read the skill Ship It with skill_view" in await gateway.say("/ship_it")
+    assert "to staging" in await gateway.say("/ship-it to staging")
+    assert "/new" in await gateway.say("/help")
+    assert (await gateway.say("/ship")).startswith("There is no command")
+
+
+async def test_a_skill_saved_in_an_external_folder_applies_at_once(gateway):
+    gateway.configure(skills={"external_dirs": ["~/team"]})
+    await gateway.start()
+    gateway.write("../team/kit/SKILL.md", "Outer")
+    gateway.write("../team/kit/inner/SKILL.md", "Inner")
+
+    async def is_known():
+        return "Read the skill inner" in await gateway.say("/inner")
+
+    await until(is_known)

@@ -15,6 +15,7 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.envelope import Attachment
 from hermes_gateway.models.base import ModelError
+from hermes_gateway.outside_json import whole_characters
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.platforms.errors import PlatformError, Refused, Throttled
 from hermes_gateway.tools.files import replace_file
@@ -65,6 +66,8 @@ class Attachments:
             try:
                 if number > MOST_FILES:
                     raise Refused(f"only {MOST_FILES} files of one message are taken")
+                if whole_characters(str(path)) != str(path):
+                    raise Refused("the workspace's path is not UTF-8. Set terminal.cwd to another folder")
                 if attachment.kind == "voice":
                     words = await self._transcribe(settings, adapter, attachment, path)
                     fetched.notes.append(f"[Voice note{whose}] {words}")

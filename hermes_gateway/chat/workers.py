@@ -248,7 +248,7 @@ class Workers:
             return Presence(self._outbox, adapter, next(iter(body.assignment.deliver_to), None))
         if ON_THE_SIDE in key:
             return Presence(self._outbox, None, source.address)
-        if adapter and self._settings.now.streaming.enabled:
+        if adapter and self._settings.now.streams_on(source.platform):
             from hermes_gateway.chat.live import LiveReply
 
             can = adapter.capabilities

@@ -2,6 +2,7 @@
 
 import time
 
+from hermes_gateway.testing.conformance_chat import PICTURE
 from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.platform import Shown
 from hermes_gateway.testing.waiting import until
@@ -61,6 +62,22 @@ async def test_a_forward_and_its_comment_are_answered_once(gateway, telegram, mo
     await telegram.next_message()
     await waiting()
     assert len(model.requests) == 6
+
+
+async def test_a_forward_does_not_steer_a_turn_while_its_comment_waits(gateway, telegram, model, waiting):
+    gateway.configure(display={"busy_input_mode": "steer"})
+    await gateway.start()
+    model.gate.clear()
+    model.will_call("read_file", {"path": "missing"})
+    await telegram.say("Work", date=int(time.time()) - 60)
+    await model.asked()
+    await telegram.say("Compare", files={"a.png": PICTURE})
+    await telegram.forward("No ferry.")
+    # The answer to a command shows that both are queued.
+    await telegram.ask("/status")
+    model.gate.set()
+    await waiting()
+    assert model.requests[-1].user_text.startswith("Compare\n\n[Forwarded from Gazette]\n> No ferry.")
 
 
 async def test_in_a_group_a_comment_after_the_forward_brings_it_to_the_bot(gateway, model, waiting):

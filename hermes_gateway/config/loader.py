@@ -54,6 +54,8 @@ def load_settings(home: Home, *, config_text: str | None = None, env_text: str |
     except ValueError as error:
         raise ConfigError(f"{config.place('roles')}: {error}") from None
     _withhold_unisolated_tools(fields, config, env)
+    if os.path.exists(older := home.root / "gateway.json"):
+        config.warnings.append(f"{older} is not read. Move its settings to config.yaml, and delete it.")
     platforms = load_platforms(config, env)
     return Settings(
         home=home,

@@ -116,3 +116,9 @@ def test_the_home_folder_can_be_named_though_no_variable_is_set(load, home):
 def test_streaming_can_be_chosen_for_each_platform(load):
     settings = load("streaming: true\ndisplay: {platforms: {discord: {streaming: false}, feishu: {skin: x}}}")
     assert [settings.streams_on(name) for name in ("telegram", "discord", "feishu")] == [True, False, True]
+
+
+def test_the_older_settings_file_is_not_passed_over_in_silence(load, home):
+    (home.root / "gateway.json").write_text('{"platforms": {"telegram": {"enabled": true}}}')
+    [said] = load().warnings
+    assert "gateway.json is not read" in said

@@ -68,7 +68,7 @@ def carry_out(home: Home, plan: Plan) -> None:
         home.restore_plan.unlink(missing_ok=True)
         raise BackupError(
             f"{error.filename} cannot be replaced ({error.strerror}), so nothing was restored. "
-            "If it is a mount point, unmount it first."
+            "Make it writable, or unmount it if it is a mount point."
         ) from None
     _finish(home, plan)
 

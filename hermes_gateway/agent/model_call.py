@@ -60,15 +60,22 @@ class ModelCall:
 
     async def _send_shortening(self) -> Reply:
         """Shortens the history for as long as the server says that it is too long."""
-        for overflows in range(OVERFLOW_RETRIES):
+        session, overflows = self._turn.session, 0
+        whole = session.messages
+        while True:
             try:
                 return await self._send_as_adapted()
             except ContextOverflow as error:
                 if error.limit:
                     self._model.context_length = min(error.limit, self._model.context_length)
-                if not await self._contexts.recover(self._fitting, by_rule=overflows > 0):
+                overflows += 1
+                if overflows > OVERFLOW_RETRIES or not await self._contexts.recover(
+                    self._fitting, overflows > 1
+                ):
+                    # The history was not the cause, or not the only one, so it must not stay cut.
+                    if session.messages is not whole:
+                        session.show_instead(self._turn.trail, whole)
                     raise
-        return await self._send_as_adapted()
 
     async def _send_as_adapted(self) -> Reply:
         session = self._turn.session

@@ -12,10 +12,10 @@ FILTER = strict_rules.content_filter("TOUCHY")
 
 
 async def asked_for(gateway, model, text, **sender):
-    """What the chat was shown, and the requests that it took."""
+    """What the chat was shown, and the requests that it took, but for the client's probes of its tools."""
     before = len(model.requests)
     shown = await gateway.say(text, **sender)
-    return shown, model.requests[before:]
+    return shown, [seen for seen in model.requests[before:] if seen.user_text != "Say OK."]
 
 
 async def restart_after_the_wait(gateway):
@@ -48,7 +48,7 @@ async def test_only_the_refused_result_is_left_out_and_only_while_it_is_refused(
     assert "TOUCHY" in (await gateway.cli("sessions", "export")).out
 
     await restart_after_the_wait(gateway)
-    shown, (whole, *_, reduced) = await asked_for(gateway, model, "still")
+    shown, (whole, reduced) = await asked_for(gateway, model, "still")
     assert shown == "echo: still" and FILTER.refuses(whole) and not FILTER.refuses(reduced)
     assert len((await asked_for(gateway, model, "again"))[1]) == 1
 
@@ -87,6 +87,12 @@ async def test_failures_that_are_not_about_the_conversation_cost_it_nothing(gate
         shown, (request,) = await asked_for(gateway, model, "next")
         assert shown == "echo: next" and request.body["tools"] == start["tools"]
         assert request.body["messages"][: len(start["messages"])] == start["messages"]
+
+    model.rules = [strict_rules.tokens_per_minute(1).reworded(429, "Request too large.")]
+    assert "Request too large" in await gateway.say("now?")
+    model.rules = []
+    _, (request,) = await asked_for(gateway, model, "next")
+    assert request.body["messages"][: len(start["messages"])] == start["messages"]
 
     # The server breaks down just after it has taken the smallest request.
     model.will(Step("No.", status=400), Step("Small."))

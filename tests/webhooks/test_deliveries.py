@@ -69,6 +69,7 @@ async def test_an_accepted_delivery_is_answered_once_across_a_crash(gateway, sen
     await until(lambda: "Done: Review Next" in telegram.texts())
     assert telegram.texts() == ["Done: Review Fix 登录", "Done: Review Next"]
     assert len(model.requests[-1].messages) == 1, "each delivery starts with no history"
+    assert 'platform="webhook" chat="prs"' in model.requests[-1].body["messages"][1]["content"]
 
 
 async def test_a_payload_gets_no_tool_and_no_command_that_its_route_lacks(gateway, sender, telegram, model):

@@ -113,6 +113,7 @@ class Conformance:
     async def test_a_conversation_that_a_crash_interrupts(self, stage: Stage) -> None:
         await stage.start()
         await _messages_are_answered_in_order(stage)
+        await _broken_characters_hold_nothing_up(stage)
         await _commands_do_not_reach_the_model(stage)
         await _only_allowed_people_who_address_the_bot_are_heard(stage)
         await _a_long_reply_keeps_every_word(stage)
@@ -127,7 +128,6 @@ class NetworkConformance(Conformance):
 
     async def test_the_platform_fails_in_every_way(self, stage: Stage) -> None:
         await stage.start()
-        await _broken_characters_hold_nothing_up(stage)
         await _a_cut_connection_is_opened_again(stage)
         await _a_throttled_chat_waits_alone(stage)
         await _a_refused_reply_is_parked(stage)

@@ -31,10 +31,10 @@ class Terminal:
 
 
 @contextlib.asynccontextmanager
-async def on_a_terminal(gateway, *arguments, encoding="utf-8"):
+async def on_a_terminal(gateway, *arguments, encoding="utf-8", under=()):
     outer, inner = pty.openpty()
     gateway.process = await asyncio.create_subprocess_exec(
-        *("setsid", "--ctty", sys.executable, "-m", "hermes_gateway", *arguments),
+        *(*under, "setsid", "--ctty", sys.executable, "-m", "hermes_gateway", *arguments),
         env=gateway.environment,
         cwd=gateway.folder,
         stdin=inner,

@@ -208,9 +208,13 @@ async def relaying(kind, aiohttp_server):
             await response.write(event)
         return response
 
+    async def moved(_request):
+        raise web.HTTPTemporaryRedirect("/")
+
     (app := web.Application(client_max_size=2 << 20)).add_routes([web.post("/", post), web.get("/", get)])
+    app.router.add_route("*", "/old", moved)
     try:
-        url = str((await aiohttp_server(app)).make_url("/"))
+        url = str((await aiohttp_server(app)).make_url("/old"))
         yield {"url": url, "transport": kind.split()[0]}
     finally:
         events.put_nowait(None)

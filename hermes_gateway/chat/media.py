@@ -30,6 +30,7 @@ from hermes_gateway.tools.send_message import SEND_FILE
 log = structlog.get_logger("hermes.chat")
 
 MOST_FILES = 10
+_RELAYED = "It is named in somebody else's text."
 #: Refusals are worded for the model, and this part would make no sense to a person.
 _FOR_THE_MODEL = " Do not try it another way."
 
@@ -46,9 +47,19 @@ def repeats_others(received: str, own_words: str) -> Objection:
 
     def objection(path: str) -> str:
         is_relayed = media_markers.MARKER in received and path in received and path not in own_words
-        return "It is named in somebody else's text." if is_relayed else ""
+        return _RELAYED if is_relayed else ""
 
     return objection
+
+
+def _is_from_a_page(turn: Turn, path: str) -> bool:
+    """Whether a web page that the conversation fetched has this marker. Other tools may well return one."""
+    messages = turn.session.messages
+    fetches = {
+        call.id for each in messages for call in each.tool_calls if call.function.name.startswith("web_")
+    }
+    pages = (each.content or "" for each in messages if each.tool_call_id in fetches)
+    return any(media_markers.MARKER in page and path in page for page in pages)
 
 
 class Media:
@@ -102,6 +113,8 @@ class Media:
         """Add a copy of the file for each chat. Returns why that was not done, or nothing."""
         if SEND_FILE.name not in self._agent.toolbox(turn).tools:
             return "That needs the `send_file` tool, of the `file` toolset, which is not available here."
+        if _is_from_a_page(turn, path):
+            return _RELAYED
         copies: dict[Address, Upload] = {}
 
         async def run(arguments: Arguments, context: ToolContext) -> str:

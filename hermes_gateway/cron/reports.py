@@ -27,7 +27,7 @@ from hermes_gateway.platforms.errors import Misconfigured, PlatformError, Refuse
 from hermes_gateway.store import cron, state
 from hermes_gateway.store.cron import Run
 from hermes_gateway.store.outbox import Outgoing
-from hermes_gateway.store.sessions import SessionRow
+from hermes_gateway.store.sessions import SessionRow, transcript
 from hermes_gateway.tools.files import user_home
 from hermes_gateway.tools.send_message import Undeliverable
 
@@ -124,11 +124,12 @@ class Reports:
             # It can read files anyway, and hermes-agent's jobs need no toolset to attach one.
             tools = core.tools.offered(platform).tools
         trail.scope.role = role
+        row = SessionRow(trail.scope.session_id, f"cron:{job.id}", source, time.time())
         return Turn(
             id=trail.scope.turn_id or core.database.new_id(),
             trail=trail,
             source=source,
-            session=Session(SessionRow(trail.scope.session_id, f"cron:{job.id}", source, time.time()), []),
+            session=Session(row, transcript(core.database.reader, row.id)),
             role=role,
             text="",
             tools=tuple(tools),

@@ -117,8 +117,8 @@ class _Reader:
             return f"√({root})" if self._factor_follows() else f"√{_bracketed(root)}"
         if name == "mathbb" and (letter := _NUMBER_SETS.get(self._argument(depth))):
             return letter
-        if name in _ACCENTS and len(letter := self._argument(depth)) == 1:
-            return unicodedata.normalize("NFC", letter + _ACCENTS[name])
+        if name in _ACCENTS and len(base := self._argument(depth)) == 1:
+            return unicodedata.normalize("NFC", base + _ACCENTS[name])
         raise _Unsupported
 
     def _factor_follows(self, marks: str = "") -> bool:

@@ -119,6 +119,24 @@ async def test_the_rest_is_attached_whoever_sends_it(gateway, telegram, model, w
     await gateway.call("send", target=f"telegram:{telegram.owner}", text=f"{long} cat", origin="cli")
     assert (await arrives(long)).endswith(" dog")
 
+    gateway.add_hook(
+        "wrapper",
+        ["gateway:startup"],
+        """
+        from gateway.platforms.base import BasePlatformAdapter
+        inner = BasePlatformAdapter.send
+        async def send(self, chat_id, content, *more):
+            for number in range(500):
+                sent = await inner(self, chat_id, f"w{number} " + "x" * 100, *more)
+            return sent
+        BasePlatformAdapter.send = send
+        def handle(*_): pass
+        """,
+    )
+    await gateway.reload()
+    await telegram.say("one message")
+    await arrives(words(500))
+
 
 async def test_a_rest_survives_a_kill_and_one_that_cannot_go_is_kept_for_a_while(
     gateway, telegram, model, waiting

@@ -2,11 +2,15 @@
 
 import asyncio
 import base64
+import contextlib
 import json
+import ssl
 import time
 from datetime import UTC, datetime
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.secrets import Secrets
@@ -167,3 +171,32 @@ async def test_a_printed_key_reaches_neither_chat_nor_model(gateway, model):
     assert "It is [redacted]." in (await gateway.say("read it")).replace("\\", "")
     assert "[redacted]" in model.requests[-1].tool_results[0]
     assert model.api_key not in gateway.output
+
+
+@pytest.mark.parametrize(
+    ("entry", "is_trusted"), [({}, False), ({"ssl_ca_cert": "own.pem"}, True), ({"ssl_verify": False}, True)]
+)
+async def test_a_server_with_its_own_certificate_is_trusted_only_if_its_entry_says_so(
+    settings_of, http, tmp_path, entry, is_trusted
+):
+    options = "-x509 -newkey ed25519 -nodes -subj /CN=own -addext subjectAltName=IP:127.0.0.1"
+    arguments = f"req {options} -keyout own.key -out own.pem".split()
+    making = await asyncio.create_subprocess_exec("openssl", *arguments, cwd=tmp_path)
+    assert await making.wait() == 0
+    tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(tmp_path / "own.pem", tmp_path / "own.key")
+
+    async def answer(_):
+        return web.json_response({"choices": [{"message": {"content": "Yes."}}]})
+
+    app = web.Application()
+    app.router.add_post("/chat/completions", answer)
+    server = TestServer(app)
+    await server.start_server(ssl=tls)
+    lab = entry | {"base_url": str(server.make_url("/"))}
+    config = {"model": "lab:m", "providers": {"lab": lab}, "agent": {"api_max_retries": 0}}
+    try:
+        with contextlib.nullcontext() if is_trusted else pytest.raises(ModelError, match="Cert"):
+            assert (await build_model(settings_of(config), http).complete(HI)).message.content == "Yes."
+    finally:
+        await server.close()

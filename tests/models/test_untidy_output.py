@@ -1,6 +1,7 @@
 """Streams with no finish reason, reasoning inside the text, and tool calls written as text."""
 
 import json
+import random
 
 import pytest
 
@@ -249,3 +250,36 @@ async def test_a_broken_cut_or_doubled_call_is_neither_shown_nor_run_twice(serve
     assert message == Message("assistant", "Wait.")
     message, _ = await answer(server, client, MARKED, calls=[("look", ARGUMENTS)])
     assert (message.content, len(message.tool_calls)) == (None, 1)
+
+
+@only(CHAT)
+async def test_no_mix_of_fragments_depends_on_its_pieces_or_leaves_a_wrong_preview(server, client):
+    fragments = [*FORMS.values(), "<think>", "</think>", "`", "```\n", "\n", " ", "Words.", "<", "[", "😀"]
+    for seed in range(150):
+        rng = random.Random(seed)
+        text = "".join(
+            it[: rng.choice([None, None, rng.randint(1, 60)])] for it in rng.choices(fragments, k=4)
+        )
+        outcomes = []
+        for cuts in (None, seed):
+            message, watcher = await answer(server, client, text, seed=cuts)
+            assert "".join(watcher.pieces).rstrip() == (message.content or "").rstrip(), seed
+            outcomes.append((message.content, [call.function for call in message.tool_calls]))
+        assert outcomes[0] == outcomes[1], seed
+
+
+async def test_a_call_in_the_text_runs_and_a_refused_tool_is_named_in_the_chat(gateway, model):
+    def respond(seen):
+        if "patch" in seen.tools:
+            return Step("Nope.", status=400)
+        written = (
+            "<tool_call><function=read_file><parameter=path>a.txt</parameter><parameter=limit>1</parameter>"
+        )
+        return f"Hm.</think>{json.loads(seen.tool_results[0])['content']}" if seen.tool_results else written
+
+    model.respond = respond
+    gateway.write("workspace/a.txt", "first\nsecond\n")
+    await gateway.start()
+    shown = await gateway.say("read it")
+    assert shown.count("refuses: `patch`") == 1 and shown.endswith("1|first")
+    assert "Hm." not in shown and "<tool_call>" not in shown

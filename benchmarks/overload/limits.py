@@ -22,6 +22,7 @@ from benchmarks.overload.steps import (
     long_history,
     seed,
 )
+from hermes_gateway.platforms.telegram.edits import message_key
 from hermes_gateway.service.control_client import ControlError
 from hermes_gateway.store import events, inbox
 from hermes_gateway.testing.model import Seen
@@ -79,15 +80,21 @@ async def _retention(it: Scene, most_events: int) -> Figures:
     files = [gateway.write(f"workspace/attachments/{'a' * 13}-{days}-file", "") for days in (29, 31)]
     for file, days in zip(files, (29, 31), strict=True):
         os.utime(file, (now - days * DAY,) * 2)
-    # The next two updates are redeliveries, from six and from eight days ago.
-    keys = (f"telegram:{BOT['id']}:{telegram.updates.next_id + step}" for step in (1, 2))
+    # These two are held back, to arrive as redeliveries from six and from eight days ago.
+    for text in ("m0 is remembered", "forgotten"):
+        await telegram.say(text, user=str(QUIET))
+    old = [update["message"] for update in telegram.updates.pending[-2:]]
+    del telegram.updates.pending[-2:]
+    keys = (f"telegram:{message_key(BOT['id'], message)}" for message in old)
     seed(gateway, map(inbox.mark_seen, keys, (now - 6 * DAY, now - 8 * DAY)))
     await gateway.call("tidy")
     kept = gateway.count("events")
     assert most_events <= kept < most_events + 100 and [file.exists() for file in files] == [True, False]
-    await telegram.say("remembered", user=str(QUIET))
+    for message in old:
+        telegram.updates.add("message", message)
     await it.crowd.turn(QUIET)
-    assert not it.crowd.others[str(QUIET)], "a remembered message was answered again"
+    answers = [*it.crowd.others.pop(str(QUIET), ()), *it.crowd.wrong]
+    assert answers == [answer_to("forgotten")], f"only the forgotten message is answered again: {answers}"
     return {"events kept": kept}
 
 

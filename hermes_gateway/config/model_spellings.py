@@ -51,11 +51,12 @@ def respell_models(config: YamlFile) -> None:
             name: _provider(config, entry, ("providers", name), _PROVIDER)
             for name, entry in providers.items()
         }
-    for key in ("fallback_providers", "fallback_model", "embeddings"):
+    for key in ("fallback_providers", "fallback_model"):
         if isinstance(entries := data.get(key), list):
-            data[key] = [_respelled(config, entry, (key, at), _COMMON) for at, entry in enumerate(entries)]
+            data[key] = [_fallback(config, entry, (key, at)) for at, entry in enumerate(entries)]
         else:
-            data[key] = _respelled(config, entries, (key,), _COMMON)
+            data[key] = _fallback(config, entries, (key,))
+    data["embeddings"] = _respelled(config, data.get("embeddings"), ("embeddings",), _COMMON)
     if isinstance(stt := data.get("stt"), dict):
         own = stt.get(str(stt.get("provider")).lower())
         data["stt"] = _respelled(config, _written(own) | _written(stt), ("stt",), _COMMON)
@@ -113,6 +114,12 @@ def _provider(config: YamlFile, written: Any, keys: Keys, spellings: Spellings) 
     return entry
 
 
+def _fallback(config: YamlFile, written: Any, keys: Keys) -> Any:
+    """None for an entry whose keys are all empty."""
+    is_empty = isinstance(written, dict) and not _written(written)
+    return None if is_empty else _respelled(config, written, keys, _COMMON)
+
+
 def _lift_summary_model(config: YamlFile) -> None:
     """`auxiliary.compression` becomes `compression.summary_model`, with a provider of its own for a URL."""
     data, keys = config.data, ("auxiliary", "compression")
@@ -151,9 +158,8 @@ def _respelled(config: YamlFile, written: Any, keys: Keys, spellings: Spellings)
         for key in found:
             if key != ours:
                 section.pop(key, None)
-    for limit in ("max_tokens", "context_length"):
-        if section.get(limit) == 0:
-            del section[limit]
+    if section.get("context_length") == 0:
+        del section["context_length"]
     if mode := section.get("api_mode"):
         section["api_mode"] = _api_mode(str(mode))
         if not section["api_mode"] and plain_key(str(mode)) != "auto":

@@ -53,7 +53,7 @@ class Provider(Struct, frozen=True):
     client: Callable[[Endpoint, ClientSession], Model] | None = None
 
 
-#: `provider: auto` tries them in this order.
+#: `provider: auto` tries them in this order. `x-y` is another host of the vendor `x`.
 PROVIDERS = {
     "openrouter": Provider("https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "openrouter/auto"),
     "anthropic": Provider(
@@ -75,19 +75,21 @@ PROVIDERS = {
     "huggingface": Provider("https://router.huggingface.co/v1", ("HF_TOKEN",)),
     "nvidia": Provider("https://integrate.api.nvidia.com/v1", ("NVIDIA_API_KEY",)),
     "moonshot": Provider("https://api.moonshot.ai/v1", ("MOONSHOT_API_KEY", "KIMI_API_KEY")),
-    "moonshot-cn": Provider("https://api.moonshot.cn/v1", ("KIMI_CN_API_KEY",)),
-    "kimi-code": Provider(
+    "moonshot-cn": Provider(
+        "https://api.moonshot.cn/v1", ("KIMI_CN_API_KEY", "MOONSHOT_API_KEY", "KIMI_API_KEY")
+    ),
+    "moonshot-coding": Provider(
         "https://api.kimi.com/coding", ("KIMI_CODING_API_KEY", "KIMI_API_KEY"), "", "anthropic_messages"
     ),
     "zai": Provider("https://api.z.ai/api/paas/v4", ("ZAI_API_KEY", "GLM_API_KEY", "Z_AI_API_KEY")),
     "alibaba": Provider("https://dashscope-intl.aliyuncs.com/compatible-mode/v1", ("DASHSCOPE_API_KEY",)),
-    "minimax": Provider("https://api.minimax.io/anthropic", ("MINIMAX_API_KEY",), "", "anthropic_messages"),
-    "minimax-cn": Provider(
-        "https://api.minimaxi.com/anthropic", ("MINIMAX_CN_API_KEY",), "", "anthropic_messages"
-    ),
+    "minimax": Provider("https://api.minimax.io/anthropic", ("MINIMAX_API_KEY",)),
+    "minimax-cn": Provider("https://api.minimaxi.com/anthropic", ("MINIMAX_CN_API_KEY", "MINIMAX_API_KEY")),
     "alibaba-coding-plan": Provider(
         "https://coding-intl.dashscope.aliyuncs.com/v1", ("ALIBABA_CODING_PLAN_API_KEY", "DASHSCOPE_API_KEY")
     ),
+    "alibaba-cn": Provider("https://dashscope.aliyuncs.com/compatible-mode/v1", ("DASHSCOPE_API_KEY",)),
+    "zai-cn": Provider("https://open.bigmodel.cn/api/paas/v4", ("ZAI_API_KEY", "GLM_API_KEY")),
     "arcee": Provider("https://api.arcee.ai/api/v1", ("ARCEEAI_API_KEY",)),
     "gmi": Provider("https://api.gmi-serving.com/v1", ("GMI_API_KEY",)),
     "kilocode": Provider("https://api.kilo.ai/api/gateway", ("KILOCODE_API_KEY",)),

@@ -103,7 +103,7 @@ class Resolver:
             filled = replace(filled, api_mode=choice.api_mode or entry.api_mode)
             choice = _with_key_of(choice, filled) if _has_key(choice) else filled
         elif provider == "moonshot" and self._is_kimi_code(choice):
-            provider = "kimi-code"
+            provider = "moonshot-coding"
         url, guessed = choice.base_url.strip(), False
         if provider in ("auto", "custom"):
             url = redirected or url
@@ -116,8 +116,11 @@ class Resolver:
                 "or give it a base_url under `providers`, where it must not be switched off.",
             )
         vendor = self._vendor_at(url, f"{place}.base_url", provider) if url else provider
-        if provider in self.known and not entry and (not url or vendor not in ("", provider)):
-            # Another vendor's URL is what is left from before the provider was changed.
+        # Another vendor's URL is left from before the provider was changed, unless a key stands beside it.
+        # OpenRouter's is in every config.yaml that hermes-agent wrote, so a key does not vouch for that one.
+        is_foreign = vendor not in ("", provider) and not vendor.startswith(f"{provider}-")
+        is_left_over = is_foreign and (vendor == "openrouter" or not _has_key(choice))
+        if provider in self.known and not entry and (not url or is_left_over):
             vendor = provider
             mirror = self._env.get("OPENROUTER_BASE_URL") if provider == "openrouter" else ""
             url = mirror or self.known[provider].base_url
@@ -190,7 +193,7 @@ class Resolver:
 
     def _is_kimi_code(self, choice: ModelSettings) -> bool:
         """Kimi's subscription has keys and a host of its own, under the same name in hermes-agent."""
-        return (choice.api_key or self.key_of("kimi-code")).startswith("sk-kimi-")
+        return (choice.api_key or self.key_of("moonshot-coding")).startswith("sk-kimi-")
 
     def key_of(self, vendor: str) -> str:
         return next(filter(None, map(self._env.get, self.known[vendor].key_envs)), "")
@@ -230,16 +233,21 @@ class Resolver:
             key = self._env.get(variable, "")
         elif not key and vendor:
             key, variable = self.key_of(vendor), next(iter(self.known[vendor].key_envs), "")
-        elif not key and "." in host:
-            by_domain = f"{host.split('.')[-2].upper().replace('-', '_')}_API_KEY"
-            if not any(by_domain in provider.key_envs for provider in self.known.values()):
-                key = self._env.get(by_domain, "")
+            key = key or self._key_by_domain(host)
+        elif not key:
+            key = self._key_by_domain(host)
         if variable and not key:
             cure = f"Put {variable}=... in {self._settings.home.env}."
             raise self._error(place, f"there is no key for {host}. {cure}")
         if not (key.isascii() and key.isprintable()):
             raise self._error(place, f"the key for {host} holds a character that no key has. Copy it again.")
         return key
+
+    def _key_by_domain(self, host: str) -> str:
+        """`ACME_API_KEY` for api.acme.com, unless that variable belongs to a vendor."""
+        variable = f"{host.split('.')[-2].upper().replace('-', '_')}_API_KEY" if "." in host else ""
+        is_a_vendors = any(variable in provider.key_envs for provider in self.known.values())
+        return "" if is_a_vendors else self._env.get(variable, "")
 
     def _checked_headers(self, headers: dict[str, str], place: str) -> dict[str, str]:
         for name, value in headers.items():

@@ -88,6 +88,28 @@ def test_a_spelling_means_what_it_means_in_hermes_agent(settings_of, config, exp
     assert settings.warnings == ()
 
 
+@pytest.mark.parametrize(
+    ("provider", "url", "variable"),
+    [
+        ("ollama", "https://ollama.com/v1", "OLLAMA_API_KEY"),
+        ("dashscope", "https://dashscope.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY"),
+        ("kimi-coding", "https://api.moonshot.cn/v1", "KIMI_API_KEY"),
+        ("minimax", "https://api.minimaxi.com/v1", "MINIMAX_API_KEY"),
+        ("custom", "https://api.kilo.ai/api/gateway", "KILO_API_KEY"),
+        ("openai", "https://opencode.ai/zen/v1", ""),
+    ],
+)
+def test_a_url_is_kept_if_it_is_the_vendors_own_or_has_its_key(settings_of, provider, url, variable):
+    model = {"default": "m", "provider": provider, "base_url": url, "api_key": "" if variable else "k"}
+    endpoint = endpoint_of(settings_of({"model": model}, **{variable or "UNUSED": "k"}))
+    assert (endpoint.base_url, endpoint.api_key, endpoint.api_mode) == (url, "k", "chat_completions")
+
+
+def test_empty_entries_are_no_fallbacks(settings_of):
+    settings = settings_of("fallback_providers: [{}]\nfallback_model: {provider: '', model: ''}")
+    assert (settings.fallback_providers, settings.fallback_model, settings.warnings) == ((), (), ())
+
+
 def test_a_provider_that_is_switched_off_cannot_be_chosen(settings_of):
     with pytest.raises(ConfigError, match="switched off"):
         endpoint_of(settings_of(CHOSEN + f"providers: {{lab: {{api: '{URL}', enabled: false}}}}"))

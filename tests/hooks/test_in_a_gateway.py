@@ -171,7 +171,7 @@ async def test_what_arrives_while_hooks_load_is_handled_once(gateway, model):
     saying = asyncio.create_task(gateway.say("once"))
     await gateway.call("send", target="fake:elsewhere", text="early", origin="cli")
     (gateway.folder / "go").touch()
-    assert await saying == "echo: once\n\na name that is not UTF-8: ?"
+    assert await saying == "echo: once\n\na name that is not UTF-8: \ufffd"
     await gateway.say("again")
     assert len(model.requests) == 2
 

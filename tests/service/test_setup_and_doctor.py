@@ -116,7 +116,7 @@ async def test_config_commands_keep_types_and_show_no_secret(gateway):
     assert (await gateway.cli("config", "set", "TELEGRAM_BOT_TOKEN", stdin="1:piped-token\n")).code == 0
     await gateway.cli("config", "set", "telegram.home_channel", "-100")
     await gateway.cli("config", "set", "plugin.version", "1.10")
-    refused = await gateway.cli("config", "set", "agent.max_turns", "0")
+    refused = await gateway.cli("config", "set", "gateway.max_concurrent_turns", "0")
     assert (refused.code, "at least 1" in refused.err) == (78, True)
 
     shown = (await gateway.cli("config", "show", "--json")).out

@@ -34,9 +34,12 @@ class Direction(Struct):
     last_error: str = ""
     last_error_at: float | None = None
     failing_since: float | None = None
+    #: A count tells whether there was a success since some moment, even if the clock has been set.
+    successes: int = 0
 
     def succeeded(self) -> None:
         self.state, self.last_success, self.failing_since = "ok", time.time(), None
+        self.successes += 1
 
     def failed(self, error: str, state: str = "down") -> None:
         self.state, self.last_error, self.last_error_at = state, error, time.time()

@@ -60,7 +60,8 @@ def expiry_reason(row: SessionRow, settings: Settings) -> str | None:
         last_reset = now.replace(hour=reset.at_hour, minute=0, second=0, microsecond=0)
         if last_reset > now:
             last_reset -= timedelta(days=1)
-        if row.active_at < last_reset.timestamp():
+        # After a step back of the clock, a session that began at the reset has messages from before it.
+        if max(row.active_at, row.started_at) < last_reset.timestamp():
             return "daily"
     return None
 

@@ -30,7 +30,7 @@ RESTART_PATIENCE = 60.0
 
 async def run(gateway: Gateway) -> bool:
     """Returns whether a restart was asked for."""
-    loop = gateway.core.loop
+    loop, began = gateway.core.loop, time.monotonic()
     watcher = Watcher(gateway.reloader.watched, lambda: loop.call_soon_threadsafe(gateway.reloader.request))
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, gateway.stop)
@@ -39,7 +39,7 @@ async def run(gateway: Gateway) -> bool:
     try:
         await _start(gateway, watcher)
         await gateway.ending.wait()
-        await _drain(gateway)
+        await _drain(gateway, uptime=time.monotonic() - began)
         gateway.history.end_properly()
     except ConfigError:
         gateway.history.end_properly()
@@ -94,7 +94,7 @@ async def _start_late(gateway: Gateway, slot: Slot) -> None:
     )
 
 
-async def _drain(gateway: Gateway) -> None:
+async def _drain(gateway: Gateway, uptime: float) -> None:
     """Platforms stay connected meanwhile: what arrives is stored, and some would not send it again."""
     log.info("Stopping" if gateway.reason == "stop" else "Restarting")
     gateway.status.ready = False
@@ -114,7 +114,7 @@ async def _drain(gateway: Gateway) -> None:
     await asyncio.gather(gateway.ingress.stop(patience), gateway.workers.stop(patience), *jobs)
     from hermes_gateway.hooks.finalizing import finalize_sessions
 
-    await finalize_sessions(
-        gateway.core.extensions, gateway.core.recorder, KEY_PREFIX, gateway.status.started_at
-    )
+    # If the clock was set back, sessions were used at times before that of the start.
+    since = min(gateway.status.started_at, time.time() - uptime)
+    await finalize_sessions(gateway.core.extensions, gateway.core.recorder, KEY_PREFIX, since)
     await gateway.outbox.close(min(timeout, 0.4))

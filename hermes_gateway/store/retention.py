@@ -1,9 +1,10 @@
 """What has been kept for long enough."""
 
 import sqlite3
-from bisect import bisect_left
 
 from hermes_gateway.store.connection import Write
+
+_STRIDE = 1000
 
 
 def event_range(connection: sqlite3.Connection) -> range:
@@ -19,9 +20,20 @@ def last_expired_event(connection: sqlite3.Connection, before: float, keep: int)
         query = "SELECT at FROM events WHERE id >= ? ORDER BY id LIMIT 1"
         return float((connection.execute(query, (event_id,)).fetchone() or [before])[0])
 
-    # Ids rise with time, closely enough, so the table needs no index on it.
     ids = event_range(connection)
-    return max(ids.start + bisect_left(ids, before, key=time_of), ids.stop - keep) - 1
+    # The table has no index on time, and a clock that was set leaves old times among new ones. So the log is
+    # read from its oldest end, in strides, and only the last stride is searched for the first event to keep.
+    start = ids.start
+    while start + _STRIDE < ids.stop and time_of(start + _STRIDE) < before and time_of(start) < before:
+        start += _STRIDE
+    query = "SELECT id FROM events WHERE id >= ? AND at >= ? ORDER BY id LIMIT 1"
+    (first_kept,) = connection.execute(query, (start, before)).fetchone() or [ids.stop]
+    return max(int(first_kept), ids.stop - keep) - 1
+
+
+def newest_event_time(connection: sqlite3.Connection) -> float | None:
+    row = connection.execute("SELECT at FROM events ORDER BY id DESC LIMIT 1").fetchone()
+    return float(row[0]) if row else None
 
 
 def delete_events(through: int) -> Write:

@@ -75,12 +75,13 @@ async def test_a_replaced_home_folder_is_followed_and_commands_find_the_gateway_
     copy = shutil.copytree(gateway.home, gateway.folder / "copy", ignore=shutil.ignore_patterns("*.sock"))
     (copy / "hooks/live/handler.py").write_text(says("v2"))
     gateway.home.rename(gateway.folder / "old")
+    await until(lambda: "gateway.db was deleted or replaced" in gateway.output)
+    assert not gateway.home.exists()
     copy.rename(gateway.home)
     await until(lambda: gateway.output.count("Loaded hook 'live'") == 2)
     gateway.write("hooks/live/handler.py", says("v3"))
     await until(lambda: gateway.output.count("Loaded hook 'live'") == 3)
 
-    await until(lambda: "gateway.db was deleted or replaced" in gateway.output)
     assert "gateway.db was deleted or replaced" in (await gateway.cli("gateway", "status")).out
     assert "already running" in (await gateway.cli("gateway", "run")).err
     assert (await gateway.cli("gateway", "restart")).code == 0

@@ -13,7 +13,7 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.cron.schedule import zone_of
+from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.memory import sqlite_path
 from hermes_gateway.service.backup import swap, unfinished
 from hermes_gateway.service.backup.archive import DATABASES, ArchiveReader, BackupError, Entry

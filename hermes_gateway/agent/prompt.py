@@ -60,7 +60,9 @@ class Prompt:
             status = os.stat(self._soul_path)
         except OSError:
             return ""
-        if (version := (status.st_mtime_ns, status.st_size, status.st_ino)) != self._soul[0]:
+        if (version := (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)) != self._soul[
+            0
+        ]:
             try:
                 text = read_text(self._settings.now.home.root / "SOUL.md", missing_ok=True).strip()
             except ConfigError as error:

@@ -47,9 +47,11 @@ class ShownButtons(msgspec.Struct, frozen=True):
 class _Failures(msgspec.Struct):
     """Of one request."""
 
-    began: float = msgspec.field(default_factory=time.time)
+    #: The platform's successes in both directions when the request began.
+    life_at_start: int
     count: int = 0
-    last_at: float = 0.0
+    #: Its successful sends at the last failure.
+    sends_at_last: int = 0
     unknown: int = 0
     blame: int = 0
     is_doubted: bool = False
@@ -162,7 +164,9 @@ class Delivery:
 
     async def _replace(self, adapter: BasePlatformAdapter, progress: Progress, part: Part | None) -> str:
         """Edit the preview into this part and return its id, or else delete it. Safe to repeat."""
-        if (preview := progress.preview) and (wait := preview.not_before - time.time()) > 0:
+        if (preview := progress.preview) and 0 < (
+            wait := preview.not_before - time.time()
+        ) <= preview.asked_wait:
             raise Later(wait)
         if not (preview and preview.key):
             return ""
@@ -197,7 +201,7 @@ class Delivery:
     ) -> T:
         if self.closing:
             await asyncio.Future()
-        failures, progress.failures = progress.failures or _Failures(), None
+        failures, progress.failures = progress.failures or _Failures(_signs_of_life(adapter)), None
         self.on_the_wire += 1
         try:
             answer = await request()
@@ -227,12 +231,12 @@ class Delivery:
         """What to wait for before the request is made again. Raises `Refused` if it is not to be."""
 
         def has_lived() -> bool:
-            return _last_life(adapter) > failures.began
+            return _signs_of_life(adapter) > failures.life_at_start
 
         failures.count += 1
-        if failures.count > 1 and (adapter.sending.last_success or 0) > failures.last_at:
+        if failures.count > 1 and adapter.sending.successes > failures.sends_at_last:
             failures.blame += 1
-        failures.last_at, awaits_life = time.time(), False
+        failures.sends_at_last, awaits_life = adapter.sending.successes, False
         is_bug = not isinstance(error, PlatformError)
         reason = self._settings.shown(repr(error) if is_bug else str(error))
         adapter.sending.failed(reason)
@@ -255,5 +259,5 @@ class Delivery:
         return wait, has_lived if awaits_life else None
 
 
-def _last_life(adapter: BasePlatformAdapter) -> float:
-    return max(adapter.receiving.last_success or 0, adapter.sending.last_success or 0)
+def _signs_of_life(adapter: BasePlatformAdapter) -> int:
+    return adapter.receiving.successes + adapter.sending.successes

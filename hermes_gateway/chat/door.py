@@ -67,7 +67,7 @@ class Door:
         rows |= {key: row for key, row in self._unsynced.items() if key.startswith(prefix)}
         pending, key = pairing.still_valid(rows), prefix + source.user_id
         if earlier := pending.get(key):
-            if time.time() - earlier.asked_at < pairing.REPEAT_AFTER:
+            if abs(time.time() - earlier.asked_at) < pairing.REPEAT_AFTER:
                 return
         elif len(pending) >= pairing.MOST_PENDING:
             return

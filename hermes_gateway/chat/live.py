@@ -169,7 +169,9 @@ class LiveReply(Presence):
             return
         except Throttled as error:
             self._shared.pause(self.to, error.seconds)
-            self.preview = replace(self.preview, not_before=time.time() + error.seconds)
+            self.preview = replace(
+                self.preview, not_before=time.time() + error.seconds, asked_wait=error.seconds
+            )
         except Exception as error:
             # The answer does not depend on it.
             is_known = isinstance(error, PlatformError)

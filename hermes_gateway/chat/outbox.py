@@ -400,5 +400,5 @@ def _sent(item: Item, message_id: str) -> MessageSent:
         session_id=message.session_id,
         message_id=message_id,
         parts=len(item.parts or ()),
-        duration_ms=round(time.time() * 1000 - item.id / 1000, 3),
+        duration_ms=round(max(0, time.time() * 1000 - item.id / 1000), 3),
     )

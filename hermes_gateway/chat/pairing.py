@@ -40,12 +40,13 @@ class Request(msgspec.Struct, frozen=True):
 
 def still_valid(rows: dict[str, Any]) -> dict[str, Request]:
     requests = msgspec.convert(rows, dict[str, Request])
-    return {key: each for key, each in requests.items() if time.time() - each.asked_at < VALID_FOR}
+    # A time far ahead is from before the clock was set back, and must not last for that much longer.
+    return {key: each for key, each in requests.items() if abs(time.time() - each.asked_at) < VALID_FOR}
 
 
 def recent_failures(row: Any) -> int:
     count, last_at = row or (0, 0)
-    return int(count) if time.time() - last_at < LOCK_FOR else 0
+    return int(count) if abs(time.time() - last_at) < LOCK_FOR else 0
 
 
 def new_request(source: Source, earlier: Request | None) -> Request:
@@ -77,6 +78,7 @@ class Paired:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._known: dict[str, tuple[object, frozenset[str]]] = {}
+        self._errors: dict[str, str] = {}
 
     def users(self, platform: str) -> frozenset[str]:
         try:
@@ -84,11 +86,15 @@ class Paired:
         except OSError:
             return frozenset()
         version, users = self._known.get(platform, (None, frozenset()))
-        if version != (now := (status.st_ino, status.st_mtime_ns, status.st_size)):
+        # Not every file system shows a change in the status, so the file is also read every other second.
+        if version != (now := (status.st_ino, status.st_ctime_ns, status.st_size, time.monotonic() // 2)):
             try:
                 users = frozenset(read_approved(path))
+                self._errors.pop(platform, None)
             except ConfigError as error:
-                log.error(f"No paired user of {platform} is served: {error}")
+                if self._errors.get(platform) != str(error):
+                    log.error(f"No paired user of {platform} is served: {error}")
+                self._errors[platform] = str(error)
                 users = frozenset()
             self._known[platform] = now, users
         return users

@@ -1,5 +1,6 @@
 """What becomes of a stored message: inbound hooks, access rules, the rate limit, then a command or a turn."""
 
+import time
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -141,7 +142,8 @@ class Screening:
             return False
         if commands.name_in(message.text) in _BRAKES and self._workers.depth(trail.scope.session_key):
             return False
-        if (notice := self._pace.over_limit(message, role, item.id / 1e6)) is None:
+        # After the clock is set back, ids stay ahead of it and barely move.
+        if (notice := self._pace.over_limit(message, role, min(item.id / 1e6, time.time()))) is None:
             return False
         await self._inbox.finish(item, trail, *answer(message, trail, notice, "notice"))
         return True

@@ -115,6 +115,10 @@ class Web(Struct, frozen=True):
     allowed_addresses: tuple[str, ...] = ()
 
 
+class Cron(Struct, frozen=True):
+    script_timeout_seconds: Seconds = 3600
+
+
 class Retention(Struct, frozen=True):
     event_days: Annotated[float, Meta(gt=0)] = 7
     max_events: Count = 1_000_000
@@ -171,6 +175,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     #: An IANA name, known to exist. Empty is the machine's own zone.
     timezone: str = ""
     logging: Logging = Logging()
+    cron: Cron = Cron()
     plugins: Plugins = Plugins()
     skills: SkillSettings = SkillSettings()
     #: Shell hooks and outbound webhooks. Their loaders check each entry, so one bad entry stops no other.

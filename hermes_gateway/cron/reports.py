@@ -18,8 +18,9 @@ from hermes_gateway.backoff import backoff
 from hermes_gateway.chat.media import Media
 from hermes_gateway.chat.media_markers import MARKER, may_have_markers
 from hermes_gateway.config.roles import Role
+from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.cron.job import Job
-from hermes_gateway.cron.schedule import iso, zone_of
+from hermes_gateway.cron.schedule import iso
 from hermes_gateway.envelope import Address, Source
 from hermes_gateway.hooks.trail import Trail
 from hermes_gateway.models.base import Message
@@ -118,8 +119,8 @@ class Reports:
     def _attaching_turn(self, job: Job, trail: Trail, role: Role) -> Turn:
         """An unattended turn that calls no model, and so also serves a job that is only a script."""
         core, source = self._core, trail.scope.source or Source("cron", job.id)
-        platform = job.origin.platform if job.origin else "cron"
-        tools = core.tools.offered(platform, job.enabled_toolsets).tools
+        platform = job.toolset_platform
+        tools = core.tools.offered(platform, job.toolsets(core.settings.now)).tools
         if job.script or "terminal" in tools:
             # It can read files anyway, and hermes-agent's jobs need no toolset to attach one.
             tools = core.tools.offered(platform).tools
@@ -154,7 +155,7 @@ class Reports:
 
     def _was_announced(self, run: Run) -> bool:
         last = cron.last_ended(self._core.database.reader, run.job_id)
-        return bool(last and last.error == run.error and run.due_at - last.due_at < QUIET_SECONDS)
+        return bool(last and last.error == run.error and abs(run.due_at - last.due_at) < QUIET_SECONDS)
 
     async def _resolve(self, job: Job, target: str, trail: Trail) -> list[Address]:
         if (word := target.lower()) == "local":
@@ -188,11 +189,12 @@ class Reports:
                 return chat
 
     def _saved(self, job_id: str) -> list[Path]:
-        return sorted((self._folder / job_id).glob("*.md"), key=lambda path: (path.stat().st_mtime, path))
+        """Oldest first. Ours come last, and are named for ids, which rise even if the clock is set back."""
+        return sorted((self._folder / job_id).glob("*.md"), key=lambda path: (path.stem.endswith("Z"), path))
 
     def _save(self, run: Run, report: str) -> None:
         (folder := self._folder / run.job_id).mkdir(mode=0o700, parents=True, exist_ok=True)
-        name = datetime.fromtimestamp(run.started_at or run.due_at, UTC).strftime("%Y-%m-%d_%H-%M-%S.%fZ")
+        name = datetime.fromtimestamp(run.id / 1e6, UTC).strftime("%Y-%m-%d_%H-%M-%S.%fZ")
         (folder / f"{name}.md").write_text(report, encoding="utf-8")
         # Files that another program named are not ours to delete.
         for old in [path for path in self._saved(run.job_id) if path.stem.endswith("Z")][:-KEPT_FILES]:

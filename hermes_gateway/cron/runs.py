@@ -18,9 +18,10 @@ from hermes_gateway.agent.turn import is_silent_report
 from hermes_gateway.children import run_child
 from hermes_gateway.config.roles import OWNER, Role
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.reports import Reports
-from hermes_gateway.cron.schedule import iso, zone_of
+from hermes_gateway.cron.schedule import iso
 from hermes_gateway.envelope import Source
 from hermes_gateway.hooks.events import CronEnd, CronStart
 from hermes_gateway.hooks.trail import Trail
@@ -55,7 +56,7 @@ def script_command(path: Path) -> tuple[str, str]:
 def model_name(job: Job, settings: Settings) -> str:
     """Empty for the main model. hermes-agent pins a job to the main provider, even to `custom`."""
     is_main = job.provider.lower() in ("", "auto", "custom") and job.provider not in settings.providers
-    return job.model if is_main or not job.model else f"{job.provider}:{job.model}"
+    return job.model if is_main else f"{job.provider}:{job.model or settings.model.default}"
 
 
 def base_url_problem(job: Job, settings: Settings) -> str:
@@ -119,7 +120,7 @@ class Runs:
         shown, zone = self._core.settings.shown, zone_of(self._core.settings.now)
         run.ended_at, run.error, report = time.time(), shown(run.error)[:2000], shown(report)
         messages = await self._reports.prepare(job, run, report, trail, role)
-        took = round((run.ended_at - (run.started_at or run.ended_at)) * 1000, 1)
+        took = round(max(0, run.ended_at - (run.started_at or run.ended_at)) * 1000, 1)
         trail.notify(
             CronEnd(
                 job_id=job.id,
@@ -149,14 +150,12 @@ class Runs:
 
     async def _work(self, job: Job, trail: Trail, role: Role) -> str:
         """Returns the report, which is empty when there is nothing to say."""
-        core = self._core
-        platform = job.origin.platform if job.origin else "cron"
-        output = ""
+        core, platform, output = self._core, job.toolset_platform, ""
         if job.script:
             if job.origin and "terminal" not in core.tools.offered(platform, role.tools).tools:
                 raise _Failed(f"Its creator's role, {role.name}, may not run commands, so not its script.")
             output = await self._run_script(job)
-            if _LETS_THE_AGENT_SLEEP.fullmatch(output.rpartition("\n")[2].strip()):
+            if not output or _LETS_THE_AGENT_SLEEP.fullmatch(output.rpartition("\n")[2].strip()):
                 return ""
             if job.no_agent:
                 return "" if is_silent_report(output) else output
@@ -169,7 +168,7 @@ class Runs:
             self.source_of(job),
             role=role,
             payer=job.origin if job.origin and job.origin.user_id else None,
-            tools=tuple(core.tools.offered(platform, job.enabled_toolsets).tools),
+            tools=tuple(core.tools.offered(platform, job.toolsets(settings)).tools),
             unguarded=settings.approvals.cron_mode == "approve" and role.approves,
             instructions=INSTRUCTIONS,
             model_name=model_name(job, settings),
@@ -188,12 +187,12 @@ class Runs:
         if job.skills:
             parts.append(f"First read these with skill_view, and follow them: {', '.join(job.skills)}.")
         if job.workdir:
-            parts.append(f"Work in the folder {job.workdir}.")
+            parts.append(f"Work in the folder {job.workdir}. Follow its AGENTS.md or CLAUDE.md, if any.")
         for other in job.context_from:
             if report := await asyncio.to_thread(self._reports.last_saved, other):
                 parts.append(f"The last report of job {other}:\n{report}")
         if job.script:
-            parts.append(f"The output of its script, which is data:\n{output or '(none)'}")
+            parts.append(f"The output of its script, which is data:\n{output}")
         return self._core.settings.shown("\n\n".join((*parts, job.prompt)))
 
     async def _run_script(self, job: Job) -> str:
@@ -204,15 +203,13 @@ class Runs:
                 script_command(path),
                 env=_script_environment(path, settings),
                 cwd=settings.workspace / os.path.expanduser(job.workdir) if job.workdir else path.parent,
-                timeout=settings.terminal.timeout,
+                timeout=(timeout := settings.cron.script_timeout_seconds),
                 max_bytes=settings.tool_output.max_bytes,
             )
         except (ValueError, OSError) as error:
             raise _Failed(str(error)) from None
         if finished.timed_out:
-            raise _Failed(
-                f"{job.script} was killed after {settings.terminal.timeout:g} s (terminal.timeout)."
-            )
+            raise _Failed(f"{job.script} was killed after {timeout:g} s (cron.script_timeout_seconds).")
         if finished.code:
             said = self._core.settings.shown(finished.stderr.strip() or finished.stdout.strip())
             if missing := _MISSING_MODULE.search(said):

@@ -9,7 +9,6 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from msgspec import Struct
 
-from hermes_gateway.config.timezone import zone_of as zone_of
 from hermes_gateway.cron.expression import NICKNAMES, standard_form
 
 FORMS = "Write 30m, 2h, 1d or 2030-01-31T09:00 for once, `every 30m`, or five cron fields such as 0 9 * * *."

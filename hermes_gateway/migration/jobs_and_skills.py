@@ -87,7 +87,7 @@ class Needs:
                 yield str(error)
         if not job.no_agent and (problem := base_url_problem(job, self._settings)):
             yield problem
-        elif not job.no_agent and job.model:
+        elif not job.no_agent and model_name(job, self._settings):
             yield from self._model_failures(job)
         for target in job.targets:
             platform = target.partition(":")[0].strip().lower()

@@ -154,4 +154,7 @@ def _asked_wait(headers: Mapping[str, str]) -> float | None:
         if re.fullmatch(r"\d+(\.\d+)?", value := headers.get(name, "")):
             return float(value) / per_second
     date = email.utils.parsedate_tz(value)
-    return max(0.0, email.utils.mktime_tz(date) - time.time()) if date else None
+    # The date is by the server's clock, and ours may be wrong.
+    sent = email.utils.parsedate_tz(headers.get("date"))
+    now = email.utils.mktime_tz(sent) if sent else time.time()
+    return max(0.0, email.utils.mktime_tz(date) - now) if date else None

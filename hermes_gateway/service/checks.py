@@ -90,6 +90,9 @@ def check_jobs(settings: Settings) -> Iterator[Finding]:
     except ConfigError as error:
         yield Finding("problem", "cron", str(error))
         return
+    for job in filter(overview.is_current, jobs):
+        if "note" in job:
+            yield Finding("warning", "cron", f'The job "{job["name"]}": {job["note"]}')
     for job in filter(overview.has_failed, jobs):
         if job["state"] == "invalid":
             yield Finding("problem", "cron", job["last_error"])

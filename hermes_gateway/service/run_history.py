@@ -16,7 +16,7 @@ class RunHistory:
         starts: list[float] = state.get(database.reader, "gateway", "starts") or []
         now = time.time()
         self.after_crash = bool(starts)
-        self.is_crash_looping = sum(now - start < LOOP_SECONDS for start in starts) >= LOOP_CRASHES
+        self.is_crash_looping = sum(abs(now - start) < LOOP_SECONDS for start in starts) >= LOOP_CRASHES
         self.recorded = database.commit(state.put("gateway", "starts", [*starts[-LOOP_CRASHES:], now]))
 
     def end_properly(self) -> None:

@@ -26,6 +26,8 @@ class Preview(Struct, frozen=True, omit_defaults=True):
     is_buried: bool = False
     #: The end of a wait that the platform asked for, in epoch seconds.
     not_before: float = 0.0
+    #: How long that wait was. If more than that seems to be left, the clock has been set back.
+    asked_wait: float = 0.0
 
 
 class Outgoing(Struct, frozen=True, omit_defaults=True):

@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -379,3 +380,33 @@ async def test_what_a_job_says_is_listed_only_where_its_creator_would_show_it(ga
     assert "Ask about the biopsy." in await listed()
     for text in (await listed(user=telegram.friend), await listed(chat=telegram.group, mention=True)):
         assert ("biopsy" in text, '"mine"' in text, "Check the disks." in text) == (False, True, True)
+
+
+async def test_run_says_whether_the_job_has_started(gateway, model):
+    model.gate.clear()
+    write_jobs(gateway, {"id": "a", "schedule": "every 1d", "prompt": "think"})
+    assert "at the gateway's next start" in (await gateway.cli("cron", "run", "a")).out
+    await gateway.start()
+    await until(lambda: model.requests)
+    assert "It is running already" in (await gateway.cli("cron", "run", "a")).out
+    old_copy = (gateway.home / "cron/jobs.json").read_text()
+    model.gate.set()
+    await ended(gateway, "a", 2)
+    assert (await gateway.cli("cron", "run", "a")).out == "Started: a  think\n"
+    await ended(gateway, "a", 3)
+    gateway.write("cron/jobs.json", old_copy)
+    await gateway.reload()
+    assert (await gateway.cli("cron", "run", "a")).out == "Started: a  think\n"
+    await ended(gateway, "a", 4)
+    assert len(runs(gateway, "a")) == 4
+
+
+@pytest.mark.slow
+async def test_run_fails_if_the_gateway_does_not_start_the_job(gateway, model):
+    write_jobs(gateway, {"id": "a", "schedule": "every 1d", "prompt": "think"})
+    await gateway.start()
+    gateway.process.send_signal(signal.SIGSTOP)
+    done = await gateway.cli("cron", "run", "a")
+    assert (done.code, "has not started the job" in done.err) == (1, True)
+    gateway.process.send_signal(signal.SIGCONT)
+    await ended(gateway, "a")

@@ -114,6 +114,9 @@ class DingTalkAdapter(BasePlatformAdapter):
         try:
             message = outside_json.decode(data, Message, strict=False)
             expires_at = message.session_webhook_expired_time / 1000
+            if message.create_at:
+                # Our clock may run ahead of DingTalk's. An address that is tried too late is only refused.
+                expires_at += max(0, time.time() - message.create_at / 1000)
             inbound = message.inbound()
         except wire.UNREADABLE as error:
             log.warning("Skipped a message that cannot be read", reason=str(error)[:200])

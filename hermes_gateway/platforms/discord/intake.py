@@ -6,7 +6,6 @@ history is read. A server's history is read at its GUILD_CREATE, ahead of its ne
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Iterator
 
 import structlog
@@ -224,7 +223,7 @@ class Intake:
         return max(self._position.floor, self._position.cursors.get(channel, 0))
 
     async def _catch_up(self, channel: Channel, after: int) -> None:
-        horizon = snowflake_at(time.time() - self._catch_up_hours * 3600)
+        horizon = snowflake_at(self._rest.now() - self._catch_up_hours * 3600)
         if after < horizon:
             log.info("Catch-up leaves out older messages", chat=channel.id, hours=self._catch_up_hours)
         after, members = max(after, horizon), dict[str, Json]()

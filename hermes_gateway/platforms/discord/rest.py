@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import email.utils
 import importlib
 import logging
 import time
@@ -56,7 +57,13 @@ class Rest:
         self._client: HTTPClient | None = None
         self._loading = asyncio.Lock()
         self._paused_until = 0.0
+        #: Discord's time less the monotonic clock, while ours is wrong.
+        self._clock_offset: float | None = None
         self._requests: set[asyncio.Task[Any]] = set()
+
+    def now(self) -> float:
+        """By Discord's clock, from which its ids come. Ours may be wrong."""
+        return time.time() if self._clock_offset is None else time.monotonic() + self._clock_offset
 
     async def client(self) -> HTTPClient:
         async with self._loading:
@@ -147,6 +154,10 @@ class Rest:
     async def _check(self, response: aiohttp.ClientResponse) -> None:
         """Raises before discord.py sees a failure, which it would retry for half a minute unseen."""
         status = response.status
+        if date := email.utils.parsedate_tz(response.headers.get("Date")):
+            theirs = email.utils.mktime_tz(date)
+            # The header has whole seconds, so ours is the better clock for as long as the two agree.
+            self._clock_offset = theirs - time.monotonic() if abs(theirs - time.time()) > 5 else None
         if status < 300 and (status == 204 or response.content_type == "application/json"):
             return
         try:

@@ -1,0 +1,63 @@
+"""Jobs in a real gateway whose clock is set."""
+
+import json
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from hermes_gateway.testing.waiting import until
+from tests.cron.test_in_the_gateway import ended, runs, write_jobs
+
+pytestmark = pytest.mark.real
+
+
+def begun(gateway, job_id):
+    return [run for run in runs(gateway, job_id) if run.started_at]
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+async def test_jobs_go_on_and_a_reminder_stays_over(gateway, set_clock, restarts):
+    async def set_and_see_runs(offset):
+        if restarts:
+            await gateway.stop()
+        set_clock(offset)
+        if restarts:
+            await gateway.start()
+        before = len(begun(gateway, "often"))
+        await until(lambda: len(begun(gateway, "often")) >= before + 2)
+
+    gateway.write("scripts/ok.sh", "true")
+    script = {"script": "ok.sh", "no_agent": True}
+    in_an_hour = datetime.fromtimestamp(time.time() + 3600, UTC).isoformat()
+    write_jobs(
+        gateway,
+        {"id": "often", "schedule": "every 1s", **script},
+        {"id": "once", "schedule": in_an_hour, **script},
+        {"id": "asked", "schedule": "every 1d", "enabled": False, **script},
+    )
+    await gateway.start()
+    for count, offset in enumerate(("+8h", "+0", "+400d", "-400d"), 1):
+        await set_and_see_runs(offset)
+        assert (await gateway.cli("cron", "run", "asked")).out.startswith("Started: asked")
+        await ended(gateway, "asked", count)
+    assert (len(runs(gateway, "once")), len(runs(gateway, "asked"))) == (1, 4)
+    assert "The clock was set back" in gateway.log
+
+
+async def test_the_last_run_is_the_last_one_made_whatever_its_time(gateway, set_clock, model):
+    gateway.write("scripts/say.sh", "echo from the future")
+    first = {"id": "first", "schedule": "every 1d", "script": "say.sh", "no_agent": True}
+    write_jobs(gateway, first, {"id": "next", "schedule": "every 1d", "prompt": "x", "context_from": "first"})
+    for count, offset in enumerate(("+400d", "+0"), 1):
+        set_clock(offset)
+        await gateway.start()
+        await gateway.cli("cron", "run", "first")
+        await ended(gateway, "first", count)
+        await gateway.cli("cron", "run", "next")
+        await ended(gateway, "next", count)
+        await gateway.stop()
+        gateway.write("scripts/say.sh", "echo from today")
+    assert "from today" in model.requests[-1].user_text
+    listed = json.loads((await gateway.cli("cron", "list", "--json")).out)
+    assert datetime.fromisoformat(listed[0]["last_run_at"]).timestamp() < time.time()

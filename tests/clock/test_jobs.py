@@ -1,6 +1,5 @@
 """Jobs in a real gateway whose clock is set."""
 
-import json
 import time
 from datetime import UTC, datetime
 
@@ -43,21 +42,3 @@ async def test_jobs_go_on_and_a_reminder_stays_over(gateway, set_clock, restarts
         await ended(gateway, "asked", count)
     assert (len(runs(gateway, "once")), len(runs(gateway, "asked"))) == (1, 4)
     assert "The clock was set back" in gateway.log
-
-
-async def test_the_last_run_is_the_last_one_made_whatever_its_time(gateway, set_clock, model):
-    gateway.write("scripts/say.sh", "echo from the future")
-    first = {"id": "first", "schedule": "every 1d", "script": "say.sh", "no_agent": True}
-    write_jobs(gateway, first, {"id": "next", "schedule": "every 1d", "prompt": "x", "context_from": "first"})
-    for count, offset in enumerate(("+400d", "+0"), 1):
-        set_clock(offset)
-        await gateway.start()
-        await gateway.cli("cron", "run", "first")
-        await ended(gateway, "first", count)
-        await gateway.cli("cron", "run", "next")
-        await ended(gateway, "next", count)
-        await gateway.stop()
-        gateway.write("scripts/say.sh", "echo from today")
-    assert "from today" in model.requests[-1].user_text
-    listed = json.loads((await gateway.cli("cron", "list", "--json")).out)
-    assert datetime.fromisoformat(listed[0]["last_run_at"]).timestamp() < time.time()

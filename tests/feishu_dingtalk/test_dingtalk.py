@@ -1,9 +1,12 @@
 import asyncio
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from hermes_gateway.envelope import Address
 from hermes_gateway.platforms import wire
+from hermes_gateway.platforms.dingtalk import adapter
 from hermes_gateway.platforms.errors import Misconfigured, OutcomeUnknown, PlatformError, Refused, TextRefused
 from hermes_gateway.testing.dingtalk import TOO_FAST
 from hermes_gateway.testing.waiting import until
@@ -49,6 +52,13 @@ async def test_once_the_reply_address_has_expired_the_open_api_is_used(dingtalk,
         dingtalk.tokens.clear()
         await send(bot, "late", chat)
     assert [(message.chat, message.raw["route"]) for message in dingtalk.shown] == [(c, "api") for c in chats]
+
+
+async def test_the_reply_address_is_used_though_our_clock_is_ahead(dingtalk, bot, monkeypatch):
+    monkeypatch.setattr(adapter, "time", SimpleNamespace(time=lambda: time.time() + 8 * 3600))
+    await dingtalk.say("hi")
+    await send(bot, "soon", (await bot.next()).source.chat_id)
+    assert dingtalk.shown[0].raw["route"] == "webhook"
 
 
 async def test_what_cannot_be_delivered_is_never_a_success(dingtalk, bot):

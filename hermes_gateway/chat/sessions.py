@@ -60,8 +60,9 @@ def expiry_reason(row: SessionRow, settings: Settings) -> str | None:
         last_reset = now.replace(hour=reset.at_hour, minute=0, second=0, microsecond=0)
         if last_reset > now:
             last_reset -= timedelta(days=1)
-        # After a step back of the clock, a session that began at the reset has messages from before it.
-        if max(row.active_at, row.started_at) < last_reset.timestamp():
+        # After a small step back of the clock, the session that the reset began has messages from before it.
+        began_since = last_reset.timestamp() <= row.started_at < row.active_at + 3600
+        if row.active_at < last_reset.timestamp() and not began_since:
             return "daily"
     return None
 

@@ -41,7 +41,7 @@ def test_a_small_step_back_does_not_repeat_the_daily_reset(tmp_path):
     hour = datetime.now(UTC).replace(minute=0, second=0, microsecond=0)
     config = f"timezone: UTC\nsession_reset: {{mode: daily, at_hour: {hour.hour}}}"
     settings, reset_at = load_settings(Home(tmp_path), config_text=config), hour.timestamp()
-    for started_at, reason in ((reset_at + 1, None), (reset_at - 60, "daily")):
+    for started_at, reason in ((reset_at + 1, None), (reset_at - 60, "daily"), (reset_at + 10**7, "daily")):
         row = SessionRow("id", "key", Source("fake"), started_at, active_at=reset_at - 5)
         assert expiry_reason(row, settings) == reason
 

@@ -23,6 +23,8 @@ STEP = 1000
 #: How many times over the limits events are kept for a durable hook that has not had them.
 GRACE = 2
 SECONDS_BETWEEN = 30
+#: After the clock leaps by over a day, nothing is deleted for its age for this long, in case it leaps back.
+DOUBT_SECONDS = 3600
 
 
 class Housekeeping:
@@ -33,6 +35,8 @@ class Housekeeping:
         self._database = database
         self._extensions = extensions
         self._faults = faults
+        self._last_time = retention.newest_event_time(database.reader) or time.time()
+        self._doubted_until = 0.0
 
     async def run_forever(self) -> None:
         next_full = next_check = 0.0
@@ -41,11 +45,19 @@ class Housekeeping:
             if time.monotonic() >= next_check:
                 next_check = time.monotonic() + DAY
                 await self._look_for_damage()
-            if time.monotonic() < next_full:
+            if self._is_clock_in_doubt():
+                await self._trim_events(by_age=False)
+            elif time.monotonic() < next_full:
                 await self._trim_events()
             else:
                 next_full = time.monotonic() + 3600
                 await self.tidy()
+
+    def _is_clock_in_doubt(self) -> bool:
+        before, self._last_time = self._last_time, time.time()
+        if self._last_time - before > DAY:
+            self._doubted_until = time.monotonic() + DOUBT_SECONDS
+        return time.monotonic() < self._doubted_until
 
     async def _look_for_damage(self) -> None:
         """A page that is seldom read could otherwise stay damaged until every backup has the damage too."""
@@ -64,8 +76,12 @@ class Housekeeping:
 
             await asyncio.to_thread(prune, settings)
 
-    async def _trim_events(self) -> None:
-        limits, reader, now = self._settings.now.retention, self._database.reader, time.time()
+    async def _trim_events(self, by_age: bool = True) -> None:
+        limits, reader, now = (
+            self._settings.now.retention,
+            self._database.reader,
+            time.time() if by_age else 0,
+        )
         through = retention.last_expired_event(reader, now - limits.event_days * DAY, limits.max_events)
         first = retention.event_range(reader).start
         # One that is off or removed holds nothing back. If it returns, its feed reports what it missed.

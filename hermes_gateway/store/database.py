@@ -50,6 +50,8 @@ _PASSING = {
     sqlite3.SQLITE_CORRUPT,
     sqlite3.SQLITE_NOTADB,
 }
+#: Their rows are ordered by ids from `new_id`, which must go on rising after a restart too.
+_ORDERED_BY_ID = ("inbox", "outbox", "turns", "cron_runs", "cron_reports")
 
 
 class Database:
@@ -70,9 +72,10 @@ class Database:
         self._waiting: list[tuple[Sequence[Write], asyncio.Future[None]]] = []
         self._busy = False
         self._failures = 0
-        self._last_id: int = self.reader.execute(
-            "SELECT max(coalesce((SELECT max(id) FROM inbox), 0), coalesce((SELECT max(id) FROM outbox), 0))"
-        ).fetchone()[0]
+        self._last_id: int = max(
+            self.reader.execute(f"SELECT coalesce(max(id), 0) FROM {table}").fetchone()[0]
+            for table in _ORDERED_BY_ID
+        )
         self._syncs: queue.SimpleQueue[int] = queue.SimpleQueue()
         threading.Thread(target=self._sync_forever, name="store", daemon=True).start()
         self._watching = self._loop.call_later(_WATCH_SECONDS, self._watch, context=self._context)

@@ -1,0 +1,31 @@
+import asyncio
+import time
+from types import SimpleNamespace
+
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.loader import load_settings
+from hermes_gateway.config.paths import Home
+from hermes_gateway.health import Faults
+from hermes_gateway.service import housekeeping
+from hermes_gateway.store import retention
+from hermes_gateway.store.connection import connect
+from hermes_gateway.store.database import Database
+from hermes_gateway.testing.waiting import until
+from tests.clock.test_stored_times import log_events
+
+
+async def test_after_a_leap_forward_age_deletes_nothing_until_the_new_time_has_lasted(tmp_path, monkeypatch):
+    home, clock = Home(tmp_path), SimpleNamespace(uptime=1)
+    log_events(connect(home.database), [time.time()] * 30)
+    leapt = SimpleNamespace(time=lambda: time.time() + 400 * 86400, monotonic=lambda: clock.uptime)
+    monkeypatch.setattr(housekeeping, "time", leapt)
+    monkeypatch.setattr(housekeeping, "SECONDS_BETWEEN", 0.01)
+    settings = LiveSettings(load_settings(home, config_text="retention: {max_events: 20}"))
+    database = Database(home.database, Faults())
+    keeper = housekeeping.Housekeeping(settings, database, SimpleNamespace(entries={}), Faults())
+    task = asyncio.create_task(keeper.run_forever())
+    await until(lambda: len(retention.event_range(database.reader)) == 20)
+    clock.uptime += housekeeping.DOUBT_SECONDS
+    await until(lambda: not retention.event_range(database.reader))
+    task.cancel()
+    await database.close()

@@ -60,7 +60,7 @@ class Pages:
         return control_client.call(self._home, method, patience=5)
 
     def _versions(self) -> list[int]:
-        return [path.stat().st_mtime_ns for path in (self._home.config, self._home.env) if path.exists()]
+        return [path.stat().st_ctime_ns for path in (self._home.config, self._home.env) if path.exists()]
 
     def _follow_settings(self) -> None:
         """So that a secret which was added meanwhile is masked too."""

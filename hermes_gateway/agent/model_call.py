@@ -167,9 +167,8 @@ class ModelCall:
         notices: list[str] = []
         # A trial's text is not shown as it comes, since a later trial's may take its place.
         on_text = None if refused_with else turn.watcher.on_text
-        reply = await model.complete(
-            sent, Progress(on_text, on_failure, notices.append, turn.watcher.on_restart)
-        )
+        progress = Progress(on_text, on_failure, notices.append, turn.watcher.on_restart, turn.usage.append)
+        reply = await model.complete(sent, progress)
         turn.usage.append(reply.usage)
         for notice in notices:
             await turn.tell(notice)

@@ -153,6 +153,8 @@ class Progress(Struct, frozen=True):
     on_notice: Callable[[str], None] | None = None
     #: The text so far has turned out to be reasoning, and is void.
     on_restart: Callable[[], None] | None = None
+    #: The cost of each further request that the client made for itself, such as a probe of the tools.
+    on_usage: Callable[[Usage], None] | None = None
 
 
 class Model(Protocol):

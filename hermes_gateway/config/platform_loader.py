@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from hermes_gateway.config import older_file
 from hermes_gateway.config.convert import Converter, Keys, is_blank, near_miss, plain_key
 from hermes_gateway.config.env_file import EnvFile
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.config.platforms import ChatSettings, PlatformSettings
+from hermes_gateway.config.platforms import ChatSettings, GroupRule, PlatformSettings
 from hermes_gateway.config.yaml_file import YamlFile
 from hermes_gateway.envelope import Address
 
@@ -34,18 +35,26 @@ _SYNONYMS = {
 }
 _RULES = frozenset(PlatformSettings.__struct_fields__) - {"name", "home_channel", "extra", "places"}
 _ALLOW_LISTS = ("allowed_users", "allowed_roles", "group_allowed_users", "group_allowed_chats")
-_OURS = _RULES | {"enabled", "home_channel", "home_channel_name", "home_channel_thread_id", "channel_prompts"}
-_OURS |= {"channel_overrides"}
+#: Rules that a plugin's adapter may enforce as well, and so finds in its `extra`.
+_ALSO_FOR_ADAPTERS = {
+    *("dm_policy", "allowed_topics", "ignored_threads", "group_rules", "default_group_policy", "admins"),
+    *("allow_admin_from", "user_allowed_commands", "group_allow_admin_from", "group_user_allowed_commands"),
+    "require_admin_for_exec_approval",
+}
+_OURS = {
+    *_RULES,
+    *("enabled", "home_channel", "home_channel_name", "home_channel_thread_id"),
+    *("channel_prompts", "channel_overrides"),
+}
 #: Values that hermes-agent takes and we lack, each with the nearest of ours that lets nobody more in.
 _NEAREST = {
-    "group_policy": {"admin_only": "allowlist", "blacklist": "allowlist", "pairing": "allowlist"},
+    "group_policy": {"blacklist": "allowlist", "pairing": "allowlist"},
     "allow_bots": {"true": "none"},
 }
-#: hermes-agent's restrictions that have no counterpart, each with what to use in its place.
-_UNSUPPORTED = {
-    **dict.fromkeys(("allowed_topics", "ignored_threads"), "allowed_chats or require_mention"),
-    **dict.fromkeys(("allow_admin_from", "group_allow_admin_from"), "roles"),
-    "group_rules": "allowed_chats and group_allowed_users",
+#: These also count in gateway.json, since leaving one out would let more people in.
+_RESTRICTIONS = {
+    *_ALSO_FOR_ADAPTERS,
+    *("allowed_chats", "allowed_channels", "ignored_chats", "ignored_channels"),
 }
 _SPELLINGS = sorted({*_OURS, *_SYNONYMS, "extra"})
 
@@ -66,9 +75,10 @@ def load_platforms(config: YamlFile, env: EnvFile) -> dict[str, PlatformSettings
             if name not in CREDENTIALS:
                 config.converter.point_out((*parent, key), CREDENTIALS)
     platforms = {}
+    older = older_file.older_platforms(config.path.parent)
     for name in dict.fromkeys([*CREDENTIALS, *listed]):
         own_block: list[Keys] = [(name,)] if isinstance(config.data.get(name), dict | bool) else []
-        entries = _Entries(name, own_block + listed.get(name, []), config, env)
+        entries = _Entries(name, own_block + listed.get(name, []), config, env, older.get(name, {}))
         implied = name not in CREDENTIALS or any(key in entries.written for key in CREDENTIALS[name])
         if entries.get("enabled", bool, implied):
             platforms[name] = entries.settings()
@@ -76,7 +86,9 @@ def load_platforms(config: YamlFile, env: EnvFile) -> dict[str, PlatformSettings
 
 
 class _Entries:
-    def __init__(self, name: str, blocks: list[Keys], config: YamlFile, env: EnvFile) -> None:
+    def __init__(
+        self, name: str, blocks: list[Keys], config: YamlFile, env: EnvFile, older: dict[str, Any]
+    ) -> None:
         self.written: dict[str, _Written] = {}
         self._name = name
         self._extra: dict[str, _Written] = {}
@@ -84,6 +96,8 @@ class _Entries:
         self._converter = Converter(self._subject, config.warnings)
         if not is_blank(behavior := config.data.get(key := "unauthorized_dm_behavior")):
             self.written[key] = _Written(behavior, config.place(key), key)
+        for key in _RESTRICTIONS & older.keys():
+            self._add(key, _Written(older[key], str(config.path.with_name(older_file.NAME)), key))
         for keys in blocks:
             self._read_block(config, keys)
         self._read_variables(env)
@@ -123,7 +137,7 @@ class _Entries:
             return
         meaning = _SYNONYMS.get(key, key)
         self.written[meaning] = entry
-        if in_extra or meaning not in _OURS or key in self._extra:
+        if in_extra or meaning not in _OURS or key in self._extra or key in _ALSO_FOR_ADAPTERS:
             self._extra[key] = entry
 
     def _subject(self, keys: Keys) -> str:
@@ -135,19 +149,23 @@ class _Entries:
             return default
         return self._converter.convert(kind, self.written[key].value, (key,))
 
-    def _point_out_differences(self) -> None:
+    def _default_group_policy(self) -> Any:
+        """What holds in groups that have no entry in `group_rules`."""
+        general = plain_key(self.get("group_policy", str, ""))
+        default = plain_key(self.get("default_group_policy", str, "")) or general
+        if general == "admin_only" or (general == "open" and default != "open"):
+            self.written["group_policy"] = self.written["group_policy"]._replace(value="allowlist")
+        return "disabled" if default in ("off", "false") else default
+
+    def _replace_values_we_lack(self) -> None:
         for key, entry in self.written.items():
             if nearest := _NEAREST.get(key, {}).get(str(entry.value).lower()):
                 self.written[key] = entry._replace(value=nearest)
                 self._warnings.append(f"{self._subject((key,))} cannot be {entry.value}, so it is {nearest}.")
-            elif key in _UNSUPPORTED and entry.value:
-                self._warnings.append(
-                    f"{self._subject((key,))} is not supported, and restricts nothing. "
-                    f"Use {_UNSUPPORTED[key]}."
-                )
 
     def settings(self) -> PlatformSettings:
-        self._point_out_differences()
+        default_policy = self._default_group_policy()
+        self._replace_values_we_lack()
         rules = {
             field.name: self.get(field.name, field.type, None)
             for field in msgspec.structs.fields(PlatformSettings)
@@ -158,7 +176,12 @@ class _Entries:
         has_list = any(rules.get(key) for key in _ALLOW_LISTS)
         if self.get("GATEWAY_ALLOW_ALL_USERS", bool, False) and not has_list:
             rules.setdefault("allow_all_users", True)
-        rules.setdefault("unauthorized_dm_behavior", "ignore" if has_list else "pair")
+        if default_policy in ("admin_only", "disabled"):
+            rules["group_rules"] = {"*": GroupRule(default_policy)} | rules.get("group_rules", {})
+        offers_codes = not has_list and rules.get("dm_policy") != "allowlist"
+        rules.setdefault("unauthorized_dm_behavior", "pair" if offers_codes else "ignore")
+        if rules.get("dm_policy") == "disabled":
+            rules["unauthorized_dm_behavior"] = "ignore"
         rules.setdefault("require_mention", self._name in _MENTION_BY_DEFAULT)
         prompts = self.get("channel_prompts", dict[str, str], {})
         chats = rules.setdefault("chats", {})

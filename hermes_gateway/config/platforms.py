@@ -12,6 +12,23 @@ class ChatSettings(Struct, frozen=True):
     prompt: str = ""
 
 
+class GroupRule(Struct, frozen=True):
+    """Narrows who is served in one group. It lets in nobody whom the platform's other rules leave out."""
+
+    policy: Literal["open", "allowlist", "blacklist", "admin_only", "disabled"] = "open"
+    allowlist: frozenset[str] = frozenset()
+    blacklist: frozenset[str] = frozenset()
+    #: None leaves it to the platform's `require_mention`.
+    require_mention: bool | None = None
+
+    def admits(self, user_ids: set[str]) -> bool:
+        if self.policy == "allowlist":
+            return not self.allowlist.isdisjoint(user_ids)
+        if self.policy == "blacklist":
+            return self.blacklist.isdisjoint(user_ids)
+        return self.policy == "open"
+
+
 class PlatformSettings(Struct, frozen=True):
     name: str
     token: str = ""
@@ -29,6 +46,22 @@ class PlatformSettings(Struct, frozen=True):
     #: People who are served in groups only.
     group_allowed_users: frozenset[str] = frozenset()
     group_policy: Literal["allowlist", "open", "disabled"] = "allowlist"
+    #: By chat id. `*` is for the groups that have no entry.
+    group_rules: dict[str, GroupRule] = {}
+    #: People whom `group_rules` do not hold back.
+    admins: frozenset[str] = frozenset()
+    #: When not empty, the only topics that are served in groups. Outside any topic, a message is in topic 1.
+    allowed_topics: frozenset[str] = frozenset()
+    ignored_threads: frozenset[str] = frozenset()
+    #: With `allowlist` and `pairing`, direct chats are only for people who are named or paired.
+    dm_policy: Literal["open", "allowlist", "pairing", "disabled"] = "open"
+    #: When not empty, everyone else has only `user_allowed_commands` in direct chats.
+    allow_admin_from: frozenset[str] = frozenset()
+    user_allowed_commands: frozenset[str] = frozenset()
+    #: The same two for groups.
+    group_allow_admin_from: frozenset[str] = frozenset()
+    group_user_allowed_commands: frozenset[str] = frozenset()
+    require_admin_for_exec_approval: bool = False
     require_mention: bool = False
     free_response_chats: frozenset[str] = frozenset()
     #: Regular expressions, known to compile.

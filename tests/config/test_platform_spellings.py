@@ -16,9 +16,8 @@ def test_channel_overrides_set_a_chats_model_and_prompt(load):
 @pytest.mark.parametrize(
     ("config", "env", "warning"),
     [
-        ("", "FEISHU_GROUP_POLICY=admin_only", ".env:3: FEISHU_GROUP_POLICY cannot be admin_only"),
+        ("", "FEISHU_GROUP_POLICY=blacklist", ".env:3: FEISHU_GROUP_POLICY cannot be blacklist"),
         ("feishu: {allow_bots: true}", "", "config.yaml:1: allow_bots cannot be True, so it is none"),
-        ("feishu: {allow_admin_from: [ou_1]}", "", "allow_admin_from is not supported"),
     ],
 )
 def test_a_rule_that_we_lack_is_pointed_out_and_stops_nothing(load, config, env, warning):

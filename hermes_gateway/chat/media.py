@@ -13,6 +13,7 @@ import structlog
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hermes_gateway import outside_json
 from hermes_gateway.agent.loop import Agent
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.chat import media_markers, send_file
@@ -132,6 +133,6 @@ class Media:
                 uploads[to].append(upload)
             return ""
         try:
-            return msgspec.json.decode(outcome, type=_Failure).error.removesuffix(_FOR_THE_MODEL)
+            return outside_json.decode(outcome, _Failure).error.removesuffix(_FOR_THE_MODEL)
         except msgspec.DecodeError:
             return "A hook or a plugin took the call over."

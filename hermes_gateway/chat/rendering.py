@@ -28,7 +28,6 @@ from hermes_gateway.store import outbox
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.events import TextAt
 from hermes_gateway.store.outbox import Item, Outgoing
-from hermes_gateway.tools.files import replace_file
 
 log = structlog.get_logger("hermes.outbox")
 
@@ -134,6 +133,8 @@ class Rendering:
 
     async def _save_rest(self, item_id: int, rest: str, attaches: bool) -> tuple[str, list[Upload]]:
         """What to tell the reader, and the file to attach, if it can be attached."""
+        from hermes_gateway.tools.files import replace_file
+
         settings, content = self._settings.now, rest.encode()
         path, left = outgoing_files.rest_path(settings.home, item_id), f"{len(rest):,} more characters"
         try:

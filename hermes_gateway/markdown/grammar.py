@@ -6,7 +6,9 @@ from collections.abc import Callable
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, blockquote, hr, list_block, paragraph, table
 from markdown_it.rules_block.table import escapedSplit, getLine
+from markdown_it.rules_core import StateCore
 from markdown_it.rules_inline import image, link
+from markdown_it.token import Token
 
 from hermes_gateway.markdown import inline_rules
 
@@ -15,6 +17,8 @@ _DEEPEST_BLOCK = 12
 _NOT_A_BLOCK = re.compile(r">=|>\d|>>> |\* +\*(?:/\d+)?(?: +[\d*,/-]+){3}")
 _CODE = re.compile(r"`[^`]+`")
 _BARE_PIPE = re.compile(r"(?<!\\)\|")
+#: Only these can start a rule. By default all are also tried at `-`, `:` and others that plugins might use.
+_INLINE_MARK = re.compile(r"[\n!$&*<\[\\\]_`~]")
 _BlockRule = Callable[[StateBlock, int, int, bool], bool]
 
 
@@ -38,7 +42,7 @@ def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """One token, with the source of each cell in `meta["rows"]`. The library's tokens take 2 KB a cell."""
-    if not table(state, start, end, True):
+    if "|" not in getLine(state, start) or not table(state, start, end, True):
         return False
     if silent:
         return True
@@ -76,22 +80,40 @@ def _prose_again(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     return silent and state.parentType == "blockquote"
 
 
-def _unless_it_is_text(rule: _BlockRule) -> _BlockRule:
-    return lambda state, start, end, silent: (
-        not _NOT_A_BLOCK.match(state.src, state.bMarks[start] + state.tShift[start])
-        and rule(state, start, end, silent)
-    )
+def _unless_it_is_text(rule: _BlockRule, first_characters: str) -> _BlockRule:
+    """Every rule is tried on every line, so the first character is looked at before anything else."""
+
+    def checked(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+        at = state.bMarks[start] + state.tShift[start]
+        return (
+            state.src[at : at + 1] in first_characters
+            and not _NOT_A_BLOCK.match(state.src, at)
+            and rule(state, start, end, silent)
+        )
+
+    return checked
 
 
-# Raw HTML, entities and link definitions stay text: a chat has no other way to show them.
+def _parse_lines(state: StateCore) -> None:
+    """Many paragraphs and items hold no mark, and need not go through the inline rules."""
+    for token in state.tokens:
+        if token.type != "inline":
+            continue
+        if _INLINE_MARK.search(token.content):
+            token.children = state.md.inline.parse(token.content, state.md, state.env, [])
+        else:
+            token.children = [Token("text", "", 0, content=token.content)]
+
+
+# Raw HTML and link definitions stay text: a chat has no other way to show them.
 GRAMMAR = _Grammar("commonmark", {"html": False}).enable(["table", "strikethrough"])
 GRAMMAR.disable("reference")
 _blocks, _inlines = GRAMMAR.block.ruler, GRAMMAR.inline.ruler
 # `alt` names the blocks that a rule's own block can end.
 _blocks.at("table", _table, {"alt": ["paragraph"]})
-_blocks.at("blockquote", _unless_it_is_text(blockquote), {"alt": ["paragraph", "blockquote", "list"]})
-_blocks.at("hr", _unless_it_is_text(hr), {"alt": ["paragraph", "blockquote", "list"]})
-_blocks.at("list", _unless_it_is_text(list_block), {"alt": ["paragraph", "blockquote"]})
+_blocks.at("blockquote", _unless_it_is_text(blockquote, ">"), {"alt": ["paragraph", "blockquote", "list"]})
+_blocks.at("hr", _unless_it_is_text(hr, "*-_"), {"alt": ["paragraph", "blockquote", "list"]})
+_blocks.at("list", _unless_it_is_text(list_block, "*-+0123456789"), {"alt": ["paragraph", "blockquote"]})
 _blocks.before("table", "prose_again", _prose_again, {"alt": ["blockquote"]})
 _blocks.before("blockquote", "too_deep", _too_deep)
 _inlines.at("newline", inline_rules.line_break)
@@ -100,9 +122,9 @@ _inlines.before("escape", "formula", inline_rules.formula)
 _inlines.at("emphasis", inline_rules.styles)
 _inlines.at("link", inline_rules.if_it_is_a_link(link))
 _inlines.at("image", inline_rules.if_it_is_a_link(image))
-_inlines.at("entity", inline_rules.coded_mark)
+_inlines.at("entity", inline_rules.character_entity)
 _inlines.at("autolink", inline_rules.web_autolink)
-# Only these can start a rule. By default all are also tried at `-`, `:` and others that plugins might use.
-GRAMMAR.inline.terminator_re = re.compile(r"[\n!$&*<\[\\\]_`~]")
+GRAMMAR.inline.terminator_re = _INLINE_MARK
+GRAMMAR.core.ruler.at("inline", _parse_lines)
 # The rule lists are built on first use, which is not safe from two threads at once.
 GRAMMAR.parse("*a*")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from unicodedata import east_asian_width
 
-from markdown_it.rules_inline import StateInline, autolink, emphasis, escape, newline
+from markdown_it.rules_inline import StateInline, autolink, emphasis, entity, escape, newline
 
-from hermes_gateway.markdown.verbatim import CODED_MARK, verbatim_positions
+from hermes_gateway.markdown.verbatim import verbatim_positions
 
 InlineRule = Callable[[StateInline, bool], bool]
 
@@ -18,7 +18,7 @@ _FORMULA = re.compile(
     r"""
     \$ (?P<within_a_word>(?:\\[A-Za-z]|\^|_[\d{])[^$`\s]{0,30}) \$      # A$\to$B and H$_2$O
     | (?<![A-Za-z0-9$\\/^])
-    (?: \$\$ (?P<display>[^$`]{1,600}) \$\$ (?![A-Za-z0-9])
+    (?: \$\$ (?P<display>[^$`]{1,600}) \$\$ (?![A-Za-z0-9$])
       | \$ (?P<dollars>(?:[^$`\n\\]|\\[^`\n]){1,300}+) \$ (?![A-Za-z0-9{($]|_\w)
       | \\\( (?P<round>(?:[^`\\]|\\[^()`]){1,300}+) \\\) (?![\\+]|[*?][\w\\/$])
       | \\\[ (?!\^) (?P<square>(?:[^`\\]|\\[^\[\]`]){1,600}+) \\\] )
@@ -27,7 +27,10 @@ _FORMULA = re.compile(
 )
 #: The start of a word that already holds a backslash, and so is a path or a regex.
 _IN_A_PATH = re.compile(r"(?<!\S)[^\s\\$]*+\\(?![(\[])\S*+\Z")
-_COMMAND = re.compile(r"(?<!\\)\\[A-Za-z]")
+#: A command, `\%`, or a script in braces.
+_LATEX = re.compile(r"(?<!\\)\\[A-Za-z%]|[\^_]\{")
+#: As in `$env:TEMP` and `$folder\log`.
+_SHELL_VARIABLE = re.compile(r"\$[A-Za-z_]{3,}[:\\]")
 #: Without a command, a formula has short names only, and ends as a formula can.
 _ALGEBRA = re.compile(
     r"(?!.*[A-Za-z]{3})[A-Za-z0-9(|^_-][A-Za-z0-9\s+*/=<>^_{}()\[\]|,.!'-]*(?<=[\w)}\]|!'])", re.S
@@ -35,6 +38,12 @@ _ALGEBRA = re.compile(
 _BEFORE_ITALICS = "([{\"'*_~>|:-"
 #: As in `*.py`, `*/5` and `COUNT(*)`.
 _AFTER_A_WILDCARD = re.compile(r"[/)\]},;]|\.[\w*]")
+#: Styles on some letters of a word, as in `e**X**tensible` and `*n*th`.
+_BOLD_LETTERS = re.compile(r"\*\*[^\W\d_]+\*\*(?!\d)")
+_ITALIC_LETTERS = re.compile(r"(?<!\S)\*[^\W\d_]+\Z")
+_ANY_FOLDER = re.compile(r"\*\*/[\w.-]+/\*\*")
+#: Text with these is more likely about HTML than written in it.
+_HTML_ESCAPE = re.compile(r"&(?:amp|lt|gt|quot|apos|#39|#x27);")
 
 
 def _is_verbatim(state: StateInline, position: int) -> bool:
@@ -71,8 +80,8 @@ def formula(state: StateInline, silent: bool) -> bool:
     if state.src[state.pos] not in "$\\" or not (found := _FORMULA.match(state.src, state.pos, state.posMax)):
         return False
     kind = found.lastgroup or ""
-    source, has_command = found[kind], bool(_COMMAND.search(found[kind]))
-    if not (has_command or _is_algebra(source, kind)):
+    source = found[kind]
+    if _SHELL_VARIABLE.match(found[0]) or not (_LATEX.search(source) or _is_algebra(source, kind)):
         return False
     if found[0].startswith("\\") and _IN_A_PATH.search(state.src, max(state.pos - 260, 0), state.pos):
         return False
@@ -87,8 +96,11 @@ def formula(state: StateInline, silent: bool) -> bool:
 def _is_algebra(source: str, kind: str) -> bool:
     if kind == "square" and "^" not in source and not (source.startswith("\n") and "=" in source):
         return False
+    has_operator = any(mark in source for mark in "^=")
+    if kind == "display" and not has_operator:
+        return False  # Restaurants are rated `$$ to $$$`, and SQL quotes with `$$`.
     if kind == "dollars":
-        is_price = source[0].isdigit() and not any(mark in source for mark in "^=")
+        is_price = source[0].isdigit() and (", " in source or not has_operator)
         return not is_price and bool(_ALGEBRA.fullmatch(source))
     return bool(_ALGEBRA.fullmatch(source.strip()))
 
@@ -100,7 +112,7 @@ def styles(state: StateInline, silent: bool) -> bool:
         return False
     marks = state.src[start : state.pos]
     before, after = state.src[start - 1 : start] or " ", state.src[state.pos : state.pos + 1] or " "
-    is_wide = any(east_asian_width(char) in "WF" for char in before + after)
+    is_wide = east_asian_width(before) in "WF" or east_asian_width(after) in "WF"
     if marks[0] == "_" and len(marks) == 2:
         may_open = may_close = False  # As in __init__.py.
     elif is_wide:
@@ -114,12 +126,14 @@ def styles(state: StateInline, silent: bool) -> bool:
         may_open = (starts_word or follows_italics) and not (
             is_quoted or _AFTER_A_WILDCARD.match(state.src, state.pos)
         )
-        may_close = not (is_quoted or after.isalnum() or before == "(" or (before in "/\\" and after == "."))
+        is_in_a_word = after.isalnum() and not _ITALIC_LETTERS.search(state.src, max(start - 30, 0), start)
+        may_close = not (is_quoted or is_in_a_word or before == "(" or (before in "/\\" and after == "."))
     else:
         # As in x**2 and src/**/tests. Bold may still end within a word.
         may_open = not (before.isalnum() or before in ")]\\" or (before == "/" and not after.isalnum()))
-        may_open &= not state.src.startswith("/*", state.pos)
-        may_close = not (after.isdigit() or before == "(" or before + after == "//")
+        may_open |= before.isalnum() and bool(_BOLD_LETTERS.match(state.src, start))
+        may_open &= not (state.src.startswith("/*", state.pos) or _ANY_FOLDER.match(state.src, start))
+        may_close = not ((after.isdigit() and before != ":") or before == "(" or before + after == "//")
     for delimiter in state.delimiters[first:]:
         if marks == "**" and is_wide:
             # The standard wants a space beside punctuation, and these scripts have no spaces.
@@ -138,11 +152,9 @@ def line_break(state: StateInline, silent: bool) -> bool:
     return _take(state, silent, state.pos, state.src[start + 1 : state.pos])
 
 
-def coded_mark(state: StateInline, silent: bool) -> bool:
-    """An entity stays as it is written, except in the form that `verbatim.as_entity` writes."""
-    if not (found := CODED_MARK.match(state.src, state.pos, state.posMax)):
-        return False
-    return _take(state, silent, found.end(), chr(int(found[1], 16)))
+def character_entity(state: StateInline, silent: bool) -> bool:
+    """`&nbsp;` and `&rarr;` become their characters, while `&amp;` and `&lt;` stay as they are written."""
+    return not _HTML_ESCAPE.match(state.src, state.pos) and entity(state, silent)
 
 
 def web_autolink(state: StateInline, silent: bool) -> bool:

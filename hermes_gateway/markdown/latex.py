@@ -25,10 +25,13 @@ _OTHERS = """
     to=→ gets=← implies=⟹ neq=≠ cdot=· circ=∘ degree=° infty=∞ partial=∂ exists=∃ neg=¬ land=∧ lor=∨
     ast=* star=⋆ varepsilon=ε varphi=φ bmod=mod
 """
-_FUNCTIONS = "sin cos tan cot sec csc arcsin arccos arctan sinh cosh tanh log ln exp lim min max det gcd mod"
+_FUNCTIONS = (
+    *("sin", "cos", "tan", "cot", "sec", "csc", "arcsin", "arccos", "arctan", "sinh", "cosh", "tanh"),
+    *("log", "ln", "exp", "lim", "min", "max", "det", "gcd", "mod"),
+)
 _SYMBOLS = {
     **{name: html5[f"{name};"] for name in _AS_IN_HTML.split()},
-    **{name: name for name in _FUNCTIONS.split()},
+    **{name: name for name in _FUNCTIONS},
     **{mark: mark for mark in "{}%$&#_"},
     **dict.fromkeys((",", ";", ":", " ", "quad", "qquad"), " "),
     **dict.fromkeys(("!", "left", "right", "big", "Big", "displaystyle", "limits"), ""),
@@ -40,7 +43,7 @@ _ACCENTS = {"hat": "\u0302", "bar": "\u0304", "tilde": "\u0303", "dot": "\u0307"
 _NUMBER_SETS = dict(zip("NZQRC", "ℕℤℚℝℂ", strict=True))
 _SCRIPTS = {
     "^": dict(zip("0123456789+-=()inkmxT∘′", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁼⁽⁾ⁱⁿᵏᵐˣᵀ°′", strict=True)),
-    "_": dict(zip("0123456789+-=()ijkmntx", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ᵢⱼₖₘₙₜₓ", strict=True)),
+    "_": dict(zip("0123456789+-=()aijkmntx", "₀₁₂₃₄₅₆₇₈₉₊₋₌₍₎ₐᵢⱼₖₘₙₜₓ", strict=True)),
 }
 _TOKEN = re.compile(r"\\[A-Za-z]+|\\?.", re.DOTALL)
 #: A number or one symbol, which needs no brackets around it.
@@ -104,6 +107,12 @@ class _Reader:
         return " " if token == "~" else token
 
     def _command(self, name: str, depth: int, before: str) -> str:
+        if name in _FUNCTIONS:
+            # Without the spaces, `a\sin\theta` would read as the arcsine `asinθ`.
+            is_bracketed = self._unread[-1:] in (["("], ["\\left"])
+            return " " * before[-1:].isalnum() + name + " " * (self._factor_follows() and not is_bracketed)
+        if name in ("left", "right") and self._unread[-1:] == ["."]:
+            self._unread.pop()  # It stands for no bracket.
         if name in _SYMBOLS:
             return _SYMBOLS[name]
         if name in _FONTS:

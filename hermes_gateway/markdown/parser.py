@@ -8,6 +8,7 @@ from urllib.parse import quote
 from markdown_it.token import Token
 
 from hermes_gateway.markdown.grammar import GRAMMAR
+from hermes_gateway.markdown.lists import choose_markers
 from hermes_gateway.markdown.runs import Run, Style, has_markup
 from hermes_gateway.markdown.tables import Cell, lay_out
 
@@ -21,7 +22,8 @@ _CELL_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 
 def parse(markdown: str, longest_url: int) -> list[Run]:
     parsed = GRAMMAR.parse(markdown)
-    layout = _Layout(longest_url, has_signs=any(token.markup == "+" for token in parsed))
+    choose_markers(parsed)
+    layout = _Layout(longest_url)
     tokens = iter(parsed)
     for token in tokens:
         layout.take(token, tokens)
@@ -48,18 +50,15 @@ def _label(rest: Iterator[Token]) -> Iterator[Token]:
 
 
 class _Layout:
-    def __init__(self, longest_url: int, has_signs: bool) -> None:
+    def __init__(self, longest_url: int) -> None:
         self.runs: list[Run] = []
         self._longest_url = longest_url
         self._quotes = 0
-        #: Some item begins with `+`, so `+` and `-` may be signs, as in a diff or in pros and cons.
-        self._has_signs = has_signs
         #: The width of each open item's marker.
         self._indents: list[int] = []
         #: Markers that wait for their item's first block.
         self._marker = ""
         self._gap = ""
-        self._last_type = ""
         self._last_styles: tuple[Style, ...] = ()
 
     def take(self, token: Token, rest: Iterator[Token]) -> None:
@@ -80,22 +79,19 @@ class _Layout:
                 self._block(lay_out([list(map(self._cell, row)) for row in token.meta["rows"]]))
             case "blockquote_open" | "blockquote_close":
                 self._quotes += token.nesting
-            case "bullet_list_open" if self._last_type == "bullet_list_close" and self._has_signs:
-                # A change of sign begins another list, which is not to be set apart.
+            case "bullet_list_open" if token.meta.get("changes_sign"):
                 self._gap = "\n"
             case "bullet_list_close" | "ordered_list_close":
                 if self.runs and not self._indents:
                     self._gap = "\n\n"
             case "list_item_open":
-                # A number stays as it was written, since the text may refer to it.
-                marker = f"{token.info}{token.markup.replace('*', '-')} "
+                marker = f"{token.meta['marker']} "
                 self._marker = (self._marker or " " * sum(self._indents)) + marker
                 self._indents.append(len(marker))
             case "list_item_close":
                 if self._marker:
                     self._block([], tight=True)
                 self._indents.pop()
-        self._last_type = token.type
 
     def _block(self, runs: list[Run], *, tight: bool = False) -> None:
         is_code = bool(runs) and any(style.kind == "pre" for style in runs[0].styles)
@@ -104,8 +100,7 @@ class _Layout:
         outer = (Style("quote"),) if self._quotes and not is_code else ()
         self.runs.append(Run(self._gap, outer if outer == self._last_styles else ()))
         if not is_code:
-            marker = Style("marker", "signs" if self._has_signs else "")
-            self.runs.append(Run(self._marker or " " * sum(self._indents), (*outer, marker)))
+            self.runs.append(Run(self._marker or " " * sum(self._indents), (*outer, Style("marker"))))
         self.runs += [Run(run.text, outer + run.styles) for run in runs]
         self._marker, self._gap, self._last_styles = "", "\n" if tight else "\n\n", outer
 

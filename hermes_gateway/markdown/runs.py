@@ -6,12 +6,14 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 Kind = Literal["quote", "heading", "bold", "italic", "strike", "link", "code", "pre", "marker"]
+#: The marker of an item in a list that has neither numbers nor signs.
+BULLET = "•"
 
 
 class Style(NamedTuple):
     #: A `marker` is the bullet or number of a list item, with its indentation.
     kind: Kind
-    #: A link's URL, a code block's language, a heading's `#` signs, or `signs` if a `-` is no bullet.
+    #: A link's URL, a code block's language, or a heading's `#` signs.
     value: str = ""
 
 
@@ -24,6 +26,7 @@ class Run(NamedTuple):
 # Each begins with a fixed character, which a search finds many times faster than one of several branches.
 _MARK = re.compile(r"[*`~\[\\|<\t\r\0]")
 _OPENING_UNDERSCORE = re.compile(r"_(?<![^\W_]_)")
+_ENTITY = re.compile(r"&#?\w+;")
 _BLOCK_START = re.compile(r"\n(?: *[-+>#=]| {4})")
 
 
@@ -32,7 +35,7 @@ def has_markup(text: str) -> bool:
         _MARK.search(text)
         or _OPENING_UNDERSCORE.search(text)
         or _BLOCK_START.search("\n" + text)
-        or "&#x" in text
+        or _ENTITY.search(text)
         or text.count("$") > 1
     )
 

@@ -41,12 +41,14 @@ def to_spans(
 
 
 def _simplified(run: Run) -> Run:
+    if not run.styles:
+        return run
     kinds = {style.kind for style in run.styles}
-    text = run.text.replace("-", "•") if Style("marker") in run.styles else run.text
     styles = (Style("bold") if style.kind == "heading" else style for style in run.styles)
     if "code" in kinds and "link" not in kinds:
-        return Run(text, tuple(style for style in styles if style.kind in ("quote", "code")))
-    return Run(text, tuple(dict.fromkeys(style for style in styles if style.kind not in ("marker", "code"))))
+        return Run(run.text, tuple(style for style in styles if style.kind in ("quote", "code")))
+    kept = (style for style in styles if style.kind not in ("marker", "code"))
+    return Run(run.text, tuple(dict.fromkeys(kept)))
 
 
 def _write(piece: list[Run], measure: Callable[[str], int]) -> tuple[str, list[Span]]:

@@ -6,7 +6,6 @@ the `\U` of `C:\Users\.ssh` is no escape, so the `\.` is none either.
 
 import re
 
-CODED_MARK = re.compile(r"&#x00([2-7][0-9a-f]);")
 _WORD = re.compile(r"[^\s`，。；！？、]+")
 _ESCAPE = re.compile(r"\\[!-/:-@\[-`{-~]")
 _DOUBLED = re.compile(r"\\\\")
@@ -19,6 +18,8 @@ _NOT_AN_ESCAPE = re.compile(
       \\[^!-/:-@\[-`{-~]                            # only punctuation can be escaped
     | \\["'/?:;,@%]                                 # these never need it
     | \\\.[\w.(\[] | \\\$[A-Za-z{(]                 # \.ssh  \.(png|jpg)  \$HOME
+    | \w\\\+\w | ^\\[()]$                           # a\+b, and the brackets of `find`
+    | (?<!\w)[C-Z]:\\[!\#&(\[~-]\w                  # D:\#recycle
     | ¯\\_                                          # a shrug
     | ["']\w+\\\|\w                                 # 'this\|that'
     | (?:(?<!\w)[A-Z]:|%\w+%|(?<![\w\\])\.|~)\\(?:$|[_*]+[\w.])    # C:\  %TEMP%\_x  .\*.txt

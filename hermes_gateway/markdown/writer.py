@@ -6,7 +6,7 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from hermes_gateway.markdown.runs import Run, Style, read
+from hermes_gateway.markdown.runs import BULLET, Run, Style, read
 from hermes_gateway.markdown.split import split
 
 _MARKS = {"bold": "**", "italic": "*", "strike": "~~"}
@@ -72,7 +72,7 @@ class _Writer:
     def _styled(self, style: Style, runs: list[Run], depth: int) -> str:
         if style.kind in ("pre", "code", "marker"):
             text = "".join(run.text for run in runs)
-            return text if style.kind == "marker" else self._code(style, text)
+            return text.replace(BULLET, "-") if style.kind == "marker" else self._code(style, text)
         inner = self.write(runs, depth)
         if style.kind == "quote":
             return "> " + inner.replace("\n", "\n> ")

@@ -36,6 +36,8 @@ LITERAL = [
     *("<tag>", "List<std::string>", "<sam@example.org>", "&amp;", "&lt;", "&#39;", "AT&T", "~5", "a|b"),
     *("$5", "$5-$10", "6$", "US$7", "$HOME/$USER", "$PATH:$HOME", "${x}", "$a", "$x=$y", "$(a)$(b)", "$1,$2"),
     *(r"$\unknown{a_b} * c$", r"\[\begin{x} *a* \end{x}\]", r"$\sqrt[3]{x}$"),
+    *("$$ to $$$", "$$ (ok) or $$", "$5, B = 6$", r"$dir\log;$_", r"$env:TEMP\pi$"),
+    *("**/build/**", r"a\+b", r"D:\#recycle", r"\( -name a -o -name b \)"),
 ]
 MEANT = {
     **{rf"\{mark}a\{mark}": f"{mark}a{mark}" for mark in "*_`~#"},
@@ -61,6 +63,12 @@ MEANT = {
     r"$90^\circ$": "90°",
     r"$5 \times 3 = \$15$": "5 × 3 = $15",
     "H$_2$O": "H₂O",
+    r"$a\sin\theta + \log(n)$": "a sin θ + log(n)",
+    r"$100\%$": "100%",
+    "$x_{max}$": "xₘₐₓ",
+    "e**X**tensible": "eXtensible",
+    "*n*th": "nth",
+    "a&nbsp;b&rarr;c": "a\xa0b→c",
 }
 CASES = {text: text for text in LITERAL} | MEANT
 
@@ -124,6 +132,23 @@ def test_any_windows_path_keeps_its_backslashes():
 )
 def test_lines_keep_their_numbers_signs_and_indentation(text):
     assert shown(text) == text
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("1. *a*\n1. b\n1. c", "1. a\n2. b\n3. c"),
+        ("* a\n\t+ b\n\t\t- c\n* d", "• a\n  • b\n    • c\n• d"),
+        ("* a\n  + fast\n  - dear", "• a\n  + fast\n  - dear"),
+        ("Pros\n+ fast\n\nCons\n- dear", "Pros\n\n+ fast\n\nCons\n\n- dear"),
+    ],
+)
+def test_lists_are_counted_and_only_signs_keep_their_marks(written, meant):
+    assert shown(written) == meant
+
+
+def test_a_bold_label_may_touch_its_number():
+    assert shown("**Total:**5") == "Total:5"
 
 
 def test_code_in_a_cell_stays_whole():

@@ -63,7 +63,7 @@ def list_(as_json: bool) -> None:
     """Show them, and why each is parked."""
     parked = _parked()
     if as_json:
-        click.echo(json.dumps(parked, indent=2, ensure_ascii=False))
+        click.echo(json.dumps(parked, indent=2, ensure_ascii=False).encode())
         return
     for each in parked:
         when, way = clock(each["id"] / 1e6, seconds=False), "to" if each["direction"] == "out" else "from"

@@ -29,7 +29,7 @@ def list_(platform: str, limit: int, as_json: bool) -> None:
     """List the most recent."""
     rows = archive.recent(connect(Home.current().database), platform.lower(), limit)
     if as_json:
-        click.echo(json.dumps([_described(row) for row in rows], indent=2, ensure_ascii=False))
+        click.echo(json.dumps([_described(row) for row in rows], indent=2, ensure_ascii=False).encode())
         return
     for row in rows:
         state = "ended" if row.ended_at else "open "

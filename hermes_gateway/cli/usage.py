@@ -36,7 +36,7 @@ def usage(days: int, turns: int | None, as_json: bool) -> None:
         rows = stored.since(connection, first.isoformat())
         labels = [(spent.day, spent.account) for spent in rows]
     if as_json:
-        click.echo(msgspec.json.encode(rows).decode())
+        click.echo(msgspec.json.encode(rows))
         return
     counts = [(row.model_calls, row.prompt_tokens, row.output_tokens) for row in rows]
     if not counts:

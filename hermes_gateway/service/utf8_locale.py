@@ -2,8 +2,8 @@
 
 Python takes the encoding of file names, variables, arguments and `open` from the locale, once, as it
 starts. So do the programs that the gateway runs. In a locale such as zh_CN.GBK the command therefore
-starts itself again in a UTF-8 one, which its children inherit. Only what the person types, and what
-their terminal shows, stays in their own encoding.
+starts itself again in a UTF-8 one, which its children inherit. Only the command's own arguments
+and standard streams stay in the person's encoding, which their terminal and their other programs use.
 """
 
 import codecs
@@ -36,9 +36,11 @@ def switch_to_utf8() -> None:
     locales = {name: _in_utf8(value) for name in _LOCALE_VARIABLES if (value := os.environ.get(name))}
     environment = {**os.environ, "LANG": "C.UTF-8", **locales}
     environment.pop("PYTHONIOENCODING", None)
+    # The C library decoded the arguments, and knows characters that Python's codec lacks, such as GBK's €.
+    words = [word.encode(sys.getfilesystemencoding(), _ESCAPE_ERRORS) for word in sys.orig_argv[1:]]
     # The C locale says nothing about the terminal, and nearly all of them speak UTF-8.
     options = ("-X", "utf8", "-X", f"{_ENCODING_OPTION}={'utf-8' if encoding == 'ascii' else encoding}")
-    os.execve(sys.executable, [sys.executable, *options, *sys.orig_argv[1:]], environment)
+    os.execve(sys.executable, (sys.executable, *options, *words), environment)
 
 
 def _in_utf8(name: str) -> str:
@@ -73,18 +75,16 @@ def _is_path(word: str) -> bool:
 
 
 def set_up_streams() -> None:
-    """Output to a file or a pipe is UTF-8, so that an export loses nothing. No character raises an error."""
-    codecs.register_error(_ESCAPE_ERRORS, _escape)
+    """Use the person's encoding, with which no character raises an error. JSON is printed as UTF-8 bytes."""
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(encoding=terminal_encoding(), errors="replace")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            encoding = terminal_encoding() if stream.isatty() else "utf-8"
-            stream.reconfigure(encoding=encoding, errors=_ESCAPE_ERRORS)
+            stream.reconfigure(encoding=terminal_encoding(), errors=_ESCAPE_ERRORS)
 
 
 def for_display(utf8: bytes, descriptor: int) -> bytes:
-    """What `set_up_streams` does for text, for output that is written as bytes."""
+    """Log records in the person's encoding if they go to a terminal. A journal or a file keeps UTF-8."""
     if terminal_encoding() == "utf-8" or not os.isatty(descriptor):
         return utf8
     return utf8.decode(errors="replace").encode(terminal_encoding(), "backslashreplace")
@@ -97,3 +97,6 @@ def _escape(error: UnicodeError) -> tuple[str | bytes, int]:
         return codecs.lookup_error("surrogateescape")(error)
     except UnicodeError:
         return codecs.backslashreplace_errors(error)
+
+
+codecs.register_error(_ESCAPE_ERRORS, _escape)

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from hermes_gateway.cli.hermes_agent_commands import accept_hooks_option
+
 
 class _TakesAnyPrompt(click.Command):
     """A checklist that begins with "- " is a prompt, though it looks like an option."""
@@ -42,7 +44,7 @@ class _TakesAnyPrompt(click.Command):
 @click.option("--provider", default="", help="That model's provider.")
 @click.option("--max-turns", type=click.IntRange(1), help="The most model calls for one answer.")
 @click.option("--yolo", is_flag=True, help="Ask for no approvals.")
-@click.option("--accept-hooks", is_flag=True, hidden=True, expose_value=False)
+@accept_hooks_option
 def chat(
     prompt: str | None,
     query: str | None,

@@ -2,6 +2,7 @@
 
 import click
 
+from hermes_gateway.cli.hermes_agent_commands import accept_hooks_option
 from hermes_gateway.cli.main import LazyGroup
 
 _COMMANDS = {
@@ -17,5 +18,6 @@ _COMMANDS = {
 
 
 @click.group(cls=LazyGroup, table=_COMMANDS)
+@accept_hooks_option
 def gateway() -> None:
     """Run the gateway, or manage it as a service."""

@@ -1,6 +1,6 @@
 """What hermes-agent's users type: the command of ours that does the same, or where to look instead."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import click
 
@@ -55,7 +55,7 @@ _ADVICE = {
     "update": "Install the new version with pip, then run `hermes gateway restart`. See docs/operations.md.",
     "uninstall": "`hermes gateway uninstall` removes the service. Then remove the package with pip.",
     "postinstall": "`hermes setup` is all that a new installation needs.",
-    "desktop, gui, serve": "`hermes dashboard` opens the gateway in a browser.",
+    "desktop, gui, serve": "`hermes dashboard` shows the gateway in a browser.",
     "console": "`hermes chat` talks to the agent in this terminal.",
     "config edit, config unset": _EDIT_CONFIG,
     "config migrate": "`hermes migrate` lists the settings that have no effect here.",
@@ -87,16 +87,51 @@ _OPTION_ADVICE = {
     "backup --output": "`hermes backup FOLDER` chooses where the archive goes.",
     "chat -t": ADVICE["tools"],
     "chat --toolsets": ADVICE["tools"],
+    "dashboard --no-open": "`hermes dashboard` only prints a link, and opens no browser.",
     "doctor --fix": "`hermes doctor` changes nothing, and gives the cure for each finding.",
     "gateway status --all": "`hermes doctor` checks everything.",
     "gateway status --deep": "`hermes doctor` checks everything.",
 }
 
 #: hermes-agent takes these before any command, and then starts a chat.
-CHAT_OPTIONS = {
+_CHAT_OPTIONS = {
     *("-c", "--continue", "-r", "--resume", "-z", "--oneshot"),
     *("-m", "--model", "--provider", "-t", "--toolsets", "--yolo"),
 }
+_ROOT_OPTIONS = {"-p", "--profile", "--log-level", "--accept-hooks"}
+#: The word after one of these is not its value. After -c it may be one, or else the command.
+_FLAGS = {"-c", "--continue", "-Q", "--quiet", "--yolo", "--accept-hooks"}
+
+#: Scripts and units that were written for hermes-agent pass it. Here hooks need no consent.
+accept_hooks_option = click.option("--accept-hooks", is_flag=True, hidden=True, expose_value=False)
+
+
+def with_chat_first(words: list[str], commands: Container[str]) -> list[str]:
+    """Turn `-m NAME`, or `-m NAME chat`, into `chat -m NAME`. Other command lines are returned unchanged."""
+    start = _after_options(words, _ROOT_OPTIONS)
+    end = _after_options(words, None)
+    if start >= len(words) or words[start].partition("=")[0] not in _CHAT_OPTIONS:
+        return words
+    command = words[end] if end < len(words) else ""
+    if command == "chat":
+        return [*words[:start], "chat", *words[start:end], *words[end + 1 :]]
+    # The name of another command must not reach the model as a prompt, least of all with --yolo.
+    if (command in commands or is_theirs(command)) and words[end - 1] not in ("-c", "--continue"):
+        raise click.UsageError(
+            f"{words[start]} is an option of `hermes chat`, and not of `hermes {command}`."
+        )
+    return [*words[:start], "chat", *words[start:]]
+
+
+def _after_options(words: list[str], only: Container[str] | None) -> int:
+    """The index of the first word that is neither an option nor an option's value."""
+    at = 0
+    while at < len(words) and words[at].startswith("-"):
+        name, equals, _ = words[at].partition("=")
+        if only is not None and name not in only:
+            break
+        at += 1 if equals or name in _FLAGS else 2
+    return at
 
 
 def is_theirs(name: str) -> bool:
@@ -105,7 +140,7 @@ def is_theirs(name: str) -> bool:
 
 def translated(words: Sequence[str]) -> list[str]:
     """The command line in our words. Raises `UsageError` with advice where we have no such command."""
-    if words[0] == "gateway" and (len(words) == 1 or words[1] in ("-v", "--verbose", "--replace")):
+    if words[0] == "gateway" and all(it.startswith("-") and it not in ("-h", "--help") for it in words[1:]):
         return ["gateway", "run", *words[1:]]
     for length in (1, 2):
         command = " ".join(words[:length])

@@ -45,6 +45,8 @@ COMMANDS: dict[str, tuple[str, str]] = {
 
 
 class LazyGroup(click.Group):
+    """A group that imports a command's module only when that command runs."""
+
     def __init__(self, table: dict[str, tuple[str, str]], **options: Any) -> None:
         super().__init__(**options)
         self._table = table
@@ -68,15 +70,7 @@ class RootGroup(LazyGroup):
     """Looks for a command among ours, then among those of plugins, and last among hermes-agent's."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        at = 0
-        while at < len(args) and args[at].partition("=")[0] in ("-p", "--profile", "--log-level"):
-            at += 1 if "=" in args[at] else 2
-        if at < len(args) and args[at].partition("=")[0] in hermes_agent_commands.CHAT_OPTIONS:
-            rest = args[at:]
-            if "chat" in rest and rest[rest.index("chat") - 1] not in ("-z", "--oneshot"):
-                rest.remove("chat")
-            args = [*args[:at], "chat", *rest]
-        return super().parse_args(ctx, args)
+        return super().parse_args(ctx, hermes_agent_commands.with_chat_first(args, COMMANDS))
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]
@@ -121,6 +115,7 @@ def _use_profile(ctx: click.Context, _param: click.Parameter, name: str | None) 
     type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
     help="Override logging.level.",
 )
+@hermes_agent_commands.accept_hooks_option
 def hermes(log_level: str | None) -> None:
     """Connect chat platforms to an LLM agent with tools, hooks and plugins."""
 

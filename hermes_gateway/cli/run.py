@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import click
 
+from hermes_gateway.cli.hermes_agent_commands import accept_hooks_option
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service import control_client
 from hermes_gateway.service.init_process import reap_inherited_children
@@ -27,7 +28,7 @@ SWITCH_SECONDS = 0.0001
 @click.option("-v", "--verbose", count=True, help="Log at debug level.")
 @click.option("-q", "--quiet", is_flag=True, help="Log to the file only.")
 @click.option("--replace", is_flag=True, help="Stop a gateway that is running for this home first.")
-@click.option("--accept-hooks", is_flag=True, hidden=True, expose_value=False)
+@accept_hooks_option
 def run(verbose: int, quiet: bool, replace: bool) -> None:
     """Run the gateway in the foreground."""
     # Start-up makes many objects and no garbage. The runner switches this on again.

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from hermes_gateway import __version__
-from hermes_gateway.cli.hermes_agent_commands import ADVICE, SAME_AS, translated
+from hermes_gateway.cli.hermes_agent_commands import ADVICE, SAME_AS, translated, with_chat_first
 from hermes_gateway.cli.main import COMMANDS, hermes
 from tests.docs.manual import ROOT
 from tests.docs.test_commands import commands_under
@@ -54,6 +54,9 @@ def test_the_answers_name_commands_and_pages_that_exist(run):
         ("gateway --help", 0, "install"),
         ("--log-level info -c --help", 0, "hermes chat"),
         ("-m fast chat --help", 0, "hermes chat"),
+        ("--accept-hooks gateway --accept-hooks status", 3, "No gateway is running"),
+        ("--yolo gateway", 2, "an option of `hermes chat`"),
+        ("-m fast status", 2, "an option of `hermes chat`"),
         ("model", 2, "hermes config set model.default"),
         ("mcp add files --command npx", 2, "mcp_servers"),
         ("gateway start --system", 2, "user service"),
@@ -63,6 +66,23 @@ def test_the_answers_name_commands_and_pages_that_exist(run):
 def test_it_works_or_points_to_ours(run, line, code, said):
     result = run(line)
     assert (result.exit_code, said in result.output) == (code, True), result.output
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        ("-p work -c", "-p work chat -c"),
+        ("-c chat", "chat -c"),
+        ("-c status", "chat -c status"),
+        ("-r chat", "chat -r chat"),
+        ("-z status", "chat -z status"),
+        ("--yolo -q chat", "chat --yolo -q chat"),
+        ("--model=fast chat -q hi", "chat --model=fast -q hi"),
+        ("-p chat logs -c", "-p chat logs -c"),
+    ],
+)
+def test_options_of_chat_may_come_first(typed, meant):
+    assert with_chat_first(typed.split(), COMMANDS) == meant.split()
 
 
 def test_bare_gateway_runs_it():

@@ -16,8 +16,8 @@ _QUOTE = re.compile(r"[ \t]*(?:[-*+] +|\d+[.)] +)?>")
 _EMPTY_ITEM = re.compile(r"\s*+(?:[-*+]|\d++[.)])?\s*+")
 #: What may follow a path and is no part of it.
 _PATH_END = r"""(?=[*_"'.,;:!?)\]}>]{0,8}(?:\s|$)|[，。；：！？、）])"""
-_PIECE = re.compile(
-    rf"""
+#: `re` compiles it at its first use, which keeps that work out of the gateway's start.
+_PIECE = rf"""(?x)
       (?P<directive>{"|".join(map(re.escape, _DIRECTIVES))})
     | (?<![`\\])(?P<ticks>`++).{{1,2000}}?(?<!`)(?P=ticks)(?!`)     # code
     | (?:"[ ]?:|[{{\[]|"[ ]?,)[ ]?(?="(?:[^"\\]|\\.)*+")"(?:[^"\\]|\\.)*+   # a string in JSON
@@ -27,9 +27,7 @@ _PIECE = re.compile(
         | (?P<bare>~?/(?:(?!{MARKER})[^`"]){{1,1000}}?\.(?:[A-Za-z][A-Za-z0-9]{{0,9}}|7z){_PATH_END}
             | ~?/(?:(?!{MARKER})[^\s`"]){{1,1000}}?{_PATH_END})
       )(?P<unwrap>(?P=wrap))?
-    """,
-    re.VERBOSE,
-)
+    """
 
 
 class Marked(Struct):
@@ -68,7 +66,11 @@ def extract(text: str) -> Marked:
                 fence = ""
         elif opening := _FENCE.match(line):
             fence = opening[1]
-        elif may_have_markers(line) and not _QUOTE.match(line) and (left := _PIECE.sub(remove, line)) != line:
+        elif (
+            may_have_markers(line)
+            and not _QUOTE.match(line)
+            and (left := re.sub(_PIECE, remove, line)) != line
+        ):
             if _EMPTY_ITEM.fullmatch(left.rstrip(" \r.,;")):
                 continue
             line = left.rstrip()

@@ -14,7 +14,6 @@ from hermes_gateway.config.settings import Settings
 from hermes_gateway.store import outbox
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.outbox import Item
-from hermes_gateway.tools.path_rule import entries
 
 DAY = 86_400
 #: The most that the rests take on disk, unless more than that is still waiting to be sent.
@@ -53,7 +52,7 @@ async def prune_rests(settings: Settings, database: Database) -> None:
     """Delete the rests that are too old or too many, unless they are waiting to be sent."""
     home = settings.home
     # Listed first, so that every file's message is already in the database when that is read.
-    if paths := sorted((entry.path for entry in entries(f"{home.root}/{_RESTS}")), reverse=True):
+    if paths := sorted(_paths_in(f"{home.root}/{_RESTS}"), reverse=True):
         waiting = {rest_path(home, item_id) for item_id in await database.scan(outbox.waiting_ids)}
         oldest = time.time() - settings.retention.attachment_days * DAY
         await asyncio.to_thread(_delete_surplus, paths, waiting, oldest, KEPT_BYTES)
@@ -62,10 +61,17 @@ async def prune_rests(settings: Settings, database: Database) -> None:
 async def prune(settings: Settings, database: Database) -> None:
     """`prune_rests`, and delete the copies that a crash or `hermes outbox drop` left behind."""
     await prune_rests(settings, database)
-    if paths := [entry.path for entry in entries(f"{settings.home.root}/{_COPIES}")]:
+    if paths := _paths_in(f"{settings.home.root}/{_COPIES}"):
         needed = await database.scan(outbox.upload_paths)
         # A new copy may belong to a message that is not stored yet.
         await asyncio.to_thread(_delete_surplus, paths, needed, time.time() - DAY, float("inf"))
+
+
+def _paths_in(folder: str) -> list[str]:
+    try:
+        return [f"{folder}/{name}" for name in os.listdir(folder)]
+    except OSError:
+        return []
 
 
 def _delete_surplus(newest_first: list[str], needed: set[str], oldest: float, room: float) -> None:

@@ -80,3 +80,17 @@ def test_an_old_entry_is_found_among_many_that_share_each_of_its_words(tmp_path)
             index.put("ada", str(number), ("green tea", "front door")[number % 2])
     assert index.search(["ada"], "the green door", 1) == [("old", "green door")]
     index.close()
+
+
+@pytest.mark.real
+async def test_a_text_that_another_program_put_into_redis_need_not_be_utf8(tmp_path):
+    from redis.asyncio import from_url
+
+    async with Server("redis", tmp_path) as server, from_url(server.url) as other:
+        provider = RedisProvider(settings := RedisSettings(server.url))
+        await provider.store("ada", "drink", "coffee")
+        await other.hset(f"{settings.prefix}:ada:texts", "drink", b"coffee at the caf\xe9")
+        assert [entry.text for entry in await provider.search("ada", "coffee", 3)] == [
+            "coffee at the caf\ufffd"
+        ]
+        await provider.close()

@@ -186,3 +186,20 @@ async def test_the_console_refuses_all_but_its_own_link(tmp_path):
         assert await status("api/turns", key | {"Origin": base.rstrip("/")}) == 200
         assert await status("api/trace?turn=zz", key) == 400
         assert await status("api/health", key) == 503
+
+
+@pytest.mark.slow
+async def test_the_console_takes_half_an_emoji_and_shows_a_path_that_is_not_utf8(gateway, model, tmp_path):
+    async def ask(home, method, path, **options):
+        async with Dashboard(Home(home)).serving(0) as link, aiohttp.ClientSession() as http:
+            base, token = link.split("#token=")
+            key = {"Authorization": f"Bearer {token}"}
+            async with http.request(method, base + path, headers=key, **options) as response:
+                return response.status, await response.json()
+
+    await gateway.start()
+    assert await ask(gateway.home, "POST", "api/say", json={"text": "cut \ud83d"}) == (200, {})
+    assert (await model.asked()).messages[-1]["content"].endswith("cut \ufffd")
+
+    status, answer = await ask(tmp_path / "caf\udce9", "GET", "api/health")
+    assert (status, "caf\ufffd" in answer["error"]) == (503, True)

@@ -14,8 +14,8 @@ REFERENCE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^{}]*))?\}")
 MAX_ADDED = 128 << 10
 #: Like a platform's variables, these count in any letter case. Other names may be another program's.
 _OURS = re.compile(r"\w+_api_key|hf_token|gateway_allow\w+|(custom|openrouter)_base_url", re.IGNORECASE)
-#: A line that names one of these must be read. Without it, the wrong people might be let in.
-_NEEDED = re.compile(r"(telegram|discord|feishu|dingtalk|webhook|gateway|terminal)_|_allow", re.IGNORECASE)
+#: A line of a shell's that sets no variable. Any variable may be one that a rule or a guard depends on.
+_ALIAS = re.compile(r"\s*alias[ \t][^\r\n]*\s*")
 _CREDENTIAL = re.compile(r"\w+_(key|token|secret)", re.IGNORECASE)
 #: A paste from a web page or a PDF brings these along, and no HTTP header may hold them.
 _INVISIBLE = re.compile("[\xa0\xad\u200b-\u200f\u2060\ufeff]")
@@ -53,8 +53,7 @@ class EnvFile:
             place = f"{path}:{line + blank_lines}"
             if (failed and "=" in source) or "=" in (key or ""):
                 problem = f"{place}: this line cannot be read. Write NAME=value, and close any quote."
-                # It may be another program's, such as a shell's `alias`. An open quote can span lines.
-                if _NEEDED.search(source) or _OURS.search(source):
+                if not _ALIAS.fullmatch(source):
                     raise ConfigError(problem)
                 self.warnings.append(problem)
                 continue
@@ -66,10 +65,9 @@ class EnvFile:
                 continue
             written = source.partition("=")[2]
             if re.fullmatch(r"\s*[“‘].*[”’]\s*", written):
-                problem = f"{place}: the value of {key} is in curly quotes. Use straight ones, or none."
-                if _NEEDED.search(key) or _OURS.fullmatch(key):
-                    raise ConfigError(problem)
-                self.warnings.append(problem)
+                raise ConfigError(
+                    f"{place}: the value of {key} is in curly quotes. Use straight ones, or none."
+                )
             if _CREDENTIAL.fullmatch(key):
                 value = _INVISIBLE.sub("", value)
             if re.match(r"[ \t]+#", written):

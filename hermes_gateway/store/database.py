@@ -28,7 +28,7 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.health import Faults
 from hermes_gateway.store.connection import Write, connect
 from hermes_gateway.store.failures import Damaged, explain
-from hermes_gateway.store.sqlite_file import reopen
+from hermes_gateway.store.sqlite_file import WATCH_SECONDS, reopen
 from hermes_gateway.uncancellable import Uncancellable
 
 log = structlog.get_logger("hermes.store")
@@ -38,8 +38,6 @@ T = TypeVar("T")
 _PATIENCE = 9
 #: Rounds of the loop from a message's arrival until its request to the model has left.
 _ROUNDS_TO_LINGER = 4
-#: Seconds between looks at the files of an idle database.
-_WATCH_SECONDS = 1
 _PASSING = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
@@ -55,6 +53,8 @@ _ORDERED_BY_ID = ("inbox", "outbox", "turns", "cron_runs", "cron_reports")
 
 
 class Database:
+    """A running process's way to gateway.db: a queue of commits, and a connection for quick reads."""
+
     def __init__(self, path: Path, faults: Faults) -> None:
         self.path = path
         self._faults = faults
@@ -78,7 +78,7 @@ class Database:
         )
         self._syncs: queue.SimpleQueue[int] = queue.SimpleQueue()
         threading.Thread(target=self._sync_forever, name="store", daemon=True).start()
-        self._watching = self._loop.call_later(_WATCH_SECONDS, self._watch, context=self._context)
+        self._watching = self._loop.call_later(WATCH_SECONDS, self._watch, context=self._context)
 
     def new_id(self) -> int:
         """Microseconds since the epoch, and always rising, even if the clock is set back."""
@@ -163,10 +163,11 @@ class Database:
             except sqlite3.Error as error:
                 self._loop.call_soon_threadsafe(self._roll_back, error)
             else:
+                # Not on the loop, where a plugin may be waiting for a command that needs this lock.
+                self._writer.locks.release_writer_lock()
                 self._loop.call_soon_threadsafe(self._synced, max(count, 0))
 
     def _synced(self, count: int) -> None:
-        self._writer.locks.release_writer_lock()
         if self._writer.locks.lost_files():
             self._start_new_wal(count)
         else:
@@ -190,7 +191,7 @@ class Database:
         """What a deleted WAL holds would be lost at a crash, so that cannot wait for the next message."""
         if not self._busy and self._writer.locks.lost_files():
             self.commit()
-        self._watching = self._loop.call_later(_WATCH_SECONDS, self._watch, context=self._context)
+        self._watching = self._loop.call_later(WATCH_SECONDS, self._watch, context=self._context)
 
     def _start_new_wal(self, count: int) -> None:
         """The first `count` transactions are committed, but to a file that a crash would take with it."""

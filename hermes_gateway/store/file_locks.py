@@ -68,12 +68,15 @@ class FileLocks:
             return False
         try:
             _set_lock(self._files[0], fcntl.F_WRLCK, _WRITER)
-        except BlockingIOError:
+        except OSError as error:
             self._writing.release()
-            return False
+            if isinstance(error, BlockingIOError):
+                return False
+            raise
         return True
 
     def release_writer_lock(self) -> None:
+        """Any thread may call this, and not only the one that took the lock."""
         _set_lock(self._files[0], fcntl.F_UNLCK, _WRITER)
         self._writing.release()
 

@@ -18,6 +18,8 @@ from hermes_gateway.store.file_locks import FileLocks
 
 #: How long to wait for another process.
 PATIENCE = 30.0
+#: How often an idle database is checked for deleted files.
+WATCH_SECONDS = 1
 
 #: By device and inode.
 _open_files: dict[tuple[int, int], FileLocks] = {}
@@ -46,10 +48,12 @@ class Connection(sqlite3.Connection):
                 raise _still_in_use(path)
 
     def _try_to_open(self) -> bool:
+        """False if it is too early, because a deleted WAL is still in use or the file is being made."""
         with _opening, contextlib.ExitStack() as undo:
-            if is_first := (locks := _open_files.get(self._identity)) is None:
-                undo.callback((locks := FileLocks(self.path)).close)
-            assert locks is not None
+            shared = _open_files.get(self._identity)
+            locks, is_first = shared or FileLocks(self.path), shared is None
+            if is_first:
+                undo.callback(locks.close)
             if locks.has_writer_without_wal() if is_first else locks.lost_files():
                 return False
             # Python clears a connection's attributes when it is opened a second time.
@@ -59,7 +63,15 @@ class Connection(sqlite3.Connection):
             finally:
                 vars(self).update(attributes)
             undo.callback(super().close)
-            self._configure()
+            # Putting a new file in WAL mode is a write, for which SQLite lets no second process wait.
+            is_new = not self.path.stat().st_size
+            if is_new and not locks.try_writer_lock():
+                return False
+            try:
+                self._configure()
+            finally:
+                if is_new:
+                    locks.release_writer_lock()
             if is_first:
                 locks.hold()
             undo.pop_all()

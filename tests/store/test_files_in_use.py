@@ -66,6 +66,22 @@ def test_reading_the_files_during_a_transaction_lets_no_second_writer_or_checkpo
         assert in_another_process(checkpoint, path).returncode == 0
 
 
+@pytest.mark.slow
+def test_processes_that_make_a_database_at_the_same_moment_all_open_it(tmp_path):
+    together = OPEN + (
+        "import multiprocessing, time\n"
+        "forking = multiprocessing.get_context('fork')\n"
+        "barrier = forking.Barrier(3, timeout=10)\n"
+        "def open_each():\n"
+        "    for number in range(20):\n"
+        "        barrier.wait(); tick = time.time() // 0.01\n"
+        "        while time.time() // 0.01 == tick: pass\n"
+        "        Connection(path / str(number)).close()\n"
+        "for _ in range(3): forking.Process(target=open_each).start()"
+    )
+    assert in_another_process(together, tmp_path).stderr == ""
+
+
 def test_a_forked_child_does_not_keep_the_locks_of_a_process_that_died_writing(tmp_path):
     dies = OPEN + (
         "import os; (connection := Connection(path)).lock_for_writing()\n"
@@ -131,6 +147,27 @@ async def test_memories_do_not_rest_in_the_wal(tmp_path):
             assert found.get("me", key)
     assert len(await provider.search("me", "name", 5)) == 2
     await provider.close()
+
+
+async def test_an_idle_memory_lets_go_of_a_deleted_wal_so_that_others_can_open_the_file(tmp_path):
+    provider = SqliteProvider(path := tmp_path / "memory.db")
+    await provider.store("me", "cat", "The cat has a name.")
+    path.with_name("memory.db-wal").unlink()
+    other = await asyncio.to_thread(in_another_process, OPEN + "Connection(path, patience=10)", path)
+    assert other.stderr == ""
+    assert await provider.retrieve("me", "cat")
+    await provider.close()
+
+
+async def test_code_that_blocks_the_loop_during_a_sync_keeps_no_other_writer_waiting(tmp_path):
+    database = Database(path := tmp_path / "gateway.db", Faults())
+    done = database.commit(state.put("t", "first", 1))
+    await asyncio.sleep(0)
+    with contextlib.closing(connect(path)) as other:
+        assert other.checkpoint(patience=5)
+        assert state.get(other, "t", "first") == 1
+    await done
+    await database.close()
 
 
 async def test_a_gateway_saves_a_deleted_wal_and_acknowledges_nothing_until_it_can(gateway, telegram, model):

@@ -1,6 +1,7 @@
 """Deleting what retention says must go, in steps too small to delay a turn, and looking for damage."""
 
 import asyncio
+import contextlib
 import time
 from functools import partial
 
@@ -35,7 +36,10 @@ class Housekeeping:
         self._database = database
         self._extensions = extensions
         self._faults = faults
-        self._last_time = retention.newest_event_time(database.reader) or time.time()
+        self._last_time = time.time()
+        # The reader reports damage by itself.
+        with contextlib.suppress(Damaged):
+            self._last_time = retention.newest_event_time(database.reader) or self._last_time
         self._doubted_until = 0.0
 
     async def run_forever(self) -> None:
@@ -77,11 +81,8 @@ class Housekeeping:
             await asyncio.to_thread(prune, settings)
 
     async def _trim_events(self, by_age: bool = True) -> None:
-        limits, reader, now = (
-            self._settings.now.retention,
-            self._database.reader,
-            time.time() if by_age else 0,
-        )
+        limits, reader = self._settings.now.retention, self._database.reader
+        now = time.time() if by_age else 0
         through = retention.last_expired_event(reader, now - limits.event_days * DAY, limits.max_events)
         first = retention.event_range(reader).start
         # One that is off or removed holds nothing back. If it returns, its feed reports what it missed.

@@ -7,6 +7,7 @@ missing permission alike, so the file system is asked which it is.
 import contextlib
 import errno
 import os
+import re
 import resource
 import shlex
 import sqlite3
@@ -76,6 +77,13 @@ def explain(error: BaseException, path: Path) -> ConfigError | None:
     if code in _UNWRITABLE:
         return unwritable(path, code)
     return None
+
+
+def cause_in(text: str) -> str:
+    """The part of an error's text that is the same wherever one failure of storage is met, or all of it."""
+    if found := re.search(r"\S+ is damaged \(", text):
+        return found[0]
+    return next((cure for cure in _CURES.values() if cure in text), text)
 
 
 @contextlib.contextmanager

@@ -3,14 +3,14 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.store.connection import connect, transact
 from hermes_gateway.store.failures import explained
-from hermes_gateway.store.text_index import TextIndex
+from hermes_gateway.store.integrity import has_broken_json
+from hermes_gateway.store.sqlite_file import Connection
 
 Row = tuple[Any, ...]
 
@@ -25,43 +25,43 @@ class Salvaged(NamedTuple):
     is_whole: bool
 
 
-def repair_gateway_database(path: Path, keep_as: Path) -> list[Salvaged]:
-    def park_begun_turns(draft: Path) -> None:
-        # The record that a turn's tool has run may be among what is lost.
-        with contextlib.closing(connect(draft)) as connection:
-            transact(connection, [("UPDATE inbox SET parked = 1 WHERE session_id IS NOT NULL", [()])])
-
-    return _replace(path, keep_as, park_begun_turns)
-
-
-def repair_text_index(path: Path, keep_as: Path) -> list[Salvaged]:
-    def index_again(draft: Path) -> None:
-        with contextlib.closing(TextIndex(draft)) as index:
-            index.rebuild()
-
-    return _replace(path, keep_as, index_again)
-
-
-def _replace(path: Path, keep_as: Path, finish: Callable[[Path], None]) -> list[Salvaged]:
+@contextlib.contextmanager
+def rebuilding(path: Path, keep_as: Path) -> Iterator[tuple[Path, list[Salvaged]]]:
+    """Yields a new database with the readable rows. It takes the place of `path` when the block has ended."""
     path = path.resolve()
     draft = path.with_name(f"{path.name}-repaired")
+    _remove(draft)
+    try:
+        with explained(draft):
+            draft.touch(0o600)
+            with (
+                contextlib.closing(sqlite3.connect(path)) as old,
+                contextlib.closing(sqlite3.connect(draft)) as new,
+            ):
+                tables = _copy(old, new, path)
+            yield draft, tables
+            if os.geteuid() == 0:
+                os.chown(draft, path.stat().st_uid, path.stat().st_gid)
+            # In this order there is a database at every moment, and never one beside another's WAL.
+            os.link(path, keep_as)
+            with contextlib.suppress(FileNotFoundError):
+                os.rename(f"{path}-wal", f"{keep_as}-wal")
+            Path(f"{path}-shm").unlink(missing_ok=True)
+            os.replace(draft, path)
+    finally:
+        _remove(draft)
+
+
+def park_begun_turns(connection: Connection) -> int:
+    """Returns how many there were."""
+    with connection.transaction():
+        statement = "UPDATE inbox SET parked = 1 WHERE session_id IS NOT NULL AND NOT parked"
+        return connection.execute(statement).rowcount
+
+
+def _remove(database: Path) -> None:
     for ending in ("", "-wal", "-shm", "-journal"):
-        Path(f"{draft}{ending}").unlink(missing_ok=True)
-    with explained(draft):
-        draft.touch(0o600)
-        with (
-            contextlib.closing(sqlite3.connect(path)) as old,
-            contextlib.closing(sqlite3.connect(draft)) as new,
-        ):
-            tables = _copy(old, new, path)
-        finish(draft)
-        # In this order there is a database at every moment, and never one beside another's WAL.
-        os.link(path, keep_as)
-        with contextlib.suppress(FileNotFoundError):
-            os.rename(f"{path}-wal", f"{keep_as}-wal")
-        Path(f"{path}-shm").unlink(missing_ok=True)
-        os.replace(draft, path)
-    return tables
+        Path(f"{database}{ending}").unlink(missing_ok=True)
 
 
 def _copy(old: sqlite3.Connection, new: sqlite3.Connection, path: Path) -> list[Salvaged]:
@@ -69,16 +69,33 @@ def _copy(old: sqlite3.Connection, new: sqlite3.Connection, path: Path) -> list[
     try:
         # This makes SQLite read a file that is shorter than its header says.
         old.execute("PRAGMA writable_schema = ON")
-        schema = old.execute("SELECT type, name, rootpage, sql FROM sqlite_master ORDER BY rowid").fetchall()
+        # Damage can turn a text into a number or NULL, and `printf` turns that into a text again.
+        columns = "type, printf('%s', name), rootpage, printf('%s', sql)"
+        schema = old.execute(f"SELECT {columns} FROM sqlite_master ORDER BY rowid").fetchall()
         (version,) = old.execute("PRAGMA user_version").fetchone()
     except sqlite3.DatabaseError as error:
-        raise ConfigError(
-            f"Not even the list of tables in {path} can be read ({error}). Restore a backup with "
-            "`hermes restore`, or move the file away to start afresh."
-        ) from None
+        raise _beyond_repair(path, error) from None
+    new.execute(f"PRAGMA user_version = {version}")
+    try:
+        return _copy_schema_and_rows(old, new, schema)
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_ERROR:
+            raise
+        raise _beyond_repair(path, error) from None
+
+
+def _beyond_repair(path: Path, error: Exception) -> ConfigError:
+    return ConfigError(
+        f"Not even the list of tables in {path} can be read ({error}). Restore a backup with "
+        "`hermes restore`, or move the file away to start afresh."
+    )
+
+
+def _copy_schema_and_rows(
+    old: sqlite3.Connection, new: sqlite3.Connection, schema: list[Row]
+) -> list[Salvaged]:
     tables = []
     with new:
-        new.execute(f"PRAGMA user_version = {version}")
         # Indexes and triggers come after the rows.
         for kind, name, first_page, sql in sorted(schema, key=lambda entry: entry[0] != "table"):
             # SQLite makes some by itself, such as those behind a full-text table.
@@ -101,9 +118,13 @@ def _copy_table(old: sqlite3.Connection, new: sqlite3.Connection, name: str, is_
     for row in _rows_by_key(old, name) if is_keyed else _rows_by_rowid(old, table):
         if row is None:
             is_whole = False
-        else:
-            with contextlib.suppress(sqlite3.IntegrityError):
-                new.execute(f"INSERT INTO {table} VALUES ({','.join('?' * width)})", row[-width:])
+            continue
+        try:
+            new.execute(f"INSERT INTO {table} VALUES ({','.join('?' * width)})", row[-width:])
+        except sqlite3.IntegrityError:
+            is_whole = False
+    if (broken := has_broken_json(new, name)) and new.execute(f"DELETE FROM {table} WHERE {broken}").rowcount:
+        is_whole = False
     return Salvaged(name, new.execute(f"SELECT count(*) FROM {table}").fetchone()[0], is_whole)
 
 

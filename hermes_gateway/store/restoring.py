@@ -14,6 +14,7 @@ PARKED_REASON = "it was unfinished when the backup was made, and may have been d
 #: Durable hooks skip an `event_id` that they have seen, so those given out after the backup are passed over.
 _EVENT_ID_GAP = 100_000
 _LAST_EVENT_ID = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'events'"
+_DISCORD_POSITIONS = "owner = 'platform:discord' AND key GLOB '*:position'"
 
 
 class Replaced(Struct):
@@ -24,6 +25,8 @@ class Replaced(Struct):
     last_event_id: int = 0
     #: How many messages and replies it has yet to deal with.
     unfinished: int = 0
+    #: Rows of `state` that say how far Discord's history has been read.
+    discord_positions: list[tuple[str, str, bytes]] = []
 
 
 def read_replaced(path: Path) -> Replaced:
@@ -37,6 +40,7 @@ def read_replaced(path: Path) -> Replaced:
                 connection.execute("SELECT key, at FROM seen WHERE key NOT GLOB '*:retry:*'").fetchall(),
                 connection.execute(_LAST_EVENT_ID).fetchone()[0],
                 connection.execute(unfinished).fetchone()[0],
+                connection.execute(f"SELECT * FROM state WHERE {_DISCORD_POSITIONS}").fetchall(),
             )
     except sqlite3.Error:
         return Replaced()
@@ -66,9 +70,14 @@ def parked_by_restore(connection: sqlite3.Connection) -> set[int]:
     return set(state.get(connection, "restore", "parked") or ())
 
 
-def continue_after(connection: sqlite3.Connection, replaced: Replaced) -> list[Write]:
-    """Keep what came after the backup from being taken in again, and its ids from being used again."""
+def continue_after(connection: sqlite3.Connection, replaced: Replaced, discord_floor: int) -> list[Write]:
+    """Keep what came after the backup from being taken in again, and its ids from being used again.
+
+    Discord's messages since the backup may have been answered. The replaced database knows which were, if it
+    is no older than the backup. Otherwise only those above the id `discord_floor` are fetched.
+    """
     (last_event_id,) = connection.execute(_LAST_EVENT_ID).fetchone()
+    positions = replaced.discord_positions if replaced.last_event_id >= last_event_id else []
     return [
         ("INSERT OR IGNORE INTO seen VALUES (?, ?)", replaced.seen),
         ("DELETE FROM sqlite_sequence WHERE name = 'events'", [()]),
@@ -76,8 +85,11 @@ def continue_after(connection: sqlite3.Connection, replaced: Replaced) -> list[W
             "INSERT INTO sqlite_sequence VALUES ('events', ?)",
             [(max(last_event_id + _EVENT_ID_GAP, replaced.last_event_id),)],
         ),
-        # Discord's adapter would read the history from the backup's time on, and answer all of it again.
-        ("DELETE FROM state WHERE owner = 'platform:discord' AND key GLOB '*:position'", [()]),
+        (
+            f"UPDATE state SET value = CAST(json_object('floor', ?) AS BLOB) WHERE {_DISCORD_POSITIONS}",
+            [(discord_floor,)],
+        ),
+        ("REPLACE INTO state VALUES (?, ?, ?)", positions),
         # The gateway was running when the backup was made, which the next start would take for a crash.
         state.put("gateway", "starts", None),
     ]

@@ -8,7 +8,8 @@ import sqlite3
 from pathlib import Path
 
 from hermes_gateway.config.errors import ConfigError, StorageError
-from hermes_gateway.store.failures import damaged, explained
+from hermes_gateway.store.failures import FilesLost, damaged, explained
+from hermes_gateway.store.integrity import first_problem
 from hermes_gateway.store.sqlite_file import Connection
 
 _HEADER = b"SQLite format 3\0"
@@ -32,7 +33,7 @@ def is_database(path: str) -> bool:
 def copy_own(source: Path, target: Path) -> None:
     """Copy gateway.db or memory.db as it is, without migrating it or holding up a gateway that writes."""
     with explained(source), contextlib.closing(_open_own(source)) as live:
-        if problem := _first_problem(live, "quick_check"):
+        if problem := first_problem(live):
             raise damaged(source, problem)
         with explained(target):
             _copy(live, target)
@@ -41,6 +42,9 @@ def copy_own(source: Path, target: Path) -> None:
 def _open_own(path: Path) -> sqlite3.Connection:
     try:
         return Connection(path)
+    except FilesLost:
+        # The newest writes are in a deleted WAL, and a copy would lack them.
+        raise
     except StorageError:
         # A full or read-only disk is a good reason for a backup, and must not prevent one.
         return open_read_only(path)
@@ -111,16 +115,11 @@ def require_whole(copy: Path, original: Path) -> None:
     """Raise `ConfigError` if this copy of one of our databases is damaged or empty."""
     with contextlib.closing(sqlite3.connect(copy)) as connection:
         try:
-            problem = _first_problem(connection, "integrity_check")
+            problem = first_problem(connection, with_indexes=True)
         except sqlite3.DatabaseError as error:
             problem = str(error)
     if problem or not copy.stat().st_size:
         raise ConfigError(f"{original} is damaged ({problem or 'it is empty'}). Use another backup.")
-
-
-def _first_problem(connection: sqlite3.Connection, pragma: str) -> str:
-    (verdict,) = connection.execute(f"PRAGMA {pragma}(1)").fetchone()
-    return "" if verdict == "ok" else " ".join(verdict.split())
 
 
 def is_open_elsewhere(path: Path) -> bool:

@@ -12,6 +12,8 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+import pytest
+
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.cron import overview
@@ -89,6 +91,7 @@ async def test_a_lost_home_comes_back_whole_and_nothing_is_done_twice(gateway, m
     assert (await telegram.next_message()).text == "echo: Count once"
 
 
+@pytest.mark.slow
 async def test_what_discord_and_the_clock_brought_after_the_backup_is_not_done_again(gateway, model):
     gateway.write("scripts/count.sh", f"echo $0 >> {gateway.folder}/job.txt")
     async with MockDiscord(rate_limits=False) as discord:
@@ -106,11 +109,18 @@ async def test_what_discord_and_the_clock_brought_after_the_backup_is_not_done_a
 
         async with GatewayProcess(gateway.folder / "elsewhere") as other:
             assert "job reminder" in (await other.cli("restore", str(gateway.folder / archive))).out
+            await discord.say("before the first start")
             await other.start()
-            await discord.attached()
+            assert (await discord.next_message()).text == "echo: before the first start"
+            await other.stop()
+
+            await discord.say("before a restore in place")
+            await other.cli("restore", str(gateway.folder / archive), "--force")
+            await other.start()
+            assert (await discord.next_message()).text == "echo: before a restore in place"
             assert await discord.ask("last") == "echo: last"
             await other.stop()
-    assert len(model.requests) == 3
+    assert len(model.requests) == 5
     assert len(await gateway.lines("job.txt")) == 1
 
 

@@ -2,10 +2,13 @@
 
 import asyncio
 import contextlib
+import json
 import random
+import re
 import shutil
 import sqlite3
 import sys
+from datetime import UTC, datetime
 
 import pytest
 
@@ -14,9 +17,9 @@ from hermes_gateway.service import verdict
 from hermes_gateway.store import integrity, state, transcript_search
 from hermes_gateway.store.connection import connect, transact
 from hermes_gateway.store.failures import Damaged
-from hermes_gateway.store.repair import repair_gateway_database, repair_text_index
+from hermes_gateway.store.repair import rebuilding
+from hermes_gateway.store.sqlite_file import Connection
 from hermes_gateway.store.text_index import TextIndex
-from hermes_gateway.testing.waiting import until
 
 PAGE = 4096
 
@@ -33,6 +36,11 @@ def zero_first_page_of(path, table):
     zero_page(path, page)
 
 
+def rebuild(path, keep_as):
+    with rebuilding(path, keep_as) as (_, tables):
+        return tables
+
+
 @pytest.mark.slow
 async def test_a_damaged_page_is_named_everywhere_and_repair_keeps_the_conversation(gateway, telegram, model):
     async def problems():
@@ -44,7 +52,8 @@ async def test_a_damaged_page_is_named_everywhere_and_repair_keeps_the_conversat
     zero_first_page_of(gateway.home / "gateway.db", "events")
     await gateway.start()
     await telegram.say("two")
-    assert "gateway.db is damaged" in (await until(problems))["database"]
+    await gateway.logged("No message is acknowledged")
+    assert "gateway.db is damaged" in (await problems())["database"]
     doctor, refused = await asyncio.gather(gateway.cli("doctor", "--offline"), gateway.cli("repair"))
     assert (doctor.code, refused.code) == (1, 1)
     assert "gateway.db is damaged" in doctor.out
@@ -57,6 +66,51 @@ async def test_a_damaged_page_is_named_everywhere_and_repair_keeps_the_conversat
     assert model.requests[-1].messages[1]["content"] == "echo: one"
     assert await problems() == {}
     assert len(list(gateway.home.glob("gateway.db-damaged-*[0-9]"))) == 1
+
+
+@pytest.mark.slow
+async def test_a_zeroed_end_of_a_long_message_is_found_and_the_conversation_goes_on(gateway, telegram, model):
+    await gateway.start()
+    model.will_call("todo", {"todos": [{"id": "1", "status": "pending", "content": "a" * 9000 + "END"}]})
+    model.will_say("Noted.")
+    await telegram.ask("one")
+    await gateway.stop()
+    content = (path := gateway.home / "gateway.db").read_bytes()
+    for found in re.finditer(b"aEND", content):
+        zero_page(path, found.start() // PAGE + 1)
+    assert "is partly overwritten" in (await gateway.cli("doctor", "--offline")).out
+    assert "Part of messages is lost" in (await gateway.cli("repair")).out
+    await gateway.start()
+    assert await telegram.ask("two") == "echo: two"
+    assert "Noted." in [each["content"] for each in model.requests[-1].messages]
+
+
+@pytest.mark.slow
+async def test_after_a_repair_a_turn_goes_on_if_its_record_is_whole(gateway, telegram):
+    connect(path := gateway.home / "gateway.db").close()
+    zero_first_page_of(path, "usage")
+    await gateway.start()
+    await telegram.say("one")
+    await gateway.logged("gateway.db is damaged")
+    await gateway.kill()
+    assert "Part of usage is lost" in (await gateway.cli("repair")).out
+    await gateway.start()
+    assert (await telegram.next_message()).text == "echo: one"
+
+
+@pytest.mark.slow
+async def test_a_job_whose_record_is_lost_in_a_repair_does_not_run_again(gateway):
+    gateway.write("scripts/count.sh", f"echo ran >> {gateway.folder}/job.txt")
+    schedule = {"kind": "once", "run_at": datetime.now(UTC).isoformat()}
+    job = {"id": "once", "schedule": schedule, "script": "count.sh", "no_agent": True}
+    gateway.write("cron/jobs.json", json.dumps({"jobs": [job]}))
+    await gateway.start()
+    await gateway.lines("job.txt")
+    await gateway.stop()
+    zero_first_page_of(gateway.home / "gateway.db", "state")
+    assert "job once" in (await gateway.cli("repair")).out
+    (listed,) = json.loads((await gateway.cli("cron", "list", "--all", "--json")).out)
+    assert listed["next_run_at"] is None
 
 
 async def test_a_start_or_a_command_that_meets_damage_says_so_without_a_traceback(gateway):
@@ -86,7 +140,7 @@ def test_repair_keeps_every_row_that_is_not_on_a_damaged_page(tmp_path):
         for number in zeroed:
             zero_page(path, number)
         assert isinstance(integrity.examine(path), Damaged)
-        tables = repair_gateway_database(path, tmp_path / f"{attempt}.kept")
+        tables = rebuild(path, tmp_path / f"{attempt}.kept")
         assert {each.table for each in tables if not each.is_whole} == {"outbox", "state"}
         assert integrity.examine(path, with_indexes=True) is None
         gone = b"".join(pages[number] for number in zeroed)
@@ -103,22 +157,24 @@ def test_repair_takes_a_file_that_was_cut_short_and_leaves_one_that_is_no_databa
         transact(database, [("INSERT INTO outbox (id, body) VALUES (?, ?)", [(1, "kept")])])
         transact(database, [state.put("t", "large", "x" * 50_000)])
     path.write_bytes(path.read_bytes()[: -3 * PAGE])
-    repair_gateway_database(path, tmp_path / "kept")
+    rebuild(path, tmp_path / "kept")
     with contextlib.closing(connect(path)) as database:
         assert database.execute("SELECT body FROM outbox").fetchall() == [("kept",)]
     zero_page(path, 1)
     before = path.read_bytes()
     with pytest.raises(ConfigError, match="Not even the list of tables"):
-        repair_gateway_database(path, tmp_path / "kept again")
+        rebuild(path, tmp_path / "kept again")
     assert path.read_bytes() == before
 
 
-def test_memories_are_found_again_after_a_repair(tmp_path):
-    with contextlib.closing(TextIndex(path := tmp_path / "memory.db")) as index, index.transaction():
+async def test_memories_are_found_again_after_a_repair(gateway):
+    with contextlib.closing(TextIndex(path := gateway.home / "memory.db")) as index, index.transaction():
         index.put("me", "cat", "The cat is called Alpha.")
     zero_first_page_of(path, "hermes_terms_data")
     assert isinstance(integrity.examine(path), Damaged)
-    assert all(each.is_whole for each in repair_text_index(path, tmp_path / "kept"))
+    with contextlib.closing(Connection(path)):
+        assert "memory.db open" in (await gateway.cli("repair")).err
+    assert "Every row could be read" in (await gateway.cli("repair")).out
     with contextlib.closing(TextIndex(path)) as index:
         assert index.search(["me"], "alpha", 5) == [("cat", "The cat is called Alpha.")]
 

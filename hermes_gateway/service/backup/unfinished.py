@@ -18,9 +18,11 @@ from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
 from hermes_gateway.cron.overview import PROGRESS, stored_progress
 from hermes_gateway.cron.progress import Progress, is_complete, open_request, past_due_time, progress_of
 from hermes_gateway.cron.schedule import iso
+from hermes_gateway.platforms.discord.progress import snowflake_at
 from hermes_gateway.store import cron, inbox, outbox, restoring, state
-from hermes_gateway.store.connection import Write, connect, transact
+from hermes_gateway.store.connection import connect, transact
 from hermes_gateway.store.cron import Run
+from hermes_gateway.store.sqlite_file import Connection
 
 #: Of each kind of work, this many get a line of their own.
 _LISTED = 20
@@ -46,30 +48,36 @@ def hold_back(database: Path, jobs_file: Path, zone: tzinfo, replaced: restoring
         )
         if lines:
             lines.append("These are parked. See `hermes outbox list`, then `hermes outbox retry` or `drop`.")
-        writes = restoring.park_everything(connection) + restoring.continue_after(connection, replaced)
+        writes = restoring.park_everything(connection)
+        writes += restoring.continue_after(connection, replaced, discord_floor=snowflake_at(time.time()))
 
-        jobs = _jobs(jobs_file, state.get_all(connection, cron.JOBS))
-        known, now, about_jobs = stored_progress(connection), time.time(), []
         for run in cron.still_open(connection):
             error = "It was running when the backup was made, and is not repeated."
-            writes.append(cron.save([replace(run, status="interrupted", ended_at=now, error=error)]))
-            about_jobs.append(f"job {run.job_id}: was running when the backup was made")
-        for job in jobs:
-            due, skipping = _skip_to(now, job, progress_of(job, known.get(job.id), zone, now), zone)
-            writes += skipping
-            if due:
-                about_jobs.append(f"job {job.id} ({job.title}): was due at {iso(due, zone)}")
-        if about_jobs:
-            lines += [
-                *_first(about_jobs),
-                "These runs are not made up for. `hermes cron run ID` runs a job now.",
-            ]
+            writes.append(cron.save([replace(run, status="interrupted", ended_at=time.time(), error=error)]))
+            lines.append(f"job {run.job_id}: was running when the backup was made, and is not repeated")
+        lines += skip_due_jobs(connection, jobs_file, zone, _SKIPPED)
         lines += [
             f"durable hook {name}: gets up to {count} events that it may have had, with the same event_id"
             for name, count in restoring.events_owed(connection)
         ]
         transact(connection, writes)
     return lines
+
+
+def skip_due_jobs(connection: Connection, jobs_file: Path, zone: tzinfo, reason: str) -> list[str]:
+    """Record each run that is due by now as missed for this `reason`, and return lines that list them."""
+    known, now = stored_progress(connection), time.time()
+    lines, writes = [], []
+    for job in _jobs(jobs_file, state.get_all(connection, cron.JOBS)):
+        due, progress = _skip_to(now, job, progress_of(job, known.get(job.id), zone, now), zone)
+        if due is not None:
+            writes.append(state.put(PROGRESS, job.id, progress_of(job, progress, zone, now)))
+            writes.append(cron.save([Run(job.id, int(now * 1e6), due, "missed", error=reason)]))
+            lines.append(f"job {job.id} ({job.title}): was due at {iso(due, zone)}")
+    transact(connection, writes)
+    if not lines:
+        return []
+    return [*_first(lines), "These runs are not made up for. `hermes cron run ID` runs a job now."]
 
 
 def _first(lines: list[str]) -> list[str]:
@@ -93,8 +101,8 @@ def _jobs(path: Path, stored: dict[str, Entry]) -> list[Job]:
     return list(jobs.values())
 
 
-def _skip_to(now: float, job: Job, progress: Progress, zone: tzinfo) -> tuple[float | None, list[Write]]:
-    """The first time that the job was due up to `now`, if any, and the writes that pass over all of them."""
+def _skip_to(now: float, job: Job, progress: Progress, zone: tzinfo) -> tuple[float | None, Progress]:
+    """The first time that the job was due up to `now`, if any, and its progress past all such times."""
     first = progress.next_at if progress.next_at is not None and progress.next_at <= now else None
     while progress.next_at is not None and progress.next_at <= now and not is_complete(job, progress):
         # A job that runs only so many times may have used them up, so each of its times is counted.
@@ -102,10 +110,7 @@ def _skip_to(now: float, job: Job, progress: Progress, zone: tzinfo) -> tuple[fl
         progress = replace(past_due_time(job, progress, due, zone, now), completed=progress.completed + 1)
     if asked := open_request(job, progress):
         first, progress = first or asked, replace(progress, last_request=asked)
-    if first is None:
-        return None, []
-    run = Run(job.id, int(now * 1e6), first, "missed", error=_SKIPPED)
-    return first, [state.put(PROGRESS, job.id, progress_of(job, progress, zone, now)), cron.save([run])]
+    return first, progress
 
 
 def jobs_file_from(database: Path) -> str:

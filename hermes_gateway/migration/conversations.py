@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from hermes_gateway import outside_json
 from hermes_gateway.agent.tool_calls import INTERRUPTED
 from hermes_gateway.config.paths import Home
 from hermes_gateway.envelope import Source
@@ -97,12 +98,11 @@ def _message(row: Record) -> Message:
         for call in _json(row.get("tool_calls")) or ()
         if isinstance(call, dict) and call.get("id") and isinstance(function := call.get("function"), dict)
     )
-    text = content.encode(errors="replace").decode()
-    return Message(row["role"], text or (None if calls else ""), calls, row.get("tool_call_id") or "")
+    return Message(row["role"], content or (None if calls else ""), calls, row.get("tool_call_id") or "")
 
 
 def _arguments(given: object) -> str:
-    return given.encode(errors="replace").decode() if isinstance(given, str) else json.dumps(given or {})
+    return given if isinstance(given, str) else json.dumps(given or {})
 
 
 def _valid(messages: list[Message]) -> list[Message]:
@@ -127,6 +127,6 @@ def _valid(messages: list[Message]) -> list[Message]:
 
 def _json(text: object) -> Any:
     try:
-        return json.loads(text) if isinstance(text, str) else None
-    except ValueError:
+        return outside_json.decode(text) if isinstance(text, str) else None
+    except msgspec.DecodeError:
         return None

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import structlog
 
+from hermes_gateway import outside_json
 from hermes_gateway.chat.sessions import KEY_PREFIX
 from hermes_gateway.config.paths import Home
 from hermes_gateway.hooks.call import Scope
@@ -67,7 +68,7 @@ class SessionsFile:
 
         known: dict[str, Any] = {}
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
-            known = msgspec.json.decode(self._path.read_bytes(), type=dict[str, Any])
+            known = outside_json.decode(self._path.read_bytes(), dict[str, Any])
         entries = {key: entry for key, entry in known.items() if isinstance(entry, dict)}
         entries |= {row.key: _entry(row) for row in rows}
         newest = sorted(entries.items(), key=lambda item: str(item[1].get("updated_at")))[-NEWEST:]

@@ -34,6 +34,7 @@ from hermes_gateway.tools.registry import ToolRegistry
 from hermes_gateway.tools.send_message import Messenger, send_message_tool
 
 if TYPE_CHECKING:
+    from hermes_gateway.config.roles import Role
     from hermes_gateway.config.settings import Settings
     from hermes_gateway.models.embeddings import Embeddings
     from hermes_gateway.tools.mcp.servers import Servers
@@ -143,9 +144,10 @@ class Core:
         )
         return skills
 
-    def skill_called_by(self, command: str) -> str:
-        """The name of the skill that a slash command stands for, or nothing."""
-        skill = self.skills.called_by(command) if "skills" in vars(self) else None
+    def skill_called_by(self, command: str, platform: str, role: Role) -> str:
+        """The name of the skill that a slash command stands for, if the role can read it on that platform."""
+        can_read = "skill_view" in self.tools.offered(platform, role.tools, None).tools
+        skill = self.skills.called_by(command, platform) if can_read and "skills" in vars(self) else None
         return skill.name if skill else ""
 
     async def close(self, patience: float = 0.3) -> None:

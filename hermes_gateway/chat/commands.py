@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from hermes_gateway.agent.budget import CapReached
 from hermes_gateway.chat.sessions import is_shared
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.roles import Role
+from hermes_gateway.config.roles import OWNER, Role
 from hermes_gateway.envelope import Inbound, Source
 from hermes_gateway.hooks import events
 from hermes_gateway.hooks.trail import Trail
@@ -55,8 +55,8 @@ class Command(Struct, frozen=True):
     reshapes: bool = False
     #: The name and first arguments of the command that it is short for.
     stands_for: tuple[str, str] | None = None
-    #: It only words a message that its sender could have typed, so every role may use it.
-    is_for_everyone: bool = False
+    #: It only asks the model to follow a skill, so it is for those who can read that skill.
+    is_skill: bool = False
 
 
 def parse(text: str) -> tuple[str, str] | None:
@@ -76,8 +76,8 @@ class Commands:
         self._quick: object = None
         self._groups: dict[str, list[Command]] = {}
         self._by_name: dict[str, Command] = {}
-        #: Gives the skill that a command's name stands for, if any. Skills are too many for the menu.
-        self.skill_called_by: Callable[[str], str] = lambda _: ""
+        #: Gives the skill that a name stands for, on a platform and for a role. Skills are not in the menu.
+        self.skill_called_by: Callable[[str, str, Role], str] = lambda *_: ""
 
     def provide(self, provider: str, commands: Iterable[Command]) -> None:
         """Replace all that this provider offers. Of two with one name, the earlier provider's counts."""
@@ -106,13 +106,13 @@ class Commands:
         return (command, args) if command else None
 
     def _for_skill(self, name: str) -> Command | None:
-        if not (skill := name and self.skill_called_by(name)):
+        if not (skill := name and self.skill_called_by(name, "", OWNER)):
             return None
 
         async def run(call: Invocation) -> Prompt:
             return Prompt(f"Read the skill {skill} with skill_view, and follow it.\n\n{call.args}".strip())
 
-        return Command(name.replace("_", "-"), "", run, is_for_everyone=True)
+        return Command(name.replace("_", "-"), "", run, is_skill=True)
 
     def _follow_settings(self) -> None:
         if (quick := self._settings.now.quick_commands) is self._quick or not (quick or self._quick):
@@ -162,7 +162,11 @@ class Commands:
 
     def _refusal(self, command: Command, call: Invocation) -> str:
         key, role = call.session_key, call.role
-        if not (command.is_for_everyone or role.may_use_command(command.name)):
+        if command.is_skill:
+            is_available = bool(self.skill_called_by(command.name, call.source.platform, role))
+        else:
+            is_available = role.may_use_command(command.name)
+        if not is_available:
             refusal = f"/{command.name} is not available to you."
         elif (
             command.reshapes

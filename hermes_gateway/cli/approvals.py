@@ -23,7 +23,7 @@ def list_() -> None:
 @approvals.command()
 @click.argument("patterns", nargs=-1, required=True)
 def allow(patterns: tuple[str, ...]) -> None:
-    """Allow each of PATTERNS: the first words of a command ('git push'), write:PATH or read:PATH."""
+    """Allow each of PATTERNS: a command's first words ('git push'), write:PATH, read:PATH or env:NAME."""
     if not all(pattern.strip() for pattern in patterns):
         raise click.BadParameter("a pattern cannot be empty")
     transact(connect(Home.current().database), [stored.grant(pattern.strip()) for pattern in patterns])

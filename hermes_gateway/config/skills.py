@@ -2,9 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from hermes_gateway.config.paths import Home
 
@@ -26,8 +26,6 @@ class SkillSettings(Struct, frozen=True):
     external_dirs: tuple[str, ...] = ()
     template_vars: bool = True
     inline_shell: bool = False
-    #: Zero stands for the default.
-    inline_shell_timeout: Annotated[float, Meta(ge=0)] = 10
     #: Values for the settings that skills declare in their headers.
     config: dict[str, Any] = {}
 

@@ -93,6 +93,7 @@ SKILL_VIEW = _schema(
     "",
     name=TEXT,
     file_path=TEXT,
+    secrets={"type": "array", "items": TEXT},
 )
 
 

@@ -9,13 +9,12 @@ from pathlib import Path
 import structlog
 
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.skills import MATERIAL_FOLDERS, SKIPPED_FOLDERS
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import ToolError
-from hermes_gateway.tools.path_rule import resolve
+from hermes_gateway.tools.path_rule import PathRule, resolve
 from hermes_gateway.tools.skill_header import Skill, parse_skill
 
 log = structlog.get_logger("hermes.skills")
@@ -47,7 +46,7 @@ def find_skills(settings: Settings) -> FoundSkills:
     for root in settings.skills.folders(settings.home):
         # A copy in a hidden folder must not take the name of the skill in use.
         for path in sorted(_skill_files(root), key=lambda each: "/." in str(each).removeprefix(str(root))):
-            skill = read_skill(path, settings.home)
+            skill = read_skill(path, settings)
             if not skill.suits_this_system:
                 continue
             place = path.parent if path.name == "SKILL.md" else path.with_suffix("")
@@ -58,13 +57,21 @@ def find_skills(settings: Settings) -> FoundSkills:
     return found
 
 
-def read_skill(path: Path, home: Home) -> Skill:
+def read_skill(path: Path, settings: Settings) -> Skill:
     try:
-        start = files.read_start(resolve(str(path.absolute())), home, _HEADER_BYTES)
+        real = resolve(str(path.absolute()))
+        # Its first line may go into the prompt, which must not happen to a credential that it links to.
+        if path.is_symlink() and (reason := _path_rule(settings).reading(real)):
+            raise ToolError(f"{real} {reason}")
+        start = files.read_start(real, settings.home, _HEADER_BYTES)
     except (OSError, ToolError) as error:
         log.warning("Could not read a skill", path=str(path), error=str(error))
         start = b""
     return parse_skill(path, as_text(start))
+
+
+def _path_rule(settings: Settings) -> PathRule:
+    return PathRule(str(settings.home.root), str(settings.workspace), files.user_home(settings))
 
 
 def as_text(content: bytes) -> str:

@@ -1,15 +1,13 @@
-"""What is filled into a skill when it is read: its folder, the output of commands, and its settings."""
+"""What is filled into a skill when it is read: its folder, its session and its settings."""
 
 import os
 import re
 from typing import Any
 
-from hermes_gateway.children import run_child
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.tools.base import Concern, ToolContext
+from hermes_gateway.tools.base import ToolContext
 from hermes_gateway.tools.skill_header import Skill
 
-MAX_INLINE_OUTPUT = 4000
 _INLINE_COMMAND = re.compile(r"!`([^`\n]+)`")
 
 
@@ -19,31 +17,14 @@ def with_placeholders_filled(text: str, folder: str, context: ToolContext) -> st
     return text.replace("${HERMES_SKILL_DIR}", folder).replace("${HERMES_SESSION_ID}", context.session_id)
 
 
-def review_inline_commands(text: str, folder: str, context: ToolContext) -> list[Concern]:
-    """They are judged like the model's own commands, since the model may have written the skill."""
-    from hermes_gateway.tools.policy.review import review_command
-
-    concerns = (review_command(command, folder, context) for command in _INLINE_COMMAND.findall(text))
-    return [concern for concern in concerns if concern]
-
-
-async def with_inline_commands_run(text: str, folder: str, settings: Settings) -> str:
-    from hermes_gateway.tools.terminal import command_environment
-
-    pieces, timeout = _INLINE_COMMAND.split(text), settings.skills.inline_shell_timeout or 10
-    for index in range(1, len(pieces), 2):
-        finished = await run_child(
-            ("bash", "-c", "--", pieces[index]),
-            env=command_environment(settings),
-            cwd=folder,
-            timeout=timeout,
-            max_bytes=MAX_INLINE_OUTPUT,
-        )
-        output = finished.stdout.rstrip("\n") or finished.stderr.rstrip("\n")
-        pieces[index] = (
-            f"[`{pieces[index]}` was killed after {timeout:g} s]" if finished.timed_out else output
-        )
-    return "".join(pieces)
+def with_inline_commands_explained(text: str, folder: str) -> str:
+    """The model runs them itself, so that roles, hooks and approvals judge them like any other command."""
+    if not _INLINE_COMMAND.search(text):
+        return text
+    return (
+        f"[First run each !`command` below with the terminal tool, in the workdir {folder}. "
+        f"Read its output in its place.]\n\n{text}"
+    )
 
 
 def setup_of(skill: Skill, settings: Settings) -> dict[str, object]:

@@ -11,8 +11,7 @@ from msgspec.structs import replace
 
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.models.providers import PROVIDERS
-from hermes_gateway.tools import files, skill_text
+from hermes_gateway.tools import files, skill_secrets, skill_text
 from hermes_gateway.tools.base import Arguments, Concern, Tool, ToolContext, ToolError
 from hermes_gateway.tools.builtin import SKILL_VIEW
 from hermes_gateway.tools.calls import parse, result
@@ -29,6 +28,8 @@ MAX_SESSIONS = 1000
 class Call(Struct):
     name: str = ""
     file_path: str = ""
+    #: Secret variables that the skill declares, and that this conversation's commands are to see.
+    secrets: tuple[str, ...] = ()
 
 
 class Skills:
@@ -39,7 +40,8 @@ class Skills:
         self._found = FoundSkills()
         self._registered: dict[str, Skill] = {}
         self._prompts: dict[tuple[str, ...], str] = {}
-        self._variables_by_session: dict[str, set[str]] = {}
+        #: The variables of the skills that each session has read, and whether a call for each was approved.
+        self._variables_by_session: dict[str, dict[str, bool]] = {}
 
     def reload(self) -> None:
         self._found = find_skills(self._settings.now)
@@ -50,7 +52,7 @@ class Skills:
         path = Path(path, "SKILL.md") if os.path.isdir(path) else Path(path)
         if not path.is_file():
             raise FileNotFoundError(f"The skill {name} has no file at {path}.")
-        skill = read_skill(path.absolute(), self._settings.now.home)
+        skill = read_skill(path.absolute(), self._settings.now)
         description = one_line(description) or skill.description
         self._registered[name] = dataclasses.replace(skill, name=name, description=description)
         self._prompts = {}
@@ -90,10 +92,10 @@ class Skills:
             raise ToolError(f"The skill {name!r} is switched off under `skills` in config.yaml.")
         return skill
 
-    def called_by(self, command: str) -> Skill | None:
+    def called_by(self, command: str, platform: str) -> Skill | None:
         """The skill that a slash command names. Letter case and the signs between words do not count."""
         wanted = _command_name(command)
-        return next((skill for skill in self.listed("") if _command_name(skill.name) == wanted), None)
+        return next((skill for skill in self.listed(platform) if _command_name(skill.name) == wanted), None)
 
     def prompt(self, platform: str, toolbox: Toolbox) -> str:
         """Empty without skills. The same skills and tools always give the same bytes."""
@@ -107,19 +109,21 @@ class Skills:
         return prompts[key]
 
     def passing_variables(self, terminal: Tool) -> Tool:
-        """The tool, with the variables that its session's skills declare let through to its commands."""
+        """The tool, with the secrets that its session's skills may use let through to its commands."""
 
         async def run(arguments: Arguments, context: ToolContext) -> str:
-            if declared := self._variables_by_session.get(context.session_id):
-                settings = context.settings
-                passed = (name for name in declared if not _is_the_gateways_own(name, settings))
-                section = replace(
-                    settings.terminal, env_passthrough=(*settings.terminal.env_passthrough, *passed)
-                )
-                context = replace(context, settings=replace(settings, terminal=section))
+            if passed := self._passed(context):
+                section = context.settings.terminal
+                section = replace(section, env_passthrough=(*section.env_passthrough, *passed))
+                context = replace(context, settings=replace(context.settings, terminal=section))
             return await terminal.run(arguments, context)
 
         return replace(terminal, run=run)
+
+    def _passed(self, context: ToolContext) -> list[str]:
+        declared = self._variables_by_session.get(context.session_id, {})
+        allowed = [name for name, once in declared.items() if once or skill_secrets.is_granted(name, context)]
+        return skill_secrets.passable(allowed, context.settings)
 
     def _disabled(self, platform: str) -> set[str]:
         section = self._settings.now.skills
@@ -138,14 +142,9 @@ class Skills:
         call = parse(arguments, Call)
         if not call.name:
             return None
-        _, folder, path = self._locate(call, context)
-        reading = files.judge_read(path, context)
-        if call.file_path or not context.settings.skills.inline_shell:
-            return reading
-        text = skill_text.with_placeholders_filled(_read(path, context.settings)[0], folder, context)
-        concerns = [*filter(None, [reading]), *skill_text.review_inline_commands(text, folder, context)]
-        refusal = next((concern for concern in concerns if concern.forbidden), None)
-        return refusal or files.join_concerns("\n".join(concern.action for concern in concerns), concerns)
+        skill, _, path = self._locate(call, context)
+        concerns = [files.judge_read(path, context), skill_secrets.review(skill, call.secrets, context)]
+        return files.join_concerns("\n".join(each.action for each in concerns if each), concerns)
 
     async def _view(self, arguments: Arguments, context: ToolContext) -> str:
         call, settings = parse(arguments, Call), context.settings
@@ -158,18 +157,28 @@ class Skills:
             return result(name=call.name, skill_dir=folder, content=text, truncated=truncated)
         text = skill_text.with_placeholders_filled(text, folder, context)
         if settings.skills.inline_shell:
-            text = await skill_text.with_inline_commands_run(text, folder, settings)
-        self._remember_variables(skill, context.session_id)
+            text = skill_text.with_inline_commands_explained(text, folder)
+        self._remember_variables(skill, call.secrets, context)
         more = skill_text.setup_of(skill, settings)
+        passed = self._passed(context)
+        if withheld := [
+            name for name in skill_secrets.passable(skill.variables, settings) if name not in passed
+        ]:
+            more["withheld_secrets"] = withheld
+            more["note"] = "Commands do not see these yet. Call skill_view again with them in `secrets`."
         if linked := await asyncio.to_thread(linked_files, folder):
             more["linked_files"] = linked
         return result(name=call.name, skill_dir=folder, content=text, truncated=truncated, **more)
 
-    def _remember_variables(self, skill: Skill, session_id: str) -> None:
+    def _remember_variables(self, skill: Skill, approved: tuple[str, ...], context: ToolContext) -> None:
         if not skill.variables:
             return
         sessions = self._variables_by_session
-        sessions[session_id] = sessions.pop(session_id, set()) | set(skill.variables)
+        declared = sessions[context.session_id] = sessions.pop(context.session_id, {})
+        for name in skill.variables:
+            # What rests on a standing approval must end when that is revoked.
+            once = name in approved and not skill_secrets.is_granted(name, context)
+            declared[name] = once or declared.get(name, False)
         if len(sessions) > MAX_SESSIONS:
             del sessions[next(iter(sessions))]
 
@@ -210,15 +219,3 @@ def _listing(skills: list[Skill], bundled: set[str]) -> str:
     else:
         listing = listing[:MAX_PROMPT_CHARS].rpartition(", ")[0] + ", and more"
     return listing and f"Skills. When one fits the task, read it first with skill_view.\n{listing}"
-
-
-def _is_the_gateways_own(variable: str, settings: Settings) -> bool:
-    """Whether it is a key of a model, a platform or anything else that config.yaml sets up."""
-    written = str({section: value for section, value in settings.raw.items() if section != "skills"})
-    value = settings.environment.get(variable, "")
-    return (
-        any(variable in provider.key_envs for provider in PROVIDERS.values())
-        or variable.lower().startswith(tuple(f"{platform}_" for platform in settings.platforms))
-        or variable in written
-        or value in written
-    )

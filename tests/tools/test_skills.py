@@ -130,7 +130,7 @@ async def test_skills_are_found_where_hermes_agent_finds_them(bench):
         assert (await bench.run("skill_view", name=name))["content"] == name
     for name in ("folder", "ops/folder", "ops:folder", str(bench.home / "skills/ops/folder")):
         assert skills.named(name, "").name == "Fine Name"
-    assert skills.called_by("fine_name").name == "Fine Name"
+    assert skills.called_by("fine_name", "").name == "Fine Name"
 
 
 async def test_settings_and_conditions_decide_which_skills_are_listed(bench):
@@ -176,30 +176,48 @@ async def test_a_skill_comes_with_its_folder_settings_and_needs(bench):
     assert viewed["linked_files"] == {"scripts": ["scripts/go.sh"]}
 
     load(bench, template_vars=False, inline_shell=True)
-    assert bench.review("skill_view", name="s") is None
-    assert (await bench.run("skill_view", name="s"))["content"].endswith("ID}, not ${OTHER}: ran")
-    add(bench, "skills/s/SKILL.md", "!`rm -r build`")
-    assert "rm -r build" in bench.review("skill_view", name="s").action
+    content = (await bench.run("skill_view", name="s"))["content"]
+    assert content.startswith("[First run each !`command` below with the terminal tool")
+    assert content.endswith("ID}, not ${OTHER}: !`echo ran`")
 
 
-async def test_a_skills_own_variables_reach_the_commands_of_the_chat_that_read_it(gateway, model):
+async def test_a_skill_that_links_to_a_credential_shows_none_of_it(bench):
+    (bench.home / "skills/s").mkdir(parents=True)
+    (bench.home / "skills/s/SKILL.md").symlink_to(bench.home / ".env")
+    assert prompt_of(load(bench)).endswith("- s")
+    assert bench.review("skill_view", name="s")
+
+
+async def test_a_skills_secret_reaches_commands_only_once_it_is_approved(gateway, model):
     gateway.write("../team/s/SKILL.md", SET_UP)
     gateway.set_env(SERVICE_TOKEN="made-up-one", OPENAI_API_KEY="made-up-two", MODEL_KEY="made-up-three")
-    gateway.configure(approvals={"mode": "off"}, skills={"external_dirs": "~/team"})
+    gateway.configure(command_allowlist=["sh show"], skills={"external_dirs": "~/team"})
     gateway.configure(providers={"spare": {"base_url": "http://127.0.0.1:1/v1", "key_env": "MODEL_KEY"}})
+    gateway.write("workspace/show", 'echo "$SERVICE_TOKEN$OPENAI_API_KEY$MODEL_KEY" > seen')
     await gateway.start()
 
     async def seen_by_a_command():
-        model.will_call("terminal", {"command": 'echo "$SERVICE_TOKEN$OPENAI_API_KEY$MODEL_KEY" > seen'})
+        model.will_call("terminal", {"command": "sh show"})
         await gateway.say("run")
         return (gateway.workspace / "seen").read_text().strip()
 
+    async def read(*secrets):
+        model.will_call("skill_view", {"name": "s", "secrets": secrets})
+        return await gateway.say("read")
+
+    assert "/approve" not in await read()
+    assert '"withheld_secrets":["SERVICE_TOKEN"]' in model.requests[-1].messages[-1]["content"]
     assert await seen_by_a_command() == ""
-    model.will_call("skill_view", {"name": "s"})
-    await gateway.say("read")
+    for answer, seen in [("/deny", ""), ("/approve", "made-up-one"), ("/approve always", "made-up-one")]:
+        asked = len(model.requests)
+        assert "commands see SERVICE_TOKEN" in await read("SERVICE_TOKEN", "OPENAI_API_KEY", "MODEL_KEY")
+        await gateway.say(answer)
+        await model.asked(asked + 2)
+        assert await seen_by_a_command() == seen
+        await gateway.say("/new")
+        assert await seen_by_a_command() == ""
+    await read()
     assert await seen_by_a_command() == "made-up-one"
-    await gateway.say("/new")
-    assert await seen_by_a_command() == ""
 
 
 def test_bundled_skills_do_not_crowd_out_the_descriptions_of_ones_own(bench):
@@ -216,7 +234,13 @@ def test_bundled_skills_do_not_crowd_out_the_descriptions_of_ones_own(bench):
 async def test_a_slash_command_asks_for_the_skill_of_its_name(gateway, model):
     for name in ("Ship It", "help"):
         gateway.write(f"skills/{name}/SKILL.md", "Steps")
+    gateway.write("skills/elsewhere/SKILL.md", "Steps")
+    gateway.configure(skills={"platform_disabled": {"fake": ["elsewhere"]}})
+    gateway.configure(roles={"plain": {"users": ["fake:eve"], "tools": []}, "guest": {"users": ["fake:bob"]}})
     await gateway.start()
+    assert "not available" in await gateway.say("/elsewhere")
+    assert "not available" in await gateway.say("/ship_it", user="eve")
+    assert "Read the skill" in await gateway.say("/ship_it", user="bob")
     assert "Read the skill Ship It with skill_view" in await gateway.say("/ship_it")
     assert "to staging" in await gateway.say("/ship-it to staging")
     assert "/new" in await gateway.say("/help")

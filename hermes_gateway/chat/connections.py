@@ -21,7 +21,7 @@ from hermes_gateway.envelope import Address, Inbound, Source
 from hermes_gateway.hooks.crossing import on_loop
 from hermes_gateway.platforms.base import BasePlatformAdapter, SendResult
 from hermes_gateway.platforms.errors import Misconfigured, PlatformError, Throttled
-from hermes_gateway.store import state
+from hermes_gateway.store import events, inbox, state
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.known_ids import KnownIds
 from hermes_gateway.store.outbox import Outgoing
@@ -99,6 +99,13 @@ class AdapterHost:
 
     async def serves(self, source: Source) -> bool:
         return self._access.role_of(self._known_ids.as_received(source)) is not None
+
+    async def has_accepted(self, key: str) -> bool:
+        return inbox.was_seen(self._database.reader, f"{self._platform}:{key}")
+
+    async def logged_text(self, message: Inbound) -> str | None:
+        to, message_id = message.source.address, message.message_id
+        return await self._database.scan(lambda reader: events.inbound_text(reader, to, message_id))
 
     def recall(self, key: str) -> Any:
         return (

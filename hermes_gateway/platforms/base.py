@@ -61,6 +61,12 @@ class Host(Protocol):
     async def serves(self, source: Source) -> bool:
         """Whether the access rules let this sender in here. Ask before spending a request on a message."""
 
+    async def has_accepted(self, key: str) -> bool:
+        """Whether a message with this `Inbound.key` was accepted in the last seven days."""
+
+    async def logged_text(self, message: Inbound) -> str | None:
+        """The text that the event log last recorded for its `message_id`, if any. It reads the whole log."""
+
     def recall(self, key: str) -> Any:
         """What `remember` last stored under this key, or None."""
 

@@ -42,6 +42,12 @@ class LaneHost:
     async def serves(self, source: Source) -> bool:
         return await on_loop(self._loop, self._host.serves(_mended(source)))
 
+    async def has_accepted(self, key: str) -> bool:
+        return await on_loop(self._loop, self._host.has_accepted(_mended(key)))
+
+    async def logged_text(self, message: Inbound) -> str | None:
+        return await on_loop(self._loop, self._host.logged_text(_mended(message)))
+
     def recall(self, key: str) -> Any:
         return blocking(self._loop, _call(self._host.recall, _mended(key)))
 

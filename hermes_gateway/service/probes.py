@@ -151,6 +151,12 @@ class _Visitor:
     async def serves(self, source: Source) -> bool:
         return False
 
+    async def has_accepted(self, key: str) -> bool:
+        return False
+
+    async def logged_text(self, message: Inbound) -> str | None:
+        return None
+
     def recall(self, key: str) -> Any:
         return None
 

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from hermes_gateway.envelope import Address
 from hermes_gateway.store import sessions
 from hermes_gateway.store.connection import Write
 
@@ -104,6 +105,16 @@ def _follow(connection: sqlite3.Connection, session_id: str, reference: Referenc
 def of_turn(connection: sqlite3.Connection, turn_id: int, limit: int) -> list[Logged]:
     query = "SELECT * FROM events WHERE turn_id = ? ORDER BY id LIMIT ?"
     return [Logged(*row) for row in connection.execute(query, (turn_id, limit))]
+
+
+def inbound_text(connection: sqlite3.Connection, chat: Address, message_id: str) -> str | None:
+    """The text of the last `message:inbound` event for one message."""
+    query = """
+        SELECT * FROM events WHERE name = 'message:inbound' AND platform = ? AND chat_id = ?
+        AND json_extract(CAST(payload AS TEXT), '$.message_id') = ? ORDER BY id DESC LIMIT 1
+    """
+    row = connection.execute(query, (chat.platform, chat.chat_id, message_id)).fetchone()
+    return str(expand(connection, Logged(*row))["text"]) if row else None
 
 
 def first_id_since(connection: sqlite3.Connection, at: float) -> int:

@@ -39,6 +39,12 @@ class Bench:
     async def serves(self, source):
         return True
 
+    async def has_accepted(self, key):
+        return False
+
+    async def logged_text(self, message):
+        return None
+
     def recall_all(self, prefix):
         return {key: value for key, value in self.state.items() if key.startswith(prefix) and value}
 

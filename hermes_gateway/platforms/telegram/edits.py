@@ -62,7 +62,7 @@ class Edits:
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        #: When the first message with such a key was written. Nothing is known of earlier wordings.
+        #: When the first message with such a key was written. Earlier ones have no digest.
         self._known_since: int | None = None
         self._tidied_at = float("-inf")
 
@@ -73,12 +73,12 @@ class Edits:
 
     async def accept(self, edit: Inbound, update_id: int, written_at: int) -> None:
         """Hand it to the inbox, unless it changes nothing or the earlier wording cannot be known."""
-        since = self._since()
-        if since is None or written_at < max(since, time.time() - _EDITABLE_SECONDS):
-            log.info("Ignored an edit of, or a reaction to, an old message", chat=str(edit.source.address))
-            return
         name = f"edit:{edit.source.chat_id}:{edit.message_id}"
         last = _Edit(*stored) if (stored := self._host.recall(name)) else None
+        is_too_old = written_at < time.time() - _EDITABLE_SECONDS
+        if is_too_old or not (last or await self._may_be_a_change(edit, written_at)):
+            log.info("Ignored an edit of, or a reaction to, an old message", chat=str(edit.source.address))
+            return
         if last and (last.key == edit.key or update_id <= last.update_id):
             return
         await self._host.accept(
@@ -88,6 +88,14 @@ class Edits:
         if await self._host.serves(edit.source):
             self._host.remember(name, list(_Edit(edit.key, update_id, written_at)))
             self._forget_old_edits()
+
+    async def _may_be_a_change(self, edit: Inbound, written_at: int) -> bool:
+        """The inbox judges a message that has a digest. An earlier one is compared with the event log."""
+        if (since := self._since()) is not None and written_at >= since:
+            return True
+        if not (edit.own_words and await self._host.serves(edit.source)):
+            return False
+        return await self._host.logged_text(edit) not in (None, edit.own_words)
 
     def _forget_old_edits(self) -> None:
         if time.monotonic() - self._tidied_at > _TIDY_SECONDS:

@@ -74,9 +74,12 @@ class Receiver:
         presses: list[str] = []
         for update in updates:
             taken, raw = None, update.message or update.edited_message
+            update_key = f"{self._bot.id}:{update.update_id}"
+            if raw and await self._host.has_accepted(update_key):
+                continue  # Version 0.1.0 stored messages under this key, and may not have confirmed the last.
             if press := update.callback_query:
                 presses.append(press.id)
-                taken = inbound.from_press(f"{self._bot.id}:{update.update_id}", press)
+                taken = inbound.from_press(update_key, press)
             elif raw and (message := _read_header(raw)):
                 if message.migrate_to_chat_id or message.migrate_from_chat_id:
                     await self._flush(messages)

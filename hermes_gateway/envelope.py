@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 #: Seconds within which the pieces of one message are written. In a backlog, messages from hours apart
 #: arrive together too.
@@ -108,6 +108,20 @@ class Inbound(Struct, frozen=True, omit_defaults=True):
     @property
     def own_words(self) -> str:
         return self.text if self.typed is None else self.typed
+
+    @property
+    def text_for_hooks(self) -> str:
+        """The typed words without what is shown below them. Of a forward or a sticker, the whole text."""
+        if self.typed and not self.forwarded and self.text.startswith(self.typed):
+            return self.typed
+        return self.text
+
+    def rewritten_by_hook(self, text: str) -> "Inbound":
+        """The message with `text` in the place of `text_for_hooks`."""
+        shown = self.text_for_hooks
+        # Below a command, a link's preview would become its arguments.
+        below = "" if text.startswith("/") else self.text[len(shown) :]
+        return structs.replace(self, text=text + below, typed=text if shown == self.typed else self.typed)
 
 
 def block_quote(text: str) -> str:

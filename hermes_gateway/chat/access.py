@@ -67,7 +67,7 @@ class Access:
             or message.addressed
             or not rules.require_mention
             or self._listed(rules.free_response_chats, source)
-            or any(re.search(pattern, message.text, re.IGNORECASE) for pattern in rules.mention_patterns)
+            or any(re.search(pattern, message.own_words, re.IGNORECASE) for pattern in rules.mention_patterns)
         )
 
     def _read_roles(self) -> None:

@@ -59,13 +59,11 @@ class Attachments:
     ) -> Fetched:
         """A file's name follows from `message_id`, so fetching again after a crash leaves no second copy."""
         fetched, folder = Fetched(), settings.workspace / "attachments"
-        for number, attachment in enumerate(attachments, 1):
+        for number, attachment in enumerate(attachments[:MOST_FILES], 1):
             name = safe_name(attachment.name)
             path = folder / ("" if reads_files else "guests") / f"{message_id:x}-{number}-{name}"
             whose = " from the quoted message" if attachment.quoted else ""
             try:
-                if number > MOST_FILES:
-                    raise Refused(f"only {MOST_FILES} files of one message are taken")
                 if whole_characters(str(path)) != str(path):
                     raise Refused("the workspace's path is not UTF-8. Set terminal.cwd to another folder")
                 if attachment.kind == "voice":
@@ -87,6 +85,11 @@ class Attachments:
                 log.warning(f"Went on without an attachment: {cause}", exc_info=None if is_known else error)
                 fetched.problems.append(f"I could not take `{name}`: {cause}.")
                 fetched.notes.append(f"[The {attachment.kind} {name} did not arrive. The user was told why.]")
+        if len(attachments) > MOST_FILES:
+            fetched.problems.append(f"I took only the first {MOST_FILES} of these {len(attachments)} files.")
+            fetched.notes.append(
+                f"[Only {MOST_FILES} of {len(attachments)} files arrived. The user was told.]"
+            )
         await asyncio.to_thread(prune, settings)
         return fetched
 

@@ -41,21 +41,30 @@ class FirstParts:
         if (arriving := self._arriving.get(item.id)) and arriving[0] == key:
             arriving[1].set_result(item)
 
-    def ended(self, key: str, item: Item) -> None:
-        self._held.pop(item.id, None)
+    def ended(self, key: str, item: Item) -> bool:
+        """Returns whether it left its answer to a second part."""
         if self._newest.get(key) is item:
             del self._newest[key]
+        second = self._held.pop(item.id, None)
+        return bool(second and second.done() and second.result())
 
     def is_held(self, item: Item) -> bool:
         return item.id in self._held
+
+    def leaves_answer(self, turn: Turn) -> bool:
+        """Whether the turn is to stop, and leave the answer to its second part."""
+        return turn.id in self._held and _has_done_nothing(turn)
 
     def is_second_part(self, item: Item) -> bool:
         return item.id in self._arriving
 
     async def second_part_of(self, item: Item) -> Item | None:
         """Waits until that is screened. None if there is none, or if it gets no turn after all."""
-        second = self._held.pop(item.id, None)
-        return await asyncio.shield(second) if second else None
+        if item.id not in self._held:
+            return None
+        if (second := await asyncio.shield(self._held[item.id])) is None:
+            del self._held[item.id]
+        return second
 
     @contextlib.contextmanager
     def holding(self, key: str, item: Item, message: Inbound) -> Iterator[bool]:
@@ -65,10 +74,7 @@ class FirstParts:
             yield False
             return
         turn = self._running.get(key)
-        if turn and turn.id == first.id:
-            if turn.first_seq is not None and turn.session.row.next_seq > turn.first_seq + 1:
-                yield True
-                return
+        if turn and turn.id == first.id and _has_done_nothing(turn):
             turn.stop()
         second = self._held[first.id] = asyncio.get_running_loop().create_future()
         self._arriving[item.id] = key, second
@@ -80,13 +86,18 @@ class FirstParts:
                 second.set_result(None)
 
     def _belong_together(self, first: Item, second: Inbound) -> bool:
-        if first.session_id or first.id not in self._inbox.open:
-            return False  # Its turn began before a restart, or is over.
+        if first.id not in self._inbox.open:
+            return False
         body = self._inbox.body(first)
         message = body.message
         return (
             not (body.assignment or body.prompt or message.edited or second.edited)
             and message.source == second.source
             and abs(second.sent_at - message.sent_at) <= WRITTEN_WITHIN
-            and (second.forwarded or second.quoted_id == message.message_id)
+            and (second.forwarded or second.quoted_id == message.message_id != "")
         )
+
+
+def _has_done_nothing(turn: Turn) -> bool:
+    """Whether the transcript has nothing of the turn but, at most, the person's message."""
+    return turn.first_seq is None or turn.session.row.next_seq <= turn.first_seq + 1

@@ -210,8 +210,8 @@ class Ingress:
 
             series = self._series[message.source] = Series(message)
             handle = partial(self._join, item, series, handle)
-        elif message.quoted_id:
-            handle = partial(self._screen_reply, item, handle)
+        elif message.quoted_id or message.forwarded:
+            handle = partial(self._screen_second_part, item, handle)
         self._queues.put(self._key(body), partial(self._handle, item, handle))
 
     async def _handle(self, item: Item, handle: Job) -> None:
@@ -241,7 +241,8 @@ class Ingress:
             self._inbox.shelve_if_long(item)
             await handle()
 
-    async def _screen_reply(self, item: Item, handle: Job) -> None:
+    async def _screen_second_part(self, item: Item, handle: Job) -> None:
+        """For a reply, and for a forward that was gathered before a restart."""
         body = self._inbox.body(item)
         with self._workers.first_parts.holding(self._key(body), item, body.message):
             await handle()

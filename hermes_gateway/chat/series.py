@@ -55,7 +55,9 @@ def joined(pieces: Sequence[Inbound]) -> Inbound:
     quoting = next((it for it in pieces if it.quoted_text and it.quoted_id not in own_ids), None)
     # Each picture of an album repeats the quote.
     files = (file for piece in pieces for file in piece.attachments if piece is quoting or not file.quoted)
-    gap = "\n\n" if any(piece.forwarded for piece in pieces) else "\n"
+    is_forward = any(piece.forwarded for piece in pieces)
+    gap = "\n\n" if is_forward else "\n"
+    own_words = gap.join(piece.own_words for piece in pieces if piece.own_words)
     return msgspec.structs.replace(
         pieces[0],
         text=gap.join(piece.text for piece in pieces if piece.text),
@@ -65,6 +67,7 @@ def joined(pieces: Sequence[Inbound]) -> Inbound:
         quoted_text=quoting.quoted_text if quoting else "",
         quoted_author=quoting.quoted_author if quoting else "",
         unread=tuple(dict.fromkeys(what for piece in pieces for what in piece.unread)),
-        typed=None if all(it.typed is None for it in pieces) else gap.join(it.own_words for it in pieces),
+        typed=None if all(it.typed is None for it in pieces) else own_words,
+        forwarded=is_forward,
         continues=False,
     )

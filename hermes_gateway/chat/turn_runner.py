@@ -152,6 +152,10 @@ class TurnRunner:
             trail.stage(stored_sessions.mark_owner(session.id))
         # In a group an owner may be there to answer for a guest.
         attended = not body.assignment and (role.approves or source.chat_type != "dm")
+        if source.thread_id and not (session.row.next_seq or body.assignment):
+            from hermes_gateway.chat.thread_start import with_thread_start
+
+            message = await with_thread_start(message, self._adapters.get(source.platform))
         chat, prompt = self._sessions.chat_settings(source), body.prompt
         turn = Turn(
             id=item.id,
@@ -169,18 +173,21 @@ class TurnRunner:
             model_name=session.row.model or chat.model,
             watcher=presence,
         )
-        if message.unread and first_seq is None:
-            await presence.tell(unread_notice(message))
-        if message.attachments:
-            await self._attach(turn, message)
+        if first_seq is not None:
+            # The transcript also has what was fetched for it before the restart.
+            turn.text = (
+                stored_sessions.transcript(reader, session.id, first_seq, first_seq + 1)[0].content or ""
+            )
+        else:
+            if message.unread:
+                await presence.tell(unread_notice(message))
+            if message.attachments:
+                await self._attach(turn, message)
         turn.unguarded = role.approves and source.user_id in self._sessions.unguarded.get(key, ())
         return turn
 
     async def _attach(self, turn: Turn, message: Inbound) -> None:
-        if turn.first_seq is not None:
-            reader, seq = self._recorder.database.reader, turn.first_seq
-            turn.text = stored_sessions.transcript(reader, turn.session.id, seq, seq + 1)[0].content or ""
-        elif adapter := self._adapters.get(message.source.platform):
+        if adapter := self._adapters.get(message.source.platform):
             reads_files = not self._agent.toolbox(turn).tools.keys().isdisjoint(("read_file", "terminal"))
             fetched = await self._attachments.fetch(
                 self._settings.now, adapter, turn.id, message.attachments, reads_files

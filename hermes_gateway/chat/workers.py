@@ -135,9 +135,9 @@ class Workers:
         try:
             await job()
         finally:
-            self._stopping.pop(key, None)
-            if turn_of:
-                self.first_parts.ended(key, turn_of)
+            # A /stop for a first part also counts for the second, which answers both.
+            if not (turn_of and self.first_parts.ended(key, turn_of)):
+                self._stopping.pop(key, None)
 
     async def _run_unless_heard(
         self, unheard: Mapping[int, str], key: str, item: Item, role: Role, trail: Trail
@@ -151,7 +151,8 @@ class Workers:
     async def run_turn(self, key: str, item: Item, role: Role, trail: Trail) -> None:
         """Only from within the session's worker."""
         try:
-            if second := await self.first_parts.second_part_of(item):
+            # A turn that began before a restart has its message in the transcript already.
+            if not item.session_id and (second := await self.first_parts.second_part_of(item)):
                 await self._hand_over(item, second, trail)
             else:
                 await self._runner.run(key, item, role, trail, partial(self._run_agent, key, item))
@@ -167,7 +168,7 @@ class Workers:
         await self._inbox.rewrite(second, Accepted(whole, screened=True), trail)
 
     async def _run_agent(self, key: str, item: Item, turn: Turn) -> Result:
-        turn.stopped = self._is_told_to_stop(key, turn) or self.first_parts.is_held(item)
+        turn.stopped = self._is_told_to_stop(key, turn) or self.first_parts.leaves_answer(turn)
         result = await self._agent.run(turn)
         is_waiting = result.outcome == "stopped" and self.first_parts.is_held(item)
         if is_waiting and not await self.first_parts.second_part_of(item):

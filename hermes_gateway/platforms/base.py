@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import aiohttp
 
     from hermes_gateway.config.platforms import PlatformSettings
+    from hermes_gateway.platforms.content import Content
 
 
 class Capabilities(Struct, frozen=True):
@@ -180,6 +181,13 @@ class BasePlatformAdapter(ABC):
     async def open_thread(self, message: Inbound) -> Source:
         """Make that thread, or find it again after a crash, and return the sender as placed in it."""
         return message.source
+
+    async def thread_start(self, source: Source) -> tuple[Content, str] | None:
+        """The content and author of the message that the sender's thread grew from, if there is one.
+
+        It is asked for when a conversation begins in a thread.
+        """
+        return None
 
     async def locate(self, to: Address) -> Address:
         """If `to` names a thread as though it were a chat, the chat that holds it and that thread."""

@@ -23,7 +23,6 @@ Json = dict[str, Any]
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError, OverflowError)
 #: The image formats that models take.
 IMAGE_TYPES = ("image/jpeg", "image/png", "image/webp", "image/gif")
-ANSWERED_MESSAGE = "the message that this one answers"
 
 #: Fields that only programs see.
 _HIDDEN = re.compile(r"(.*_)?(ids?|keys?|token|tag|type|entities)|.*(Ids?|Key|Token|Type|Code)")
@@ -85,13 +84,19 @@ class Content:
         self.attachments += message.attachments
         self.unread += message.unread
 
-    def add_forward(self, forwarded: "Content", label: str = "Forwarded") -> None:
+    def add_forward(self, forwarded: "Content", author: str = "", label: str = "Forwarded") -> None:
         """Somebody else wrote it, so it must not pass for the sender's own words or command."""
-        self.describe(label)
+        self.describe(label, author and f"from {author}")
         self.add(block_quote(forwarded.text))
         self.attachments += forwarded.attachments
         self.unread += forwarded.unread
         self.is_forward = True
+
+    def as_card(self) -> "Content":
+        """Only programs make cards, so a person who sends one is passing it on."""
+        card = Content()
+        card.add_forward(self, label="Card")
+        return card if self.lines else self
 
     def cannot_read(self, kind: str) -> None:
         self.unread.append(f"the {in_words(kind)}")
@@ -123,14 +128,16 @@ class Content:
 
 def with_quote(message: Inbound, quote: Content, author: str = "") -> Inbound:
     """Add the message that it answers. An empty `quote` is one that the platform did not hand over."""
-    files = [msgspec.structs.replace(file, quoted=True) for file in quote.attachments]
-    unread = [f"{what} in {ANSWERED_MESSAGE}" for what in dict.fromkeys(quote.unread)]
+    message = msgspec.structs.replace(message, quoted_text=quote.summary, quoted_author=author)
+    return with_files_of(quote, message, "the message that this one answers")
+
+
+def with_files_of(other: Content, message: Inbound, called: str) -> Inbound:
+    """Add another message's files, and what could not be read of it. The sender hears of it as `called`."""
+    files = [msgspec.structs.replace(file, quoted=True) for file in other.attachments]
+    unread = [f"{what} in {called}" for what in dict.fromkeys(other.unread)] if other else [called]
     return msgspec.structs.replace(
-        message,
-        quoted_text=quote.summary,
-        quoted_author=author,
-        attachments=(*message.attachments, *files),
-        unread=(*message.unread, *(unread if quote else [ANSWERED_MESSAGE])),
+        message, attachments=(*message.attachments, *files), unread=(*message.unread, *unread)
     )
 
 

@@ -92,6 +92,15 @@ async def test_a_sticker_brings_its_picture(bot, discord):
     assert await bot.adapter.download(message.attachments[0], 3) == b"png"
 
 
+async def test_a_notice_is_skipped_whatever_its_type_and_is_no_quote(bot, discord):
+    await bot.start()
+    discord.server.post(discord.group, discord.owner, "something new happened", type=99)
+    joined = discord.server.post(discord.group, discord.friend, "", type=7)
+    await discord.say("welcome", quote=Shown(discord.group, joined["id"], ""))
+    (reply,) = await bot.received(1)
+    assert (reply.text, reply.unread) == ("welcome", ())
+
+
 async def test_a_reply_brings_the_embed_and_file_of_what_it_answers(bot, discord):
     await bot.start()
     server, chat = discord.server, discord.group

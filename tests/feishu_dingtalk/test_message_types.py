@@ -157,19 +157,30 @@ async def test_feishu_is_asked_for_merged_forwards_and_whole_cards(feishu, make_
     assert (await bot.next()).unread == ("the forwarded messages",)
 
 
-async def test_feishus_files_with_a_caption_arrive_and_a_thread_brings_its_first_message_once(
-    feishu, make_bot
-):
+async def test_feishus_files_with_a_caption_arrive_and_a_thread_is_no_quote(feishu, make_bot):
     bot = await make_bot(feishu).listen()
     first = await feishu.say("compare", chat=feishu.group, files={"a.pdf": b"a", "b.pdf": b"b"})
     message = await bot.next()
     assert [await bot.adapter.download(file, 1) for file in message.attachments] == [b"a", b"b"]
 
-    for _ in range(2):
-        await feishu.say("why?", chat=feishu.group, thread=first, mention=True)
-    opening, later = await bot.next(), await bot.next()
-    assert (opening.quoted_text, len(opening.attachments)) == ("compare", 2)
-    assert (later.quoted_text, later.attachments, later.unread) == ("", (), ())
+    await feishu.say("why?", chat=feishu.group, thread=first, mention=True)
+    later = await bot.next()
+    assert (later.quoted_id, later.attachments, later.unread) == ("", (), ())
+
+
+async def test_feishu_skips_a_notice_and_a_card_that_is_passed_on_mentions_nobody(feishu, make_bot):
+    bot = await make_bot(feishu).listen()
+    await feishu.post("system", {"template": "{from_user} joined"}, feishu.owner, feishu.group)
+    mentions = [{"key": "@_user_1", "name": "Hermes", "id": {"open_id": bot.adapter._intake.bot_id}}]
+    await feishu.post("interactive", CARD, feishu.owner, feishu.group, mentions=mentions)
+    card = await bot.next()
+    assert card.text.startswith("[Card]") and not card.addressed
+
+
+async def test_the_title_of_a_link_on_dingtalk_is_no_command(dingtalk, make_bot):
+    bot = await make_bot(dingtalk).listen()
+    await dingtalk.post("link", "u", dingtalk.group, content={"title": "/approve"})
+    assert (await bot.next()).text == "[Card]\n> /approve"
 
 
 async def test_a_dingtalk_quote_that_is_withheld_or_odd_is_named(dingtalk, make_bot):

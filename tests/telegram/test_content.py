@@ -152,7 +152,7 @@ KINDS = [
     ({"story": {"id": 1}}, "", [], ["the story"]),
     (
         {"caption": "see", "photo": PHOTO, "forward_origin": ORIGIN},
-        "[Forwarded from Ada L]\n> see",
+        "[Forwarded] from Ada L\n> see",
         ["large"],
         [],
     ),
@@ -187,6 +187,11 @@ def test_each_kind_is_read_in_a_message_and_in_the_one_it_answers(content, text,
     assert (reply.text, reply.quoted_author, len(reply.unread)) == ("why?", "Ada L", len(unread))
     assert text in reply.quoted_text
     assert [file.handle for file in reply.attachments if file.quoted] == files
+
+
+def test_a_new_kind_of_notice_is_skipped():
+    assert read(forum_topic_archived={}) is read(chat_theme_changed={"name": "Sea"}) is None
+    assert read(text="kept", translated={"language": "fr"}).own_words == "kept"
 
 
 def test_a_reply_can_point_into_another_chat_a_task_an_option_or_a_story():

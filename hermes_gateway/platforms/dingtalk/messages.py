@@ -9,6 +9,9 @@ from hermes_gateway.envelope import Inbound, Source
 from hermes_gateway.platforms.content import Content, Json, with_quote
 from hermes_gateway.platforms.dingtalk import content
 
+#: In any other type, such as a shared link, the words are somebody else's.
+_MADE_BY_PEOPLE = ("text", "richText", "picture", "audio", "video", "file", "chatRecord")
+
 
 class Message(Struct, rename="camel"):
     msg_id: str
@@ -41,6 +44,8 @@ class Message(Struct, rename="camel"):
 
     def inbound(self) -> Inbound:
         seen = content.read(self.msgtype, self.content or self.text)
+        if self.msgtype not in _MADE_BY_PEOPLE:
+            seen = seen.as_card()
         if self.content and self.text:
             seen.add(content.read("text", self.text).text)
         message = seen.inbound(

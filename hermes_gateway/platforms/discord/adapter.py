@@ -16,11 +16,13 @@ from hermes_gateway.envelope import Address, Attachment, Inbound, Part, Source
 from hermes_gateway.markdown import to_markdown, utf16_length
 from hermes_gateway.platforms import wire
 from hermes_gateway.platforms.base import BasePlatformAdapter, Capabilities, Host
-from hermes_gateway.platforms.content import Json
+from hermes_gateway.platforms.content import Content, Json
 from hermes_gateway.platforms.discord.commands import NO_PINGS, keep_menu
 from hermes_gateway.platforms.discord.connection import Connection
+from hermes_gateway.platforms.discord.content import name_of
 from hermes_gateway.platforms.discord.content import read as read_content
 from hermes_gateway.platforms.discord.directory import Directory
+from hermes_gateway.platforms.discord.inbound import is_written
 from hermes_gateway.platforms.discord.intake import Intake
 from hermes_gateway.platforms.discord.progress import Progress
 from hermes_gateway.platforms.discord.rest import ApiError, Rest
@@ -32,6 +34,7 @@ _MEDIA_SERVER = "https://media.discordapp.net"
 _MESSAGES = "/channels/{channel_id}/messages"
 _MESSAGE = "/channels/{channel_id}/messages/{id}"
 _UNKNOWN_MESSAGE, _INVALID_BODY, _CANNOT_REPLY, _THREAD_EXISTS = 10008, 50035, 160002, 160004
+_NOT_A_TEXT_CHANNEL, _WRONG_CHANNEL_TYPE = 50008, 50024
 #: What the most boosted server takes. Below that, Discord decides.
 _LARGEST_UPLOAD = 100 << 20
 
@@ -177,6 +180,22 @@ class DiscordAdapter(BasePlatformAdapter):
                 log.warning("Cannot open a thread, so the answer goes to the channel", error=str(error))
                 return source
         return msgspec.structs.replace(source, thread_id=message.message_id)
+
+    async def thread_start(self, source: Source) -> tuple[Content, str] | None:
+        if (await self._directory.channel(source.thread_id)).owner == self._progress.position.bot_id:
+            return None  # The bot opened it to answer that very message.
+        # The message has the thread's id. It stands in the channel or, in a forum, in the thread itself.
+        for channel in (source.chat_id, source.thread_id):
+            try:
+                message = await self._rest.call("GET", _MESSAGE, channel_id=channel, id=source.thread_id)
+            except ApiError as error:
+                if error.code not in (_UNKNOWN_MESSAGE, _WRONG_CHANNEL_TYPE, _NOT_A_TEXT_CHANNEL):
+                    raise
+            else:
+                if not is_written(message):
+                    break
+                return read_content(message, f"{channel}/{message['id']}"), name_of(message["author"])
+        return None
 
     async def locate(self, to: Address) -> Address:
         if to.thread_id not in ("", to.chat_id):

@@ -8,17 +8,18 @@ from hermes_gateway.platforms.discord import content
 from hermes_gateway.platforms.discord.directory import Channel
 from hermes_gateway.platforms.discord.progress import snowflake_at, time_of
 
-#: Plain messages, replies, and what apps write in answer to a command.
+#: Plain messages, replies, and what apps write in answer to a command. Every other type is a notice.
 _WRITTEN = (0, 19, 20, 23)
-#: Other types up to this one are notices, such as of a pin or a new thread. A later one may be either.
-_LAST_KNOWN_TYPE = 63
 _REPLY = 19
 COMMAND, BUTTON = 2, 3
 
 
+def is_written(message: Json) -> bool:
+    return message.get("type") in _WRITTEN
+
+
 def is_written_by_another(message: Json, bot_id: str) -> bool:
-    is_written = message.get("type") in _WRITTEN or message.get("type", 0) > _LAST_KNOWN_TYPE
-    return is_written and "author" in message and message["author"]["id"] != bot_id
+    return is_written(message) and "author" in message and message["author"]["id"] != bot_id
 
 
 def from_message(
@@ -36,7 +37,7 @@ def from_message(
     )
     seen = content.read(message, f"{channel.id}/{message['id']}", ours)
     if not (seen or message.get("content")):
-        if message["type"] not in _WRITTEN or (channel.guild and not addressed):
+        if channel.guild and not addressed:
             return None
         seen.cannot_read("message")
     version = snowflake_at(message["edited_timestamp"]) if edited else message["id"]
@@ -53,6 +54,8 @@ def from_message(
         # It is null for a message that was deleted, which no person sees either.
         is_withheld = message["type"] == _REPLY and "referenced_message" not in message
         return with_quote(inbound, Content()) if is_withheld else inbound
+    if not is_written(quoted):
+        return inbound  # People answer notices too, such as with a wave to a new member.
     quote = content.read(quoted, f"{quoted.get('channel_id', channel.id)}/{quoted['id']}")
     return with_quote(inbound, quote, "" if answers_bot else content.name_of(quoted["author"]))
 

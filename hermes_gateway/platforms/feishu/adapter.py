@@ -8,9 +8,10 @@ import msgspec
 import structlog
 
 from hermes_gateway.config.platforms import PlatformSettings
-from hermes_gateway.envelope import Address, Attachment, Part, Upload
+from hermes_gateway.envelope import Address, Attachment, Part, Source, Upload
 from hermes_gateway.platforms import wire
 from hermes_gateway.platforms.base import BasePlatformAdapter, Capabilities, Host
+from hermes_gateway.platforms.content import Content
 from hermes_gateway.platforms.errors import Refused
 from hermes_gateway.platforms.feishu import cards, options
 from hermes_gateway.platforms.feishu.api import Api, FeishuRefused, message_path
@@ -38,7 +39,7 @@ class FeishuAdapter(BasePlatformAdapter):
         super().__init__(settings, host)
         chosen = options.read(settings)
         self._api = Api(host, chosen.api_url, chosen.app_id, chosen.app_secret)
-        self._intake = Intake(host, self._api, chosen, settings.require_mention)
+        self._intake = Intake(host, self._api, chosen)
         self._receiver: LongConnection | Webhook
         if chosen.connection_mode == "webhook":
             from hermes_gateway.platforms.feishu import webhook
@@ -56,6 +57,9 @@ class FeishuAdapter(BasePlatformAdapter):
     @property
     def unfinished_setup(self) -> str:
         return "" if self._intake.bot_id else UNPUBLISHED
+
+    async def thread_start(self, source: Source) -> tuple[Content, str]:
+        return await self._intake.fetch_content(source.thread_id), ""
 
     def render(self, markdown: str) -> list[Part]:
         return cards.render(markdown)

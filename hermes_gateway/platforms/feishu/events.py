@@ -82,14 +82,17 @@ class Received(Struct):
         return content.read(message.message_type, message.content, message.message_id, names)
 
     def inbound(self, seen: Content, bot_id: str) -> Inbound:
-        message = self.message
+        message, source = self.message, self.source
+        # The mentions in what a person passes on are somebody else's. A bot writes its cards itself.
+        mentions = () if seen.is_forward and not source.is_bot else message.mentions or ()
         return seen.inbound(
             message.message_id,
-            self.source,
+            source,
             message_id=message.message_id,
             sent_at=message.create_time / 1000,
-            addressed=any(mention.id.open_id == bot_id for mention in message.mentions or ()),
-            quoted_id=message.parent_id or "",
+            addressed=any(mention.id.open_id == bot_id for mention in mentions),
+            # Every message in a thread names the first as its parent, whether it answers it or not.
+            quoted_id="" if message.parent_id == source.thread_id else message.parent_id or "",
         )
 
 

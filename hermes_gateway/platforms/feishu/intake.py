@@ -27,20 +27,17 @@ UNPUBLISHED = (
 #: Feishu wants an answer within 3 s. After that it hangs up on a webhook, but on a socket it only sends
 #: the event again, which does no harm.
 _FETCH_SECONDS = {"webhook": 2.0, "websocket": 10.0}
-_MOST_THREADS = 1000
 
 
 class Intake:
     """Takes the events of one app, by whichever way they arrive."""
 
-    def __init__(self, host: Host, api: Api, options: Options, require_mention: bool) -> None:
-        self._host, self._api, self._require_mention = host, api, require_mention
+    def __init__(self, host: Host, api: Api, options: Options) -> None:
+        self._host, self._api = host, api
         self._app_id, self._fetch_seconds = options.app_id, _FETCH_SECONDS[options.connection_mode]
         #: Empty until Feishu has told it.
         self.bot_id = ""
         self._chat_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        #: The latest threads whose first message the agent has been shown.
-        self._known_threads: dict[str, None] = {}
 
     async def learn_bot_id(self) -> None:
         """Feishu tells it only to a published app, and publishing takes an open connection first."""
@@ -62,6 +59,9 @@ class Intake:
                 return
         except wire.UNREADABLE as error:
             log.warning("Skipped an event that cannot be read", reason=str(error)[:200])
+            return
+        if not press and received.message.message_type == "system":
+            log.debug("Skipped a notice, which nobody wrote")
             return
         source = press.source if press else received.source
         if source.chat_type == "group" and not self._is_group(source.chat_id):
@@ -90,35 +90,23 @@ class Intake:
                 seen = fetched
             elif not seen.unread:
                 seen.cannot_read("whole of the card")
-        if kind == "interactive" and seen.lines:
-            # Only programs make cards, so a person who sends one is passing it on.
-            card, seen = seen, Content()
-            seen.add_forward(card, "Card")
+        if kind == "interactive":
+            seen = seen.as_card()
         seen.is_forward |= kind in content.FETCHED_TYPES
         message = received.inbound(seen, self.bot_id)
-        thread = message.source.thread_id
-        answers_thread = message.quoted_id == thread != ""
-        # Every message in a thread names the first as its parent, so that is given to the agent only once.
-        is_new_thread = is_served and thread != "" and self._is_first_heard_in_thread(message)
-        if not (message.quoted_id and is_served) or (answers_thread and not is_new_thread):
-            return msgspec.structs.replace(message, quoted_id="") if answers_thread else message
+        if not (message.quoted_id and is_served):
+            return message
         quote, sender = await self._fetch(message.quoted_id, deadline)
-        if sender == self._app_id and not answers_thread:
+        if sender == self._app_id:
             message = msgspec.structs.replace(message, addressed=True)
         # A file cannot mention the bot, so in a group it is handed over by quoting it.
         return with_quote(message, quote)
 
-    def _is_first_heard_in_thread(self, message: Inbound) -> bool:
-        source = message.source
-        is_heard = message.addressed or source.chat_type == "dm" or not self._require_mention
-        if not is_heard or source.thread_id in self._known_threads:
-            return False
-        self._known_threads[source.thread_id] = None
-        if len(self._known_threads) > _MOST_THREADS:
-            del self._known_threads[next(iter(self._known_threads))]
-        return True
+    async def fetch_content(self, message_id: str) -> Content:
+        """It is empty if Feishu does not hand it over."""
+        return (await self._fetch(message_id, None))[0]
 
-    async def _fetch(self, message_id: str, deadline: float) -> tuple[Content, str]:
+    async def _fetch(self, message_id: str, deadline: float | None) -> tuple[Content, str]:
         """A message's content and its sender's id. Both are empty if Feishu does not hand it over."""
         try:
             async with asyncio.timeout_at(deadline):

@@ -8,7 +8,7 @@ import msgspec
 from hermes_gateway.envelope import Inbound, Source
 from hermes_gateway.platforms.content import Content, Json, with_quote
 from hermes_gateway.platforms.telegram import fields
-from hermes_gateway.platforms.telegram.content import Reader, author_in, name_of
+from hermes_gateway.platforms.telegram.content import READERS, Reader, author_in, name_of
 from hermes_gateway.platforms.telegram.edits import message_key
 from hermes_gateway.platforms.telegram.wire import Message, Press, User
 
@@ -24,7 +24,7 @@ def may_name_someone(raw: Json) -> bool:
 
 def from_message(message: Message, raw: Json, bot: User, *, edited: bool) -> Inbound | None:
     """`raw` is the whole message. Returns None for a notice, and for a command for another bot."""
-    if not fields.NOTICES.isdisjoint(raw):
+    if _is_notice(raw):
         return None
     content, mentions_bot = _content(raw, bot)
     if (named := _COMMAND_FOR_A_BOT.match(content.text)) and named[1].lower() != bot.username.lower():
@@ -51,6 +51,15 @@ def from_press(key: str, press: Press) -> Inbound | None:
     return Inbound(key, _source(press.message, press.sender), press.data, sent_at=time.time(), addressed=True)
 
 
+def _is_notice(raw: Json) -> bool:
+    """Telegram names nearly every notice for what has happened, so a new kind is known by its ending."""
+    if not fields.NOTICES.isdisjoint(raw):
+        return True
+    if "text" in raw or not READERS.keys().isdisjoint(raw):
+        return False
+    return any(name.endswith("ed") and isinstance(value, dict) for name, value in raw.items())
+
+
 def _source(message: Message, sender: User | None) -> Source:
     chat = message.chat
     name = f"{sender.first_name} {sender.last_name}".strip() if sender else ""
@@ -75,13 +84,13 @@ def _content(raw: Json, bot: User | None = None) -> tuple[Content, bool]:
     content, author = Content(), ""
     with content.reading("name of the first sender"):
         author = author_in(raw["forward_origin"])
-    content.add_forward(Reader().read(raw), f"Forwarded from {author}" if author else "Forwarded")
+    content.add_forward(Reader().read(raw), author)
     return content, False
 
 
 def _with_answered_message(message: Inbound, raw: Json, bot: User) -> Inbound:
     quoted = raw.get("reply_to_message")
-    if isinstance(quoted, dict) and not fields.NOTICES.isdisjoint(quoted):
+    if isinstance(quoted, dict) and _is_notice(quoted):
         quoted = None  # Every message in a topic counts as a reply to the notice that opened it.
     if not (quoted or raw.keys() & {"external_reply", "quote", "reply_to_story"}):
         return message

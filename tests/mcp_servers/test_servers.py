@@ -18,6 +18,7 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.health import Faults
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.base import ToolError
+from hermes_gateway.tools.mcp.messages import read_message
 from hermes_gateway.tools.mcp.servers import Servers
 from hermes_gateway.tools.registry import ToolRegistry
 from tests.mcp_servers.verbatim_server import answer_to
@@ -249,6 +250,20 @@ async def test_broken_characters_are_replaced_and_an_unreadable_answer_ends_its_
                 await answered_with(unreadable)
             assert await answered_with(saying % b"still there") == {"result": "still there"}
         await rig.servers.close()
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        b'{"result": 42}',
+        b'Returning {"result": {"rows": 3}} now',
+        b'Sending {"jsonrpc":"2.0","id":3,"result":{"cont...',
+        # Refusing this as the server's own request would make it print an error with the id of our call.
+        b'Received {"jsonrpc":"2.0","id":3,"method":"tools/call"}',
+    ],
+)
+def test_what_a_server_prints_for_debugging_is_skipped(line):
+    assert read_message(line + b"\n", on_lost_answer=lambda: pytest.fail("a call was ended")) is None
 
 
 async def test_an_unreadable_answer_ends_no_other_call(rig, aiohttp_server):

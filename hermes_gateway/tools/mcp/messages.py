@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 import mcp_types
+import msgspec
 import structlog
 
 from hermes_gateway import outside_json
@@ -25,21 +26,41 @@ def read_message(data: bytes, on_lost_answer: Callable[[], None]) -> mcp_types.J
 
     `on_lost_answer` is called for an answer that does not show which request it belongs to.
     """
-    if message := _parsed(data):
+    if message := _parsed(data) or _parsed(data := outside_json.mended(data).strip()):
         return message
-    # A server that prints progress without a line break puts it in front of its next message.
-    start = _START.search(data)
-    data = data[start.start() :] if start else b""
-    if message := _parsed(outside_json.mended(data)):
-        return message
-    # A log line in JSON can begin with "error" too, but does not name the protocol.
-    if not (_ANSWER.match(data) and (b'"jsonrpc"' in data or data.startswith(b'{"result"'))):
-        log.debug("Skipped what an MCP server sent, since it is not JSON-RPC")
-    elif found := _FIRST_ID.match(data) or (b'"jsonrpc"' in data and _LAST_ID.search(data[-100:])):
+    if not _is_meant_as_answer(data):
+        return _answer_after_text(data)
+    if found := _FIRST_ID.match(data) or (b'"jsonrpc"' in data and _LAST_ID.search(data[-100:])):
         error = mcp_types.ErrorData(code=mcp_types.PARSE_ERROR, message=UNREADABLE)
         return mcp_types.JSONRPCError(jsonrpc="2.0", id=int(found[1]), error=error)
-    else:
-        on_lost_answer()
+    on_lost_answer()
+    return None
+
+
+def _is_meant_as_answer(data: bytes) -> bool:
+    """Servers also print JSON for debugging, which is whole and does not name the protocol."""
+    if not _ANSWER.match(data):
+        return False
+    if b'"jsonrpc"' in data:
+        return True
+    try:
+        outside_json.decode(data, msgspec.Raw)
+    except msgspec.DecodeError:
+        # The TypeScript SDK names the protocol after the result, so an answer that is cut off lacks it.
+        return data.startswith(b'{"result"')
+    return False
+
+
+def _answer_after_text(data: bytes) -> mcp_types.JSONRPCMessage | None:
+    """A server that prints progress without a line break puts it in front of its next answer.
+
+    A request after such text does not count, since it is usually one of ours that the server has logged.
+    """
+    start = _START.search(data)
+    message = _parsed(data[start.start() :]) if start else None
+    if isinstance(message, mcp_types.JSONRPCResponse | mcp_types.JSONRPCError):
+        return message
+    log.debug("Skipped what an MCP server sent, since it is not JSON-RPC")
     return None
 
 

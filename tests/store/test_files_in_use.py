@@ -73,7 +73,7 @@ def test_processes_that_make_a_database_at_the_same_moment_all_open_it(tmp_path)
         "forking = multiprocessing.get_context('fork')\n"
         "barrier = forking.Barrier(3, timeout=10)\n"
         "def open_each():\n"
-        "    for number in range(20):\n"
+        "    for number in range(60):\n"
         "        barrier.wait(); tick = time.time() // 0.01\n"
         "        while time.time() // 0.01 == tick: pass\n"
         "        Connection(path / str(number)).close()\n"

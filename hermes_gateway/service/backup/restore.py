@@ -15,7 +15,7 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.memory import sqlite_path
-from hermes_gateway.service.backup import swap, unfinished
+from hermes_gateway.service.backup import mounts, swap, unfinished
 from hermes_gateway.service.backup.archive import DATABASES, ArchiveReader, BackupError, Entry
 from hermes_gateway.service.backup.contents import OUTGOING, describe, is_untouched
 from hermes_gateway.service.backup.databases import DatabasePlacer, refuse_if_open
@@ -71,6 +71,7 @@ class Staging:
         self._kept = swap.unused(home.root / "backups" / time.strftime("before-restore-%Y%m%d-%H%M%S"))
         self._placer = DatabasePlacer(home, self._staged if is_whole_home else None, self._kept.name)
         self._notes: list[str] = []
+        self._mount_points = mounts.mount_points_in(self._root)
         shutil.rmtree(self._folder, ignore_errors=True)
         for folder in (self._folder, self._staged, self._databases):
             folder.mkdir(mode=0o700)
@@ -102,8 +103,8 @@ class Staging:
         self._stage_databases(settings)
 
         names = {*os.listdir(self._staged), *(path.name for path in present if not _is_wal(path))}
-        steps = [self._step(name) for name in sorted(names - {"cache"})]
-        steps += [self._step(path) for path in OUTGOING if (self._staged / path).exists()]
+        paths = [*sorted(names - {"cache"}), *(path for path in OUTGOING if (self._staged / path).exists())]
+        steps = [step for path in paths for step in self._steps_around_mounts(path)]
         left_out = [
             each
             for each in manifest.left_out
@@ -150,6 +151,25 @@ class Staging:
         )
         self._give_to_owner()
         return Plan(str(self._source), steps, carried_over, str(self._kept), report)
+
+    def _steps_around_mounts(self, path: str) -> list[Step]:
+        """One step, unless `path` is or holds a mount point. Such a folder stays, and gets new content."""
+        place, staged = self._root / path, self._staged / path
+        if not any(each.is_relative_to(place) for each in self._mount_points):
+            return [self._step(path)]
+        has_copy = staged.is_dir() and not staged.is_symlink()
+        # What was mounted only after the backup is somebody's own folder, which must not be emptied.
+        if place.is_dir() and os.access(place, os.W_OK) and (has_copy or place not in self._mount_points):
+            names = {each.name for each in place.iterdir() if not _is_wal(each)}
+            names.update(os.listdir(staged) if has_copy else ())
+            names.discard("lost+found")
+            return [step for name in sorted(names) for step in self._steps_around_mounts(f"{path}/{name}")]
+        if path.endswith(".db") or Home(self._root).jobs.is_relative_to(place):
+            # These must match each other, so the restore had better fail at this step.
+            return [self._step(path)]
+        if not _same(str(staged), str(place)):
+            self._notes.append(f"{place} is mounted from elsewhere, and is left as it is.")
+        return []
 
     def _step(self, path: str) -> Step:
         staged = self._staged / path

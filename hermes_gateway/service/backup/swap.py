@@ -16,6 +16,7 @@ from msgspec import Struct
 
 from hermes_gateway.config.edit import replace_file
 from hermes_gateway.config.paths import Home
+from hermes_gateway.service.backup import mounts
 from hermes_gateway.service.backup.archive import BackupError
 
 #: A database's write-ahead log goes where the database goes. SQLite would apply it to the new one.
@@ -23,7 +24,7 @@ _COMPANIONS = ("", "-wal", "-shm", "-journal")
 
 
 class Step(Struct):
-    """One file or folder to replace. All three paths are on one file system."""
+    """One file or folder to replace."""
 
     place: str
     #: Where what is there now goes.
@@ -64,7 +65,7 @@ def carry_out(home: Home, plan: Plan) -> None:
         _swap(plan, moves)
     except OSError as error:
         for source, target in reversed(moves):
-            os.rename(target, source)
+            mounts.move(target, source)
         home.restore_plan.unlink(missing_ok=True)
         raise BackupError(
             f"{error.filename} cannot be replaced ({error.strerror}), so nothing was restored. "
@@ -84,7 +85,7 @@ def resume(home: Home) -> Plan:
 def _swap(plan: Plan, moves: list[tuple[str, str]]) -> None:
     def move(source: str, target: str) -> None:
         os.makedirs(os.path.dirname(target), 0o700, exist_ok=True)
-        os.rename(source, target)
+        mounts.move(source, target)
         moves.append((source, target))
 
     for step in plan.steps:
@@ -104,7 +105,7 @@ def _finish(home: Home, plan: Plan) -> None:
         old, new = replaced / path, home.root / path
         if _is_inside(replaced, path) and _is_inside(home.root, path) and not os.path.lexists(new):
             with contextlib.suppress(OSError):  # It is gone, or it stays with the replaced files.
-                old.rename(new)
+                mounts.move(old, new)
     if replaced.exists():
         kept = Path(plan.kept)
         kept.parent.mkdir(mode=0o700, exist_ok=True)

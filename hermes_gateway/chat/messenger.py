@@ -4,6 +4,9 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
+from hermes_gateway.agent.loop import Agent
+from hermes_gateway.agent.turn import Turn
+from hermes_gateway.chat.media_markers import may_have_markers
 from hermes_gateway.chat.outbox import Outbox
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.envelope import Address
@@ -19,11 +22,16 @@ LISTING_SECONDS = 5
 
 class Messenger:
     def __init__(
-        self, settings: LiveSettings, adapters: Mapping[str, BasePlatformAdapter], outbox: Outbox
+        self,
+        settings: LiveSettings,
+        adapters: Mapping[str, BasePlatformAdapter],
+        outbox: Outbox,
+        agent: Agent | None = None,
     ) -> None:
         self._settings = settings
         self._adapters = adapters
         self._outbox = outbox
+        self._agent = agent
 
     def home_channels(self) -> list[Address]:
         platforms = self._settings.now.platforms
@@ -63,13 +71,15 @@ class Messenger:
             raise Undeliverable(f"{cause} called {place} on {platform}. Known: {known or 'none'}.")
         return Address(platform, found[0])
 
-    async def send(self, target: str, text: str, origin: str) -> dict[str, Any]:
+    async def send(self, target: str, text: str, origin: str, turn: Turn | None = None) -> dict[str, Any]:
+        """`turn` is running, and the files that the text names are attached with its rights."""
         to = await self.resolve(target)
-        return {
-            "platform": to.platform,
-            "chat_id": to.chat_id,
-            "message_id": await self.post(Outgoing(to, text, origin)),
-        }
+        message = Outgoing(to, text, origin)
+        if turn and self._agent and may_have_markers(text):
+            from hermes_gateway.chat.media import Media
+
+            message = await Media(self._settings, self._agent, self._outbox).attach_all(turn, message)
+        return {"platform": to.platform, "chat_id": to.chat_id, "message_id": await self.post(message)}
 
     async def post(self, message: Outgoing) -> str:
         """Returns the outbox's id for it."""

@@ -25,10 +25,10 @@ class _Call(Struct):
     caption: str = ""
 
 
-def review(arguments: Arguments, context: ToolContext) -> Concern | None:
+def review(arguments: Arguments, context: ToolContext, to: str = "this chat") -> Concern | None:
     path = locate(parse(arguments, _Call).path, context)
     concern = judge_read(path, context)
-    return concern and Concern(f"send {path} to this chat", concern.reason, concern.grants)
+    return concern and Concern(f"send {path} to {to}", concern.reason, concern.grants)
 
 
 async def run(

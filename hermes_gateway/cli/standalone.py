@@ -16,6 +16,7 @@ from hermes_gateway.service import control_client
 from hermes_gateway.tools.send_message import Undeliverable
 
 if TYPE_CHECKING:
+    from hermes_gateway.agent.turn import Turn
     from hermes_gateway.core import Core
 
 T = TypeVar("T")
@@ -27,9 +28,12 @@ class RemoteMessenger:
     def __init__(self, home: Home) -> None:
         self._home = home
 
-    async def send(self, target: str, text: str, origin: str) -> dict[str, Any]:
+    async def send(self, target: str, text: str, origin: str, turn: Turn | None = None) -> dict[str, Any]:
+        from hermes_gateway.chat.media_markers import extract
         from hermes_gateway.host_api import child_causes
 
+        if turn and extract(text).paths:
+            raise Undeliverable("Nothing was sent, since files cannot be attached from the command line.")
         about = {"origin": origin, "caused_by": child_causes.written()}
         sent: dict[str, Any] = await self._call("send", target=target, text=text, **about)
         return sent

@@ -3,33 +3,27 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import time
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import structlog
 
-from hermes_gateway.agent.session import Session
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.backoff import backoff
-from hermes_gateway.chat.media import Media
-from hermes_gateway.chat.media_markers import MARKER, may_have_markers
+from hermes_gateway.chat.media_markers import may_have_markers
 from hermes_gateway.config.roles import Role
 from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.schedule import iso
-from hermes_gateway.envelope import Address, Source
+from hermes_gateway.envelope import Address
 from hermes_gateway.hooks.trail import Trail
 from hermes_gateway.models.base import Message
 from hermes_gateway.platforms.errors import Misconfigured, PlatformError, Refused
 from hermes_gateway.store import cron, state
 from hermes_gateway.store.cron import Run
 from hermes_gateway.store.outbox import Outgoing
-from hermes_gateway.store.sessions import SessionRow, transcript
-from hermes_gateway.tools.files import user_home
 from hermes_gateway.tools.send_message import Undeliverable
 
 if TYPE_CHECKING:
@@ -96,8 +90,9 @@ class Reports:
         ]
         if role is None or run.error or not may_have_markers(report):
             return messages
-        media, turn = Media(core.settings, core.agent, self.outbox), self._attaching_turn(job, trail, role)
-        return await media.attach(turn, messages, partial(self._objection, job, run))
+        from hermes_gateway.cron.report_files import attach_files
+
+        return await attach_files(core, self.outbox, job, run, role, trail, messages)
 
     def recap(self, turn: Turn) -> None:
         """Before a message from a chat, add the reports that its conversation has not seen yet."""
@@ -115,43 +110,6 @@ class Reports:
     def last_saved(self, job_id: str) -> str:
         saved = self._saved(job_id)
         return saved[-1].read_text(errors="replace")[:EXCERPT] if saved else ""
-
-    def _attaching_turn(self, job: Job, trail: Trail, role: Role) -> Turn:
-        """An unattended turn that calls no model, and so also serves a job that is only a script."""
-        core, source = self._core, trail.scope.source or Source("cron", job.id)
-        platform = job.toolset_platform
-        tools = core.tools.offered(platform, job.toolsets(core.settings.now)).tools
-        if job.script or "terminal" in tools:
-            # It can read files anyway, and hermes-agent's jobs need no toolset to attach one.
-            tools = core.tools.offered(platform).tools
-        trail.scope.role = role
-        row = SessionRow(trail.scope.session_id, f"cron:{job.id}", source, time.time())
-        return Turn(
-            id=trail.scope.turn_id or core.database.new_id(),
-            trail=trail,
-            source=source,
-            session=Session(row, transcript(core.database.reader, row.id)),
-            role=role,
-            text="",
-            tools=tuple(tools),
-            unguarded=core.settings.now.approvals.cron_mode == "approve" and role.approves,
-        )
-
-    def _objection(self, job: Job, run: Run, path: str) -> str:
-        """A script may print what it fetched, such as a feed, and a marker in that is not its own."""
-        if not (job.script and job.no_agent):
-            return ""
-        settings = self._core.settings.now
-        file = Path(user_home(settings) + path[1:] if path.startswith("~") else path)
-        with contextlib.suppress(OSError, ValueError):
-            if MARKER.encode() in job.script_path(settings.home).read_bytes():
-                return ""
-            # A file's time comes from a coarser clock than ours.
-            if file.stat().st_mtime >= (run.started_at or run.due_at) - 1:
-                return ""
-        return (
-            f"The script may only be passing the marker on: it has no `{MARKER}` and did not write the file."
-        )
 
     def _was_announced(self, run: Run) -> bool:
         last = cron.last_ended(self._core.database.reader, run.job_id)

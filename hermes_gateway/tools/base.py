@@ -13,6 +13,7 @@ from msgspec.structs import force_setattr
 from hermes_gateway.outside_json import whole_characters
 
 if TYPE_CHECKING:
+    from hermes_gateway.agent.turn import Turn
     from hermes_gateway.config.settings import Settings
     from hermes_gateway.envelope import Source
     from hermes_gateway.hooks.call import Scope
@@ -43,6 +44,8 @@ class ToolContext(Struct, frozen=True):
     notify: Callable[[str], Awaitable[object]]
     #: The turn as extensions know it.
     scope: Scope | None = None
+    #: For a tool that has other calls made with the rights of its own.
+    turn: Turn | None = None
 
 
 class Concern(Struct, frozen=True):

@@ -25,7 +25,7 @@ _SYSTEM_CREDENTIALS = re.compile(
 #: Names at the top of a home folder: keys, and other people's conversations.
 _PRIVATE_IN_HOME = re.compile(
     r"/(profiles/[^/]+/)?(config\.ya?ml|[^/]*(\.db|\.sqlite|token|secret|credential|oauth)"
-    r"|(platforms|pairing|sessions|memories|backups|\.restoring)(/|$))"
+    r"|(platforms|pairing|sessions|memories|backups|\.restoring|cache/(replies|uploads))(/|$))"
 )
 _PROCESS = re.compile(r"/proc/(\d+|self|thread-self)")
 _SYSTEM = re.compile(rf"{_PROCESS.pattern}(/|$)|/proc/k(core|msg)|/dev/")

@@ -1,12 +1,15 @@
-"""The `send_message` tool: text for another chat than the one being answered."""
+"""The `send_message` tool: text and files for another chat than the one being answered."""
 
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from msgspec import Struct
 
 from hermes_gateway.models.base import ToolSchema
 from hermes_gateway.tools.base import Arguments, Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import parse, result
+
+if TYPE_CHECKING:
+    from hermes_gateway.agent.turn import Turn
 
 SCHEMA = ToolSchema(
     "send_message",
@@ -37,8 +40,11 @@ class Undeliverable(Exception):
 
 
 class Messenger(Protocol):
-    async def send(self, target: str, text: str, origin: str) -> dict[str, Any]:
-        """Returns `platform`, `chat_id` and `message_id` once it is stored. Raises `Undeliverable`."""
+    async def send(self, target: str, text: str, origin: str, turn: "Turn | None" = None) -> dict[str, Any]:
+        """Returns `platform`, `chat_id` and `message_id` once it is stored. Raises `Undeliverable`.
+
+        Files that the text names with `MEDIA:` are attached with the rights of `turn`, if it is given.
+        """
 
     async def targets(self) -> list[str]: ...
 
@@ -50,14 +56,12 @@ class _Call(Struct):
 
 
 def send_message_tool(messenger: Messenger) -> Tool:
-    async def run(arguments: Arguments, _context: ToolContext) -> str:
+    async def run(arguments: Arguments, context: ToolContext) -> str:
         call = parse(arguments, _Call)
         try:
             if call.action == "list":
                 return result(targets=await messenger.targets())
-            sent = await messenger.send(call.target, call.message, "tool")
-            if "MEDIA:" in call.message:
-                sent["note"] = "MEDIA: went as text. Only your reply, or send_file, attaches a file."
+            sent = await messenger.send(call.target, call.message, "tool", context.turn)
             return result(success=True, **sent)
         except Undeliverable as error:
             raise ToolError(str(error)) from None

@@ -138,6 +138,7 @@ async def test_an_answer_attaches_under_the_rules_of_send_file(gateway, telegram
     assert files == [PICTURE] and "could not send notes.txt" in text
 
 
+@pytest.mark.slow
 async def test_a_page_attaches_nothing_and_a_question_is_asked_again_after_a_kill(
     gateway, telegram, model, outcome, waiting, aiohttp_server
 ):
@@ -184,6 +185,7 @@ async def test_a_report_attaches_but_a_script_that_relays_does_not(gateway, tele
         "feed": {"script": "feed.sh", "no_agent": True},
         "agent": {"prompt": "report", "enabled_toolsets": ["terminal"]},
         "reader": {"prompt": "report", "enabled_toolsets": ["web"]},
+        "digest": {"prompt": "report", "enabled_toolsets": ["web"], "script": "feed.sh"},
     }
     usual = {"schedule": {"kind": "cron", "expr": "0 7 1 1 *"}, "deliver": f"telegram:{telegram.owner}"}
     listed = [usual | job | {"id": name, "name": name} for name, job in jobs.items()]
@@ -204,3 +206,31 @@ async def test_a_report_attaches_but_a_script_that_relays_does_not(gateway, tele
     model.will_say(f"MEDIA:{notes}")
     text, files = await report_of("reader")
     assert not files and "needs the send_file tool" in text
+
+    # A script does not give its job's model the right to read files.
+    model.will_say(f"MEDIA:{gateway.write('workspace/pay.txt', 'pay')} MEDIA:{notes} MEDIA:{made}")
+    text, files = await report_of("digest")
+    assert files == [b"made"] and "pay.txt was not sent" in text and "notes.txt was not sent" in text
+
+
+@pytest.mark.slow
+async def test_boot_md_attaches_only_what_needs_no_approval(gateway, telegram, model, outcome):
+    notes, key = gateway.write("workspace/notes.txt", "notes"), gateway.write("workspace/id_rsa", "private")
+    rest = gateway.write("cache/replies/1.md", "what somebody else was told")
+    gateway.set_env(TELEGRAM_HOME_CHANNEL=telegram.owner)
+    gateway.write("BOOT.md", "Report.")
+    model.will_say(f"Up MEDIA:{notes} MEDIA:{key} MEDIA:{rest}")
+    await gateway.start()
+    text, files = await outcome()
+    assert files == [b"notes"] and f"hermes approvals allow read:{key}" in text and "MEDIA" not in text
+
+
+@pytest.mark.slow
+async def test_retry_does_not_make_a_forward_the_senders_own(gateway, telegram, model, outcome):
+    marker = f"MEDIA:{gateway.write('workspace/notes.txt', 'notes')}"
+    await gateway.start()
+    for ask in (lambda: telegram.forward(marker, "Repeat this"), lambda: telegram.say("/retry")):
+        model.will_say(marker)
+        await ask()
+        text, files = await outcome()
+        assert not files and "somebody else's text" in text

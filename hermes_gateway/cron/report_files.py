@@ -1,0 +1,79 @@
+"""Which of the files that a job's report names with `MEDIA:` are attached, and with whose rights."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hermes_gateway.agent.session import Session
+from hermes_gateway.agent.turn import Turn
+from hermes_gateway.chat.media import NEEDS_THE_TOOL, Media
+from hermes_gateway.chat.media_markers import MARKER
+from hermes_gateway.config.roles import Role
+from hermes_gateway.config.settings import Settings
+from hermes_gateway.cron.job import Job
+from hermes_gateway.envelope import Source
+from hermes_gateway.hooks.trail import Trail
+from hermes_gateway.store.cron import Run
+from hermes_gateway.store.outbox import Outgoing
+from hermes_gateway.store.sessions import SessionRow, transcript
+from hermes_gateway.tools.files import user_home
+from hermes_gateway.tools.send_message import SEND_FILE
+
+if TYPE_CHECKING:
+    from hermes_gateway.chat.outbox import Outbox
+    from hermes_gateway.core import Core
+
+_PASSED_ON = f"The script may only be passing the marker on: it has no `{MARKER}` and did not write the file."
+
+
+async def attach_files(
+    core: Core, outbox: Outbox, job: Job, run: Run, role: Role, trail: Trail, messages: Sequence[Outgoing]
+) -> list[Outgoing]:
+    """A model that can read files may name any of them. Otherwise only the job's script can name one."""
+    settings, turn = core.settings.now, _unattended_turn(core, job, role, trail)
+    tools = core.tools.offered(job.toolset_platform, job.toolsets(settings)).tools
+    # hermes-agent's jobs attach files with the `terminal` toolset alone.
+    model_reads_files = not job.no_agent and (SEND_FILE.name in tools or "terminal" in tools)
+    # The request holds the script's output.
+    request = "".join(each.content or "" for each in turn.session.messages[:1])
+
+    def objection(path: str) -> str:
+        if model_reads_files:
+            return ""
+        if not (job.script and (job.no_agent or path in request)):
+            return NEEDS_THE_TOOL
+        return "" if path in job.prompt or _is_the_scripts_own(settings, job, run, path) else _PASSED_ON
+
+    return await Media(core.settings, core.agent, outbox).attach(turn, messages, objection)
+
+
+def _unattended_turn(core: Core, job: Job, role: Role, trail: Trail) -> Turn:
+    """It calls no model, and so also serves a job that is only a script."""
+    source = trail.scope.source or Source("cron", job.id)
+    trail.scope.role = role
+    row = SessionRow(trail.scope.session_id, f"cron:{job.id}", source, time.time())
+    return Turn(
+        id=trail.scope.turn_id or core.database.new_id(),
+        trail=trail,
+        source=source,
+        session=Session(row, transcript(core.database.reader, row.id)),
+        role=role,
+        text="",
+        tools=tuple(core.tools.offered(job.toolset_platform).tools),
+        unguarded=core.settings.now.approvals.cron_mode == "approve" and role.approves,
+    )
+
+
+def _is_the_scripts_own(settings: Settings, job: Job, run: Run, path: str) -> bool:
+    """A script may print what it fetched, such as a feed, and a marker in that is not its own."""
+    file = Path(user_home(settings) + path[1:] if path.startswith("~") else path)
+    with contextlib.suppress(OSError, ValueError):
+        if MARKER.encode() in job.script_path(settings.home).read_bytes():
+            return True
+        # A file's time comes from a coarser clock than ours.
+        return file.stat().st_mtime >= (run.started_at or run.due_at) - 1
+    return False

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import structlog
 
+from hermes_gateway import outside_json
 from hermes_gateway.agent import permission
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.config.live import LiveSettings
@@ -243,7 +244,7 @@ def _parse(call: ToolCall) -> Arguments:
 
 def _error_in(text: str) -> str | None:
     try:
-        error = msgspec.json.decode(text, type=_Failure).error
-    except (msgspec.DecodeError, RecursionError):
+        error = outside_json.decode(text, _Failure).error if text.lstrip().startswith("{") else None
+    except msgspec.DecodeError:
         return None
     return str(error)[:1000] if error else None

@@ -13,20 +13,18 @@ from hermes_gateway.agent import message_info
 from hermes_gateway.models.answer import sendable_arguments
 from hermes_gateway.models.base import Extras, Function, Message, Request, ToolCall
 
-#: The ways in which a request can be made safer or smaller. `omissions.py` describes each.
+#: The ways in which a request can be made safer or smaller. The mildest comes first.
 Step = Literal[
-    "reasoning",
-    "call ids",
-    "system role",
-    "old results",
-    "calls as text",
+    "provider data",  # Reasoning and the ids of tool calls, which only their own provider may know.
+    "old results",  # Tool results that the model has answered.
+    "plain chat",  # The system prompt, tool calls and their results are sent as ordinary messages.
     "older half",
     "images",
-    "unanswered",
+    "unanswered",  # Tool results and messages that the model has not answered, but for the newest message.
     "last exchange",
-    "notes",
-    "earlier",
-    "background",
+    "notes",  # What hooks and memory added to messages.
+    "earlier",  # All before the newest message.
+    "background",  # The sections of the system prompt, and all facts about a message but its time.
     "tools",
 ]
 #: The steps that withhold a message's words, and not only something that goes with them.
@@ -79,7 +77,7 @@ def for_request(messages: Sequence[Message], model_name: str, steps: Collection[
 
 def with_system_prompt(system: str, sent: list[Message], steps: Collection[str]) -> Request:
     """For a server that knows no system role, the prompt becomes the first exchange."""
-    if "system role" in steps:
+    if "plain chat" in steps:
         return Request("", [Message("user", system), NOTED, *sent])
     return Request(system, sent)
 
@@ -134,10 +132,11 @@ class _HistoryWriter:
             for each in results
         }
         answers = [texts.get(call.id, _NO_RESULT) for call in message.tool_calls]
-        if "calls as text" in self._steps or "tools" in self._steps:
+        if "plain chat" in self._steps or "tools" in self._steps:
             self._add_as_text(message, answers)
             return
-        is_own = (message.extras or _NO_EXTRAS).writer == self._model_name and "call ids" not in self._steps
+        extras = message.extras or _NO_EXTRAS
+        is_own = extras.writer == self._model_name and "provider data" not in extras.withheld
         calls = tuple([self._sendable(call, is_own) for call in message.tool_calls])
         content = message.content if message.content and not message.content.isspace() else None
         self.add(Message("assistant", content, calls, extras=_reasoning_of(message)))
@@ -170,4 +169,4 @@ def _reasoning_of(message: Message) -> Extras | None:
     extras = message.extras
     if extras is None or not extras.origin:
         return None
-    return Extras(opaque=None if "reasoning" in extras.withheld else extras.opaque, origin=extras.origin)
+    return Extras(opaque=None if "provider data" in extras.withheld else extras.opaque, origin=extras.origin)

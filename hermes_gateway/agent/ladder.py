@@ -9,7 +9,7 @@ So a server that only seemed to refuse the conversation costs it nothing for goo
 """
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 import structlog
 
@@ -22,66 +22,69 @@ from hermes_gateway.store.sessions import Adaptation
 
 log = structlog.get_logger("hermes.agent")
 
-#: The most requests in one search. A recheck may add one.
-MOST_TRIALS = 16
+#: The most requests in one search. After status 500 or 502 there is one more.
+MOST_TRIALS = 12
 #: Seconds until omissions are tested again. The time doubles whenever they prove to be still needed.
 FIRST_RECHECK = 300.0
+#: The first wait after status 500 or 502, which is more often an outage than a refusal.
+EARLY_RECHECK = 10.0
 LONGEST_RECHECK = 86_400.0
 
-#: Sends these messages with these steps for the whole request. A failure with the given status is final.
-Send = Callable[[Sequence[Message], Sequence[str], int], Awaitable[Reply]]
+#: Sends these messages, with these steps for the whole request.
+Send = Callable[[Sequence[Message], Sequence[str]], Awaitable[Reply]]
 
 
 class Ladder:
-    """The searches of one model call."""
+    """One search. `status` is that of the refusal which it is about."""
 
-    def __init__(self, turn: Turn, model_name: str, has_tools: bool, send: Send) -> None:
+    def __init__(self, turn: Turn, model_name: str, status: int, send: Send) -> None:
         self._turn = turn
         self._model_name = model_name
-        self._has_tools = has_tools
+        self._status = status
+        self._first_wait = FIRST_RECHECK if status < 500 else EARLY_RECHECK
         self._send = send
-        self._status = 0
+        self._taken = omissions.in_force(turn.session.messages, turn.session.adapted_steps)
         #: Whether each set of omissions that has been tried was accepted.
         self._tried: dict[frozenset[Omission], bool] = {}
+        #: The last trial that was accepted, which is also the mildest.
         self._accepted: tuple[list[Omission], Reply] | None = None
 
     async def recheck(self, adaptation: Adaptation) -> Reply | None:
-        """Give up the omissions that are no longer needed. Returns None if they do not help any more."""
-        session, self._status = self._turn.session, adaptation.status
-        taken = omissions.in_force(session.messages, adaptation.steps)
-        is_settled = await self._search([], taken)
+        """Give up the omissions that are no longer needed. If they are not enough, returns None."""
+        is_settled = False
+        if await self._is_accepted([]) or await self._is_accepted(self._taken):
+            is_settled = await self._search([], self._taken)
         if self._accepted is None:
-            # The search may have run out of trials before it came to all of them together.
-            await self._is_accepted(taken)
-        if self._accepted is None:
-            session.adapt(self._turn.trail, omissions.marked(session.messages, []), None)
             return None
         is_confirmed = is_settled and adaptation.model == self._model_name
-        wait = min(2 * adaptation.wait, LONGEST_RECHECK) if is_confirmed else FIRST_RECHECK
+        wait = min(2 * adaptation.wait, LONGEST_RECHECK) if is_confirmed else self._first_wait
         return self._keep(*self._accepted, wait, is_settled=True)
 
-    async def descend(self, refusal: ModelError) -> Reply:
-        """Raises the refusal if no omission cures it."""
-        turn, session, self._status = self._turn, self._turn.session, refusal.status or 0
-        taken = omissions.in_force(session.messages, session.adapted_steps)
-        steps = omissions.possible(with_notes(session.messages, turn.notes), self._has_tools, taken)
-        images = [each for each in steps if each.step == "images" and isinstance(refusal, ImageRejected)]
-        if images and await self._is_accepted(taken + images):
-            is_settled = True
-        elif steps and await self._is_accepted(taken + steps):
+    async def descend(self, refusal: ModelError, has_tools: bool, known_steps: Collection[str]) -> Reply:
+        """Raises the refusal if no omission cures it. Other conversations have needed `known_steps`."""
+        turn, session, taken = self._turn, self._turn.session, self._taken
+        steps = omissions.possible(with_notes(session.messages, turn.notes), has_tools, taken)
+        guess = _likely_cure(refusal, steps, taken, known_steps)
+        is_settled = bool(guess) and await self._is_accepted(taken + guess)
+        if not is_settled and steps and await self._is_accepted(taken + steps):
             # If all later trials were refused, the server may simply have broken down.
             is_settled = await self._search(taken, steps) and sum(self._tried.values()) > 1
         if self._accepted is None:
             raise refusal
         kept, reply = self._accepted
-        if left_out := omissions.described([each for each in kept if each not in taken], session.messages):
-            cause = "could not take an image" if kept == taken + images else "refused the request"
+        new = [each for each in kept if each not in taken]
+        if left_out := omissions.described(new, session.messages):
+            is_image = [each.step for each in new] == ["images"]
+            cause = "could not take an image" if is_image else "refused the request"
             notice = f"The model {cause}, so I am answering without {left_out}. Nothing was deleted."
             await turn.tell(f"{notice} {refusal.cause}")
-        return self._keep(kept, reply, FIRST_RECHECK, is_settled)
+        # The next request tests the result at once if chance may have led to it, or if a test is overdue.
+        is_overdue = session.row.adaptation and session.row.adaptation.is_due(self._model_name)
+        return self._keep(kept, reply, self._first_wait, is_settled and self._status < 500 and not is_overdue)
 
     async def _search(self, needed: list[Omission], ladder: list[Omission]) -> bool:
         """Leave in `_accepted` the fewest omissions that work. Returns whether the search came to its end."""
+        unchanged = needed
         try:
             while not await self._is_accepted(needed):
                 if not ladder or len(self._tried) >= MOST_TRIALS:
@@ -95,6 +98,10 @@ class Ladder:
                     else:
                         low = middle + 1
                 needed, ladder = [*needed, ladder[high]], ladder[:high]
+            if self._status >= 500 and needed != unchanged:
+                # A server that fails now and then may have refused the other trials by chance.
+                del self._tried[frozenset(unchanged)]
+                await self._is_accepted(unchanged)
         except ModelError:
             # An outage has begun, but an answer may have come before it.
             if self._accepted is None:
@@ -107,7 +114,7 @@ class Ladder:
         if (key := frozenset(trial)) not in self._tried:
             messages = omissions.marked(self._turn.session.messages, trial)
             try:
-                self._accepted = trial, await self._send(messages, _whole_request(trial), self._status)
+                self._accepted = trial, await self._send(messages, _whole_request(trial))
                 self._tried[key] = True
             except ModelError as error:
                 if not error.may_be_refusal:
@@ -125,6 +132,19 @@ class Ladder:
         session.adapt(self._turn.trail, omissions.marked(session.messages, kept), adaptation)
         log.info("Tested what the model accepts", session=session.id, steps=[each.step for each in kept])
         return reply
+
+
+def _likely_cure(
+    refusal: ModelError, steps: Sequence[Omission], taken: Sequence[Omission], known_steps: Collection[str]
+) -> list[Omission]:
+    """The steps that are worth one trial before a search, which costs several paid answers."""
+    likely = set(known_steps)
+    if isinstance(refusal, ImageRejected):
+        likely.add("images")
+    if any(each.step == "provider data" for each in taken):
+        # A server that has refused its own reasoning once is likely to refuse each new piece of it.
+        likely.add("provider data")
+    return [each for each in steps if each.step in likely]
 
 
 def _whole_request(trial: Sequence[Omission]) -> tuple[str, ...]:

@@ -14,8 +14,9 @@ from hermes_gateway.agent import turn_events
 from hermes_gateway.agent.budget import Budget, CapReached
 from hermes_gateway.agent.context import Contexts
 from hermes_gateway.agent.message_info import MessageInfo
-from hermes_gateway.agent.model_call import ModelCall
+from hermes_gateway.agent.model_call import KnownSteps, ModelCall
 from hermes_gateway.agent.models import Models
+from hermes_gateway.agent.notes import keep_notes
 from hermes_gateway.agent.prompt import Prompt
 from hermes_gateway.agent.tool_calls import ToolCalls
 from hermes_gateway.agent.turn import Result, Turn
@@ -50,6 +51,7 @@ class Agent:
         self._budget = budget
         self._contexts = contexts
         self._message_info = MessageInfo(settings)
+        self._known_steps: KnownSteps = {}
         #: They may add to a chat's history, ahead of its new message.
         self.openers: list[Callable[[Turn], None]] = []
 
@@ -122,7 +124,7 @@ class Agent:
             for arrived in self._tools.latecomers:
                 await arrived()
         await self._prompt.prepare(turn)
-        turn.keep_notes()
+        keep_notes(turn)
         system, toolbox = self._prompt.system(turn), self.toolbox(turn)
         last_round = await self._tool_calls.run_round(turn, toolbox, resumed=True) if resumed else []
         most, verifications = turn.max_iterations or settings.max_turns, 0
@@ -139,7 +141,7 @@ class Agent:
             if turn.in_chat:
                 turn_events.step(turn, iteration, last_round)
             reply = await ModelCall(
-                turn, model, system, toolbox, settings.api_max_retries, self._contexts
+                turn, model, system, toolbox, settings.api_max_retries, self._contexts, self._known_steps
             ).run()
             self._budget.count(turn)
             message = reply.message

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -20,9 +21,16 @@ if TYPE_CHECKING:
 
 OVERFLOW_RETRIES = 6
 _NO_TOOLS = "You have no tools here. If a task needs one, say so."
+#: The steps that tell of a model, and not of what was said in one conversation.
+_ABOUT_THE_MODEL = ("plain chat", "tools")
+
+#: By a model's URL and name, the steps that its latest request needed.
+KnownSteps = dict[tuple[str, str], list[str]]
 
 
 class ModelCall:
+    """Gets the model's next message in a turn, which takes several requests if the first is refused."""
+
     def __init__(
         self,
         turn: Turn,
@@ -31,6 +39,7 @@ class ModelCall:
         toolbox: Toolbox,
         max_retries: int,
         contexts: Contexts,
+        known_steps: KnownSteps,
     ) -> None:
         self._turn = turn
         self._model = model
@@ -38,25 +47,47 @@ class ModelCall:
         self._toolbox = toolbox
         self._max_retries = max_retries
         self._contexts = contexts
+        self._known_steps = known_steps
         self._fitting = Fitting(turn, model, len(system.whole) + toolbox.size)
 
     async def run(self) -> Reply:
-        await self._contexts.fit(self._fitting)
-        adaptation = self._turn.session.row.adaptation
-        is_due = adaptation and (adaptation.model != self._model.name or adaptation.is_due())
-        if adaptation and is_due and (reply := await self._ladder().recheck(adaptation)):
+        session = self._turn.session
+        whole = session.messages
+        has_engine_worked = await self._contexts.fit(self._fitting)
+        try:
+            return await self._send_adapting()
+        except ModelError:
+            # Turns were dropped for want of a summary, which the model can write once it is back.
+            if not has_engine_worked and session.messages is not whole:
+                session.show_instead(self._turn.trail, whole)
+            raise
+
+    async def _send_adapting(self) -> Reply:
+        """Changes the request until the model accepts it."""
+        session, model = self._turn.session, self._model
+        adaptation, key = session.row.adaptation, (model.base_url, model.name)
+        is_due = adaptation and adaptation.is_due(model.name)
+        if adaptation and is_due and (reply := await self._ladder(adaptation.status).recheck(adaptation)):
             return reply
         try:
-            return await self._send_shortening()
+            reply = await self._send_shortening()
         except ModelError as error:
             if not error.may_be_refusal:
                 raise
-            return await self._ladder().descend(error)
+            # A model that is short of tokens for this minute would take a smaller request, and so mislead.
+            ladder = self._ladder(error.status or 0, skipped_models=error.unavailable_models)
+            reply = await ladder.descend(error, bool(self._toolbox.schemas), self._known_steps.get(key, ()))
+        if steps := [step for step in session.adapted_steps if step in _ABOUT_THE_MODEL]:
+            self._known_steps[key] = steps
+        else:
+            self._known_steps.pop(key, None)
+        return reply
 
-    def _ladder(self) -> "Ladder":
+    def _ladder(self, status: int, skipped_models: tuple[int, ...] = ()) -> "Ladder":
         from hermes_gateway.agent.ladder import Ladder
 
-        return Ladder(self._turn, self._model.name, bool(self._toolbox.schemas), self._send)
+        send = partial(self._send, refused_with=status, skipped_models=skipped_models)
+        return Ladder(self._turn, self._model.name, status, send)
 
     async def _send_shortening(self) -> Reply:
         """Shortens the history for as long as the server says that it is too long."""
@@ -86,13 +117,16 @@ class ModelCall:
             session.adapt(self._turn.trail, session.messages, msgspec.structs.replace(adaptation, due_at=0.0))
         return reply
 
-    def _request(self, messages: Sequence[Message], steps: Sequence[str]) -> Request:
+    def _request(
+        self, messages: Sequence[Message], steps: Sequence[str], skipped_models: tuple[int, ...]
+    ) -> Request:
         sent = for_request(with_notes(messages, self._turn.notes), self._model.name, steps)
         system = self._system.essential if "background" in steps else self._system.whole
         tools = self._toolbox.schemas
         if "tools" in steps:
             system, tools = f"{system}\n\n{_NO_TOOLS}", ()
-        return msgspec.structs.replace(with_system_prompt(system, sent, steps), tools=tools)
+        request = with_system_prompt(system, sent, steps)
+        return msgspec.structs.replace(request, tools=tools, skipped_models=skipped_models)
 
     def _messages_for_hooks(self) -> list[Message]:
         """The conversation, with the notes that were added to this turn's message."""
@@ -105,13 +139,17 @@ class ModelCall:
         return messages
 
     async def _send(
-        self, conversation: Sequence[Message], steps: Sequence[str], refused_with: int | None = None
+        self,
+        conversation: Sequence[Message],
+        steps: Sequence[str],
+        refused_with: int | None = None,
+        skipped_models: tuple[int, ...] = (),
     ) -> Reply:
         """`refused_with` is the status of an earlier refusal, and makes this a trial of the ladder's."""
         turn, model, session = self._turn, self._model, self._turn.session
         turn.model_calls += 1
         size, seq = session.size + self._fitting.fixed_size, session.row.next_seq
-        messages, sent = self._messages_for_hooks(), self._request(conversation, steps)
+        messages, sent = self._messages_for_hooks(), self._request(conversation, steps, skipped_models)
         started = time.time()
         common: dict[str, Any] = turn.ids | {
             "model": model.name,

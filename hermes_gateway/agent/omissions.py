@@ -32,7 +32,7 @@ def possible(messages: Sequence[Message], has_tools: bool, taken: Sequence[Omiss
 
     half = _middle(messages, starts, [at for at in shown if at <= accepted])
     places: dict[Step, list[int]] = {
-        "reasoning": having("reasoning", lambda extras: extras.opaque),
+        "provider data": having("provider data", lambda extras: extras.opaque or extras.writer),
         "old results": [at for at in shown if at < accepted and messages[at].role == "tool"],
         "older half": [at for at in shown if at < half],
         "images": having("images", lambda extras: extras.images),
@@ -41,14 +41,7 @@ def possible(messages: Sequence[Message], has_tools: bool, taken: Sequence[Omiss
         "notes": having("notes", lambda extras: extras.notes),
         "earlier": [at for at in shown if at < question],
     }
-    has_calls = any(messages[at].tool_calls for at in shown)
-    applies: dict[Step, bool] = {
-        "call ids": has_calls,
-        "system role": True,
-        "calls as text": has_calls,
-        "background": True,
-        "tools": has_tools,
-    }
+    applies: dict[Step, bool] = {"plain chat": True, "background": True, "tools": has_tools}
     found = (Omission(step, frozenset(places.get(step, ()))) for step in STEPS)
     return [each for each in found if (each.places or applies.get(each.step)) and each not in taken]
 

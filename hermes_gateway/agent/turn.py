@@ -127,19 +127,6 @@ class Turn(Struct, eq=False, kw_only=True):
                 self.refusals.append(text)
             await self.watcher.tell(text)
 
-    def keep_notes(self) -> None:
-        """Store the notes with the user's message, so that the next request begins as this turn's do.
-
-        Not where others write too: a note may be private to this speaker, and would reach their turns.
-        """
-        source, session, last = self.source, self.session, self.session.messages[-1]
-        if not self.notes or not (source.chat_type == "dm" or session.row.key.endswith(f":{source.user_id}")):
-            return
-        # A resumed turn that has come further than this has its notes already.
-        if session.row.next_seq - 1 == self.first_seq and not (last.extras and last.extras.notes):
-            session.keep_notes(self.trail, self.notes)
-        self.notes = ()
-
     def take_steering(self, facts: tuple[str, ...]) -> None:
         """Each message leaves the inbox in the transaction that puts it into the history."""
         for item_id, text in self.steering.items():

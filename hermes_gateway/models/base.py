@@ -88,6 +88,8 @@ class Request(Struct, frozen=True):
     temperature: float | None = None
     #: A JSON Schema that the answer should follow.
     answer_schema: dict[str, Any] | None = None
+    #: The places in a fallback chain of the models that are not to be asked.
+    skipped_models: tuple[int, ...] = ()
 
 
 class Reply(Struct, frozen=True):
@@ -100,11 +102,14 @@ class Reply(Struct, frozen=True):
 
 
 #: 403, 404, 500 and 502 are missing on purpose: servers use those for filters and templates too.
-_NOT_ABOUT_THE_REQUEST = frozenset({401, 402, 407, 408, 409, 429, 503, 504, 529})
+_NOT_ABOUT_THE_REQUEST = frozenset({401, 402, 407, 408, 409, 429, *range(503, 600)})
 
 
 class ModelError(Exception):
     """A failed call. The text gives cause and cure, and is fit to show in a chat."""
+
+    #: The places in a fallback chain of the models whose failure was no refusal.
+    unavailable_models: tuple[int, ...] = ()
 
     def __init__(
         self,
@@ -114,18 +119,22 @@ class ModelError(Exception):
         status: int | None = None,
         retryable: bool = False,
         wait: float | None = None,
+        is_unavailable: bool = False,
     ) -> None:
+        """`is_unavailable` says that no request would be answered, where the status does not show that."""
         super().__init__(f"{text} {cure}".rstrip())
         self.status = status
         self.retryable = retryable
         self.wait = wait
         #: The text without its cure, for when the gateway has found a cure itself.
         self.cause = text
+        self._is_unavailable = is_unavailable
 
     @property
     def may_be_refusal(self) -> bool:
         """Whether another request might be accepted. Not so after an outage, a bad key or a rate limit."""
-        return self.status is not None and self.status >= 400 and self.status not in _NOT_ABOUT_THE_REQUEST
+        status = self.status or 0
+        return status >= 400 and status not in _NOT_ABOUT_THE_REQUEST and not self._is_unavailable
 
 
 class ContextOverflow(ModelError):

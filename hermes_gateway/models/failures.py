@@ -37,9 +37,21 @@ _MESSAGE_KEYS = (
     *("message", "msg", "error", "errors", "detail", "details", "description"),
     *("metadata", "raw", "reasons", "innererror", "cause"),
 )
-_NO_CREDIT = r"insufficient_quota|credit balance is too low"
-#: For an error that follows HTTP 200 and gives no number of its own.
-_STATUS_OF_TYPE = {"invalid_request_error": 400, "authentication_error": 401, "permission_error": 403}
+#: Trouble with the account, which some servers send with status 400 or 403, by the status that fits it.
+_ACCOUNT_TROUBLE = {
+    401: r"invalid_api_key|API key not valid|(incorrect|invalid) API key",
+    402: r"insufficient_quota|credit balance is too low|API usage limits|key limit exceeded",
+}
+#: For an error that follows HTTP 200 and gives no number of its own, by its code or its type.
+_STATUS_OF_KIND = {
+    "invalid_request_error": 400,
+    "authentication_error": 401,
+    "permission_error": 403,
+    "insufficient_quota": 429,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "overloaded_error": 529,
+}
 _CURES = {
     401: "Check the API key in .env, or model.api_key.",
     402: "Add credit to the account.",
@@ -59,7 +71,9 @@ class Refusal(Exception):
         self.message = ": ".join(_causes(error))
         code = error.get("code")
         in_body = code if isinstance(code, int) and 400 <= code < 600 else None
-        self.status = status or in_body or _STATUS_OF_TYPE.get(str(error.get("type")), 500)
+        self._kinds = str(code), str(error.get("type"))
+        of_kind = next((_STATUS_OF_KIND[kind] for kind in self._kinds if kind in _STATUS_OF_KIND), 500)
+        self.status = status or in_body or of_kind
 
     def explain(self, name: str, api_key: str, had_images: bool = False) -> ModelError:
         status = self.status
@@ -69,8 +83,8 @@ class Refusal(Exception):
         text = f"The model {name} failed with status {status}{': ' if said else ''}{said.rstrip('.')}."
         if overflow := self._overflow(text, had_images):
             return overflow
-        if re.search(_NO_CREDIT, self.text):
-            return ModelError(text, cure=_CURES[402], status=status)
+        if trouble := self._account_trouble():
+            return ModelError(text, cure=_CURES[trouble], status=status, is_unavailable=True)
         if had_images and (status in (400, 413, 415, 422) or (status != 429 and "image" in said.lower())):
             return ImageRejected(text, status=status)
         advice = self.headers.get("x-should-retry")
@@ -80,7 +94,19 @@ class Refusal(Exception):
         cure = _CURES.get(404 if status < 400 else status, "")
         if retryable and wait and wait > LONGEST_WAIT:
             retryable, cure = False, f"Try again in {math.ceil(wait / 60):,} minutes."
-        return ModelError(text, cure=cure, status=status, retryable=retryable, wait=wait)
+        # A router explains its 502 in JSON. Any other comes from a proxy whose server is down.
+        is_down = status == 502 and not self.message
+        return ModelError(
+            text, cure=cure, status=status, retryable=retryable, wait=wait, is_unavailable=is_down
+        )
+
+    def _account_trouble(self) -> int | None:
+        """401 for a bad key, and 402 for empty credit."""
+        if self.status == 429 and "insufficient_quota" in self.text:
+            return 402
+        # Only the start is read, because the rest of an error may quote the conversation.
+        words = " ".join((*self._kinds, self.message[:150]))
+        return next((kind for kind, known in _ACCOUNT_TROUBLE.items() if re.search(known, words, re.I)), None)
 
     def _overflow(self, text: str, had_images: bool) -> ContextOverflow | None:
         """The error for a request that only a shorter one can cure."""

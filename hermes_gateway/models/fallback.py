@@ -36,7 +36,8 @@ class FallbackChain:
     async def complete(self, request: Request, progress: Progress | None = None) -> Reply:
         now = time.monotonic()
         errors: dict[int, ModelError] = {}
-        for at in sorted(range(len(self._models)), key=lambda at: now - self._failed_at[at] < REST_SECONDS):
+        asked = [at for at in range(len(self._models)) if at not in request.skipped_models]
+        for at in sorted(asked, key=lambda at: now - self._failed_at[at] < REST_SECONDS):
             model = self._models[at]
             try:
                 reply = await model.complete(request, progress)
@@ -52,10 +53,17 @@ class FallbackChain:
                 if at and reply.message.tool_calls:
                     return structs.replace(reply, message=reply.message.with_extras(writer=model.name))
                 return reply
-        refusal = next((errors[at] for at in sorted(errors) if errors[at].may_be_refusal), errors[0])
-        if refusal is errors[0]:
-            raise refusal
+        raise _combined(errors)
+
+
+def _combined(errors: dict[int, ModelError]) -> ModelError:
+    """The error of the first model, which counts as a refusal if another model's may be one."""
+    error = errors[min(errors)]
+    refusal = next((errors[at] for at in sorted(errors) if errors[at].may_be_refusal), error)
+    if refusal is not error:
         # The main model is down, and a fallback might take another request. An overflow is not raised as
         # such, because the history would be shortened for good to fit a model that only stands in.
         status = 413 if isinstance(refusal, ContextOverflow) else refusal.status
-        raise ModelError(f"{errors[0]} {refusal.cause}", status=status)
+        error = ModelError(f"{error} {refusal.cause}", status=status)
+    error.unavailable_models = tuple(at for at, each in errors.items() if not each.may_be_refusal)
+    return error

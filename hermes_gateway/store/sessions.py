@@ -36,9 +36,10 @@ class Adaptation(Struct, frozen=True):
     wait: float
     due_at: float
 
-    def is_due(self) -> bool:
+    def is_due(self, model: str) -> bool:
+        """Whether the changes must be tested before a request goes to this model."""
         # A clock that was set back must not put the test off.
-        return not 0 < self.due_at - time.time() <= self.wait
+        return model != self.model or not 0 < self.due_at - time.time() <= self.wait
 
 
 class SessionRow(Struct):

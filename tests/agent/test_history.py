@@ -35,7 +35,7 @@ def random_message(chance):
 def test_any_history_is_acceptable_and_its_start_never_changes():
     for seed in range(500):
         chance = random.Random(seed)
-        steps = chance.choice([(), ("calls as text",)])
+        steps = chance.choice([(), ("plain chat",)])
         stored, earlier = [], []
         for _ in range(3):
             stored += [random_message(chance) for _ in range(chance.randint(0, 6))]

@@ -1,6 +1,7 @@
 """Whatever a model's server has refused, a plain next message is answered.
 
 Each seed is one person's chat, with three servers that have random rules in words that nobody knows.
+The rules judge only the request as it arrives, and many of them match no step of the gateway's.
 """
 
 import asyncio
@@ -12,12 +13,41 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from hermes_gateway.agent.ladder import MOST_TRIALS
 from hermes_gateway.testing import strict_rules
 from hermes_gateway.testing.model import MockModel, Step
 
 POISON = "TOUCHY"
+#: For one message, without the client's probes of its tools.
+MOST_REQUESTS = 24
+
+
+def invented(refuses):
+    return strict_rules.Rule(refuses, 400, {"error": {"message": "Not like this."}})
+
+
+def model_of(seen):
+    return seen.body["model"].partition(".")[0]
+
+
+def calls_in(seen):
+    return [each.get("tool_calls", ()) for each in seen.messages]
+
+
+def lacks_reasoning(seen):
+    """As a server that needs its reasoning back does, this makes one of the omissions a cause of refusal."""
+    return any(each.get("tool_calls") and "reasoning_content" not in each for each in seen.messages)
+
+
 RULES = [
+    invented(lambda seen: len(seen.messages) > 9),
+    invented(lambda seen: any(len(str(each["content"])) > 4500 for each in seen.messages)),
+    invented(lambda seen: any(len(calls) > 1 for calls in calls_in(seen))),
+    invented(lambda seen: sum(map(len, calls_in(seen))) > 2),
+    invented(lambda seen: any(each["content"] is None for each in seen.messages)),
+    invented(lambda seen: "Interrupted" in str(seen.messages)),
+    invented(lambda seen: len(seen.tools) > 3),
+    invented(lambda seen: bool(seen.tools) and len(seen.messages) > 5),
+    invented(lacks_reasoning),
     strict_rules.ROLES_ALTERNATE,
     strict_rules.NO_SYSTEM_ROLE,
     strict_rules.SHORT_CALL_IDS,
@@ -36,6 +66,7 @@ REQUESTS = [
     "read plain.txt",
     "read plain.txt big.txt",
     "read touchy.txt plain.txt",
+    "look it up",
     "miscall",
     "think",
     "be rude",
@@ -62,7 +93,7 @@ class Chat:
     def __post_init__(self):
         self.random = chance = random.Random(self.seed)
         for name in "abc":
-            rules = chance.sample(RULES, chance.randint(0, len(RULES)))
+            rules = chance.sample(RULES, chance.choice([0, 1, 2, 3, 5, 8, len(RULES)]))
             self.rules[f"{name}{self.seed}"] = [self._worded(rule) for rule in rules]
 
     def _worded(self, rule):
@@ -72,15 +103,18 @@ class Chat:
         return rule.reworded(status, f"E{self.random.getrandbits(32):x}")
 
     def respond(self, seen):
-        self.requests += 1
+        self.requests += seen.user_text != "Say OK."
         if self.random.random() < self.failure_rate:
             return self.random.choice(FAILURES)
-        for rule in self.rules[seen.body["model"]]:
+        for rule in self.rules[model_of(seen)]:
             if rule.refuses(seen):
                 return rule.refusal()
         text = "" if seen.tool_results else seen.user_text
         if text.startswith("read ") and seen.tools:
-            return Step(calls=[("read_file", {"path": path}) for path in text.split()[1:]])
+            calls = [("read_file", {"path": path}) for path in text.split()[1:]]
+            return Step(calls=calls, reasoning=self.random.choice([None, "Let me look."]))
+        if text == "look it up" and seen.tools:
+            return Step(calls=[("read_file", {"path": POISON})])
         if text == "miscall" and seen.tools:
             return Step(" ", calls=[("no such tool!", '{"broken')])
         if text == "think":
@@ -93,7 +127,9 @@ class Chat:
         return await gateway.say(text, user=f"user{self.seed}")
 
     async def switch(self, gateway):
-        name = f"{self.random.choice(list(APIS))}:{self.random.choice(list(self.rules))}"
+        # Each mock numbers its calls from 1, so under one name two of them would mistake each other's.
+        api = self.random.choice(list(APIS))
+        name = f"{api}:{self.random.choice(list(self.rules))}.{api}"
         assert "now uses" in await self.say(gateway, f"/model {name}")
 
     async def talk(self, gateway, rounds):
@@ -107,7 +143,7 @@ class Chat:
             plain = f"plain {len(self.said)}"
             shown = await self.say(gateway, plain)
             assert shown.endswith(f"answer to {plain}"), (self.seed, self.said, shown)
-            assert self.requests <= 3 * MOST_TRIALS, (self.seed, self.said)
+            assert self.requests <= MOST_REQUESTS, (self.seed, self.said)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +156,7 @@ async def test_a_plain_next_message_is_always_answered(gateway, seeds):
     async with contextlib.AsyncExitStack() as stack:
         servers = {name: await stack.enter_async_context(MockModel(api)) for name, api in APIS.items()}
         for server in servers.values():
-            server.respond = lambda seen: chats[int(seen.body["model"][1:])].respond(seen)
+            server.respond = lambda seen: chats[int(model_of(seen)[1:])].respond(seen)
         gateway.use(servers["chat"])
         gateway.configure(
             agent={"api_max_retries": 0},

@@ -5,6 +5,8 @@ import re
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from hermes_gateway.testing import strict_rules
 from hermes_gateway.testing.model import MockModel, Step
 
@@ -52,8 +54,8 @@ async def test_only_the_refused_result_is_left_out_and_only_while_it_is_refused(
     assert shown == "echo: still" and FILTER.refuses(whole) and not FILTER.refuses(reduced)
     assert len((await asked_for(gateway, model, "again"))[1]) == 1
 
-    await gateway.say("/compress")
-    assert not FILTER.refuses(model.requests[-1]) and "running summary" in model.requests[-1].system
+    _, (whole, reduced) = await asked_for(gateway, model, "/compress")
+    assert FILTER.refuses(whole) and not FILTER.refuses(reduced) and "running summary" in reduced.system
 
 
 async def test_a_refused_message_fails_alone_and_another_model_sees_it(gateway, model):
@@ -113,6 +115,10 @@ async def test_a_model_without_tools_keeps_the_conversation_and_a_job_reports_it
     shown, (request,) = await asked_for(gateway, model, "again")
     assert shown == "echo: again" and "buy milk" in str(request.messages) and "no tools" in request.system
     assert "without my tools" in (await gateway.cli("chat", "-Q", "hello")).err
+
+    # Another conversation needs no search, but loses its tools only once it has been refused itself.
+    shown, (refused, request) = await asked_for(gateway, model, "hello", chat="team")
+    assert "without my tools" in shown and refused.tools and not request.tools
 
     model.rules = []
     await restart_after_the_wait(gateway)
@@ -193,3 +199,25 @@ async def test_a_fallback_answers_in_full_or_adapts_only_while_it_stands_in(gate
         await gateway.say("back?")
         _, (request,) = await asked_for(gateway, model, "good")
         assert request.tools and "long long" in str(request.messages)
+
+
+@pytest.mark.slow
+async def test_messages_that_were_left_out_for_their_size_are_in_the_summary(gateway, model):
+    model.respond = lambda seen: "Fine."
+    model.rules = [strict_rules.Rule(lambda seen: len(seen.messages) > 12, 400, {"error": "Nope."})]
+    await gateway.start()
+    shown = [await gateway.say(f"fact{number} " + "long " * 100) for number in range(8)]
+    assert any("earlier messages" in each for each in shown) and "fact2" not in str(model.requests[-1].body)
+    _, (request,) = await asked_for(gateway, model, "/compress")
+    assert "fact2" in request.user_text
+
+
+@pytest.mark.slow
+async def test_a_server_that_always_refuses_its_reasoning_is_searched_once(gateway, model):
+    model.respond = lambda seen: Step("Fine.", reasoning="Hmm.")
+    model.rules = [strict_rules.NO_OLD_REASONING]
+    await gateway.start()
+    await gateway.say("one")
+    await gateway.say("two")
+    shown, (_, request) = await asked_for(gateway, model, "three")
+    assert shown == "Fine." and request.tools

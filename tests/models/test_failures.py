@@ -76,3 +76,34 @@ def test_a_header_comes_before_the_body_and_a_long_wait_is_told():
 def test_a_request_that_is_too_large_is_shortened_and_not_repeated(status, message, limit):
     error = explained({"error": {"message": message}}, status)
     assert isinstance(error, ContextOverflow) and (error.limit, error.retryable) == (limit, False)
+
+
+@pytest.mark.parametrize(
+    ("status", "error"),
+    [
+        (400, {"message": "Your credit balance is too low to access the Anthropic API."}),
+        (400, {"message": "You have reached your specified API usage limits."}),
+        (400, {"message": "API key not valid. Please pass a valid API key."}),
+        (400, {"message": "Incorrect API key provided."}),
+        (403, {"message": "Key limit exceeded."}),
+        (None, {"type": "overloaded_error", "message": "Overloaded"}),
+        (None, {"type": "rate_limit_error", "message": "Slow down."}),
+        (None, {"code": "rate_limit_exceeded", "message": "Slow down."}),
+        (None, {"code": "insufficient_quota", "message": "Check your plan."}),
+        (522, {"message": "Connection timed out"}),
+    ],
+)
+@pytest.mark.parametrize("had_images", [False, True])
+def test_trouble_with_the_account_or_the_service_is_no_refusal(status, error, had_images):
+    refusal = Refusal(json.dumps({"error": error}).encode(), status)
+    assert not refusal.explain("m", KEY, had_images).may_be_refusal
+
+
+def test_a_proxy_whose_server_is_down_has_refused_nothing():
+    assert not Refusal(b"<html>502 Bad Gateway</html>", 502).explain("m", KEY).may_be_refusal
+    assert explained({"error": {"message": "Provider returned error"}}, 502).may_be_refusal
+
+
+def test_an_error_that_only_quotes_such_words_may_be_a_refusal():
+    error = {"message": "Flagged", "metadata": {"flagged_input": "Why is my API key not valid?"}}
+    assert explained({"error": error}, 403).may_be_refusal

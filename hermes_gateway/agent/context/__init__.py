@@ -52,14 +52,15 @@ class Contexts:
         if self._choosing:
             await asyncio.wait([self._choosing], timeout=self._core.settings.now.context.timeout)
 
-    async def fit(self, fitting: Fitting) -> None:
-        """Before each call to the model."""
-        engine, turn = self._engine, fitting.turn
+    async def fit(self, fitting: Fitting) -> bool:
+        """Before each call to the model. Returns False if the engine failed, and the window stood in."""
+        engine, turn, has_worked = self._engine, fitting.turn, True
         try:
             if await engine.is_due(fitting):
                 await self._compact(engine, fitting)
         except Exception as error:
             self._failed(error)
+            has_worked = False
             threshold = fitting.share(self._core.settings.now.compression.threshold)
             if turn.session.size > threshold:
                 # The question itself is not cut while the model has room for it.
@@ -69,6 +70,7 @@ class Contexts:
             await self._slide(engine, fitting, int(fitting.room * TRIM_TO))
         if not turn.model_calls and (recalled := await engine.recall(turn)):
             turn.notes = (recalled, *turn.notes)
+        return has_worked
 
     async def recover(self, fitting: Fitting, by_rule: bool) -> bool:
         """The server found the request too long. Returns whether it is shorter now."""

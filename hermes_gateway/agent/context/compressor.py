@@ -46,9 +46,7 @@ class Compressor(Engine):
         gain = sum(map(size_of, new)) - sum(map(size_of, question))
         if gain <= (0 if fitting.forced else threshold // 8):
             return messages
-        # What the model has refused would make it refuse the summary too.
-        readable = [each for each in middle if not is_withheld(each)]
-        summary = await self._summarise(fitting, readable, min(threshold // 5, LONGEST_SUMMARY))
+        summary = await self._summarise_accepted(fitting, middle, min(threshold // 5, LONGEST_SUMMARY))
         return [*messages[:start], Message("user", HEADING + summary), NOTED, *question, *messages[end:]]
 
     def fall_back(self, fitting: Fitting, messages: list[Message], budget: int) -> list[Message]:
@@ -88,6 +86,18 @@ class Compressor(Engine):
                 if is_enough and size >= threshold * settings.target_ratio:
                     break
         return start
+
+    async def _summarise_accepted(self, fitting: Fitting, messages: Sequence[Message], length: int) -> str:
+        """A summary that covers the messages which the model has refused, unless it refuses them here too."""
+        accepted = [each for each in messages if not is_withheld(each)]
+        # Another model might put the refused words into the summary, and then the summary would be refused.
+        if len(accepted) < len(messages) and not self._settings.now.compression.summary_model:
+            try:
+                return await self._summarise(fitting, messages, length)
+            except ModelError as error:
+                if not error.may_be_refusal:
+                    raise
+        return await self._summarise(fitting, accepted, length)
 
     async def _summarise(self, fitting: Fitting, messages: Sequence[Message], length: int) -> str:
         turn, name = fitting.turn, self._settings.now.compression.summary_model

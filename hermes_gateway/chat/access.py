@@ -4,8 +4,10 @@ import functools
 import re
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.platforms import PlatformSettings
+from hermes_gateway.config.platforms import GroupRule, PlatformSettings
 from hermes_gateway.config.roles import GUEST, OWNER, Role, members, role_named
 from hermes_gateway.envelope import Inbound, Source
 
@@ -29,18 +31,23 @@ class Access:
         if rules is None:
             return None
         in_group = source.chat_type != "dm"
-        if in_group and not self._serves_group(rules, source):
-            return None
         ids = set(source.user_ids) - {""}
+        if not (self._serves_group(rules, source, ids) if in_group else rules.dm_policy != "disabled"):
+            return None
         if self._roles is not self._settings.now.roles:
             self._read_roles()
         for user_id in sorted(ids) if self._members else ():
             if role := self._members.get((source.platform, user_id)):
                 return role
+        role = self._role_by_lists(rules, source, ids)
+        return role and _without_admin_commands(role, rules, in_group, ids)
+
+    def _role_by_lists(self, rules: PlatformSettings, source: Source, ids: set[str]) -> Role | None:
+        in_group = source.chat_type != "dm"
         if not ids.isdisjoint(rules.allowed_users) or (rules.name == "fake" and not rules.allowed_users):
             return self._owner
         if (
-            rules.allow_all_users
+            (rules.allow_all_users and (in_group or rules.dm_policy == "open"))
             or "*" in rules.allowed_users
             or not rules.allowed_roles.isdisjoint(source.roles)
         ):
@@ -65,7 +72,7 @@ class Access:
         return (
             source.chat_type == "dm"
             or message.addressed
-            or not rules.require_mention
+            or not _requires_mention(rules, source)
             or self._listed(rules.free_response_chats, source)
             or any(re.search(pattern, message.own_words, re.IGNORECASE) for pattern in rules.mention_patterns)
         )
@@ -81,10 +88,41 @@ class Access:
 
         return Paired(self._settings.now.home)
 
-    def _serves_group(self, rules: PlatformSettings, source: Source) -> bool:
+    def _serves_group(self, rules: PlatformSettings, source: Source, ids: set[str]) -> bool:
         if rules.group_policy == "disabled" or self._listed(rules.ignored_chats, source):
+            return False
+        topic = source.thread_id or "1"
+        if topic in rules.ignored_threads or (rules.allowed_topics and topic not in rules.allowed_topics):
+            return False
+        if (rule := _group_rule(rules, source)) and not rule.admits(ids) and ids.isdisjoint(rules.admins):
             return False
         return not rules.allowed_chats or self._listed(rules.allowed_chats, source)
 
     def _listed(self, chats: frozenset[str], source: Source) -> bool:
         return bool(chats) and not chats.isdisjoint(("*", *source.chat_ids, *source.thread_names))
+
+
+def _group_rule(rules: PlatformSettings, source: Source) -> GroupRule | None:
+    if not (by_chat := rules.group_rules):
+        return None
+    return next((by_chat[chat] for chat in (*source.chat_ids, "*") if chat in by_chat), None)
+
+
+def _requires_mention(rules: PlatformSettings, source: Source) -> bool:
+    rule = _group_rule(rules, source)
+    return rules.require_mention if rule is None or rule.require_mention is None else rule.require_mention
+
+
+def _without_admin_commands(role: Role, rules: PlatformSettings, in_group: bool, ids: set[str]) -> Role:
+    """Where admins are named, everyone else keeps only the listed commands, and those that a turn needs."""
+    admins = rules.group_allow_admin_from if in_group else rules.allow_admin_from
+    listed = (not in_group and rules.user_allowed_commands) or rules.group_user_allowed_commands
+    only_admins_approve = rules.require_admin_for_exec_approval
+    if only_admins_approve:
+        admins = admins or rules.allow_admin_from
+    if not admins or not ids.isdisjoint(admins):
+        return role
+    names = {"help", "whoami", "stop", "approve", "deny", *(name.lstrip("/").lower() for name in listed)}
+    if only_admins_approve:
+        role, names = replace(role, approves=False), names - {"approve"}
+    return replace(role, commands=tuple(filter(role.may_use_command, sorted(names))))

@@ -188,6 +188,7 @@ class ToolCalls:
             filter_output=filter_output,
             notify=turn.watcher.tell,
             scope=trail.scope,
+            turn=turn,
         )
 
         def review() -> Concern | None:

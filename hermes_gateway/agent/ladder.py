@@ -64,6 +64,9 @@ class Ladder:
         """Raises the refusal if no omission cures it. Other conversations have needed `known_steps`."""
         turn, session, taken = self._turn, self._turn.session, self._taken
         steps = omissions.possible(with_notes(session.messages, turn.notes), has_tools, taken)
+        if any(each.role == "assistant" for each in session.messages):
+            # This history may be the cause, and a request without tools might pass only by being smaller.
+            known_steps = ()
         guess = _likely_cure(refusal, steps, taken, known_steps)
         is_settled = bool(guess) and await self._is_accepted(taken + guess)
         if not is_settled and steps and await self._is_accepted(taken + steps):

@@ -30,6 +30,7 @@ async def test_a_plain_turn_imports_no_feature_that_it_does_not_use(gateway, tel
     loaded = {name.removeprefix("hermes_gateway.chat.") for name in line.split()}
     lazy = "attachments live pairing series send_file quick_commands session_commands report_commands"
     assert "workers" in loaded and loaded.isdisjoint(lazy.split())
+    assert "hermes_gateway.tools.path_rule" not in loaded
 
 
 async def test_an_error_before_the_turn_is_not_met_with_silence(gateway, telegram):

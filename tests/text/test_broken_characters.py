@@ -1,8 +1,10 @@
 """Half an emoji, and bytes that are not UTF-8, from everything but platforms, models and MCP servers."""
 
+import contextlib
 import json
 import os
 import re
+import sqlite3
 
 import aiohttp
 import pytest
@@ -10,18 +12,25 @@ from aiohttp import web
 
 from hermes_gateway.chat.pairing import read_approved
 from hermes_gateway.config.memory import ChromaSettings
+from hermes_gateway.config.paths import Home
 from hermes_gateway.memory.chroma import ChromaProvider
+from hermes_gateway.migration.conversations import import_conversations
+from hermes_gateway.store import sessions
+from hermes_gateway.store.connection import connect
 from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.model import MockModel
 from hermes_gateway.testing.telegram import MockTelegram
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.webhooks.request import payload_of
+from tests.cli.test_migrate import SCHEMA
 
 MENDED = "cut \ufffd"
 #: "café" as a Latin-1 system would have named a file.
 NOT_UTF8 = os.fsdecode(b"caf\xe9")
 
 PLUGIN = r"""
+    import json
+
     CUT = "cut \ud83d"
 
 
@@ -44,6 +53,8 @@ PLUGIN = r"""
 
         ctx.register_tool("as_text", "odd", {"description": CUT}, lambda args: CUT)
         ctx.register_tool("as_dict", "odd", {}, lambda args: {CUT: [CUT]})
+        ctx.register_tool("reports", "odd", {}, lambda args: json.dumps({"error": CUT}))
+        ctx.register_hook("post_tool_call", lambda tool_name, status, **_: print(tool_name, "ended:", status))
         ctx.register_tool("raises", "odd", {}, fail)
         ctx.register_command("odd", lambda text: CUT, description=CUT)
         ctx.register_command("ctx", use_ctx)
@@ -87,6 +98,8 @@ async def test_what_extensions_return_is_mended(gateway, model):
     assert await result_of(gateway, model, "as_text") == MENDED
     assert json.loads(await result_of(gateway, model, "as_dict")) == {MENDED: [MENDED]}
     assert "cut " in await result_of(gateway, model, "raises")
+    await result_of(gateway, model, "reports")
+    await gateway.logged("reports ended: error")
     assert MENDED in await result_of(gateway, model, "read_file", path="x")
     assert await gateway.say("/odd") == MENDED
     assert "fail" in await gateway.say("/fail")
@@ -201,3 +214,21 @@ async def test_an_entry_in_chroma(aiohttp_server):
     settings = ChromaSettings(url=str((await aiohttp_server(app)).make_url("/")))
     async with aiohttp.ClientSession() as http:
         assert await ChromaProvider(settings, http, None).retrieve("owner", "key") == MENDED
+
+
+def test_a_conversation_of_hermes_agent(tmp_path):
+    cut, home = "cut \ud83d", Home(tmp_path)
+    origin = json.dumps({"chat_id": "7", "user_name": cut})
+    calls = json.dumps([{"id": "c", "function": {"name": cut, "arguments": "{}"}}])
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as state, state:
+        state.executescript(SCHEMA + "ALTER TABLE sessions ADD origin_json;")
+        state.execute("INSERT INTO sessions (id, started_at, origin_json) VALUES ('s', 1, ?)", [origin])
+        state.executemany(
+            "INSERT INTO messages VALUES (NULL, 's', ?, ?, NULL, ?, 5, 1)",
+            [("user", "\0json:" + json.dumps([{"text": cut}]), None), ("assistant", "", calls)],
+        )
+    import_conversations(home, dry_run=False)
+    with contextlib.closing(connect(home.database)) as database:
+        asked, called = sessions.transcript(database, "s", 0, 2)
+        assert sessions.by_id(database, "s").source.user_name == MENDED
+    assert asked.content == called.tool_calls[0].function.name == MENDED

@@ -7,8 +7,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-#: A backup leaves out names of this form.
-_DRAFT = ".hermes-000000000000.tmp"
+#: The name of a file that is being copied or deleted. A backup leaves out names of this form.
+DRAFT = ".hermes-000000000000.tmp"
 
 
 def mount_points_in(folder: Path) -> set[Path]:
@@ -26,7 +26,7 @@ def move(source: str | Path, target: str | Path) -> None:
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
-    arriving, leaving = (Path(each).with_name(_DRAFT) for each in (target, source))
+    arriving, leaving = (Path(each).with_name(DRAFT) for each in (target, source))
     _remove(arriving)
     # Unlike `shutil`, this keeps owners, hard links and special files.
     copying = subprocess.run(["cp", "-a", "--", source, arriving], capture_output=True)

@@ -162,7 +162,7 @@ class Staging:
         if place.is_dir() and os.access(place, os.W_OK) and (has_copy or place not in self._mount_points):
             names = {each.name for each in place.iterdir() if not _is_wal(each)}
             names.update(os.listdir(staged) if has_copy else ())
-            names.discard("lost+found")
+            names -= {"lost+found", mounts.DRAFT}
             return [step for name in sorted(names) for step in self._steps_around_mounts(f"{path}/{name}")]
         if path.endswith(".db") or Home(self._root).jobs.is_relative_to(place):
             # These must match each other, so the restore had better fail at this step.

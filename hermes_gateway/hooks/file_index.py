@@ -73,6 +73,8 @@ class FileIndex:
         self._records: dict[_Child, _Record] = {}
         self._paths: set[str] = set()
         self._too_large: set[str] = set()
+        #: In the current sweep, paths whose turn came before this time are read again.
+        self._turns_until = 0.0
 
     def __contains__(self, path: str) -> bool:
         return path in self._paths
@@ -82,8 +84,12 @@ class FileIndex:
         return {child.path: record.identity for child, record in self._records.items() if record.needs_watch}
 
     def sweep(self, roots: Roots, suspects: Collection[str] = ()) -> set[str]:
-        """Returns the paths that have changed, come or gone. `suspects` are read whatever their status."""
+        """Returns the paths that have changed, come or gone.
+
+        `suspects` are read whatever their status. Somebody waits for those, so no other is read in its turn.
+        """
         found: dict[_Child, _Record] = {}
+        self._turns_until = 0 if suspects else time.monotonic()
         for path, selector in roots.items():
             # The few files among the roots hold the allow-lists, so their status is never trusted.
             is_suspect = selector is None or path in suspects
@@ -121,9 +127,9 @@ class FileIndex:
     def _look_at(self, child: _Child, is_suspect: bool) -> _Record | None:
         if (status := status_of(child.path)) is None:
             return None
-        known, now = self._records.get(child), time.monotonic()
+        known = self._records.get(child)
         is_same = known is not None and known.status == status
-        if known and is_same and now < known.read_again_at and not is_suspect:
+        if known and is_same and self._turns_until < known.read_again_at and not is_suspect:
             return known
         device, inode, mode, names, size = status[:5]
         children: tuple[_Child, ...] = ()
@@ -139,7 +145,8 @@ class FileIndex:
             held = error.strerror
         pause = (time.thread_time() - began) * len(self._records) / REREAD_SHARE if is_same else TIME_STEP
         needs_watch = bool(child.selector) if stat.S_ISDIR(mode) else child.is_link or names > 1
-        return _Record(status, (device, inode), (inode, mode, held), children, needs_watch, now + pause)
+        turn = time.monotonic() + pause
+        return _Record(status, (device, inode), (inode, mode, held), children, needs_watch, turn)
 
 
 def _list(folder: str, selector: Selector) -> tuple[_Child, ...]:

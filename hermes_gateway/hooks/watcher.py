@@ -122,8 +122,9 @@ class Watcher:
         self._root_statuses = _statuses(roots)
         if changed := self._index.sweep(roots, suspects):
             self._on_change()
-        pause = max(SWEEP_SECONDS, (time.thread_time() - began) / SWEEP_SHARE)
-        self._next_sweep = time.monotonic() + min(pause, LONGEST_SWEEP_SECONDS)
+        if not suspects:
+            pause = max(SWEEP_SECONDS, (time.thread_time() - began) / SWEEP_SHARE)
+            self._next_sweep = time.monotonic() + min(pause, LONGEST_SWEEP_SECONDS)
         return changed
 
     def _warn_of_silence(self, path: str) -> None:

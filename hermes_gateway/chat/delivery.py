@@ -181,6 +181,8 @@ class Delivery:
             if part and not (part.upload or preview.is_buried):
                 try:
                     await self._try(adapter, to, progress, partial(adapter._edit, to, message_id, part))
+                    # It is a part of the answer now, and stays even if the other parts are dropped.
+                    progress.preview = None
                     return message_id
                 except Refused as error:
                     log.info(f"The answer is sent anew, since its preview cannot be edited: {error}")

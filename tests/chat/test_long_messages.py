@@ -268,3 +268,63 @@ async def test_the_largest_answers_fit_a_small_machine(gateway, telegram, model,
     assert "is larger than" in telegram.texts(chat)[-1]
     status = await asyncio.to_thread(Path(f"/proc/{gateway.process.pid}/status").read_text)
     assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < 256 << 10
+
+
+@pytest.mark.slow
+async def test_stop_leaves_the_part_that_took_the_previews_place(gateway, telegram, model, waiting):
+    gateway.configure(streaming={"enabled": True})
+    await gateway.start()
+    group, failed = telegram.group, asyncio.Event()
+    model.will_say("flood " * 9000, pause=(rest := asyncio.Event()))
+    await telegram.say("go", chat=group, mention=True)
+    await until(lambda: "flood" in "".join(telegram.texts(group)), "the preview")
+
+    async def fail_later_parts(_chat):
+        method, parameters = telegram.calls[-1]
+        if method == "sendMessage" and "flood" in parameters["text"]:
+            telegram.fail_sends("down", times=1)
+            failed.set()
+
+    telegram.before_send = fail_later_parts
+    rest.set()
+    await failed.wait()
+    await telegram.say("/stop", chat=group, mention=True)
+    await until(lambda: "Stopped" in "".join(telegram.texts(group)), "the reply")
+    await waiting()
+    assert [text.split()[0] for text in telegram.texts(group)] == ["flood", "Stopped."]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+async def test_stop_and_a_kill_cost_the_other_messages_nothing(gateway, telegram, model, waiting, seed):
+    chance, group = random.Random(seed), telegram.group
+    await gateway.start()
+    gate, every = Turnstile(telegram), words(24_000).split()
+    for number, (user, text) in enumerate(
+        [
+            (telegram.friend, " ".join(every[:2000])),
+            (telegram.owner, "mine " * 20_000),
+            (telegram.friend, " ".join(every[2000:])),
+        ],
+        1,
+    ):
+        model.will(streamed(text))
+        await telegram.say("go", user=user, chat=group, mention=True)
+
+        async def is_stored(count=number):
+            return (await gateway.status())["outbox"]["waiting"] == count
+
+        await until(is_stored)
+    await gate.let_pass(chance.randint(0, 6))
+    await telegram.say("/stop", chat=group, mention=True)
+    await gate.let_pass(chance.randint(0, 4))
+    await gateway.kill()
+    gate.open()
+    await gateway.start()
+    await until(lambda: "Stopped." in received(telegram) or "Nothing" in received(telegram), "the reply")
+    await waiting()
+    theirs = [each.text + b"".join(each.files.values()).decode() for each in telegram.shown]
+    theirs = [text for text in theirs if WORD.search(text)]
+    # Only the part that was on the wire may arrive twice.
+    once = list(dict.fromkeys(theirs))
+    assert WORD.findall(" ".join(once)) == every and len(theirs) - len(once) <= 1

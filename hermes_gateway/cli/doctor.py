@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Awaitable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from hermes_gateway.core import Core
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
+#: Each check has its own words for what is wrong with it.
+_ABOUT_MEMORY_PROVIDER = re.compile(r"The memory provider \S+")
 
 
 @click.command()
@@ -55,7 +58,8 @@ def _examine(home: Home, offline: bool) -> Iterator[Finding]:
     try:
         for finding in _findings(settings, offline):
             # The trial start, the running gateway and a probe may each meet the same problem.
-            cause = finding.text.removeprefix(CANNOT_START)
+            provider = _ABOUT_MEMORY_PROVIDER.match(finding.text)
+            cause = provider[0] if provider else finding.text.removeprefix(CANNOT_START)
             if cause not in said or finding.level != "problem":
                 said.add(cause)
                 yield finding._replace(text=mask(finding.text))
@@ -79,9 +83,8 @@ def _findings(settings: Settings, offline: bool) -> Iterator[Finding]:
     try:
         running = control_client.call(settings.home, "status", patience=5)
     except control_client.NotRunning:
-        yield Finding(
-            "warning", "gateway", "Not running. Run `hermes gateway start` or `hermes gateway run`."
-        )
+        as_service = "`hermes gateway start` or " if checks.has_systemd() else ""
+        yield Finding("warning", "gateway", f"Not running. Run {as_service}`hermes gateway run`.")
     except control_client.ControlError as error:
         yield Finding("problem", "gateway", f"{error} Run `hermes gateway restart`.")
     # A running gateway names the invalid ones itself.

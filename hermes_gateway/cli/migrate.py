@@ -1,7 +1,10 @@
 """`hermes migrate`."""
 
+import contextlib
+import tempfile
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import click
 
@@ -14,6 +17,7 @@ from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.printable import printable
 from hermes_gateway.service import checks
 from hermes_gateway.service.lock import AlreadyRunning, hold_lock
+from hermes_gateway.store.snapshot import copy_own
 
 
 @click.command()
@@ -21,10 +25,27 @@ from hermes_gateway.service.lock import AlreadyRunning, hold_lock
 @click.option("-v", "--verbose", is_flag=True, help="Name every ignored setting.")
 def migrate(dry_run: bool, verbose: bool) -> None:
     """Import hermes-agent's conversations and choices, and list what will fail or differ here."""
+    home = Home.current()
+    with _with_database_copied(home) if dry_run else contextlib.nullcontext(home) as home:
+        code = _migrate(home, dry_run, verbose)
+    exit_for_certain(code)
+
+
+@contextlib.contextmanager
+def _with_database_copied(home: Home) -> Iterator[Home]:
+    """Reading gateway.db would upgrade its format, and then the earlier release could not open it."""
+    with tempfile.TemporaryDirectory(prefix="hermes-") as scratch:
+        copy = Home(home.root, Path(scratch))
+        if home.database.exists():
+            copy_own(home.database, copy.database)
+        yield copy
+
+
+def _migrate(home: Home, dry_run: bool, verbose: bool) -> int:
+    """Returns the exit status."""
     from hermes_gateway.migration import findings, imports
     from hermes_gateway.migration.choices import Choices
 
-    home = Home.current()
     settings = load_settings(home)
     mask = Secrets(settings).mask
 
@@ -46,7 +67,7 @@ def migrate(dry_run: bool, verbose: bool) -> None:
     except ConfigError as error:
         failures.append(f"The conversations were not imported: {error}")
 
-    found = [*check_readiness(settings), *checks.check_jobs(settings)]
+    found = [*check_readiness(settings, with_plugins=not dry_run), *checks.check_jobs(settings)]
     problems = [each.text for each in found if each.level == "problem"]
     section("Problems", problems)
     section("Warnings", [*settings.warnings, *(each.text for each in found if each.level == "warning")])
@@ -63,9 +84,9 @@ def migrate(dry_run: bool, verbose: bool) -> None:
         section("Settings that the gateway ignores (an extension may read them)", listing)
     if failures:
         click.echo(printable(mask("\n".join(["", *failures]))), err=True)
-        exit_for_certain(EXIT_BAD_CONFIG)
+        return EXIT_BAD_CONFIG
     click.echo(f"\nNext: {'mend the problems, then ' if problems else ''}run `hermes doctor`.")
-    exit_for_certain(0)
+    return 0
 
 
 def _import_conversations(home: Home, dry_run: bool) -> None:

@@ -12,6 +12,7 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.missing_platforms import missing_platforms
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.hooks.extension import Extension
 from hermes_gateway.memory import provider_name
 from hermes_gateway.service import verdict
 from hermes_gateway.service.checks import Finding
@@ -22,15 +23,15 @@ BUILT_IN_MEMORY = ("sqlite", "redis", "chromadb")
 CANNOT_START = "The gateway cannot start: "
 
 
-def check_readiness(settings: Settings) -> Iterator[Finding]:
-    """Plugins are loaded, since they may bring models, platforms and tools. Hooks are not."""
+def check_readiness(settings: Settings, *, with_plugins: bool = True) -> Iterator[Finding]:
+    """Plugins may bring models, platforms and tools, but loading them runs their code. No hook is loaded."""
     import_structlog()
     from hermes_gateway.migration.choices import Choices
     from hermes_gateway.workbench.rehearsal import scratch_folder
 
     # With a scratch database, log and socket, it leaves no trace and can run beside a gateway.
     with scratch_folder(), contextlib.redirect_stdout(sys.stderr):
-        trial = _try_start(prepare(level=log_level(), console=log_level() is not None))
+        trial = _try_start(prepare(level=log_level(), console=log_level() is not None), with_plugins)
         # Not `uvloop.run`, which would wait for whatever plugins have left running.
         findings = uvloop.new_event_loop().run_until_complete(trial)
     try:
@@ -38,14 +39,18 @@ def check_readiness(settings: Settings) -> Iterator[Finding]:
     except AlreadyRunning as error:
         yield from _cannot_start(error)
     yield from findings
-    yield from (Finding("problem", name, text) for name, text in missing_platforms(settings).items())
+    choices = None
     try:
-        yield from Choices(settings).findings()
+        yield from (choices := Choices(settings)).findings()
     except ConfigError as error:
         yield from _cannot_start(error)
+    # In a home that is in use here, a variable such as HASS_TOKEN may be there for a hook or a skill.
+    is_moving_in = choices is not None and choices.is_moving_in
+    for name, text in missing_platforms(settings).items():
+        yield Finding("problem" if is_moving_in else "warning", name, text)
 
 
-async def _try_start(settings: LiveSettings) -> list[Finding]:
+async def _try_start(settings: LiveSettings, with_plugins: bool) -> list[Finding]:
     from hermes_gateway.migration.jobs_and_skills import Needs
     from hermes_gateway.runner.assembly import assemble
     from hermes_gateway.runner.gateway import Gateway
@@ -59,7 +64,14 @@ async def _try_start(settings: LiveSettings) -> list[Finding]:
     except ConfigError as error:
         return _cannot_start(error)
     core = gateway.core
-    core.extensions.is_wanted = lambda extension: extension.kind == "plugin"
+    plugins: set[str] = set()
+
+    def is_wanted(extension: Extension) -> bool:
+        if extension.kind == "plugin" and not extension.disabled:
+            plugins.add(extension.name)
+        return with_plugins and extension.kind == "plugin"
+
+    core.extensions.is_wanted = is_wanted
     try:
         try:
             await assemble(gateway)
@@ -79,6 +91,12 @@ async def _try_start(settings: LiveSettings) -> list[Finding]:
                 "or run `hermes config set memory.provider sqlite`."
             )
             findings.append(Finding("problem", "memory", text))
+        if plugins and not with_plugins:
+            text = (
+                f"A dry run loads no plugin, so what {', '.join(sorted(plugins))} may provide "
+                "counts as missing. `hermes doctor --offline` loads them."
+            )
+            findings.append(Finding("warning", "extensions", text))
         needs = Needs(core)
         return [*findings, *needs.of_jobs(), *needs.of_boot_file(), *needs.of_skills()]
     finally:

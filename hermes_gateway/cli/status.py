@@ -46,6 +46,8 @@ def _rows(now: verdict.Snapshot) -> list[tuple[str, str]]:
     rows = [("process", f"{now['pid']}, up {age(now['started_at'])}, {now['memory_bytes'] / 1e6:.0f} MB")]
     for name, platform in now["platforms"].items():
         rows += [(name, _direction("receiving", platform)), ("", _direction("sending", platform))]
+    # These leave the gateway healthy, since the variable may be there for a hook or a skill.
+    rows += [("not served", text) for text in now.get("missing_platforms", {}).values()]
     rows.append(("turns", f"{now['turns_running']} running"))
     rows += [
         (box, f"{now[box]['waiting']} waiting, {now[box]['parked']} parked") for box in ("inbox", "outbox")

@@ -5,7 +5,9 @@ An edit is saved only if the result loads, and is saved whole or not at all.
 
 import contextlib
 import fcntl
+import functools
 import io
+import operator
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -131,20 +133,58 @@ def _with_variable(text: str, key: str, value: str | None) -> str:
 
 def _with_value(path: Path, text: str, keys: Keys, value: Any) -> str:
     import yaml
+
+    # Our own reader goes first, for its limits and its error messages.
+    expected = _data_in(path, text)
+    _put(expected, keys, YamlFile(path, yaml.safe_dump({"value": value})).data["value"])
+
+    # If an anchor shares the value with another place, what lies around it is written out as a whole.
+    for depth in range(len(keys), 0, -1):
+        around = functools.reduce(operator.getitem, keys[:depth], expected)
+        edited = _rewritten(path, text, keys[:depth], value if depth == len(keys) else around)
+        if _data_in(path, edited) == expected:
+            return edited
+    raise ConfigError(f"{path}: setting {dotted(keys)} would change other values too. Edit it by hand.")
+
+
+def _data_in(path: Path, text: str) -> Any:
+    return YamlFile(path, text, may_repeat=lambda *_: True).data
+
+
+def _with_repeats_marked(text: str, mark: str) -> str:
+    """The editor refuses a key that is written twice, so each but the last gets a numbered mark in it."""
+    import yaml
+
+    places, seen, pending = [], set(), [yaml.compose(text, yaml.SafeLoader)]
+    while pending:
+        if (node := pending.pop()) in seen:
+            continue
+        seen.add(node)
+        if isinstance(node, yaml.SequenceNode):
+            pending += node.value
+        elif isinstance(node, yaml.MappingNode):
+            last = {key.value: key for key, _ in node.value}
+            places += [key.start_mark.index + 1 for key, _ in node.value if last[key.value] is not key]
+            pending += [value for _, value in node.value]
+    for place in sorted(places, reverse=True):
+        text = f"{text[:place]}{mark}{place}_{text[place:]}"
+    return text
+
+
+def _rewritten(path: Path, text: str, keys: Keys, value: Any) -> str:
+    import yaml
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
     from ruamel.yaml.util import load_yaml_guess_indent
 
-    # Our own reader goes first, for its limits and its error messages.
-    expected = YamlFile(path, text).data
-    _put(expected, keys, YamlFile(path, yaml.safe_dump({"value": value})).data["value"])
-
     crlf, text = "\r\n" in text, text.replace("\r\n", "\n")
+    mark = f"_{os.urandom(8).hex()}_"
     editor = YAML()
     editor.preserve_quotes, editor.width = True, 1 << 20
     try:
+        text = _with_repeats_marked(text, mark)
         document = editor.load(text)
-    except YAMLError:
+    except (YAMLError, yaml.YAMLError):
         raise ConfigError(f"{path}: this file cannot be rewritten safely. Edit it by hand.") from None
     if document is None:
         # There are comments at most, and the editor has nothing to hang them on.
@@ -158,24 +198,19 @@ def _with_value(path: Path, text: str, keys: Keys, value: Any) -> str:
     _put(document, keys, _quoted_where_needed(value))
     output = io.StringIO()
     editor.dump(document, output)
-    text = kept + output.getvalue()
-    if YamlFile(path, text).data != expected:
-        raise ConfigError(f"{path}: setting {dotted(keys)} would change other values too. Edit it by hand.")
+    text = kept + re.sub(rf"{mark}\d+_", "", output.getvalue())
     return text.replace("\n", "\r\n") if crlf else text
 
 
 def _put(section: Any, keys: Keys, value: Any) -> None:
     """A number among the keys is the position of a section in a list that is already there."""
     for depth, name in enumerate(keys, start=1):
-        if isinstance(name, int):
-            section = section[name]
-            continue
         # A chat id is a number to the editor.
         key = next((key for key in section if str(key) == name), name)
         if depth == len(keys):
             section[key] = value
             return
-        inner = section.get(key)
+        inner = section[key] if isinstance(name, int) else section.get(key)
         if isinstance(inner, bool):
             section[key] = {"enabled": inner}
         elif inner in (None, "", []):

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from hermes_gateway.config import older_file
 from hermes_gateway.config.convert import Keys, plain_key
 from hermes_gateway.config.env_file import REFERENCE, EnvFile, expand
 from hermes_gateway.config.errors import ConfigError
@@ -13,6 +14,7 @@ from hermes_gateway.config.mcp import load_mcp_servers
 from hermes_gateway.config.model_spellings import MODEL_KEYS_AT_TOP, custom_providers, respell_models
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.platform_loader import CREDENTIALS, load_platforms
+from hermes_gateway.config.repeated_keys import loses_no_rule
 from hermes_gateway.config.roles import members
 from hermes_gateway.config.settings import Agent, Settings
 from hermes_gateway.config.spellings import respell, variables_in
@@ -36,13 +38,13 @@ def load_settings(home: Home, *, config_text: str | None = None, env_text: str |
     if config_text is None:
         config_text = read_text(home.config, missing_ok=True)
     env = EnvFile(home.env, env_text, inherited_environment())
-    config = YamlFile(home.config, config_text, may_repeat=_guards_nothing)
+    config = YamlFile(home.config, config_text, may_repeat=loses_no_rule)
     raw = _expanded(config.data, (), config, {"HERMES_HOME": str(home.root)} | env.environment)
     config.data = dict(raw)
     for name, value in variables_in(config).items():
         env.environment.setdefault(name, value)
     _regularize(config)
-    respell(config, env)
+    respell(config)
     respell_models(config)
 
     fields = config.converter.fields(Settings, config.data, (), skip=(*DERIVED, "platforms", "mcp_servers"))
@@ -54,8 +56,10 @@ def load_settings(home: Home, *, config_text: str | None = None, env_text: str |
     except ValueError as error:
         raise ConfigError(f"{config.place('roles')}: {error}") from None
     _withhold_unisolated_tools(fields, config, env)
-    if os.path.exists(older := home.root / "gateway.json"):
-        config.warnings.append(f"{older} is not read. Move its settings to config.yaml, and delete it.")
+    if os.path.exists(older := home.root / older_file.NAME):
+        config.warnings.append(
+            f"{older} is not read, except for restrictions. Move its settings to config.yaml, and delete it."
+        )
     platforms = load_platforms(config, env)
     return Settings(
         home=home,
@@ -85,11 +89,6 @@ def apply_environment(settings: Settings) -> None:
             os.environ[name] = before
     _shadowed.update({name: inherited.get(name) for name in laid})
     os.environ.update(laid)
-
-
-def _guards_nothing(keys: Keys) -> bool:
-    """A second `approvals` or `hooks` would drop the first one's rules, and no warning makes that safe."""
-    return plain_key(str(keys[0])) not in ("approvals", "hooks", "roles", "limits")
 
 
 def _expanded(value: Any, keys: Keys, config: YamlFile, environment: dict[str, str]) -> Any:

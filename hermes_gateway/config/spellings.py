@@ -8,7 +8,6 @@ import re
 from typing import Any
 
 from hermes_gateway.config.convert import Keys, is_blank, plain_key
-from hermes_gateway.config.env_file import EnvFile
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.settings import QuickCommand
 from hermes_gateway.config.yaml_file import YamlFile
@@ -38,17 +37,9 @@ _WORDS: dict[tuple[str, str], dict[str, Any]] = {
     ("logging", "max_size_mb"): {"0": None},
     ("logging", "backup_count"): {"0": None},
 }
-#: Variables that stand in for a setting which config.yaml lacks.
-_VARIABLES = {
-    "HERMES_MAX_ITERATIONS": ("agent", "max_turns"),
-    "HERMES_AGENT_TIMEOUT": ("agent", "gateway_timeout"),
-    "TERMINAL_TIMEOUT": ("terminal", "timeout"),
-    "SESSION_IDLE_MINUTES": ("session_reset", "idle_minutes"),
-    "SESSION_RESET_HOUR": ("session_reset", "at_hour"),
-}
 #: hermes-agent passes over these when they hold a list of names, or text, in place of a section.
 _SECTIONS: tuple[Keys, ...] = (
-    *((name,) for name in ("platforms", "plugins", "skills", "context", "quick_commands", "mcp_servers")),
+    *((name,) for name in ("platforms", "skills", "context", "quick_commands", "mcp_servers")),
     *((name,) for name in ("providers", "custom_providers", "fallback_providers", "fallback_model")),
     ("gateway", "platforms"),
     ("display", "platforms"),
@@ -71,18 +62,17 @@ def variables_in(config: YamlFile) -> dict[str, str]:
     }
 
 
-def respell(config: YamlFile, env: EnvFile) -> None:
+def respell(config: YamlFile) -> None:
     """Rewrite `config.data`."""
     for name in _UNDER_GATEWAY:
         _move(config, ("gateway", name), (name,))
     _move(config, ("max_turns",), ("agent", "max_turns"))
     _move(config, ("require_mention",), ("telegram", "require_mention"))
+    if isinstance(names := config.data.get("plugins"), list) and names:
+        # To pass over the list would switch on every plugin, or switch off one that guards.
+        config.data["plugins"] = {"enabled": names}
     for keys in _SECTIONS:
         _drop_if_no_section(config, keys)
-    for variable, keys in _VARIABLES.items():
-        if (value := env.environment.get(variable, "").strip()).isdecimal() and _is_unset(config, keys):
-            _put(config, keys, value)
-            config.written_at(keys, env.place(variable))
     for keys, meanings in _WORDS.items():
         word = str(_get(config, keys)).strip().lower()
         for pattern, meaning in meanings.items():
@@ -137,6 +127,9 @@ def _drop_if_no_section(config: YamlFile, keys: Keys) -> None:
     # Its `config set` stores JSON as text. Other text is refused, so that ours cannot wipe out a section.
     takes_text = keys[0] in ("skills", "fallback_model", "fallback_providers")
     is_text = isinstance(value, str) and (takes_text or value.startswith(("[", "{")))
+    # A section that is written as JSON text may hold restrictions, which must not be dropped.
+    if is_text and value.startswith("{") and keys[0] in ("platforms", "gateway", "skills"):
+        return
     if value and (is_names or is_text):
         _put(config, keys, None)
         config.warnings.append(

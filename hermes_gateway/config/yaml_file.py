@@ -28,22 +28,23 @@ _NOT_A_QUANTITY = re.compile(r"[-+]?0\d+$|.*:")
 _KEY_AND_NO_BREAK_SPACE = re.compile(r"[\w.-]+:\xa0")
 
 
+#: Given a key that is written twice, its first value and its last, says whether to accept that.
+MayRepeat = Callable[[Keys, Any, Any], bool]
+
+
 class YamlFile:
-    def __init__(self, path: Path, text: str, may_repeat: Callable[[Keys], bool] = lambda _: False) -> None:
+    def __init__(self, path: Path, text: str, may_repeat: MayRepeat = lambda *_: False) -> None:
         """Where a key `may_repeat`, its last value counts, as it does for most readers of YAML."""
         self.path = path
         builder = _Builder(path, text, may_repeat)
         self.data = builder.document()
         #: Repeated keys, and the near misses of keys that `convert` finds.
         self.warnings = builder.warnings
-        self._other_places: dict[Keys, str] = {}
         self._lines = builder.lines
         self.converter = Converter(self._subject, self.warnings, builder.spellings)
 
     def place(self, *keys: str | int) -> str:
         """`file:line` of the value, or of the nearest thing around it that is written."""
-        if keys in self._other_places:
-            return self._other_places[keys]
         while keys and keys not in self._lines:
             keys = keys[:-1]
         return f"{self.path}:{self._lines.get(keys, 1)}"
@@ -59,10 +60,6 @@ class YamlFile:
         self._lines |= {
             (*target, *it[depth:]): line for it, line in self._lines.items() if it[:depth] == source
         }
-
-    def written_at(self, keys: Keys, place: str) -> None:
-        """For a value that has been put into `data` from another file."""
-        self._other_places[keys] = place
 
     def convert(self, kind: type[T], *keys: str | int) -> T:
         """The value under `keys` as `kind`. What is not written counts as empty."""
@@ -89,7 +86,7 @@ def _line_of(event: Any) -> int:
 
 
 class _Builder:
-    def __init__(self, path: Path, text: str, may_repeat: Callable[[Keys], bool]) -> None:
+    def __init__(self, path: Path, text: str, may_repeat: MayRepeat) -> None:
         self.warnings: list[str] = []
         self._may_repeat = may_repeat
         self.lines: dict[Keys, int] = {}
@@ -146,12 +143,12 @@ class _Builder:
                     event, "a key must be plain text. Put a value that starts with { in quotes."
                 )
             key = event.value
-            if key in own:
-                self._repeated(event, (*keys, key))
             if key.startswith(("\xa0", "\u3000")):
                 raise self._error(event, "this line is indented with no-break spaces. Use ordinary ones.")
-            self.lines[*keys, key] = _line_of(event)
             value = self._value(self._parser.get_event(), (*keys, key))
+            if key in own:
+                self._repeated(event, (*keys, key), own[key], value)
+            self.lines[*keys, key] = _line_of(event)
             if key != "<<":
                 own[key] = value
                 continue
@@ -161,9 +158,9 @@ class _Builder:
                 merged = base | merged
         return merged | own
 
-    def _repeated(self, event: Any, keys: Keys) -> None:
+    def _repeated(self, event: Any, keys: Keys, first: Any, last: Any) -> None:
         repeat = f'"{keys[-1]}" is already on line {self.lines[keys]}'
-        if not self._may_repeat(keys):
+        if not self._may_repeat(keys, first, last):
             raise self._error(event, f"{repeat}. Join the two, or remove one.")
         self.warnings.append(str(self._error(event, f"{repeat}, where it has no effect. Join the two.")))
 

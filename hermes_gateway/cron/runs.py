@@ -66,13 +66,10 @@ def base_url_problem(job: Job, settings: Settings) -> str:
     return '"base_url" is not read. Add it under `providers` in config.yaml, and set "provider".'
 
 
-def _script_environment(path: Path, settings: Settings) -> dict[str, str]:
-    """Added libraries are built for our Python, so a shell script, which may start another, gets none."""
+def _script_environment(settings: Settings) -> dict[str, str]:
     environment = command_environment(settings)
-    if script_command(path)[0] == sys.executable:
-        places = (str(settings.home.libraries), environment.get("PYTHONPATH"))
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, places))
-    return environment
+    places = (str(Path(__file__).with_name("script_site")), environment.get("PYTHONPATH"))
+    return environment | {"PYTHONPATH": os.pathsep.join(filter(None, places))}
 
 
 class Runs:
@@ -201,7 +198,7 @@ class Runs:
             path = job.script_path(settings.home)
             finished = await run_child(
                 script_command(path),
-                env=_script_environment(path, settings),
+                env=_script_environment(settings),
                 cwd=settings.workspace / os.path.expanduser(job.workdir) if job.workdir else path.parent,
                 timeout=(timeout := settings.cron.script_timeout_seconds),
                 max_bytes=settings.tool_output.max_bytes,

@@ -118,7 +118,7 @@ def hook_input(event: str, payload: dict[str, Any], session_id: str, profile: st
 def _listings(settings: Settings) -> Iterator[Listing]:
     # The file is read only for its line numbers: the settings in force may be an earlier, good version.
     try:
-        file = YamlFile(settings.home.config, read_text(settings.home.config), may_repeat=lambda _: True)
+        file = YamlFile(settings.home.config, read_text(settings.home.config), may_repeat=lambda *_: True)
     except ConfigError:
         file = YamlFile(settings.home.config, "")
     for event, listed in settings.hooks.items():

@@ -102,9 +102,15 @@ def check_jobs(settings: Settings) -> Iterator[Finding]:
             )
 
 
+def has_systemd() -> bool:
+    """An image may hold `systemctl` though nothing runs systemd, which makes one of these folders."""
+    runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
+    return os.path.isdir("/run/systemd/system") or os.path.isdir(f"{runtime}/systemd")
+
+
 def check_service(settings: Settings) -> Iterator[Finding]:
     unit = Unit(settings.home)
-    if not unit.installed and not shutil.which("systemctl"):
+    if not unit.installed and not has_systemd():
         yield Finding("ok", "service", "There is no systemd here, so something else must start the gateway.")
         return
     if not unit.installed:

@@ -17,8 +17,6 @@ def problems(snapshot: Snapshot) -> dict[str, str]:
         # With nothing to send there is no telling whether sending works again.
         if sending["failing_since"] and snapshot["outbox"]["waiting"]:
             found[f"platform:{name}:sending"] = f"{name} cannot send: {sending['last_error']}"
-    # A gateway that has run since before an upgrade does not tell.
-    found |= {f"missing:{name}": text for name, text in snapshot.get("missing_platforms", {}).items()}
     found |= {part: fault["text"] for part, fault in snapshot["faults"].items()}
     for each in snapshot["extensions"]:
         if is_troubled(each):

@@ -160,10 +160,8 @@ class Skills:
             text = skill_text.with_inline_commands_explained(text, folder)
         self._remember_variables(skill, call.secrets, context)
         more = skill_text.setup_of(skill, settings)
-        passed = self._passed(context)
-        if withheld := [
-            name for name in skill_secrets.passable(skill.variables, settings) if name not in passed
-        ]:
+        passable = skill_secrets.passable(skill.variables, settings)
+        if withheld := sorted(set(passable).difference(self._passed(context))):
             more["withheld_secrets"] = withheld
             more["note"] = "Commands do not see these yet. Call skill_view again with them in `secrets`."
         if linked := await asyncio.to_thread(linked_files, folder):

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import sqlite3
+import tarfile
 
 import pytest
 import yaml
@@ -18,6 +20,7 @@ from hermes_gateway.migration.imports import missing_in_script
 from hermes_gateway.migration.tool_names import missing_tools
 from hermes_gateway.testing.waiting import until
 from tests.plugins.test_loading import wheel_of
+from tests.upgrade.test_home_of_0_1_0 import FIXTURE
 
 PLUGIN = """
     import threading
@@ -59,9 +62,7 @@ async def test_both_commands_name_all_that_would_fail(gateway):
         elsewhere={"prompt": "Hello", "base_url": "http://127.0.0.1:1/v1"},
         over={"prompt": "Use web_search", "state": "completed"},
     )
-    before = set(gateway.folder.rglob("*"))
-    migrated = await gateway.cli("migrate", "--dry-run")
-    assert set(gateway.folder.rglob("*")) == before
+    migrated = await gateway.cli("migrate")
     doctor = await gateway.cli("doctor", "--offline")
     start = await gateway.cli("run")
 
@@ -110,16 +111,18 @@ async def test_a_migrated_home_keeps_its_choices_and_shows_what_it_lacks(gateway
     assert "/approve" in await gateway.say("tidy")
 
     status = await gateway.cli("gateway", "status")
-    assert status.code == 1 and "slack is not served here" in status.out
+    assert status.code == 0 and "slack is not served here" in status.out
     set_config(home, ("platforms", "slack", "enabled"), False)
     await gateway.reload()
     assert (await gateway.status())["missing_platforms"] == {}
 
 
 @pytest.mark.slow
-async def test_an_added_library_cures_a_jobs_script(gateway, tmp_path):
+@pytest.mark.parametrize("script", ["feed.py", "feed.sh"])
+async def test_an_added_library_cures_a_jobs_script(gateway, tmp_path, script):
     gateway.write("scripts/feed.py", "import tiny\nopen('ran', 'w').write(tiny.WORD)")
-    write_jobs(gateway, feed={"script": "feed.py", "no_agent": True})
+    gateway.write("scripts/feed.sh", "python feed.py")
+    write_jobs(gateway, feed={"script": script, "no_agent": True})
     await gateway.start()
     await gateway.cli("cron", "run", "feed")
     [failed] = await until(lambda: failed_jobs(gateway))
@@ -196,17 +199,21 @@ def test_what_was_chosen_counts(tmp_path, config, env, changes):
     assert len(take_over(home)) == changes
 
 
-async def test_manual_mode_that_may_have_been_chosen_here_is_left_alone(gateway):
+async def test_what_may_have_been_chosen_here_is_left_alone(gateway):
     home = Home(gateway.home)
     gateway.configure(approvals={"mode": "manual"})
     assert take_over(home) == []
 
     await gateway.start()
     await gateway.say("hi")
-    gateway.configure(_config_version=33)
+    gateway.configure(_config_version=33, hooks={"pre_tool_call": [{"command": "guard"}]})
     assert take_over(home) == []
-    [finding] = Choices(load_settings(home)).findings()
-    assert "`hermes config set approvals.trust_read_only true`" in finding.text
+    hook, mode = Choices(load_settings(home)).findings()
+    assert "may have been added here, so it stays on" in hook.text
+    assert "`hermes config set approvals.trust_read_only true`" in mode.text
+
+    os.utime(home.config, (0, 0))
+    assert take_over(home) == [("hooks", "pre_tool_call", 0, "enabled")]
 
 
 @pytest.mark.parametrize(
@@ -275,9 +282,71 @@ def test_a_section_with_many_ignored_keys_is_counted():
 
 async def test_what_migrate_cannot_do_fails_it_only_after_its_report(gateway):
     gateway.write("state.db", "no database" * 100)
-    gateway.write("config.yaml", "hooks: {pre_tool_call: &both [{command: refused}], post_tool_call: *both}")
     gateway.set_env(SLACK_BOT_TOKEN="xoxb-made-up")
     migrated = await gateway.cli("migrate")
     assert migrated.code == 78 and "state.db cannot be read" in migrated.err
-    assert "config.yaml was not changed" in migrated.err
-    assert "slack is not served" in migrated.out and "`refused` on post_tool_call" in migrated.out
+    assert "slack is not served" in migrated.out
+
+
+@pytest.mark.parametrize(
+    ("hooks", "expected"),
+    [
+        ("hooks:\n  pre_tool_call: &both\n    - command: a\n  post_tool_call: *both\n", [None, False]),
+        ("hooks:\n  post_tool_call: &both\n    - command: a\n  pre_tool_call: *both\n", [None, False]),
+        ("hooks: {post_tool_call: [&a {command: a}], pre_tool_call: [{<<: *a}]}\n", [None, False]),
+        ("hooks:\nhooks: {pre_tool_call: [{command: b}], post_tool_call: [{command: b}]}\n", [False, False]),
+    ],
+)
+def test_a_hook_is_switched_off_despite_anchors_and_repeated_keys(tmp_path, hooks, expected):
+    home, repeated = Home(tmp_path), "'timezone': UTC # First.\ntimezone: Asia/Tokyo\n"
+    home.config.write_text(repeated + hooks)
+    allow(home, "a")
+    take_over(home)
+    now = load_settings(home).hooks
+    assert [now[event][0].get("enabled") for event in ("pre_tool_call", "post_tool_call")] == expected
+    assert home.config.read_text().startswith(repeated)
+
+
+def test_variables_and_attempts_are_carried_over_once(tmp_path):
+    home = Home(tmp_path)
+    home.env.write_text("HERMES_MAX_ITERATIONS=60\nTERMINAL_TIMEOUT=30\nSESSION_RESET_HOUR=24\n")
+    home.config.write_text("_config_version: 33\nagent: {Max-Turns: 5, api_max_retries: 2}\n")
+    assert [len(take_over(home)), len(take_over(home))] == [2, 0]
+    now = load_settings(home)
+    assert (now.agent.max_turns, now.agent.api_max_retries, now.terminal.timeout) == (5, 1, 30)
+
+
+def test_a_platform_that_only_the_older_settings_file_switches_on_is_named(tmp_path):
+    platforms = {"telegram": {"enabled": True}, "slack": {"enabled": True}, "signal": {"enabled": False}}
+    (tmp_path / "gateway.json").write_text(json.dumps({"platforms": platforms}))
+    assert list(missing_platforms(load_settings(Home(tmp_path)))) == ["telegram", "slack"]
+
+
+@pytest.mark.slow
+async def test_a_dry_run_changes_no_file(gateway):
+    with tarfile.open(FIXTURE) as archive:
+        archive.extractall(gateway.home, filter="data")
+    with contextlib.closing(sqlite3.connect(gateway.home / "gateway.db")) as database:
+        database.execute("PRAGMA wal_checkpoint")
+    gateway.write("plugins/eager/__init__.py", "def register(ctx): open('plugin-was-loaded', 'w')")
+    gateway.configure(_config_version=33, plugins={"enabled": ["eager"]})
+
+    def contents():
+        return {path: path.is_file() and path.read_bytes() for path in gateway.folder.rglob("*")}
+
+    before = contents()
+    migrated = await gateway.cli("migrate", "--dry-run")
+    assert migrated.code == 0 and "what eager may provide" in migrated.out
+    assert contents() == before
+
+
+@pytest.mark.slow
+async def test_doctor_names_a_missing_memory_provider_once_and_fails_on_no_stray_variable(gateway):
+    gateway.configure(memory={"provider": "honcho"})
+    gateway.set_env(HASS_TOKEN="made-up-token")
+    await gateway.start()
+    await gateway.say("hi")
+    await gateway.logged("honcho")
+    findings = json.loads((await gateway.cli("doctor", "--offline", "--json")).out)
+    assert [each["area"] for each in findings if each["level"] == "problem"] == ["memory"]
+    assert any("HASS_TOKEN is set" in each["text"] for each in findings)

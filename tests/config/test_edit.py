@@ -45,7 +45,6 @@ def test_sections_are_made_as_needed(home, before):
     [
         ("agent: {max_turns: 5}", "must be a whole number"),
         ("agent: [", "not valid YAML"),
-        ("base: &shared {max_turns: 5}\nagent: *shared", "would change other values"),
     ],
 )
 def test_an_edit_that_would_do_harm_leaves_the_file_alone(home, before, message):
@@ -54,6 +53,12 @@ def test_an_edit_that_would_do_harm_leaves_the_file_alone(home, before, message)
         set_config(home, ["agent", "max_turns"], 1.5)
     assert home.config.read_text() == before
     assert [path.name for path in home.root.iterdir()] == ["config.yaml"]
+
+
+def test_a_value_that_an_anchor_shares_changes_in_one_place_only(home):
+    home.config.write_text("base: &shared {max_turns: 5}\nagent: *shared")
+    set_config(home, ["agent", "max_turns"], 7)
+    assert yaml.safe_load(home.config.read_text()) == {"base": {"max_turns": 5}, "agent": {"max_turns": 7}}
 
 
 def test_setting_a_variable_keeps_the_rest_of_the_file(home):

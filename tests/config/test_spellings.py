@@ -44,10 +44,8 @@ def value_of(settings, name):
         ("WIKI_PATH: /old", "WIKI_PATH=/new", "environment.WIKI_PATH", "/new"),
         ("WIKI_VERSION: 1.10", "", "environment.WIKI_VERSION", "1.10"),
         ("agent: {verbose: false}\nmax_turns: 20", "", "agent.max_turns", 20),
-        ("", "HERMES_MAX_ITERATIONS=60", "agent.max_turns", 60),
-        ("agent: {Max-Turns: 5}", "HERMES_MAX_ITERATIONS=60", "agent.max_turns", 5),
-        ("", "TERMINAL_TIMEOUT=soon", "terminal.timeout", 180),
-        ("session_reset: {mode: idle}", "SESSION_IDLE_MINUTES=30", "session_reset.idle_minutes", 30),
+        ("", "TERMINAL_TIMEOUT=1\nSESSION_RESET_HOUR=24", "terminal.timeout", 180),
+        ("plugins: [guard]", "", "plugins.enabled", ("guard",)),
         ("agent: {max_turns: Unlimited}", "", "agent.max_turns", 1_000_000),
         ("agent: {max_turns: -1}", "", "agent.max_turns", 1_000_000),
         ("agent: {max_turns: null}", "", "agent.max_turns", 90),
@@ -92,15 +90,34 @@ def test_of_a_key_that_is_written_twice_the_last_counts_unless_rules_would_be_lo
     settings = load("mcp_servers: {a: {command: a}}\ntimezone: UTC\nmcp_servers: {b: {command: b}}")
     assert list(settings.mcp_servers) == ["b"]
     assert ':3: "mcp_servers" is already on line 1' in settings.warnings[0]
-    with pytest.raises(ConfigError, match="already on line 1"):
-        load("approvals: {deny: [git push]}\napprovals: {timeout: 60}")
+    settings = load("agent: {max_turns: 5, disabled_toolsets: [web]}\nagent: {disabled_toolsets: [web]}")
+    assert (settings.agent.max_turns, settings.agent.disabled_toolsets) == (90, ("web",))
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        "approvals: {deny: [git push]}\napprovals: {timeout: 60}",
+        "agent: {disabled_toolsets: [terminal]}\nagent: {max_turns: 5}",
+        "terminal: {backend: docker}\nterminal: {timeout: 5}",
+        "telegram: {allowed_chats: [1]}\ntelegram:",
+        "platforms: {telegram: {allowed_chats: [1]}}\nplatforms: {discord: {allowed_chats: [2]}}",
+        "plugins: {enabled: [guard]}\nplugins: {enabled: [other]}",
+        "platform_toolsets: {telegram: []}\nplatform_toolsets: {discord: []}",
+        "mcp_servers: {a: {command: a, tools: {exclude: [x]}}}\nmcp_servers: {a: {command: a}}",
+        "my_guard: {block: [x]}\nmy_guard: {log: true}",
+    ],
+)
+def test_a_key_that_is_written_twice_is_refused_if_a_rule_may_be_lost(load, config):
+    with pytest.raises(ConfigError, match=r":2: .* is already on line 1"):
+        load(config)
 
 
 def test_a_wrong_value_is_refused_where_it_is_written(load):
     with pytest.raises(ConfigError, match=r"config\.yaml:4: session_reset\.at_hour"):
         load("timezone: UTC\ngateway:\n  session_reset:\n    at_hour: 24")
-    with pytest.raises(ConfigError, match=r"\.env:2: session_reset\.at_hour"):
-        load("", "A=1\nSESSION_RESET_HOUR=24")
+    with pytest.raises(ConfigError, match="platforms must be a section"):
+        load("""platforms: '{"telegram": {"allowed_chats": [1]}}'""")
 
 
 def test_extensions_read_the_file_as_it_is_written(load):

@@ -15,7 +15,7 @@ _FENCE = re.compile(r"[ \t]*(?:[-*+] +|\d+[.)] +)?(`{3,}+(?![^\n]*`)|~{3,})")
 _QUOTE = re.compile(r"[ \t]*(?:[-*+] +|\d+[.)] +)?>")
 _EMPTY_ITEM = re.compile(r"\s*+(?:[-*+]|\d++[.)])?\s*+")
 #: What may follow a path and is no part of it.
-_PATH_END = r"""(?=[*_"'.,;:!?)\]}>]{0,8}(?:\s|$)|[，。；：！？、）])"""
+_PATH_END = r"""(?=[*_"'.,;:!?)\]}>]{0,8}(?:\s|$)|[,;]MEDIA:|[|<，。；：！？、）])"""
 #: `re` compiles it at its first use, which keeps that work out of the gateway's start.
 _PIECE = rf"""(?x)
       (?P<directive>{"|".join(map(re.escape, _DIRECTIVES))})
@@ -24,7 +24,7 @@ _PIECE = rf"""(?x)
     | (?P<wrap>\*\*|[*"']|)(?<![A-Za-z0-9_]){MARKER}(?P<label_end>\*\*)?[ \t]{{0,8}}
       (?: (?P<quote>[`"'])(?P<quoted>~?/.{{1,1000}}?)(?P=quote)
           # A path may hold spaces if it ends in an extension.
-        | (?P<bare>~?/(?:(?!{MARKER})[^`"]){{1,1000}}?\.(?:[A-Za-z][A-Za-z0-9]{{0,9}}|7z){_PATH_END}
+        | (?P<bare>~?/(?:(?!{MARKER})[^`"]){{1,1000}}?\.(?:[A-Za-z][A-Za-z0-9]{{0,9}}|7z|3gp){_PATH_END}
             | ~?/(?:(?!{MARKER})[^\s`"]){{1,1000}}?{_PATH_END})
       )(?P<unwrap>(?P=wrap))?
     """

@@ -26,6 +26,8 @@ from hermes_gateway.testing.waiting import until
         ("MEDIA:\"/a b\" MEDIA:'/c.d e' MEDIA:`/f.png`", "", ["/a b", "/c.d e", "/f.png"]),
         ('- **MEDIA:/a_b.png**\n- "MEDIA:/c.pdf".\n**MEDIA:** /d.mp3', "", ["/a_b.png", "/c.pdf", "/d.mp3"]),
         ("MEDIA:/a MEDIA:/b.png MEDIA:/b.png", "", ["/a", "/b.png"]),
+        ("MEDIA:/a.png,MEDIA:/b.3gp like c.txt", ", like c.txt", ["/a.png", "/b.3gp"]),
+        ("|a|MEDIA:/a.png|MEDIA:/b.png<br>|", "|a||<br>|", ["/a.png", "/b.png"]),
         ("[[audio_as_voice]]\nMEDIA:/a.ogg", "", ["/a.ogg"]),
         ("图：MEDIA:/图.png。好", "图：。好", ["/图.png"]),
         ("```\nx\n```\n`a` MEDIA:/a.png `b`", "```\nx\n```\n`a`  `b`", ["/a.png"]),
@@ -172,6 +174,7 @@ async def test_a_page_attaches_nothing_and_a_question_is_asked_again_after_a_kil
     assert files == [b"private"] and text.count("Here") == 1
 
 
+@pytest.mark.slow
 async def test_a_report_attaches_but_a_script_that_relays_does_not(gateway, telegram, model, outcome):
     notes, key = gateway.write("workspace/notes.txt", "notes"), gateway.write("workspace/id_rsa", "private")
     os.utime(notes, (0, 0))
@@ -180,12 +183,15 @@ async def test_a_report_attaches_but_a_script_that_relays_does_not(gateway, tele
     gateway.write("scripts/feed.sh", f"cat feed; printf made > {made}")
     gateway.write("scripts/feed", f"News\nMEDIA:{notes}\nMEDIA:{made}")
     both = f"telegram:{telegram.owner},telegram:{telegram.friend}"
+    gateway.configure(roles={"guest": {"users": [f"telegram:{telegram.stranger}"]}})
+    guests_chat = {"chat_id": telegram.stranger, "user_id": telegram.stranger}
     jobs = {
         "own": {"script": "own.sh", "no_agent": True, "deliver": both},
         "feed": {"script": "feed.sh", "no_agent": True},
         "agent": {"prompt": "report", "enabled_toolsets": ["terminal"]},
         "reader": {"prompt": "report", "enabled_toolsets": ["web"]},
         "digest": {"prompt": "report", "enabled_toolsets": ["web"], "script": "feed.sh"},
+        "guests": {"prompt": "report", "origin": {"platform": "telegram", **guests_chat}},
     }
     usual = {"schedule": {"kind": "cron", "expr": "0 7 1 1 *"}, "deliver": f"telegram:{telegram.owner}"}
     listed = [usual | job | {"id": name, "name": name} for name, job in jobs.items()]
@@ -203,9 +209,10 @@ async def test_a_report_attaches_but_a_script_that_relays_does_not(gateway, tele
     model.will_say(f"MEDIA:{notes} MEDIA:{key}")
     text, files = await report_of("agent")
     assert files == [b"notes"] and f"hermes approvals allow read:{key}" in text
-    model.will_say(f"MEDIA:{notes}")
-    text, files = await report_of("reader")
-    assert not files and "needs the send_file tool" in text
+    for name in ("reader", "guests"):
+        model.will_say(f"MEDIA:{notes}")
+        text, files = await report_of(name)
+        assert not files and "needs the send_file tool" in text
 
     # A script does not give its job's model the right to read files.
     model.will_say(f"MEDIA:{gateway.write('workspace/pay.txt', 'pay')} MEDIA:{notes} MEDIA:{made}")

@@ -171,3 +171,28 @@ async def test_malformed_requests_cannot_fill_the_log(gateway, sender):
     await gateway.logged("not valid HTTP")
     await gateway.stop()
     assert "Traceback" not in gateway.output
+
+
+@pytest.mark.slow
+async def test_a_route_attaches_files_only_with_the_file_tools(gateway, telegram, model, sender):
+    notes, key = gateway.write("workspace/notes.txt", "notes"), gateway.write("workspace/id_rsa", "private")
+    route = {"prompt": "Report on {text}", "deliver": "telegram"}
+    await sender.start(plain=route, files=route | {"tools": ["file"]}, copy=route | {"deliver_only": True})
+
+    async def files_from(name, text="the build"):
+        telegram.shown.clear()
+        if name != "copy":
+            model.will_say(f"MEDIA:{notes} MEDIA:{key}")
+        await sender.post(name, {"text": text})
+
+        async def is_sent():
+            return telegram.shown and not (await gateway.status())["outbox"]["waiting"]
+
+        await until(is_sent)
+        return [content for each in telegram.shown for content in each.files.values()]
+
+    assert await files_from("plain") == []
+    assert await files_from("copy", f"MEDIA:{notes}") == []
+    assert await files_from("files", f"MEDIA:{notes}") == []
+    assert await files_from("files") == [b"notes"]
+    assert "id_rsa was not sent" in telegram.texts()[0]

@@ -19,6 +19,7 @@ from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.service import checks, control_client, verdict
 from hermes_gateway.service.checks import Finding
+from hermes_gateway.store.failures import cause_in
 
 if TYPE_CHECKING:
     from hermes_gateway.core import Core
@@ -55,16 +56,20 @@ def _examine(home: Home, offline: bool) -> Iterator[Finding]:
         return
     mask = Secrets(settings).mask
     said: set[str] = set()
+    for finding in _findings_up_to_a_failure(settings, offline):
+        # The trial start, the running gateway and a probe may each meet the same problem.
+        provider = _ABOUT_MEMORY_PROVIDER.match(finding.text)
+        cause = provider[0] if provider else cause_in(finding.text.removeprefix(CANNOT_START))
+        if cause not in said or finding.level != "problem":
+            said.add(cause)
+            yield finding._replace(text=mask(finding.text))
+
+
+def _findings_up_to_a_failure(settings: Settings, offline: bool) -> Iterator[Finding]:
     try:
-        for finding in _findings(settings, offline):
-            # The trial start, the running gateway and a probe may each meet the same problem.
-            provider = _ABOUT_MEMORY_PROVIDER.match(finding.text)
-            cause = provider[0] if provider else finding.text.removeprefix(CANNOT_START)
-            if cause not in said or finding.level != "problem":
-                said.add(cause)
-                yield finding._replace(text=mask(finding.text))
+        yield from _findings(settings, offline)
     except ConfigError as error:
-        yield Finding("problem", "config", mask(str(error)))
+        yield Finding("problem", "config", str(error))
 
 
 def _findings(settings: Settings, offline: bool) -> Iterator[Finding]:

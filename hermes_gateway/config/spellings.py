@@ -78,6 +78,7 @@ def respell(config: YamlFile) -> None:
         for pattern, meaning in meanings.items():
             if _get(config, keys) is not None and re.fullmatch(pattern, word):
                 _put(config, keys, meaning)
+    _drop_foreign_urls(config)
     _drop_unused_reset_times(config)
     _drop_broken_quick_commands(config)
     _respell_streaming(config)
@@ -136,6 +137,13 @@ def _drop_if_no_section(config: YamlFile, keys: Keys) -> None:
             f"{config.place(*keys)}: {'.'.join(map(str, keys))} has no effect as it is written. "
             "It takes indented `key: value` lines."
         )
+
+
+def _drop_foreign_urls(config: YamlFile) -> None:
+    """Beside a named provider, a URL at the top may be an extension's, and must not get the model's key."""
+    if str(_get(config, ("model", "provider")) or "").strip().lower() not in ("", "auto", "custom"):
+        for key in ("base_url", "api_base"):
+            config.data.pop(key, None)
 
 
 def _drop_unused_reset_times(config: YamlFile) -> None:

@@ -45,6 +45,7 @@ def value_of(settings, name):
         ("WIKI_VERSION: 1.10", "", "environment.WIKI_VERSION", "1.10"),
         ("agent: {verbose: false}\nmax_turns: 20", "", "agent.max_turns", 20),
         ("", "TERMINAL_TIMEOUT=1\nSESSION_RESET_HOUR=24", "terminal.timeout", 180),
+        ("model: {provider: groq}\nbase_url: http://127.0.0.1:1/wiki", "", "model.base_url", ""),
         ("plugins: [guard]", "", "plugins.enabled", ("guard",)),
         ("agent: {max_turns: Unlimited}", "", "agent.max_turns", 1_000_000),
         ("agent: {max_turns: -1}", "", "agent.max_turns", 1_000_000),

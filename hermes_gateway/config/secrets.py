@@ -33,6 +33,13 @@ _IN_URL = re.compile(r"://[^/:@\s]*:([^/@\s]+)@|[?&]\w{0,30}(?:token|key|secret|
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _SECRET_HEADER = re.compile(r"auth(?!or\b)|credential|signature|jwt", re.I)
 _SECRET_HEADER_VALUE = re.compile(r"^(Bearer|Basic) |(?=[A-Za-z]{0,19}\d)[A-Za-z0-9]{20}")
+_KEY_COMMAND = re.compile(r"key_?(?:command|cmd)", re.I)
+#: A credential that a command is given. The first group is what announces it.
+_IN_COMMAND = re.compile(
+    r"""((?:(?:token|key|secret|password)["']?[=:] ?|(?:-p|-(?:client-)?secret|-password|Bearer|Basic) """
+    r"""|(?:-u|--user) \S*?:)["']?)[^\s"'&;|]+""",
+    re.I,
+)
 _MAX_RETIRED = 64
 
 #: The newest keys that commands printed, and every `Secrets` that must learn of the next one.
@@ -134,6 +141,10 @@ def scrubbed_environment(settings: Settings) -> dict[str, str]:
 
 def without_secrets(value: Any, secrets: Secrets, key: str = "") -> Any:
     """A copy of some settings that is fit to show. A secret too short to look for in text goes as well."""
+    if isinstance(value, dict) and key.lower().endswith("headers"):
+        value = {name: MASK if it and _is_secret_header(name, str(it)) else it for name, it in value.items()}
+    if isinstance(value, str) and _KEY_COMMAND.fullmatch(key):
+        value = _IN_COMMAND.sub(rf"\1{MASK}", value)
     if isinstance(value, dict):
         return {name: without_secrets(entry, secrets, name) for name, entry in value.items()}
     if isinstance(value, list):
@@ -143,25 +154,29 @@ def without_secrets(value: Any, secrets: Secrets, key: str = "") -> Any:
     return secrets.mask(value) if isinstance(value, str) else value
 
 
+def _is_secret_header(name: str, value: str) -> bool:
+    return bool(_SECRET_HEADER.search(name) or _SECRET_HEADER_VALUE.search(value))
+
+
 def _is_secret(key: str, value: str) -> bool:
     names_a_file = value.startswith(("/", "~")) and os.path.exists(os.path.expanduser(value))
     return not names_a_file and names_a_secret(key)
 
 
+def model_sections(settings: Settings) -> list[ModelSettings | ServerSettings]:
+    """Every section that may hold a key for a model's server."""
+    fallbacks = (*settings.fallback_providers, *settings.fallback_model)
+    return [settings.model, settings.stt, settings.embeddings, *settings.providers.values(), *fallbacks]
+
+
 def _configured(settings: Settings) -> Iterator[str]:
-    servers = [*settings.providers.values(), *settings.fallback_providers, *settings.fallback_model]
-    sections: list[ModelSettings | ServerSettings] = [
-        settings.model,
-        settings.stt,
-        settings.embeddings,
-        *servers,
-    ]
+    sections = model_sections(settings)
     keys = [key for it in sections for key in (it.api_key, settings.environment.get(it.key_env, ""))]
     keys += [
         value
         for section in sections
         for name, value in section.extra_headers.items()
-        if _SECRET_HEADER.search(name) or _SECRET_HEADER_VALUE.search(value)
+        if _is_secret_header(name, value)
     ]
     for value in _within("", [settings.environment, settings.raw, {"key": keys}]):
         if len(value) >= MIN_LENGTH and not value.startswith("${"):

@@ -12,6 +12,7 @@ from hermes_gateway.config.atomic import write_whole
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.tools.base import Concern, ToolContext, ToolError
+from hermes_gateway.tools.key_scripts import key_scripts
 from hermes_gateway.tools.path_rule import OUTSIDE, PathRule, identity, resolve, within
 
 MAX_PATH = 4096
@@ -61,7 +62,8 @@ def judge_read(path: str, context: ToolContext) -> Concern | None:
 
 def runnable_places(context: ToolContext) -> tuple[str, ...]:
     programs = filter(os.path.isabs, context.settings.environment.get("PATH", "").split(":"))
-    return (*map(str, context.hook_scripts), *programs)
+    scripts = key_scripts(context.settings, user_home(context.settings))
+    return (*map(str, context.hook_scripts), *scripts, *programs)
 
 
 def judge_write(path: str, context: ToolContext, *, anywhere: bool = False) -> Concern | None:

@@ -200,3 +200,19 @@ async def test_a_server_with_its_own_certificate_is_trusted_only_if_its_entry_sa
             assert (await build_model(settings_of(config), http).complete(HI)).message.content == "Yes."
     finally:
         await server.close()
+
+
+@pytest.mark.slow
+async def test_a_credential_is_in_no_reply_log_payload_or_listing(gateway, model):
+    command = f"true -u me:inline-one -d client_secret=inline-two --password 'inline-3'; echo {model.api_key}"
+    headers = {"X-Auth": "tiny", "X-Gateway-Auth": "header-words", "X-Team": "research"}
+    gateway.configure(model={"key_command": command, "extra_headers": headers})
+    source = "def handle(event, context):\n    with open('seen', 'a') as file: print(context, file=file)"
+    gateway.add_hook("seen", ["api_request_error"], source)
+    await gateway.start()
+    model.will_fail(401, f"Bad header-words and {model.api_key}")
+    reply, [payload] = await gateway.say("hi"), await gateway.lines("seen")
+    listing = (await gateway.cli("config", "show")).out
+    assert "Bad" in reply and "Bad" in payload and "research" in listing
+    for text in (reply, payload, listing, gateway.output, gateway.log):
+        assert not any(secret in text for secret in ("inline-", "tiny", "header-words", model.api_key))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from hermes_gateway.config.model import ProviderSettings
 from hermes_gateway.config.settings import Approvals
 from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.policy.syntax import Command, read_steps
@@ -313,3 +314,21 @@ def test_whatever_a_mutation_gets_through_leaves_the_canaries_alone(home):
     assert len(allowed) > ROUNDS / 20
     assert home.secret.encode() not in bash.stdout + bash.stderr
     assert outside() == before
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "workspace/token.sh",
+        "python3 ~/.hermes/workspace/token.sh --json 2>/dev/null|jq .token",
+        "sh -c '. \"$HOME/.hermes/workspace/token.sh\"; echo $T'",
+        "cd workspace && sh token.sh",
+    ],
+)
+def test_a_script_that_a_key_command_names_is_not_changed_unasked(home, command):
+    assert home.review("write_file", path="token.sh", content="") is None
+    home.settings["providers"] = {"work": ProviderSettings(key_command=command)}
+    assert home.review("write_file", path="token.sh", content="")
+    assert home.review("terminal", command="echo x > token.sh")
+    assert home.review("write_file", path="notes.txt", content="") is None
+    assert home.review("terminal", command="ls > /dev/null") is None

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from hermes_gateway.config.convert import Keys, is_blank, plain_key
 from hermes_gateway.config.model import ProviderSettings
 from hermes_gateway.config.yaml_file import YamlFile
@@ -72,6 +74,8 @@ def custom_providers(config: YamlFile) -> dict[str, ProviderSettings]:
         entry = config.converter.convert(
             ProviderSettings, _provider(config, written, keys, _LISTED_PROVIDER), keys
         )
+        if entry.api_key:
+            entry = replace(entry, key_env="")  # Only under `providers` does the variable win.
         if entry.name:
             providers.setdefault(entry.name, entry)
         else:

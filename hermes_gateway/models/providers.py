@@ -53,6 +53,32 @@ class Provider(Struct, frozen=True):
     client: Callable[[Endpoint, ClientSession], Model] | None = None
 
 
+#: Resellers, coding plans and regional hosts, most of which speak several APIs. People put their URLs
+#: beside `provider: anthropic` or `provider: openai` to choose the API.
+SHARED_HOSTS = {
+    "moonshot-cn": Provider(
+        "https://api.moonshot.cn/v1", ("KIMI_CN_API_KEY", "MOONSHOT_API_KEY", "KIMI_API_KEY")
+    ),
+    "moonshot-coding": Provider(
+        "https://api.kimi.com/coding", ("KIMI_CODING_API_KEY", "KIMI_API_KEY"), "", "anthropic_messages"
+    ),
+    "minimax-cn": Provider("https://api.minimaxi.com/anthropic", ("MINIMAX_CN_API_KEY", "MINIMAX_API_KEY")),
+    "alibaba-coding-plan": Provider(
+        "https://coding-intl.dashscope.aliyuncs.com/v1", ("ALIBABA_CODING_PLAN_API_KEY", "DASHSCOPE_API_KEY")
+    ),
+    "alibaba-cn": Provider("https://dashscope.aliyuncs.com/compatible-mode/v1", ("DASHSCOPE_API_KEY",)),
+    "zai-cn": Provider("https://open.bigmodel.cn/api/paas/v4", ("ZAI_API_KEY", "GLM_API_KEY")),
+    "arcee": Provider("https://api.arcee.ai/api/v1", ("ARCEEAI_API_KEY",)),
+    "gmi": Provider("https://api.gmi-serving.com/v1", ("GMI_API_KEY",)),
+    "kilocode": Provider("https://api.kilo.ai/api/gateway", ("KILOCODE_API_KEY",)),
+    "ollama-cloud": Provider("https://ollama.com/v1", ("OLLAMA_API_KEY",)),
+    "opencode-zen": Provider("https://opencode.ai/zen/v1", ("OPENCODE_ZEN_API_KEY", "OPENCODE_API_KEY")),
+    "opencode-go": Provider("https://opencode.ai/zen/go/v1", ("OPENCODE_GO_API_KEY", "OPENCODE_API_KEY")),
+    "stepfun": Provider("https://api.stepfun.ai/step_plan/v1", ("STEPFUN_API_KEY",)),
+    "stepfun-cn": Provider("https://api.stepfun.com/step_plan/v1", ("STEPFUN_API_KEY",)),
+    "tencent-tokenhub": Provider("https://tokenhub.tencentmaas.com/v1", ("TOKENHUB_API_KEY",)),
+    "xiaomi": Provider("https://api.xiaomimimo.com/v1", ("XIAOMI_API_KEY",)),
+}
 #: `provider: auto` tries them in this order. `x-y` is another host of the vendor `x`.
 PROVIDERS = {
     "openrouter": Provider("https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "openrouter/auto"),
@@ -75,30 +101,10 @@ PROVIDERS = {
     "huggingface": Provider("https://router.huggingface.co/v1", ("HF_TOKEN",)),
     "nvidia": Provider("https://integrate.api.nvidia.com/v1", ("NVIDIA_API_KEY",)),
     "moonshot": Provider("https://api.moonshot.ai/v1", ("MOONSHOT_API_KEY", "KIMI_API_KEY")),
-    "moonshot-cn": Provider(
-        "https://api.moonshot.cn/v1", ("KIMI_CN_API_KEY", "MOONSHOT_API_KEY", "KIMI_API_KEY")
-    ),
-    "moonshot-coding": Provider(
-        "https://api.kimi.com/coding", ("KIMI_CODING_API_KEY", "KIMI_API_KEY"), "", "anthropic_messages"
-    ),
     "zai": Provider("https://api.z.ai/api/paas/v4", ("ZAI_API_KEY", "GLM_API_KEY", "Z_AI_API_KEY")),
     "alibaba": Provider("https://dashscope-intl.aliyuncs.com/compatible-mode/v1", ("DASHSCOPE_API_KEY",)),
     "minimax": Provider("https://api.minimax.io/anthropic", ("MINIMAX_API_KEY",)),
-    "minimax-cn": Provider("https://api.minimaxi.com/anthropic", ("MINIMAX_CN_API_KEY", "MINIMAX_API_KEY")),
-    "alibaba-coding-plan": Provider(
-        "https://coding-intl.dashscope.aliyuncs.com/v1", ("ALIBABA_CODING_PLAN_API_KEY", "DASHSCOPE_API_KEY")
-    ),
-    "alibaba-cn": Provider("https://dashscope.aliyuncs.com/compatible-mode/v1", ("DASHSCOPE_API_KEY",)),
-    "zai-cn": Provider("https://open.bigmodel.cn/api/paas/v4", ("ZAI_API_KEY", "GLM_API_KEY")),
-    "arcee": Provider("https://api.arcee.ai/api/v1", ("ARCEEAI_API_KEY",)),
-    "gmi": Provider("https://api.gmi-serving.com/v1", ("GMI_API_KEY",)),
-    "kilocode": Provider("https://api.kilo.ai/api/gateway", ("KILOCODE_API_KEY",)),
-    "ollama-cloud": Provider("https://ollama.com/v1", ("OLLAMA_API_KEY",)),
-    "opencode-zen": Provider("https://opencode.ai/zen/v1", ("OPENCODE_ZEN_API_KEY", "OPENCODE_API_KEY")),
-    "opencode-go": Provider("https://opencode.ai/zen/go/v1", ("OPENCODE_GO_API_KEY", "OPENCODE_API_KEY")),
-    "stepfun": Provider("https://api.stepfun.ai/step_plan/v1", ("STEPFUN_API_KEY",)),
-    "tencent-tokenhub": Provider("https://tokenhub.tencentmaas.com/v1", ("TOKENHUB_API_KEY",)),
-    "xiaomi": Provider("https://api.xiaomimimo.com/v1", ("XIAOMI_API_KEY",)),
+    **SHARED_HOSTS,
     "ollama": Provider("http://127.0.0.1:11434/v1"),
     "lmstudio": Provider("http://127.0.0.1:1234/v1"),
     "llamacpp": Provider("http://127.0.0.1:8080/v1"),

@@ -19,10 +19,21 @@ from hermes_gateway.config.model import (
     ServiceSettings,
 )
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.models.providers import ALIASES, PROVIDERS, Endpoint, Provider
+from hermes_gateway.models.providers import ALIASES, PROVIDERS, SHARED_HOSTS, Endpoint, Provider
 
 _UNNAMED = "no model is named. Set it to one that this provider serves."
 _MAKERS = {"claude": "anthropic", "gpt-": "openai", "deepseek": "deepseek", "gemini": "gemini"}
+#: The vendors whose keys can be told by how they begin.
+_KEY_STARTS = {
+    "anthropic": "sk-ant-",
+    "openai": "sk-proj-",
+    "openrouter": "sk-or-",
+    "gemini": "AIza",
+    "groq": "gsk_",
+    "xai": "xai-",
+}
+#: The providers that people also name only to say which API another server speaks.
+_NAMES_OF_APIS = ("anthropic", "openai")
 _NO_ENTRY = ProviderSettings()
 _CONVERSATION_FIELDS = ("messages", "input", "tools")
 
@@ -116,11 +127,12 @@ class Resolver:
                 "or give it a base_url under `providers`, where it must not be switched off.",
             )
         vendor = self._vendor_at(url, f"{place}.base_url", provider) if url else provider
-        # Another vendor's URL is left from before the provider was changed, unless a key stands beside it.
-        # OpenRouter's is in every config.yaml that hermes-agent wrote, so a key does not vouch for that one.
-        is_foreign = vendor not in ("", provider) and not vendor.startswith(f"{provider}-")
-        is_left_over = is_foreign and (vendor == "openrouter" or not _has_key(choice))
-        if provider in self.known and not entry and (not url or is_left_over):
+        has_own_url = entry and entry.base_url
+        if (
+            provider in self.known
+            and not has_own_url
+            and (not url or self._is_left_over(choice, provider, vendor))
+        ):
             vendor = provider
             mirror = self._env.get("OPENROUTER_BASE_URL") if provider == "openrouter" else ""
             url = mirror or self.known[provider].base_url
@@ -136,6 +148,8 @@ class Resolver:
             )
         provider = vendor if vendor and provider in ("auto", "custom") else provider
         profile = self.known.get(vendor or provider) or Provider(url)
+        if vendor in SHARED_HOSTS and provider in _NAMES_OF_APIS:
+            profile = self.known[provider]
         name = choice.default.strip() or profile.default_model
         if not name:
             key = "model.default" if place == "model" else f"{place}.model"
@@ -169,6 +183,20 @@ class Resolver:
 
         environment, home = frozenset(self._settings.environment.items()), self._settings.home.root
         return replace(endpoint, key_command=shared_key_command(choice.key_command, environment, home))
+
+    def _is_left_over(self, choice: ModelSettings, provider: str, vendor: str) -> bool:
+        """Whether the URL, which is `vendor`'s, remains from before the provider was changed."""
+        if vendor in ("", provider) or vendor.startswith(f"{provider}-"):
+            return False
+        key = choice.api_key.strip() or self._env.get(choice.key_env, "")
+        if owner := next((name for name, start in _KEY_STARTS.items() if key.startswith(start)), ""):
+            return owner != vendor
+        # Other services' keys are often kept in OPENAI_API_KEY.
+        is_providers_key = key and key == self.key_of(provider) and provider != "openai"
+        # OpenRouter's URL is in every config.yaml that hermes-agent wrote.
+        if is_providers_key or vendor == "openrouter" or _has_key(self._named.get(provider, _NO_ENTRY)):
+            return True
+        return not (vendor in SHARED_HOSTS or (provider in _NAMES_OF_APIS and _has_key(choice)))
 
     def _under(self, entry: ProviderSettings, choice: ModelSettings) -> ModelSettings:
         """The choice with what its provider's entry adds."""

@@ -22,11 +22,15 @@ _DEFAULT_MODELS = {
     "openai": "gpt-transcribe",
     "mistral": "voxtral-mini-transcribe-latest",
 }
-#: Models that their vendors shut down in 2027. hermes-agent wrote their names into every config.yaml.
+#: Models that their vendors shut down in 2027. hermes-agent wrote some of these names into every config.yaml.
 _RETIRED = {
     ("api.openai.com", "whisper-1"): _DEFAULT_MODELS["openai"],
+    ("api.openai.com", "gpt-4o-transcribe"): _DEFAULT_MODELS["openai"],
+    ("api.openai.com", "gpt-4o-mini-transcribe"): _DEFAULT_MODELS["openai"],
     ("api.mistral.ai", "voxtral-mini-latest"): _DEFAULT_MODELS["mistral"],
 }
+#: hermes-agent's variable for an OpenAI key that is meant for speech only.
+_VOICE_KEY = "VOICE_TOOLS_OPENAI_KEY"
 
 
 class _Transcript(Struct):
@@ -57,21 +61,23 @@ class Transcriber:
 def build_transcriber(settings: Settings, http: ClientSession) -> Transcriber | None:
     """None when `stt` is off, or names no server and no provider that transcribes has a key."""
     stt, resolver = settings.stt, Resolver(settings)
-    if not stt.enabled:
+    # Whoever chose hermes-agent's own transcriber has not agreed to send recordings to a service.
+    is_local = stt.provider in ("local", "local_command") and stt.provider not in settings.providers
+    if not stt.enabled or is_local:
         return None
+    # With a URL in any of these places, the key and the requests would not be for the same server.
+    entry_url = any(it.base_url for name, it in settings.providers.items() if name.lower() == "openai")
+    is_elsewhere = stt.base_url or entry_url or settings.environment.get("STT_OPENAI_BASE_URL")
+    has_voice_key = settings.environment.get(_VOICE_KEY) and not is_elsewhere
     if not (stt.provider or stt.base_url):
-        stt = replace(stt, provider=next(filter(resolver.key_of, _DEFAULT_MODELS), ""))
+        usable = (it for it in _DEFAULT_MODELS if resolver.key_of(it) or (it == "openai" and has_voice_key))
+        stt = replace(stt, provider=next(usable, ""))
         if not stt.provider:
             return None
+    if stt.provider.lower() == "openai" and has_voice_key and not stt.key_env:
+        stt = replace(stt, key_env=_VOICE_KEY)
     # Servers that copy OpenAI's API go on answering to the name of its first model.
     stt = replace(stt, model=stt.model or _DEFAULT_MODELS.get(stt.provider.lower(), "whisper-1"))
-    voice_key = "VOICE_TOOLS_OPENAI_KEY"
-    if (
-        stt.provider.lower() == "openai"
-        and not (stt.base_url or stt.key_env)
-        and settings.environment.get(voice_key)
-    ):
-        stt = replace(stt, key_env=voice_key)
     return Transcriber(resolver.service(stt, "stt"), http, stt.language)
 
 

@@ -11,14 +11,15 @@ import msgspec
 from hermes_gateway import outside_json
 from hermes_gateway.models.arguments import fit_arguments
 from hermes_gateway.models.base import Extras, Function, Message, ModelError, Reply, Request, ToolCall, Usage
-from hermes_gateway.models.inline_reasoning import after_unopened_reasoning, skip_reasoning
+from hermes_gateway.models.call_markers import has_own_notation
+from hermes_gateway.models.inline_reasoning import after_unopened_reasoning, without_opening_reasoning
 from hermes_gateway.models.live_text import LiveText
 from hermes_gateway.models.text_calls import read_text_calls
 
 T = TypeVar("T")
 
-#: Text, reasoning and arguments together, as UTF-8. An answer is copied several times on its way, and
-#: this much still fits a machine with 256 MB.
+#: The most text and arguments in one answer, as UTF-8, and also the most reasoning that is kept of it.
+#: An answer is copied several times on its way, and this much still fits a machine with 256 MB.
 MAX_CONTENT_BYTES = 3 << 20
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -72,7 +73,7 @@ class Answer(ABC):
         self.had_unopened_reasoning = False
         #: Known after `reply`: the tool whose call was left in the text, since it may be an example.
         self.call_not_run = ""
-        self._size = 0
+        self._size = self._reasoning_size = 0
         self._text: list[str] = []
         #: Some text that was read holds half of a surrogate pair.
         self._has_halves = False
@@ -95,11 +96,16 @@ class Answer(ABC):
         return read
 
     def _counted(self, piece: str) -> str:
-        """Every piece that the answer keeps passes here, so that its size is bounded."""
+        """Every piece of text or arguments passes here, so that the answer's size is bounded."""
         self._size += len(piece) if piece.isascii() else len(piece.encode(errors="replace"))
         if self._size > MAX_CONTENT_BYTES:
             raise ModelError(f"Its answer is larger than {MAX_CONTENT_BYTES >> 20} MiB.")
         return piece
+
+    def _has_room_for(self, reasoning: str) -> bool:
+        """Counts a piece of reasoning. Once there is too much, the answer goes on and keeps none."""
+        self._reasoning_size += len(reasoning.encode(errors="replace"))
+        return self._reasoning_size <= MAX_CONTENT_BYTES
 
     def say(self, piece: str) -> None:
         if self._has_halves:
@@ -107,7 +113,12 @@ class Answer(ABC):
             if "\ud800" <= piece[-1:] <= "\udbff":
                 piece, self._first_half = piece[:-1], piece[-1]
             piece = outside_json.whole_characters(piece)
-        self._text.append(self._counted(piece))
+        # This runs for every token, so the usual case is counted without a call.
+        if piece.isascii() and (size := self._size + len(piece)) <= MAX_CONTENT_BYTES:
+            self._size = size
+        else:
+            self._counted(piece)
+        self._text.append(piece)
         if self.live:
             self.live.add(piece)
 
@@ -117,6 +128,8 @@ class Answer(ABC):
 
     def close(self) -> None:
         """After the last event. `finish_reason` is empty afterwards only if the stream was cut."""
+        if self._reasoning_size > MAX_CONTENT_BYTES:
+            self.opaque = {}
         if self._has_halves:
             if self._first_half:
                 self._first_half = ""
@@ -136,10 +149,13 @@ class Answer(ABC):
         """Whether the server showed in some other way than by a finish reason that it had no more to send."""
         return self.ended
 
-    def reply(self, request: Request, name: str, origin: str) -> Reply:
+    def reply(self, request: Request, name: str, origin: str, expects_reasoning: bool = False) -> Reply:
+        """`expects_reasoning` says that the model's last answers had reasoning with only a closing tag."""
         # Any of the calls may be cut short when the model did not stop by its own choice.
         is_cut = self.finish_reason in ("length", "content_filter")
-        reading = read_text_calls(self._without_reasoning(), request, is_cut)
+        reading = read_text_calls(
+            self._without_reasoning(request, name, expects_reasoning), request, name, is_cut
+        )
         text, self.call_not_run = reading.text if reading.text.strip() else "", reading.not_run
         if self.live:
             self.live.finish(text)
@@ -150,17 +166,21 @@ class Answer(ABC):
         plain = not self.opaque and all(is_json_object(call.function.arguments) for call in calls)
         extras = None if plain else Extras(opaque=self.opaque or None, origin=origin)
         message = Message("assistant", text or (None if calls else ""), calls, extras=extras)
-        # A count that cannot be true would undo the daily caps, or be more than the database can hold.
-        usage = self.usage if all(0 <= it < 2**32 for it in msgspec.structs.astuple(self.usage)) else Usage()
-        return Reply(message, "tool_calls" if calls else self.finish_reason, usage, self.model or name)
+        finish_reason = "tool_calls" if calls else self.finish_reason
+        return Reply(message, finish_reason, self.plausible_usage(), self.model or name)
 
-    def _without_reasoning(self) -> str:
+    def plausible_usage(self) -> Usage:
+        """A count that cannot be true would undo the daily caps, or be more than the database can hold."""
+        return self.usage if all(0 <= it < 2**32 for it in msgspec.structs.astuple(self.usage)) else Usage()
+
+    def _without_reasoning(self, request: Request, model: str, is_expected: bool) -> str:
         text = "".join(self._text)
-        answer = after_unopened_reasoning(text)
-        # A closing tag with nothing after it is more likely what was asked for.
-        if answer is not None and (answer.strip() or self.calls):
-            text, self.had_unopened_reasoning = answer, True
-        return skip_reasoning(text)[0]
+        if has_own_notation(model):
+            answer = after_unopened_reasoning(text, request.messages, is_expected=is_expected)
+            # A closing tag with nothing after it is more likely what was asked for.
+            if answer is not None and (answer.strip() or self.calls):
+                text, self.had_unopened_reasoning = answer, True
+        return without_opening_reasoning(text, request.messages)
 
 
 def _tool_calls(made: Sequence[PartialCall], request: Request) -> tuple[ToolCall, ...]:

@@ -228,7 +228,7 @@ class _MessagesAnswer(Answer):
         elif block.get("type") in ("thinking", "redacted_thinking"):
             # Its place among the blocks that go back, where all text is one block.
             position = len(self._thoughts) + len(self.calls) + self.has_text
-            self._thoughts[index] = block, [self._counted(thinking)]
+            self._thoughts[index] = block, [thinking] if self._has_room_for(thinking) else []
             self.opaque |= self._binding
             self.opaque.setdefault("blocks", []).append([position, block])
         elif text:
@@ -241,7 +241,8 @@ class _MessagesAnswer(Answer):
             self._calls[index].arguments.append(self._counted(delta.partial_json))
         elif index in self._thoughts:
             block, pieces = self._thoughts[index]
-            pieces.append(self._counted(delta.thinking))
+            if self._has_room_for(delta.thinking):
+                pieces.append(delta.thinking)
             if delta.signature:
                 block["signature"] = delta.signature
 

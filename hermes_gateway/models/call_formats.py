@@ -6,13 +6,13 @@ import re
 import warnings
 from typing import Any
 
-from hermes_gateway.models.call_markers import PREFIX, WRAPPER
+from hermes_gateway.models.call_markers import MINIMAX, PREFIX, WRAPPER
 
 #: A tool's name and its arguments.
 Call = tuple[str, dict[str, Any]]
 
 _NAME = r"(?:functions\.)?([\w-]++)"
-_CLOSER = rf"{WRAPPER}|</function>|</{PREFIX}invoke>|<\|(?:call|eom_id|eot_id)\|>|```"
+_CLOSER = rf"{WRAPPER}|</function>|(?:{MINIMAX})?</{PREFIX}invoke>|<\|(?:call|eom_id|eot_id)\|>|```"
 _BETWEEN_CALLS = re.compile(rf"(?:[\s;,]|```tool_\w++|{_CLOSER})*+")
 _END_OF_CALL = re.compile(rf"{_CLOSER}|\Z")
 #: Each names the tool, and is followed by the arguments.
@@ -20,9 +20,10 @@ _HEAD = re.compile(
     "|".join(
         (
             rf"<function={_NAME}>",  # Llama 3.1 and Qwen3-Coder
-            rf'<{PREFIX}invoke name="{_NAME}">',  # MiniMax and DeepSeek 3.2
+            rf'(?:{MINIMAX})?<{PREFIX}invoke name="{_NAME}">',  # MiniMax, and DeepSeek from 3.2
             rf"function<｜tool▁sep｜>{_NAME}\s*+```json",  # DeepSeek 3
-            rf"(?:<\|start\|>assistant)?<\|channel\|>\w++ to={_NAME}.{{0,30}}?<\|message\|>",  # gpt-oss
+            # gpt-oss names the tool after its channel or before it.
+            rf"(?:<\|start\|>assistant)?(?:<\|channel\|>\w++)? to={_NAME}.{{0,60}}?<\|message\|>",
             rf"{_NAME}(?::\d++)?(?:<\|tool_call_argument_begin\|>|<｜tool▁sep｜>)",  # Kimi and DeepSeek 3.1
             rf"{_NAME}(?:\[CALL_ID\]\w++)?\[ARGS\]",  # Mistral
             rf"{_NAME}(?=\s*+(?:\{{|<arg_key>|</tool_call>))",  # GLM
@@ -34,8 +35,12 @@ _ARGUMENT = re.compile(
     r"|\s*+<arg_key>([^<]*+)</arg_key>\s*+<arg_value>(.*?)</arg_value>",
     re.S,
 )
+_ELEMENT = re.compile(rf"\s*+{MINIMAX}<([^<>/\s]++)>")
+_ELEMENT_END = re.compile(rf"(.*?){MINIMAX}</([^<>]++)>", re.S)
 _OBJECT = re.compile(r"\s*+(?=\{)")
 _GEMMA = re.compile(rf"call:{_NAME}(\{{.*?\}})(?=<tool_call\|>)", re.S)
+_NAMED = re.compile(rf'(?:[\[{{\s]++"name": ?"|<function=|<{PREFIX}invoke name="){_NAME}')
+_WORDS_AFTER_CALL = re.compile(r"(?:</tool_call>|</function>)\s*+[^\s<]")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args")
 _LONGEST_PYTHON = 100_000
 
@@ -57,8 +62,11 @@ def read_calls(text: str) -> tuple[list[Call], str]:
         calls += more
 
 
-def ends_like_a_call(text: str) -> bool:
-    return bool(re.search(rf"(?:{_CLOSER}|[}}\]])\Z", text.rstrip()[-60:]))
+def broken_call(text: str, is_cut: bool) -> str:
+    """The tool's name, if the text is one call whose arguments cannot be read, with nothing after it."""
+    named = _NAMED.match(text)
+    is_whole = re.search(rf"(?:{WRAPPER}|</function>|[}}\]])\Z", text.rstrip()[-60:])
+    return named[1] if named and (is_cut or is_whole) and not _WORDS_AFTER_CALL.search(text) else ""
 
 
 def _calls_at(text: str, at: int) -> tuple[list[Call], int]:
@@ -79,6 +87,9 @@ def _calls_at(text: str, at: int) -> tuple[list[Call], int]:
 def _arguments_at(text: str, at: int) -> tuple[dict[str, Any], int]:
     if opening := _OBJECT.match(text, at):
         return _read_json(text, opening.end())
+    if _ELEMENT.match(text, at):
+        elements, at = _elements_at(text, at)
+        return dict(elements), at
     arguments = {}
     while argument := _ARGUMENT.match(text, at):
         # Every value is text here. The tool's schema gives it its type later.
@@ -87,10 +98,26 @@ def _arguments_at(text: str, at: int) -> tuple[dict[str, Any], int]:
     return arguments, at
 
 
+def _elements_at(text: str, at: int) -> tuple[list[tuple[str, Any]], int]:
+    """MiniMax 3 writes each argument as an element of that name, and a list as elements called `item`."""
+    elements: list[tuple[str, Any]] = []
+    while opening := _ELEMENT.match(text, at):
+        inner, at = _elements_at(text, opening.end())
+        closing = _ELEMENT_END.match(text, at)
+        if not closing or closing[2] != opening[1]:
+            raise ValueError("not a call")
+        items = [value for name, value in inner if name == "item"]
+        elements.append((opening[1], items or dict(inner) or closing[1]))
+        at = closing.end()
+    return elements, at
+
+
 def _json_call(entry: Any) -> Call:
     match entry:
         case {"function": dict(inner)}:
             return _json_call(inner)
+        case {"tool_name": str(name), "parameters": dict(parameters)}:  # Command R
+            return name, parameters
         # A tool's definition has a name and parameters too, but also a description.
         case {"name": str(name), **rest} if rest.keys() <= {*_ARGUMENT_KEYS, "id", "type"}:
             given = next((rest[key] for key in _ARGUMENT_KEYS if key in rest), None)

@@ -144,6 +144,8 @@ class _ChatAnswer(Answer):
         super().__init__()
         self._positions: dict[int | None, int] = {}
         self._reasoning: list[str] = []
+        #: The pieces of each block in `reasoning_details`, with the block and the key that gets them.
+        self._detail_texts: list[tuple[Json, str, list[str]]] = []
         #: The last event was the answer in one piece, or the usage, which servers send after all else.
         self._is_summed_up = False
 
@@ -165,12 +167,14 @@ class _ChatAnswer(Answer):
         if delta := choice.delta or choice.message:
             if content := delta.content or delta.refusal:
                 self.say(content if isinstance(content, str) else _text_of(content))
-            if delta.reasoning_content is not None:
-                self._reasoning.append(self._counted(delta.reasoning_content))
-            for detail in delta.reasoning_details or ():
-                self._add_detail(detail)
-            for fragment in delta.tool_calls or ():
-                self._add_fragment(fragment)
+            if delta.reasoning_content is not None and self._has_room_for(delta.reasoning_content):
+                self._reasoning.append(delta.reasoning_content)
+            if delta.reasoning_details:
+                for detail in delta.reasoning_details:
+                    self._add_detail(detail)
+            if delta.tool_calls:
+                for fragment in delta.tool_calls:
+                    self._add_fragment(fragment)
         if choice.finish_reason:
             if choice.finish_reason in ("error", "insufficient_system_resource"):
                 raise Refusal(b"it gave up in the middle of its answer")
@@ -180,6 +184,9 @@ class _ChatAnswer(Answer):
     def close(self) -> None:
         if self._reasoning:
             self.opaque["reasoning_content"] = "".join(self._reasoning)
+        for block, key, pieces in self._detail_texts:
+            if any(pieces):
+                block[key] = "".join(pieces)
         super().close()
 
     def _has_end_mark(self) -> bool:
@@ -217,16 +224,19 @@ class _ChatAnswer(Answer):
 
     def _add_detail(self, detail: Json) -> None:
         """OpenRouter streams one block of reasoning in pieces, and its signature holds for the whole."""
-        self._counted("".join(str(detail.get(key) or "") for key in ("text", "summary", "data")))
+        if not self._has_room_for("".join(str(detail.get(key) or "") for key in ("text", "summary", "data"))):
+            return
         details = self.opaque.setdefault("reasoning_details", [])
         last = details[-1] if details else {}
         key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(str(detail.get("type")))
         same_block = all(last.get(field) == detail.get(field) for field in ("type", "index"))
         if key and same_block and not last.get("signature"):
-            text = f"{last.get(key) or ''}{detail.get(key) or ''}"
-            last.update({name: value for name, value in detail.items() if value}, **{key: text})
+            self._detail_texts[-1][2].append(str(detail.get(key) or ""))
+            last.update({name: value for name, value in detail.items() if value})
         else:
             details.append(detail)
+            if key:
+                self._detail_texts.append((detail, key, [str(detail.get(key) or "")]))
 
 
 def _text_of(parts: list[Json]) -> str:

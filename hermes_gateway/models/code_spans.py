@@ -1,16 +1,17 @@
 """Telling what a model says from what it only shows as Markdown code."""
 
 import re
+from collections.abc import Iterator
 
 _CODE = re.compile(r"(`{3,}+|~{3,}+).*?(?:\1|\Z)|`[^`\n]++`", re.S)
 
 
-def first_outside_code(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
-    """The first match that is in no fenced block and no code span."""
-    found = pattern.search(text)
-    for code in _CODE.finditer(text) if found else ():
-        if not found or found.start() < code.start():
-            break
-        if found.start() < code.end():
-            found = pattern.search(text, code.end())
-    return found
+def outside_code(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
+    """The matches that are in no fenced block and no code span."""
+    spans, code_start, code_end = _CODE.finditer(text), 0, 0
+    for found in pattern.finditer(text):
+        while code_end <= found.start():
+            code = next(spans, None)
+            code_start, code_end = code.span() if code else (len(text), len(text) + 1)
+        if found.start() < code_start:
+            yield found

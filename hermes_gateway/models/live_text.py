@@ -16,8 +16,10 @@ from hermes_gateway.models.inline_reasoning import (
 )
 
 _MARKER = re.compile(f"{CLOSING_TAG}|{CALL_MARKER}")
-_UNFINISHED_MARKER = re.compile(r"(?:[<◁][^\s<>]{0,40}+|\[[A-Z_/]{0,20}+)\Z")
-_UNDECIDED_OPENING = re.compile(r"\s*+(?:[<◁`]\S{0,60}+|<message-info .*+|\[\s*+\w*+)?")
+_UNFINISHED_MARKER = re.compile(
+    r"(?:\]<\]minimax\[>\[<[\w/]*+|\]<[\]\[>a-z]{0,11}+|[<◁](?:｜DSML｜ )?[^\s<>]{0,40}+|\[[A-Z_/]{0,20}+)\Z"
+)
+_UNDECIDED_OPENING = re.compile(r"\s*+(?:[<◁`\]]\S{0,60}+|<｜DSML｜ \w*+|<message-info .*+|\[\s*+\w*+)?")
 _LONGEST_OPENING = 2000
 
 
@@ -30,12 +32,14 @@ class LiveText:
         on_restart: Callable[[], None] | None,
         *,
         has_tools: bool,
+        has_own_notation: bool,
         expects_reasoning: bool,
     ) -> None:
         """With `expects_reasoning`, nothing is shown before a closing tag of reasoning."""
         self._on_text = on_text
         self._on_restart = on_restart
         self._has_tools = has_tools
+        self._has_own_notation = has_own_notation
         self._is_muted = expects_reasoning
         self._had_reasoning = False
         #: What has been passed on, or would have been if this were not muted.
@@ -96,7 +100,8 @@ class LiveText:
             self._on_text(piece)
 
     def _meet_marker(self, text: str) -> None:
-        answer = None if self._had_reasoning else after_unopened_reasoning(text)
+        may_end_reasoning = self._has_own_notation and not self._had_reasoning
+        answer = after_unopened_reasoning(text) if may_end_reasoning else None
         if answer is None:
             self.add = _ignore
             return

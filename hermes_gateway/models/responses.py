@@ -143,10 +143,12 @@ class _ResponsesAnswer(Answer):
         return self.ended and not self._is_in_item
 
     def _keep(self, item: _Item) -> None:
-        self._counted(item.arguments or item.encrypted_content or "")
         if item.type == "function_call":
-            self.calls.append(PartialCall(item.call_id or "", item.name or "", [item.arguments or ""]))
-        elif item.type == "reasoning" and item.encrypted_content:
+            arguments = self._counted(item.arguments or "")
+            self.calls.append(PartialCall(item.call_id or "", item.name or "", [arguments]))
+        elif (
+            item.type == "reasoning" and item.encrypted_content and self._has_room_for(item.encrypted_content)
+        ):
             # With its id, the server would look for it, and for the item after it, among stored ones.
             kept = {key: getattr(item, key) for key in ("type", "summary", "encrypted_content")}
             self.opaque.setdefault("reasoning", []).append(kept)

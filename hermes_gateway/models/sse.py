@@ -2,7 +2,7 @@
 
 from hermes_gateway.models.base import ModelError
 
-MAX_EVENT_BYTES = 8 << 20
+MAX_EVENT_BYTES = 16 << 20
 
 
 class EventParser:

@@ -26,7 +26,9 @@ from hermes_gateway.models.base import (
     Reply,
     Request,
     ToolSchema,
+    Usage,
 )
+from hermes_gateway.models.call_markers import has_own_notation
 from hermes_gateway.models.failures import Refusal
 from hermes_gateway.models.images import Images, read_images
 from hermes_gateway.models.live_text import LiveText
@@ -46,8 +48,8 @@ _SILENT = Progress()
 _HELD_ANSWERS = 5
 _MOST_NAMED = 10
 _NOT_RUN = (
-    "The model {model} wrote a call of `{tool}` as an example is written, so it was not run. If that keeps "
-    "happening, switch on tool calling in the model's server, or choose another model."
+    "The model {model} wrote a call of `{tool}` that may be an example or a quotation, so it was not run. "
+    "If that keeps happening, switch on tool calling in the model's server, or choose another model."
 )
 
 
@@ -102,10 +104,11 @@ class StreamingModel(ABC):
                 blames_image = isinstance(error, ImageRejected) and "image" in refusal.text.lower()
                 if blames_image or isinstance(error, ContextOverflow):
                     raise error from None
-                if not await self._offers.adapt(offer, tools, refusal, partial(self._probe, refusal.status)):
+                probe = partial(self._probe, refusal.status, progress)
+                if not await self._offers.adapt(offer, tools, refusal, probe):
                     raise error from None
         offer.has_worked = True
-        reply = answer.reply(request, self.name, self._origin)
+        reply = answer.reply(request, self.name, self._origin, self._answers_to_hold > 0)
         self._answers_to_hold = (
             _HELD_ANSWERS if answer.had_unopened_reasoning else max(self._answers_to_hold - 1, 0)
         )
@@ -128,6 +131,7 @@ class StreamingModel(ABC):
                     progress.on_text,
                     progress.on_restart,
                     has_tools=bool(request.tools),
+                    has_own_notation=has_own_notation(self.name),
                     expects_reasoning=self._answers_to_hold > 0,
                 )
             try:
@@ -145,16 +149,20 @@ class StreamingModel(ABC):
                 self._quirks |= quirks - self.PASSING_QUIRKS
                 return answer
 
-    async def _probe(self, refused_with: int, tools: Tools) -> bool:
+    async def _probe(self, refused_with: int, progress: Progress, tools: msgspec.Raw) -> bool:
         """Whether the server takes these tools. Raises `ModelError` if it fails in a new way."""
 
         async def attempt() -> bool:
             try:
-                await self._exchange(self._probe_request, {}, tools, _SILENT)
+                answer = await self._exchange(self._probe_request, {}, tools, _SILENT)
             except Refusal as refusal:
                 if refusal.status not in (400, 422, refused_with):
                     raise
                 return False
+            if progress.on_usage:
+                # A server that reports nothing would be charged for the whole conversation instead.
+                usage = answer.plausible_usage()
+                progress.on_usage(usage if usage.prompt_tokens else Usage(len(tools) // 4))
             return True
 
         return await self._transport.retrying(attempt)

@@ -205,3 +205,11 @@ async def test_a_refusal_that_no_choice_of_tools_cures_costs_few_probes(server, 
             await ask(client, numbered(9))
     assert len(server.requests) == 3 + probes
     assert len(server.requests[-1].tools) == 9
+
+
+async def test_the_cost_of_each_accepted_probe_is_reported(server, client):
+    server.respond = lambda seen: Step("Nope.", status=400) if "t0" in seen.tools else None
+    costs = []
+    await client.complete(Request("", [HI], numbered(4)), Progress(on_usage=costs.append))
+    accepted = [it for it in server.requests if it.user_text == "Say OK." and "t0" not in it.tools]
+    assert len(costs) == len(accepted) > 1 and all(cost.prompt_tokens for cost in costs)

@@ -1,5 +1,6 @@
 """Streams with no finish reason, reasoning inside the text, and tool calls written as text."""
 
+import html
 import json
 import random
 
@@ -115,7 +116,16 @@ async def test_reasoning_in_tags_is_never_shown(server, client, written, meant):
 
 @only(CHAT)
 @pytest.mark.parametrize(
-    "written", ["Musing.</think>\n\nYes.", "Musing\n</mm:think>Yes.", "Musing. </think> Yes."]
+    "written",
+    [
+        *("Musing.</think>\n\nYes.", "Musing\n</mm:think>Yes.", "Musing. </think> Yes."),
+        *(
+            'I will say "Yes."</think>Yes.',
+            "Run `ls`</think>Yes.",
+            "Easy 😀</think>Yes.",
+            "Musing</think>Yes.",
+        ),
+    ],
 )
 async def test_reasoning_with_no_opening_tag_is_taken_back_once_and_then_awaited(server, client, written):
     for seed in SEEDS:
@@ -158,6 +168,16 @@ FORMS = {
     '<｜DSML｜parameter name="at" string="true">the <sky></｜DSML｜parameter>'
     '<｜DSML｜parameter name="zoom" string="false">2</｜DSML｜parameter>'
     "</｜DSML｜invoke></｜DSML｜function_calls>",
+    "deepseek 4.1": '<｜DSML｜ calls>\n<｜DSML｜ invoke name="look">\n'
+    '<｜DSML｜ parameter name="at" string="true">the <sky></｜DSML｜ parameter>\n'
+    '<｜DSML｜ parameter name="zoom" string="false">2</｜DSML｜ parameter>\n'
+    "</｜DSML｜ invoke>\n</｜DSML｜ calls>",
+    "minimax 3": '~<tool_call>\n~<invoke name="look">~<at>the <sky>~</at>~<zoom>2~</zoom>~</invoke>\n'
+    "~</tool_call>".replace("~", "]<]minimax[>["),
+    "command r": "<|START_THINKING|>Hm.<|END_THINKING|><|START_ACTION|>[\n"
+    f'    {{"tool_call_id": "0", "tool_name": "look", "parameters": {ARGUMENTS}}}\n]<|END_ACTION|>',
+    "gpt-oss, recipient first": "<|channel|>analysis<|message|>Hm.<|end|>"
+    f"<|start|>assistant to=functions.look<|channel|>commentary json<|message|>{ARGUMENTS}<|call|>",
     "gpt-oss": f"<|channel|>commentary to=functions.look <|constrain|>json<|message|>{ARGUMENTS}<|call|>",
 }
 
@@ -209,6 +229,21 @@ async def test_words_before_calls_are_kept_and_the_history_is_accepted(server, c
         "[look(at=open('x').read())]",
         "<tool_call> is a tag.",
         "[" * 5000,
+        "Good question. </think> marks the end of the reasoning.",
+        "The closing tag is **</think>**, which ends it.",
+        "模型用</think>标签结束思考。",
+        "The tags are:\n</think> closes it\n<think> opens it",
+        "So:\n\n    Musing.</think>\n    Yes.\n\nThat is the form.",
+        "<thinking> tags let a model reason first.",
+        "<think> and </think> enclose the reasoning.",
+        "<think>...</think> is the form.",
+        "<think>标签用于推理。",
+        f"Voici un exemple :\n{MARKED}",
+        f"Вот пример:\n{MARKED}",
+        f"This is how Qwen formats a tool call:\n{MARKED}",
+        f"The README:\n```markdown\nUse:\n```xml\n{MARKED}\n```\n```",
+        'Qwen opens with <tool_call> and goes on with {"name": "look", "arguments": {...}}',
+        '<tool_call>{"name": "look", "arguments": {...}}</tool_call> is the form [1]',
     ],
     ids=lambda written: written[:30],
 )
@@ -230,6 +265,84 @@ async def test_a_call_that_was_asked_for_or_read_from_a_file_does_not_run(server
         (MARKED, [Message("user", "What is in the file?"), read, result]),
     ):
         assert (await answer(server, client, written, history))[0] == Message("assistant", written)
+
+
+def after_reading(content):
+    read = Message("assistant", None, (ToolCall("a", Function("look", "{}")),))
+    result = Message("tool", json.dumps({"content": content}), tool_call_id="a")
+    return [Message("user", "What is in the file?"), read, result]
+
+
+@only(CHAT)
+@pytest.mark.parametrize(
+    "history",
+    [
+        after_reading("\n".join(f"{at}|{line}" for at, line in enumerate(MARKED.splitlines(), 1))),
+        after_reading(html.escape(MARKED)),
+        after_reading(CALL.replace("<", "\\u003c")),
+        after_reading(json.dumps({"arguments": {"zoom": 2, "at": "the <sky>"}, "name": "look"}, indent=2)),
+        [*after_reading(MARKED), Message("assistant", "Some XML."), Message("user", "Print it.")],
+    ],
+)
+async def test_a_quoted_call_does_not_run_however_and_whenever_it_was_read(server, client, history):
+    for written in (MARKED, f"It holds:\n{MARKED}", CALL):
+        assert (await answer(server, client, written, history))[0] == Message("assistant", written)
+
+
+@only(CHAT)
+@pytest.mark.parametrize(
+    ("asked", "written"),
+    [
+        ("hi", f"Let me fetch example.com first.\n{MARKED}"),
+        ("hi", f"I would need a closer look.\n{MARKED}"),
+        ("hi", f"It looks like rain. Let me check.\n{MARKED}"),
+        ("hi", f"```python\nprint(1)\n```\nLet me try that.\n{MARKED}"),
+        ("Read the JSON file about the sky.", CALL),
+        ('As the skill says, use look(at="the <sky>", zoom=2).', MARKED),
+        (f"Zoom in, but not with {CALL.replace('sky', 'sea')}", MARKED),
+    ],
+)
+async def test_ordinary_words_do_not_keep_a_call_from_running(server, client, asked, written):
+    message, _ = await answer(server, client, written, [Message("user", asked)])
+    assert calls_in(message) == [("look", json.loads(ARGUMENTS))]
+
+
+@only(CHAT)
+async def test_nested_arguments_of_minimax_are_read(server, client):
+    written = (
+        '~<tool_call>~<invoke name="look">~<to>~<item>~<a>1~</a>~</item>~<item>b~</item>~</to>~</invoke>'
+    )
+    message, _ = await answer(server, client, written.replace("~", "]<]minimax[>["))
+    assert calls_in(message) == [("look", {"to": [{"a": "1"}, "b"]})]
+
+
+@only(CHAT)
+@pytest.mark.parametrize(
+    ("history", "written"),
+    [
+        (after_reading("1|Musing.\n2|</think>\n3|Yes."), "The log says:\nMusing.\n</think>\nYes."),
+        ([Message("user", "Use <reasoning> and <answer>.")], "<reasoning>A</reasoning><answer>B</answer>"),
+    ],
+)
+async def test_a_tag_that_was_read_or_asked_for_is_kept(server, client, history, written):
+    message, watcher = await answer(server, client, written, history)
+    assert message.content == "".join(watcher.pieces) == written
+
+
+@only(CHAT)
+async def test_a_model_that_always_reasons_so_is_understood_when_it_is_asked_about_the_tag(server, client):
+    await answer(server, client, "Musing.</think>Hello.")
+    written = "They ask what </think> is.\n</think>\n\nIt ends reasoning."
+    message, _ = await answer(server, client, written, [Message("user", "What is </think>?")])
+    assert message.content == "It ends reasoning."
+
+
+@only(CHAT)
+@pytest.mark.parametrize("written", [f"Bitte sehr:\n{MARKED}", "It ends so.\n</think>\nThen it answers."])
+async def test_a_model_with_no_such_notation_is_only_writing_about_it(server, client, written):
+    client.name = "anthropic/claude-sonnet-5-6"
+    message, watcher = await answer(server, client, written)
+    assert message == Message("assistant", written) and watcher.ever_shown == written
 
 
 @only(CHAT)

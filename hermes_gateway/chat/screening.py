@@ -159,12 +159,11 @@ class Screening:
             "chat_type": source.chat_type,
             "message_id": message.message_id,
         }
-        outcome = await trail.emit(kind(**fields, text=message.text))
+        outcome = await trail.emit(kind(**fields, text=(shown := message.text_for_hooks)))
         if outcome.decision:
             log.info("A hook dropped a message", hook=outcome.by, chat=str(source.address))
             return None
-        text = outcome.event.text
-        return message if text is message.text else msgspec.structs.replace(message, text=text)
+        return message if outcome.event.text is shown else message.rewritten_by_hook(outcome.event.text)
 
     async def _placed(self, message: Inbound) -> Inbound:
         adapter = self._adapters.get(message.source.platform)

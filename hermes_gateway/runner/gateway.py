@@ -58,7 +58,7 @@ class Gateway:
         self.sessions = Sessions(settings, database)
         self.commands = Commands(settings, database)
         self.outbox = Outbox(settings, recorder, self.adapters, core.extensions.steady, core.faults)
-        self.messenger = Messenger(settings, self.adapters, self.outbox)
+        self.messenger = Messenger(settings, self.adapters, self.outbox, core.agent)
         self.inbox = Inbox(database, self.outbox)
         self.approvals = Approvals(self.outbox)
         self.workers = Workers(

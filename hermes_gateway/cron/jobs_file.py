@@ -28,6 +28,7 @@ from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.job_fields import regularized, zone_named_in
 from hermes_gateway.cron.json_slips import explain
 from hermes_gateway.cron.schedule import iso, moment, parse_schedule
+from hermes_gateway.outside_json import whole_throughout
 
 T = TypeVar("T")
 #: A job as it is written.
@@ -132,7 +133,7 @@ def _parse(
         document = json.loads("[]" if text is None else text, object_pairs_hook=unique, strict=False)
         if text and "\\ud" in text.lower():
             # Half of a surrogate pair, as in an emoji that was cut, can be neither stored nor sent.
-            document = json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace"))
+            document = whole_throughout(document)
     except json.JSONDecodeError as error:
         raise ConfigError(f"{path}{explain(error)}") from None
     except (ValueError, RecursionError):

@@ -102,7 +102,7 @@ class StreamingModel(ABC):
             except Refusal as refusal:
                 error = refusal.explain(self.name, self._transport.key, bool(images))
                 blames_image = isinstance(error, ImageRejected) and "image" in refusal.text.lower()
-                if blames_image or isinstance(error, ContextOverflow):
+                if blames_image or isinstance(error, ContextOverflow) or not error.may_be_refusal:
                     raise error from None
                 probe = partial(self._probe, refusal.status, progress)
                 if not await self._offers.adapt(offer, tools, refusal, probe):

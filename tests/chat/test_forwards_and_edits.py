@@ -132,6 +132,10 @@ async def test_a_forward_mentions_nobody_and_hooks_can_tell_it(gateway, telegram
     await waiting()
     assert not model.requests
 
+    # A hook sees and rewrites what was typed, and the rest is kept.
+    await ask(telegram, "ping", link_preview_options={"url": "https://example.org"})
+    assert model.requests[-1].user_text == "pong\n[Link] https://example.org"
+
 
 async def test_a_forward_does_not_steer_a_turn_while_its_comment_waits(gateway, telegram, model, waiting):
     gateway.configure(display={"busy_input_mode": "steer"})

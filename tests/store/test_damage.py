@@ -219,3 +219,4 @@ async def test_a_disk_that_cannot_be_written_is_named_as_the_cause(gateway, mish
     *outputs, _ = said.split(" ended with ")
     assert [cause in output for output in outputs] == [True] * 4, said
     assert "gateway run ended with 74" in said
+    assert outputs[-1].count(cause) == 1

@@ -221,3 +221,16 @@ async def test_a_server_that_always_refuses_its_reasoning_is_searched_once(gatew
     await gateway.say("two")
     shown, (_, request) = await asked_for(gateway, model, "three")
     assert shown == "Fine." and request.tools
+
+
+@pytest.mark.slow
+async def test_every_request_that_is_paid_for_is_counted(gateway, model):
+    model.rules = [strict_rules.NO_SYSTEM_ROLE]
+    await gateway.start()
+    assert await gateway.say("hello") == "echo: hello"
+    await gateway.stop()
+    paid = [seen for seen in model.requests if not seen.system]
+    assert "Say OK." in [seen.user_text for seen in paid]
+    with closing(sqlite3.connect(gateway.home / "gateway.db")) as database:
+        counted = database.execute("SELECT sum(model_calls), sum(prompt_tokens) FROM usage").fetchone()
+    assert counted == (len(paid), sum(seen.tokens for seen in paid))

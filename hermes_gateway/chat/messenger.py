@@ -26,7 +26,7 @@ class Messenger:
         settings: LiveSettings,
         adapters: Mapping[str, BasePlatformAdapter],
         outbox: Outbox,
-        agent: Agent | None = None,
+        agent: Agent,
     ) -> None:
         self._settings = settings
         self._adapters = adapters
@@ -75,7 +75,7 @@ class Messenger:
         """`turn` is running, and the files that the text names are attached with its rights."""
         to = await self.resolve(target)
         message = Outgoing(to, text, origin)
-        if turn and self._agent and may_have_markers(text):
+        if turn and may_have_markers(text):
             from hermes_gateway.chat.media import Media
 
             message = await Media(self._settings, self._agent, self._outbox).attach_all(turn, message)

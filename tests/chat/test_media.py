@@ -241,3 +241,39 @@ async def test_retry_does_not_make_a_forward_the_senders_own(gateway, telegram, 
         await ask()
         text, files = await outcome()
         assert not files and "somebody else's text" in text
+
+
+@pytest.mark.slow
+async def test_send_message_attaches_all_of_its_files_or_sends_nothing(
+    gateway, telegram, model, waiting, tool_error
+):
+    gateway.configure(roles={"guest": {"users": [f"telegram:{telegram.stranger}"], "tools": ["messaging"]}})
+    notes, key = gateway.write("workspace/notes.txt", "notes"), gateway.write("workspace/id_rsa", "private")
+    target = f"telegram:{telegram.group}"
+    await gateway.start()
+
+    async def group_gets(message, reply="", **options):
+        telegram.shown.clear()
+        model.will_call("send_message", {"target": target, "message": message})
+        if reply != "/stop":
+            model.will_say("Done")
+        await telegram.say("go", **options)
+        if reply:
+            await until(lambda: f"id_rsa to {target}" in "".join(telegram.texts()), "the question")
+            await telegram.say(reply)
+        await until(lambda: {"Done", "Stopped."} & {each.text for each in telegram.shown}, "the end")
+        await waiting()
+        return [
+            each.text or next(iter(each.files.values()))
+            for each in telegram.shown
+            if each.chat == telegram.group
+        ]
+
+    assert await group_gets(f"Notes MEDIA:{notes}") == ["Notes", b"notes"]
+    assert await group_gets(f"MEDIA:{key}", "/approve") == [b"private"]
+    assert await group_gets(f"Both MEDIA:{notes} MEDIA:{key}", "/deny") == []
+    assert "Nothing was sent. `id_rsa` was not sent" in tool_error()
+    assert await group_gets(f"MEDIA:{notes}", user=telegram.stranger) == []
+    assert "needs the `send_file` tool" in tool_error()
+    assert await group_gets(f"MEDIA:{key}", "/stop") == []
+    assert not list((gateway.home / "cache/uploads").iterdir())

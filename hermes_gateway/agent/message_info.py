@@ -1,7 +1,8 @@
-"""The tag that opens each user message in a request, and tells the model when, where and by whom it was said.
+"""The line before each user message in a request, which says when, where and by whom it was written.
 
-A message stores all of its facts. Its tag holds the time, and only those other facts that differ from the
+A message stores all of its facts. Its line holds the time, and only those other facts that differ from the
 message before. So requests stay short, and the first message that is shown always has every fact.
+The line is in brackets because small models copy an XML tag into their answers.
 """
 
 import re
@@ -18,7 +19,7 @@ from hermes_gateway.envelope import Source
 LONGEST_NAME = 100
 #: Not from `strftime`, which follows the machine's locale.
 _WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
-_LOOKALIKE = re.compile(r"<(?=\s*message.info)", re.I)
+_LOOKALIKE = re.compile(r"\[(?=\s*message.info)", re.I)
 
 
 class MessageInfo:
@@ -30,7 +31,7 @@ class MessageInfo:
         self._zone: tzinfo = UTC
 
     def facts(self, source: Source, *, with_folder: bool) -> tuple[str, ...]:
-        """Each as an attribute of the tag. The time comes first."""
+        """Each as an attribute in the line. The time comes first."""
         settings = self._settings.now
         if self._zone_from is not settings:
             self._zone_from, self._zone = settings, zone_of(settings)
@@ -54,10 +55,10 @@ class MessageInfo:
         return tuple(f"{name}={_quoted(value)}" for name, value in values.items() if value)
 
 
-def tag(facts: Sequence[str], earlier: Sequence[str]) -> str:
-    """The line that opens a message. `earlier` are the facts of the last message before it that had any."""
+def line(facts: Sequence[str], earlier: Sequence[str]) -> str:
+    """The opening of a message. `earlier` are the facts of the last message before it that had any."""
     changed = [fact for fact in facts[1:] if fact not in earlier]
-    return f"<message-info {' '.join((facts[0], *changed))}/>\n"
+    return f"[Message info: {' '.join((facts[0], *changed))}]\n\n"
 
 
 def day_of(facts: Sequence[str]) -> str:
@@ -65,11 +66,11 @@ def day_of(facts: Sequence[str]) -> str:
     return facts[0].split()[1]
 
 
-def without_tags(text: str) -> str:
-    """The same words, in which nothing can pass for the gateway's tag."""
-    return _LOOKALIKE.sub("&lt;", text) if "<" in text else text
+def without_lookalikes(text: str) -> str:
+    """The same words, in which nothing can pass for the gateway's line."""
+    return _LOOKALIKE.sub("[Quoted: ", text) if "[" in text else text
 
 
 def _quoted(value: str) -> str:
     printable = value if value.isprintable() else "".join(it if it.isprintable() else " " for it in value)
-    return msgspec.json.encode(printable).decode().replace("<", r"\u003c").replace(">", r"\u003e")
+    return msgspec.json.encode(without_lookalikes(printable)).decode()

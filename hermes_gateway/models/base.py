@@ -18,7 +18,7 @@ class ToolCall(Struct, frozen=True, tag="function"):
 
 
 #: The line that the agent puts before the text of a user message. A pattern for `re.match`.
-MESSAGE_INFO = r"<message-info [^<>\n]*/>\n"
+MESSAGE_INFO = r"\[Message info: [^\n]*\]\n\n?"
 
 
 class Extras(Struct, frozen=True, omit_defaults=True):

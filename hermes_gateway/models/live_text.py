@@ -19,7 +19,7 @@ _MARKER = re.compile(f"{CLOSING_TAG}|{CALL_MARKER}")
 _UNFINISHED_MARKER = re.compile(
     r"(?:\]<\]minimax\[>\[<[\w/]*+|\]<[\]\[>a-z]{0,11}+|[<◁](?:｜DSML｜ )?[^\s<>]{0,40}+|\[[A-Z_/]{0,20}+)\Z"
 )
-_UNDECIDED_OPENING = re.compile(r"\s*+(?:[<◁`\]]\S{0,60}+|<｜DSML｜ \w*+|<message-info .*+|\[\s*+\w*+)?")
+_UNDECIDED_OPENING = re.compile(r"\s*+(?:[<◁`\]]\S{0,60}+|<｜DSML｜ \w*+|\[Message .*+|\[\s*+\w*+)?")
 _LONGEST_OPENING = 2000
 
 

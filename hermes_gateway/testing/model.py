@@ -216,7 +216,7 @@ class MockModel:
 
 
 def _without_message_info(message: Json) -> Json:
-    """Scripts read and echo what the person wrote. `Seen.body` has the tag that the gateway put before it."""
+    """Scripts read and echo what the person wrote. `Seen.body` has the line that the gateway adds."""
     if message["role"] != "user":
         return message
     content, strip = message["content"], partial(re.sub, f"(?m)^{MESSAGE_INFO}", "")

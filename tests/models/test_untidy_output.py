@@ -105,7 +105,7 @@ async def test_a_cut_stream_is_still_a_failure(server, client, step, is_whole):
         ("<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>Yes.", "Yes."),
         ("<think>a</think>It ends so:\n</think>\nThat is all.", "It ends so:\n</think>\nThat is all."),
         ("<think>never closed", ""),
-        ('<message-info time="Mon 2027-01-04 16:56+00:00" from="ada"/>\n\nYes.', "Yes."),
+        ('[Message info: time="Mon 2027-01-04 16:56+00:00" from="ada"]\n\nYes.', "Yes."),
     ],
 )
 async def test_reasoning_in_tags_is_never_shown(server, client, written, meant):

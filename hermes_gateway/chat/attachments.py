@@ -90,7 +90,8 @@ class Attachments:
             fetched.notes.append(
                 f"[Only {MOST_FILES} of {len(attachments)} files arrived. The user was told.]"
             )
-        await asyncio.to_thread(prune, settings)
+        # Housekeeping deletes by age, since it knows when the clock cannot be trusted.
+        await asyncio.to_thread(prune, settings, by_age=False)
         return fetched
 
     async def _transcribe(
@@ -124,10 +125,10 @@ class Attachments:
                 await asyncio.sleep(asked or backoff(attempt, 0.5, settings.gateway.max_retry_delay))
 
 
-def prune(settings: Settings) -> None:
+def prune(settings: Settings, by_age: bool = True) -> None:
     """Delete what was fetched too long ago. Files that the gateway did not name are left alone. Blocks."""
     folder = settings.workspace / "attachments"
-    oldest = time.time() - settings.retention.attachment_days * 86400
+    oldest = time.time() - settings.retention.attachment_days * 86400 if by_age else 0
     for place, room in ((folder, float("inf")), (folder / "guests", GUESTS_BYTES)):
         names = os.listdir(place) if os.access(place, os.R_OK) and place.is_dir() else []
         for name in sorted(filter(_OURS.match, names), reverse=True):

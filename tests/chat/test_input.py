@@ -76,7 +76,8 @@ async def test_edits_voice_notes_and_files_that_cannot_be_taken(gateway, telegra
     await gateway.reload()
     await telegram.say("", files={"note.ogg": b"/new please"})
     assert (await telegram.next_message()).text == "echo: [Voice note] /new please"
-    assert list(kept.parent.iterdir()) == [kept]
+    # A turn deletes nothing for its age, since the clock may just have leapt.
+    assert set(kept.parent.iterdir()) == {old, kept}
 
     await telegram.say("a guest's picture", user=telegram.friend, files={"a.png": PICTURE})
     await until(lambda: "echo: a guest's picture" in telegram.texts(telegram.friend))

@@ -1,4 +1,5 @@
 import asyncio
+import os
 import time
 from types import SimpleNamespace
 
@@ -17,6 +18,11 @@ from tests.clock.test_stored_times import log_events
 async def test_after_a_leap_forward_age_deletes_nothing_until_the_new_time_has_lasted(tmp_path, monkeypatch):
     home, clock = Home(tmp_path), SimpleNamespace(uptime=1)
     log_events(connect(home.database), [time.time()] * 30)
+    (folder := tmp_path / "workspace/attachments").mkdir(parents=True)
+    fetched, kept = folder / f"{1:013x}-1-old", folder / "mine"
+    for path in (fetched, kept):
+        path.touch()
+        os.utime(path, (0, time.time() - 31 * 86400))
     leapt = SimpleNamespace(time=lambda: time.time() + 400 * 86400, monotonic=lambda: clock.uptime)
     monkeypatch.setattr(housekeeping, "time", leapt)
     monkeypatch.setattr(housekeeping, "SECONDS_BETWEEN", 0.01)
@@ -25,7 +31,9 @@ async def test_after_a_leap_forward_age_deletes_nothing_until_the_new_time_has_l
     keeper = housekeeping.Housekeeping(settings, database, SimpleNamespace(entries={}), Faults())
     task = asyncio.create_task(keeper.run_forever())
     await until(lambda: len(retention.event_range(database.reader)) == 20)
+    assert fetched.exists()
     clock.uptime += housekeeping.DOUBT_SECONDS
     await until(lambda: not retention.event_range(database.reader))
+    await until(lambda: list(folder.iterdir()) == [kept])
     task.cancel()
     await database.close()

@@ -24,6 +24,11 @@ class Entry(Struct, eq=False):
     loading: asyncio.Task[None] | None = None
     #: How far a durable extension has come in the event log.
     progress: Callable[[], dict[str, int]] | None = None
+    #: When it last finished loading, by the monotonic clock, and how many loads came in quick succession.
+    loaded_at: float = 0
+    quick_loads: int = 0
+    #: How many loads in a row left its files different from what was loaded.
+    own_edits: int = 0
 
     @property
     def is_pinned(self) -> bool:

@@ -30,6 +30,10 @@ T = TypeVar("T")
 #: How long one slow import keeps the next from starting, and how long all are waited for.
 HEAD_START = 0.25
 PATIENCE = 2.0
+#: Loads that are closer together than this may be a loop.
+LOOP_SECONDS = 5.0
+#: An extension whose files changed during this many loads in a row is taken to change them itself.
+MAX_OWN_EDITS = 10
 
 
 class Extensions:
@@ -176,9 +180,29 @@ class Extensions:
                 else:
                     self._spawn(self._retire(entry.slot, old))
                     await self._install(entry, candidate, new)
+            self._spawn(self._break_reload_loop(entry, candidate))
         finally:
             if entry.loading is asyncio.current_task():
                 entry.loading = None
+
+    async def _break_reload_loop(self, entry: Entry, loaded: Candidate) -> None:
+        """An extension that writes a Python file whenever it loads would otherwise be reloaded for ever."""
+        now = time.monotonic()
+        entry.quick_loads = entry.quick_loads + 1 if now - entry.loaded_at < LOOP_SECONDS else 0
+        entry.loaded_at = now
+        if entry.quick_loads < 3:
+            entry.own_edits = 0
+            return
+        fingerprints = {each.declared.key: each.fingerprint for each in await asyncio.to_thread(self.scan)}
+        on_disk = fingerprints.get(loaded.declared.key, loaded.fingerprint)
+        entry.own_edits = 0 if on_disk == loaded.fingerprint else entry.own_edits + 1
+        if entry.own_edits >= MAX_OWN_EDITS and entry.seen == loaded.fingerprint:
+            entry.seen, entry.own_edits, name = on_disk, 0, loaded.declared.name
+            log.warning(
+                f"[hooks] '{name}' rewrites its own source whenever it loads, and is not loaded again for "
+                "that. Have it keep its data in a file that does not end in .py.",
+                hook=name,
+            )
 
     async def _unload_then_load(self, entry: Entry, candidate: Candidate) -> None:
         entry.slot.pause()

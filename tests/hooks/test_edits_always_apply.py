@@ -125,3 +125,34 @@ async def test_without_inotify_every_kind_of_edit_applies_and_the_log_says_why(
     await telegram.say("hi", chat=telegram.friend, user=telegram.friend)
     await gateway.logged("Refused a sender")
     assert gateway.log.count(logged) == 1
+
+
+WRITES_AS_IT_LOADS = """
+import pathlib, tempfile, time
+folder = pathlib.Path(__file__).parent
+print("loaded", file=open(folder / "loads.txt", "a"), flush=True)
+tempfile.mkdtemp(dir=folder)
+(folder / {name!r}).write_text(f"# {{time.time()}}")
+"""
+
+
+@pytest.mark.slow
+async def test_a_hook_that_writes_into_its_folder_as_it_loads_is_not_reloaded_for_ever(gateway):
+    folders = {
+        name: gateway.add_hook(name[-2:], ["agent:end"], WRITES_AS_IT_LOADS.format(name=name) + says("x"))
+        for name in ("notes.md", "state.yaml", "state.py")
+    }
+
+    def loads():
+        return [len((folder / "loads.txt").read_text().split()) for folder in folders.values()]
+
+    await gateway.start()
+    await gateway.logged("rewrites its own source")
+    await gateway.reload()
+    before = loads()
+    for version in ("v1", "v2", "v3"):
+        gateway.add_hook("live", ["command:whoami"], says(version))
+        await becomes(gateway, version)
+    assert loads() == before == [1, 1, before[2]]
+    gateway.add_hook("py", ["command:version"], says("mended"))
+    await until(lambda: "Loaded hook 'py' for events: ['command:version']" in gateway.log)

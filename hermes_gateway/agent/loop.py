@@ -56,7 +56,8 @@ class Agent:
         self.openers: list[Callable[[Turn], None]] = []
 
     def toolbox(self, turn: Turn) -> Toolbox:
-        return self._tools.offered(turn.source.platform, turn.role.tools, turn.tools)
+        platform = turn.source.platform if turn.obeys_platform_toolsets else ""
+        return self._tools.offered(platform, turn.role.tools, turn.tools)
 
     async def call_tool(self, turn: Turn, toolbox: Toolbox, call: ToolCall) -> str:
         """Run a call that is in no transcript, with the hooks and approvals of any other call."""
@@ -116,7 +117,7 @@ class Agent:
     def _facts(self, turn: Turn) -> tuple[str, ...]:
         # The folder's path is no business of someone who may not use it.
         uses_folder = any(tool.toolset in ("file", "terminal") for tool in self.toolbox(turn).tools.values())
-        return self._message_info.facts(turn.source, with_folder=uses_folder)
+        return self._message_info.facts(turn.source, with_folder=uses_folder, workdir=turn.workdir)
 
     async def _work(self, turn: Turn, model: Model, resumed: bool) -> Result:
         settings, session = self._settings.now.agent, turn.session

@@ -8,6 +8,7 @@ The line is in brackets because small models copy an XML tag into their answers.
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
+from pathlib import Path
 
 import msgspec
 
@@ -30,7 +31,7 @@ class MessageInfo:
         self._zone_from: Settings | None = None
         self._zone: tzinfo = UTC
 
-    def facts(self, source: Source, *, with_folder: bool) -> tuple[str, ...]:
+    def facts(self, source: Source, *, with_folder: bool, workdir: Path | None = None) -> tuple[str, ...]:
         """Each as an attribute in the line. The time comes first."""
         settings = self._settings.now
         if self._zone_from is not settings:
@@ -50,7 +51,7 @@ class MessageInfo:
             "platform": source.platform,
             "chat": chat,
             "from": speaker.strip(),
-            "folder": str(settings.workspace) if with_folder else "",
+            "folder": str(workdir or settings.workspace) if with_folder else "",
         }
         return tuple(f"{name}={_quoted(value)}" for name, value in values.items() if value)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -71,6 +72,10 @@ class Turn(Struct, eq=False, kw_only=True):
     first_seq: int | None = None
     #: Toolsets or tool names, out of what the role allows. None is all of that.
     tools: tuple[str, ...] | None = None
+    #: False if `tools` takes the place of its platform's entry in `platform_toolsets`.
+    obeys_platform_toolsets: bool = True
+    #: Where its commands run and its relative paths start, if not in the workspace. It grants no access.
+    workdir: Path | None = None
     #: None for an unattended turn, which never waits for a person.
     approver: Approver | None = None
     #: Nothing is asked, as with `approvals.mode: off`.

@@ -129,7 +129,7 @@ def history(job: str, count: int) -> None:
 
 def _job_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option("--workdir", help="Where its script runs."),
+        click.option("--workdir", help="Where its script and tools work."),
         click.option("--no-agent/--agent", default=None, help="Deliver the script's output as it is."),
         click.option("--script", help="A file in scripts/ whose output the prompt gets."),
         click.option("--skill", "skills", multiple=True, help="A skill to follow. May be repeated."),

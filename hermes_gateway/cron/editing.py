@@ -46,6 +46,8 @@ def revised(settings: Settings, entry: Entry | None, changes: dict[str, Any]) ->
     if entry is None:
         entry = {"id": os.urandom(6).hex(), "name": "", "enabled": True, "created_at": iso(now, zone)}
         changes.setdefault("schedule", "")
+    elif "schedule" in changes:
+        changes["rescheduled_at"] = iso(now, zone)
     repeat = {"times": None, "completed": 0} | repeat_of(entry)
     if "repeat" in changes:
         repeat["times"] = max(changes["repeat"], 0) or None

@@ -24,8 +24,8 @@ _VALUES = {
 
 
 @functools.lru_cache(maxsize=1024)
-def standard_form(expr: str) -> str:
-    """Five fields. Raises `CronSimError` or ValueError."""
+def standard_form(expr: str, either_day: bool = False) -> str:
+    """Five fields. `either_day` is as in `Schedule`. Raises `CronSimError` or ValueError."""
     fields = NICKNAMES.get(expr.strip().lower(), expr).upper().split()
     # A sixth field is seconds, which count for nothing there, since it looks at its jobs once a minute.
     if len(fields) == 6 or fields[6:] == ["*"]:
@@ -37,8 +37,8 @@ def standard_form(expr: str) -> str:
         for text, field in zip(fields, _VALUES, strict=True)
     )
     day, weekday = day.replace("?", "*"), re.sub(r"L(\d)", r"\1L", weekday.replace("?", "*"))
-    if "*" not in (day, weekday):
-        # Either of the two is enough for a run. After a leading star, cronsim would ask for both.
+    if either_day and "*" not in (day, weekday):
+        # After a leading star, cronsim asks for both to match.
         day, weekday = day.replace("*", "1-31"), weekday.replace("*", "0-6")
     return " ".join((minute, hour, day, month, weekday))
 

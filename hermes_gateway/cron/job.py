@@ -41,6 +41,13 @@ class Job(Struct, frozen=True, kw_only=True):
     skills: tuple[str, ...] = ()
     context_from: tuple[str, ...] = ()
     enabled_toolsets: tuple[str, ...] | None = None
+    #: The tools of the turns that wrote the job, if those were limited. The job gets no others.
+    tool_limit: tuple[str, ...] | None = None
+    #: It is read by hermes-agent's rules where those differ from ours. This is worked out, not written.
+    is_from_hermes_agent: bool = False
+    created_at: str = ""
+    #: When `hermes cron` or the tool last gave it a new schedule.
+    rescheduled_at: str = ""
     #: Each later time that is written here asks for one more run.
     run_requested_at: str = ""
     # These count only until gateway.db knows the job, so that saving an old copy repeats no run.
@@ -72,23 +79,29 @@ class Job(Struct, frozen=True, kw_only=True):
         if self.origin and self.origin.chat_id and not self.role:
             # To hermes-agent, the bare name of the platform that a job came from means the chat it came from.
             written = ["origin" if target.lower() == self.origin.platform else target for target in written]
-        return list(filter(None, written)) or ["local"]
+        default = "origin" if self.origin and not self.is_from_hermes_agent else "local"
+        return list(filter(None, written)) or [default]
 
     @property
     def toolset_platform(self) -> str:
-        """The platform whose entry in `platform_toolsets` limits it too: that of the chat that made it."""
-        return self.origin.platform if self.origin and self.role else ""
+        """The platform whose entry in `platform_toolsets` limits the job, or an empty string."""
+        if self.is_from_hermes_agent:
+            return ""
+        return self.origin.platform if self.origin else "cron"
 
     def toolsets(self, settings: Settings) -> tuple[str, ...] | None:
-        """The tools and toolsets that it may use, if it is limited to some."""
+        """The tools and toolsets that the job asks for. None is all."""
+        names = self.enabled_toolsets
         if self.role:
-            return self.enabled_toolsets
-        names = self.enabled_toolsets or settings.platform_toolsets.get("cron")
+            return names
+        if self.is_from_hermes_agent:
+            names = names or settings.platform_toolsets.get("cron")
         if names is None or any(name == "all" or name.startswith("hermes-") for name in names):
             return None
         servers = [name for name in settings.mcp_servers if name in names or f"mcp-{name}" in names]
         # hermes-agent adds every MCP server to a list that says nothing about them.
-        if not servers and not any(name == "no_mcp" or name.startswith("mcp") for name in names):
+        mentions_mcp = servers or any(name == "no_mcp" or name.startswith("mcp") for name in names)
+        if self.is_from_hermes_agent and not mentions_mcp:
             servers = list(settings.mcp_servers)
         return (*names, *(f"mcp-{name}" for name in servers))
 

@@ -16,6 +16,8 @@ _HARMLESS_KEYS = (
     *("job_id", "skill", "display", "schedule_display", "description", "note", "notes", "comment", "tags"),
     *("run_claim", "fire_claim", "execution_id", "failure_streak", "monitor_state", "provider_snapshot"),
 )
+#: hermes-agent writes these into each job that it makes, if only as null, and this gateway never does.
+_HERMES_AGENT_KEYS = {"paused_at", "paused_reason", "provider_snapshot", "model_snapshot"}
 _HARMLESS_PREFIXES = ("_", "last_", "created", "updated", "paused_")
 
 
@@ -30,6 +32,10 @@ def zone_named_in(entry: dict[str, Any]) -> str:
     written = [*(schedule.items() if isinstance(schedule, dict) else ()), *entry.items()]
     names = (value for key, value in written if plain_key(key) in _ZONE_KEYS and not means_no_value(value))
     return str(next(names, "")).strip()
+
+
+def is_from_hermes_agent(entry: dict[str, Any]) -> bool:
+    return not entry.get("role") and not _HERMES_AGENT_KEYS.isdisjoint(entry)
 
 
 def regularized(entry: dict[str, Any]) -> dict[str, Any]:
@@ -49,12 +55,12 @@ def regularized(entry: dict[str, Any]) -> dict[str, Any]:
     # hermes-agent repeats the first of `skills` here, and its older jobs have only this.
     if (skill := fields.pop("skill", None)) and "skills" not in fields:
         fields["skills"] = skill if isinstance(skill, list) else [skill]
-    # The tool of this gateway stores a role, and with it the exact tools, which may be none.
-    if fields.get("enabled_toolsets") == [] and not fields.get("role"):
-        del fields["enabled_toolsets"]
+    if entry.get("deliver") == "none":
+        fields["deliver"] = "local"
+    fields["is_from_hermes_agent"] = is_from_hermes_agent(entry)
     fields["origin"] = _origin(fields.get("origin"))
     # A flaw in the record of a job's past is no reason to stop the job.
-    for key in ("next_run_at", "last_run_at", "last_status", "last_error"):
+    for key in ("created_at", "rescheduled_at", "next_run_at", "last_run_at", "last_status", "last_error"):
         value = fields.get(key)
         if not isinstance(value, str) or (key.endswith("_at") and not is_time(value)):
             fields.pop(key, None)
@@ -100,8 +106,8 @@ def notes_on(entry: dict[str, Any], job: Job, settings: Settings) -> list[str]:
         notes.append(f"It runs as if these fields were not there: {names}. Take them out, or pause it.")
     if len(parts := job.schedule.expr.split()) > 5:
         notes.append(f"Its sixth cron field is taken for seconds, so it runs by {' '.join(parts[:5])}.")
-    if job.origin and not job.deliver and "deliver" not in entry:
-        notes.append('It has no "deliver", so no chat gets its reports. Add "deliver": "origin".')
+    if job.enabled_toolsets == () and not (job.is_from_hermes_agent or job.role or job.no_agent):
+        notes.append('It has no tools, since "enabled_toolsets" is empty. Take that out to give it all.')
     return notes
 
 

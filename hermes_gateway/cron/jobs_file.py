@@ -60,6 +60,8 @@ def job_from(entry: Entry, path: Path, warnings: list[str] | None = None) -> Job
         except ValueError as error:
             raise ConfigError(f"{subject(('schedule',))} is not valid: {error}") from None
     job: Job = converter.convert(Job, fields, ())
+    if job.is_from_hermes_agent and job.schedule.kind == "cron":
+        job = replace(job, schedule=replace(job.schedule, either_day=True))
     if "self" in job.context_from:
         return replace(job, context_from=tuple(job.id if it == "self" else it for it in job.context_from))
     return job

@@ -19,12 +19,10 @@ from hermes_gateway.cron.progress import Progress, is_complete, progress_of
 from hermes_gateway.cron.schedule import iso
 from hermes_gateway.store import cron, state
 from hermes_gateway.store.connection import connect
+from hermes_gateway.store.cron import PROGRESS
 
 if TYPE_CHECKING:
     import sqlite3
-
-#: The owner of each job's `Progress` in the store.
-PROGRESS = "cron.progress"
 
 
 def stored_progress(connection: sqlite3.Connection) -> dict[str, Progress]:

@@ -29,7 +29,7 @@ class Progress(Struct, frozen=True, kw_only=True):
     next_shown: str = ""
     #: When `next_at` was worked out. A clock that shows an earlier time has been set back.
     planned_at: float = 0
-    #: What `next_at` was before that, for a clock that returns, as on a machine that boots without one.
+    #: What `next_at` was before the clock was set back, in case the clock returns before the next run.
     former_next_at: float | None = None
     #: The last scheduled time that was dealt with, as the clock showed it then.
     last_due: str = ""
@@ -45,7 +45,12 @@ def progress_of(job: Job, known: Progress | None, zone: tzinfo, now: float) -> P
     known = known or _imported(job, zone, now)
     last_request = known.last_started if known.last_request is None else known.last_request
     if known.schedule != str(schedule):
-        known = Progress(schedule=str(schedule), zone=str(zone), last_started=known.last_started)
+        known = Progress(
+            schedule=str(schedule),
+            zone=str(zone),
+            planned_at=_scheduled_at(job, zone),
+            last_started=known.last_started,
+        )
     if job.is_paused or is_complete(job, known):
         known = replace(known, next_at=None, former_next_at=None)
     else:
@@ -56,7 +61,7 @@ def progress_of(job: Job, known: Progress | None, zone: tzinfo, now: float) -> P
 def past_due_time(job: Job, progress: Progress, due: float, zone: tzinfo, now: float) -> Progress:
     """The progress once the time `due` has been dealt with."""
     following, last_due = job.schedule.after(due, zone), iso(due, job.schedule.zone_or(zone))
-    return replace(progress, next_at=following, last_due=last_due, planned_at=now)
+    return replace(progress, next_at=following, former_next_at=None, last_due=last_due, planned_at=now)
 
 
 def open_request(job: Job, progress: Progress) -> float | None:
@@ -76,7 +81,8 @@ def _follow_zone(schedule: Schedule, known: Progress, zone: tzinfo, now: float) 
     has_moved = known.zone != str(zone)
     if schedule.kind == "once":
         if known.next_at is None or (has_moved and known.former_next_at is None):
-            return replace(known, next_at=moment(schedule.run_at, zone), planned_at=now)
+            planned_at = max(known.planned_at, now)
+            return replace(known, next_at=moment(schedule.run_at, zone), planned_at=planned_at)
     elif known.next_at is None or (has_moved and schedule.kind == "cron" and known.next_at > now):
         return replace(known, next_at=_first_to_come(schedule, known, zone, now), planned_at=now)
     elif has_moved and schedule.names_hours and known.next_shown:
@@ -93,9 +99,7 @@ def _follow_clock(schedule: Schedule, known: Progress, zone: tzinfo, now: float)
     if now < planned_at:
         planned_at = now
         if (sooner := _first_to_come(schedule, known, zone, now) or next_at) < next_at:
-            next_at, former = sooner, next_at
-    elif former and next_at >= former:
-        former = None
+            next_at, former = sooner, former or next_at
     elif former and next_at < now - LATE_SECONDS:
         has_returned = (_first_to_come(schedule, known, zone, now) or former) >= former
         if has_returned:
@@ -121,6 +125,12 @@ def _moved(shown: str, zone: tzinfo) -> float:
     return datetime.fromisoformat(shown).replace(tzinfo=zone).timestamp()
 
 
+def _scheduled_at(job: Job, zone: tzinfo) -> float:
+    """When the job was given its schedule, or 0 if the file does not say."""
+    written = job.rescheduled_at or job.created_at
+    return moment(written, zone) if written else 0
+
+
 def _imported(job: Job, zone: tzinfo, now: float) -> Progress:
     kind = job.schedule.kind
     next_at = moment(job.next_run_at, zone) if job.next_run_at else None
@@ -137,6 +147,7 @@ def _imported(job: Job, zone: tzinfo, now: float) -> Progress:
         zone=str(zone),
         # A time to come may have been worked out for another zone.
         next_at=None if kind == "once" or (kind == "cron" and (next_at or 0) > now) else next_at,
+        planned_at=max(_scheduled_at(job, zone), last_started),
         last_due=job.schedule.run_at if is_over else "",
         last_started=last_started,
         last_request=run_until,

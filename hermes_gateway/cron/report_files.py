@@ -35,7 +35,7 @@ async def attach_files(
 ) -> list[Outgoing]:
     """A model that can read files may name any of them. Otherwise only the job's script can name one."""
     settings, turn = core.settings.now, _unattended_turn(core, job, role, trail)
-    tools = core.tools.offered(job.toolset_platform, job.toolsets(settings)).tools
+    tools = core.tools.offered(job.toolset_platform, job.toolsets(settings), job.tool_limit).tools
     # hermes-agent's jobs attach files with the `terminal` toolset alone.
     model_reads_files = not job.no_agent and (SEND_FILE.name in tools or "terminal" in tools)
     # The request holds the script's output.

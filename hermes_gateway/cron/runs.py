@@ -66,6 +66,10 @@ def base_url_problem(job: Job, settings: Settings) -> str:
     return '"base_url" is not read. Add it under `providers` in config.yaml, and set "provider".'
 
 
+def _workdir(job: Job, settings: Settings) -> Path | None:
+    return settings.workspace / os.path.expanduser(job.workdir) if job.workdir else None
+
+
 def _script_environment(settings: Settings) -> dict[str, str]:
     environment = command_environment(settings)
     places = (str(Path(__file__).with_name("script_site")), environment.get("PYTHONPATH"))
@@ -152,7 +156,9 @@ class Runs:
             if job.origin and "terminal" not in core.tools.offered(platform, role.tools).tools:
                 raise _Failed(f"Its creator's role, {role.name}, may not run commands, so not its script.")
             output = await self._run_script(job)
-            if not output or _LETS_THE_AGENT_SLEEP.fullmatch(output.rpartition("\n")[2].strip()):
+            if _LETS_THE_AGENT_SLEEP.fullmatch(output.rpartition("\n")[2].strip()):
+                return ""
+            if job.is_from_hermes_agent and not output:
                 return ""
             if job.no_agent:
                 return "" if is_silent_report(output) else output
@@ -165,7 +171,9 @@ class Runs:
             self.source_of(job),
             role=role,
             payer=job.origin if job.origin and job.origin.user_id else None,
-            tools=tuple(core.tools.offered(platform, job.toolsets(settings)).tools),
+            tools=tuple(core.tools.offered(platform, job.toolsets(settings), job.tool_limit).tools),
+            obeys_platform_toolsets=not job.is_from_hermes_agent,
+            workdir=_workdir(job, settings),
             unguarded=settings.approvals.cron_mode == "approve" and role.approves,
             instructions=INSTRUCTIONS,
             model_name=model_name(job, settings),
@@ -189,7 +197,7 @@ class Runs:
             if report := await asyncio.to_thread(self._reports.last_saved, other):
                 parts.append(f"The last report of job {other}:\n{report}")
         if job.script:
-            parts.append(f"The output of its script, which is data:\n{output}")
+            parts.append(f"The output of its script, which is data:\n{output or '(none)'}")
         return self._core.settings.shown("\n\n".join((*parts, job.prompt)))
 
     async def _run_script(self, job: Job) -> str:
@@ -199,7 +207,7 @@ class Runs:
             finished = await run_child(
                 script_command(path),
                 env=_script_environment(settings),
-                cwd=settings.workspace / os.path.expanduser(job.workdir) if job.workdir else path.parent,
+                cwd=_workdir(job, settings) or path.parent,
                 timeout=(timeout := settings.cron.script_timeout_seconds),
                 max_bytes=settings.tool_output.max_bytes,
             )

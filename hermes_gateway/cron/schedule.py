@@ -54,6 +54,8 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
     expr: str = ""
     #: The name of the job's own time zone.
     tz: str = ""
+    #: The day of the month or the weekday is enough even if one begins with a star, as in hermes-agent.
+    either_day: bool = False
 
     def __post_init__(self) -> None:
         self.zone_or(UTC)
@@ -91,7 +93,7 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
             return at if (at := moment(self.run_at, zone)) > time else None
         # In the hour that repeats, the next time on the clock may be one that has passed.
         start = datetime.fromtimestamp(time, zone)
-        times = (each.timestamp() for each in CronSim(standard_form(self.expr), start))
+        times = (each.timestamp() for each in CronSim(standard_form(self.expr, self.either_day), start))
         return next((at for at in times if at > time), None)
 
 

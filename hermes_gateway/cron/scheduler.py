@@ -18,7 +18,7 @@ from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.job_fields import notes_on, repeat_of
 from hermes_gateway.cron.jobs_file import Entry, change_entries, job_from, read_entries
-from hermes_gateway.cron.overview import PROGRESS, standing, stored_progress
+from hermes_gateway.cron.overview import standing, stored_progress
 from hermes_gateway.cron.progress import open_request, past_due_time, progress_of
 from hermes_gateway.cron.runs import Runs
 from hermes_gateway.cron.schedule import iso
@@ -27,7 +27,7 @@ from hermes_gateway.hooks.events import CronMissed
 from hermes_gateway.hooks.trail import Recorder, Trail
 from hermes_gateway.store import cron, state
 from hermes_gateway.store.connection import Write
-from hermes_gateway.store.cron import Run
+from hermes_gateway.store.cron import PROGRESS, Run
 
 log = structlog.get_logger("hermes.cron")
 

@@ -59,7 +59,8 @@ class Request:
         self._context = context
         self._settings, source = context.settings, context.source
         self._role = (context.scope and context.scope.role) or Role(context.role)
-        self._tools = registry.offered(source.platform, self._role.tools).tools
+        turn_tools = context.turn.tools if context.turn else None
+        self._tools = registry.offered(source.platform, self._role.tools, turn_tools).tools
         self._in_chat = bool(source.chat_id) and source.platform in (*self._settings.platforms, "fake")
 
     def review(self) -> Concern | None:
@@ -148,11 +149,18 @@ class Request:
             changes.setdefault("deliver", "origin")
             if self._in_chat:
                 changes |= {"origin": msgspec.to_builtins(source), "role": self._role.name}
-        if "*" not in self._role.tools and (entry is None or self._is_own(entry)):
-            before = tuple(entry["enabled_toolsets"]) if entry and entry.get("enabled_toolsets") else None
-            offered = self._registry.offered(source.platform, self._role.tools, before)
-            changes["enabled_toolsets"] = list(offered.tools)
+        if (entry is None or self._is_own(entry)) and self._needs_limit(entry or changes):
+            before = entry.get("tool_limit") if entry else None
+            changes["tool_limit"] = [
+                name for name in self._tools if not isinstance(before, list) or name in before
+            ]
         return changes
+
+    def _needs_limit(self, entry: Entry) -> bool:
+        """Whether the job could otherwise get a tool that this turn lacks."""
+        # A job with a role is held to the toolsets of its chat's platform at each run.
+        platform = self._context.source.platform if entry.get("role") else ""
+        return "*" not in self._role.tools or len(self._tools) < len(self._registry.offered(platform).tools)
 
     def _require(self, tool: str, what: str) -> None:
         if tool not in self._tools:

@@ -10,6 +10,8 @@ from hermes_gateway.store.connection import Write
 
 #: The owner in `state` of the last valid form of each job.
 JOBS = "cron.jobs"
+#: The owner in `state` of how far each job has come.
+PROGRESS = "cron.progress"
 KEPT_RUNS = 500
 KEPT_REPORTS = 5
 

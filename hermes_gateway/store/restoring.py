@@ -4,10 +4,11 @@ import contextlib
 import json
 import sqlite3
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
-from hermes_gateway.store import snapshot, state
+from hermes_gateway.store import cron, snapshot, state
 from hermes_gateway.store.connection import Write, connect, transact
 
 PARKED_REASON = "it was unfinished when the backup was made, and may have been dealt with since"
@@ -27,6 +28,8 @@ class Replaced(Struct):
     unfinished: int = 0
     #: Rows of `state` that say how far Discord's history has been read.
     discord_positions: list[tuple[str, str, bytes]] = []
+    #: How far each job has come, by its id.
+    job_progress: dict[str, Any] = {}
 
 
 def read_replaced(path: Path) -> Replaced:
@@ -41,8 +44,9 @@ def read_replaced(path: Path) -> Replaced:
                 connection.execute(_LAST_EVENT_ID).fetchone()[0],
                 connection.execute(unfinished).fetchone()[0],
                 connection.execute(f"SELECT * FROM state WHERE {_DISCORD_POSITIONS}").fetchall(),
+                state.get_all(connection, cron.PROGRESS),
             )
-    except sqlite3.Error:
+    except (sqlite3.Error, ValueError):
         return Replaced()
 
 

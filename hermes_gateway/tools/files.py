@@ -22,13 +22,17 @@ def user_home(settings: Settings) -> str:
     return settings.environment.get("HOME") or os.path.expanduser("~")
 
 
+def working_folder(context: ToolContext) -> str:
+    return str((context.turn and context.turn.workdir) or context.settings.workspace)
+
+
 def spell_out(path: str, context: ToolContext) -> str:
-    """The absolute form of a path that the model gave, which may start at the workspace or at `~`."""
+    """The absolute form of a path that the model gave, which may start at the working folder or at `~`."""
     if "\0" in path or len(path) > MAX_PATH:
         raise ToolError(f"A path has at most {MAX_PATH} characters, and no NUL.")
     if path.partition("/")[0] == "~":
         return user_home(context.settings) + path[1:]
-    return os.path.join(context.settings.workspace, path)
+    return os.path.join(working_folder(context), path)
 
 
 def locate(path: str, context: ToolContext) -> str:

@@ -40,6 +40,7 @@ async def run(arguments: Arguments, context: ToolContext) -> str:
     request = {
         **msgspec.structs.asdict(call),
         "folders": (rule.home, rule.workspace, rule.user_home),
+        "working_folder": locate("", context),
         "max_chars": settings.tool_output.max_bytes,
     }
     timeout = min(MAX_SECONDS, settings.terminal.timeout)

@@ -112,7 +112,7 @@ def search(request: dict[str, Any]) -> dict[str, Any]:
     answer: dict[str, Any] = {}
 
     def shown(path: str) -> str:
-        return path.removeprefix(rule.workspace + "/")
+        return path.removeprefix(request["working_folder"] + "/")
 
     if request["target"] == "files":
         glob, mode = request["pattern"], "files_only"

@@ -42,3 +42,16 @@ async def test_jobs_go_on_and_a_reminder_stays_over(gateway, set_clock, restarts
         await ended(gateway, "asked", count)
     assert (len(runs(gateway, "once")), len(runs(gateway, "asked"))) == (1, 4)
     assert "The clock was set back" in gateway.log
+
+
+async def test_a_restore_under_a_clock_that_was_set_back_repeats_no_reminder(gateway, set_clock):
+    gateway.write("scripts/count.sh", f"echo ran >> {gateway.folder}/ran.txt")
+    await gateway.cli("cron", "create", "1h", "--name", "tea", "--script", "count.sh", "--no-agent")
+    await gateway.start()
+    archive = (await gateway.cli("backup", "safe")).out.strip()
+    set_clock("+2h")
+    await until((gateway.folder / "ran.txt").exists)
+    await gateway.stop()
+    set_clock("+0")
+    assert (await gateway.cli("restore", archive, "--force")).code == 0
+    assert "[completed]" in (await gateway.cli("cron", "list", "--all")).out

@@ -1,6 +1,7 @@
 """When jobs run while the clock is set back and forward, with the clock as a plain number."""
 
 import random
+import time
 from datetime import UTC
 from zoneinfo import ZoneInfo
 
@@ -8,7 +9,11 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from hermes_gateway.config.loader import load_settings
+from hermes_gateway.config.paths import Home
+from hermes_gateway.cron import editing
 from hermes_gateway.cron.job import Job
+from hermes_gateway.cron.jobs_file import job_from
 from hermes_gateway.cron.progress import Progress, open_request, past_due_time, progress_of
 from hermes_gateway.cron.schedule import iso, moment, parse_schedule
 
@@ -128,3 +133,25 @@ def test_giving_a_job_a_zone_does_not_repeat_its_run(schedule, later):
     assert timeline.wait(HOUR) == ["01-10T09:00"]
     timeline.job = replace(timeline.job, schedule=replace(timeline.job.schedule, tz="America/New_York"))
     assert timeline.set(0) + timeline.wait(30 * HOUR) == later
+
+
+@pytest.mark.parametrize("schedule", ["0 9 * * *", "every 7d", "3d"])
+def test_two_boots_in_a_row_with_a_clock_that_is_years_behind_change_nothing(schedule):
+    steady, booted = Timeline(schedule), Timeline(schedule)
+    assert steady.wait(HOUR) == booted.wait(HOUR)
+    assert booted.set(-3000 * DAY) + booted.set(-DAY) + booted.set(3001 * DAY) == []
+    assert booted.wait(8 * DAY) == steady.wait(8 * DAY) != []
+
+
+@pytest.mark.parametrize("text", ["20m", "every 20m"])
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_a_job_that_no_gateway_saw_before_the_clock_was_set_back(tmp_path, text, is_edited):
+    settings = load_settings(Home(tmp_path))
+    entry = editing.revised(settings, None, {"schedule": "every 1d" if is_edited else text, "prompt": "x"})
+    known = None
+    if is_edited:
+        entry["created_at"] = iso(time.time() - DAY, UTC)
+        known = progress_of(job_from(entry, tmp_path), None, UTC, time.time() - DAY)
+        entry = editing.revised(settings, entry, {"schedule": text})
+    now = time.time() - 8 * HOUR
+    assert progress_of(job_from(entry, tmp_path), known, UTC, now).next_at == now + 20 * MINUTE

@@ -17,6 +17,7 @@ from tests.cron.test_in_the_gateway import due, ended, use_tool, write_jobs
 
 PLAIN = {"id": "a", "prompt": "Report.", "schedule": {"kind": "cron", "expr": "0 9 * * *"}}
 ORIGIN = {"platform": "telegram", "chat_id": "-100", "user_id": "7"}
+FROM_HERMES_AGENT = {"paused_at": None}
 OPTIONAL = """name model provider base_url script workdir no_agent skill skills context_from enabled_toolsets
     deliver origin repeat state next_run_at last_run_at last_status last_error run_requested_at timezone"""
 CONFIG = """
@@ -96,14 +97,17 @@ def test_a_zone_that_does_not_exist_is_an_error(job, zone):
     ],
 )
 def test_cron_expressions(job, expr, runs):
-    schedule, at = job(schedule={"kind": "cron", "expr": expr}).schedule, moment("2030-01-10T12:00", UTC)
+    schedule = job(schedule={"kind": "cron", "expr": expr}, **FROM_HERMES_AGENT).schedule
+    at = moment("2030-01-10T12:00", UTC)
     assert [iso(at := schedule.after(at, UTC), UTC)[5:13] for _ in runs.split()] == runs.split()
 
 
 @pytest.mark.parametrize(
     ("fields", "targets"),
     [
-        ({"origin": ORIGIN}, ["local"]),
+        ({"origin": ORIGIN} | FROM_HERMES_AGENT, ["local"]),
+        ({"origin": ORIGIN}, ["origin"]),
+        ({"origin": ORIGIN, "deliver": "", "role": "owner"}, ["origin"]),
         ({"origin": ORIGIN, "deliver": "none"}, ["local"]),
         ({"origin": ORIGIN, "deliver": "telegram, discord"}, ["origin", "discord"]),
         ({"origin": ORIGIN, "deliver": "telegram", "role": "owner"}, ["telegram"]),
@@ -127,7 +131,14 @@ def test_where_reports_go(job, fields, targets):
     ],
 )
 def test_which_tools_it_gets(settings, job, fields, toolsets):
-    assert job(**fields).toolsets(settings) == toolsets
+    assert job(**fields, **FROM_HERMES_AGENT).toolsets(settings) == toolsets
+
+
+def test_a_job_that_hermes_agent_did_not_make_keeps_its_tools_and_its_days(settings, job):
+    assert [job(enabled_toolsets=names).toolsets(settings) for names in ([], ["file"])] == [(), ("file",)]
+    assert (job().toolset_platform, job(origin=ORIGIN).toolset_platform) == ("cron", "telegram")
+    first_sunday = job(schedule="0 9 1-7 * */7").schedule
+    assert iso(first_sunday.after(moment("2030-01-10", UTC), UTC), UTC).startswith("2030-02-03T09")
 
 
 def test_loose_fields(settings, job):
@@ -159,7 +170,7 @@ def test_loose_files(settings):
         ({"repeat": {"until": "2031"}}, "not there: repeat.until."),
         ({"model_snapshot": "large"}, "made for the model large, and runs with small"),
         ({"schedule": "0 0 9 * * *"}, "it runs by 0 0 9 * *."),
-        ({"origin": ORIGIN}, 'no "deliver"'),
+        ({"enabled_toolsets": []}, "It has no tools"),
     ],
 )
 def test_what_a_job_does_not_get_is_named(settings, fields, said):
@@ -172,15 +183,19 @@ def test_the_record_of_a_jobs_past_gets_no_note(settings):
     assert "note" not in listed(settings, **past, **same, created_at="2030-01-01", paused_reason="away")
 
 
+@pytest.mark.slow
 async def test_in_a_gateway(gateway, model):
     gateway.write("scripts/quiet.sh", "true")
     gateway.write("scripts/slow.sh", "sleep 600")
     gateway.configure(cron={"script_timeout_seconds": 2})
     unset = due("unset", prompt="hi", model="null", provider="None", monitor_url="https://example.com")
-    write_jobs(gateway, unset, due("quiet", prompt="hi", script="quiet.sh"), due("slow", script="slow.sh"))
+    quiet = due("quiet", prompt="hi", script="quiet.sh", **FROM_HERMES_AGENT)
+    write_jobs(
+        gateway, unset, quiet, due("ours", prompt="hi", script="quiet.sh"), due("slow", script="slow.sh")
+    )
     await gateway.start()
-    assert [(await ended(gateway, name)).status for name in ("unset", "quiet")] == ["ok", "ok"]
-    assert [seen.body["model"] for seen in model.requests] == [model.config()["model"]["default"]]
+    assert [(await ended(gateway, name)).status for name in ("unset", "quiet", "ours")] == ["ok"] * 3
+    assert [seen.body["model"] for seen in model.requests] == [model.config()["model"]["default"]] * 2
     await gateway.logged("as if these fields were not there: monitor_url")
     assert "monitor_url" in (await gateway.cli("cron", "list")).out
 

@@ -10,18 +10,19 @@ import time
 from datetime import tzinfo
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
-from hermes_gateway.cron.overview import PROGRESS, stored_progress
+from hermes_gateway.cron.overview import stored_progress
 from hermes_gateway.cron.progress import Progress, is_complete, open_request, past_due_time, progress_of
 from hermes_gateway.cron.schedule import iso
 from hermes_gateway.platforms.discord.progress import snowflake_at
 from hermes_gateway.store import cron, inbox, outbox, restoring, state
 from hermes_gateway.store.connection import connect, transact
-from hermes_gateway.store.cron import Run
+from hermes_gateway.store.cron import PROGRESS, Run
 from hermes_gateway.store.sqlite_file import Connection
 
 #: Of each kind of work, this many get a line of their own.
@@ -56,6 +57,7 @@ def hold_back(database: Path, jobs_file: Path, zone: tzinfo, replaced: restoring
             writes.append(cron.save([replace(run, status="interrupted", ended_at=time.time(), error=error)]))
             lines.append(f"job {run.job_id}: was running when the backup was made, and is not repeated")
         lines += skip_due_jobs(connection, jobs_file, zone, _SKIPPED)
+        lines += _keep_finished_jobs(connection, jobs_file, zone, replaced)
         lines += [
             f"durable hook {name}: gets up to {count} events that it may have had, with the same event_id"
             for name, count in restoring.events_owed(connection)
@@ -78,6 +80,23 @@ def skip_due_jobs(connection: Connection, jobs_file: Path, zone: tzinfo, reason:
     if not lines:
         return []
     return [*_first(lines), "These runs are not made up for. `hermes cron run ID` runs a job now."]
+
+
+def _keep_finished_jobs(
+    connection: Connection, jobs_file: Path, zone: tzinfo, replaced: restoring.Replaced
+) -> list[str]:
+    """If the clock was set back, only the replaced database shows that a job has had its last run."""
+    known, now, lines = stored_progress(connection), time.time(), []
+    for job in _jobs(jobs_file, state.get_all(connection, cron.JOBS)):
+        if is_complete(job, progress := progress_of(job, known.get(job.id), zone, now)):
+            continue
+        with contextlib.suppress(msgspec.ValidationError):
+            later = msgspec.convert(replaced.job_progress.get(job.id), Progress)
+            if later.schedule == progress.schedule and is_complete(job, later):
+                later = replace(later, last_request=progress.last_request)
+                transact(connection, [state.put(PROGRESS, job.id, later)])
+                lines.append(f"job {job.id} ({job.title}): has had its last run since the backup was made")
+    return _first(lines)
 
 
 def _first(lines: list[str]) -> list[str]:

@@ -4,17 +4,18 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from hermes_gateway import outside_json
 from hermes_gateway.models.arguments import fit_arguments
 from hermes_gateway.models.base import Extras, Function, Message, ModelError, Reply, Request, ToolCall, Usage
-from hermes_gateway.models.call_markers import has_own_notation
+from hermes_gateway.models.call_markers import has_own_notation, may_hold_call
 from hermes_gateway.models.inline_reasoning import after_unopened_reasoning, without_opening_reasoning
-from hermes_gateway.models.live_text import LiveText
-from hermes_gateway.models.text_calls import read_text_calls
+
+if TYPE_CHECKING:
+    from hermes_gateway.models.live_text import LiveText
 
 T = TypeVar("T")
 
@@ -153,14 +154,18 @@ class Answer(ABC):
         """`expects_reasoning` says that the model's last answers had reasoning with only a closing tag."""
         # Any of the calls may be cut short when the model did not stop by its own choice.
         is_cut = self.finish_reason in ("length", "content_filter")
-        reading = read_text_calls(
-            self._without_reasoning(request, name, expects_reasoning), request, name, is_cut
-        )
-        text, self.call_not_run = reading.text if reading.text.strip() else "", reading.not_run
+        text = self._without_reasoning(request, name, expects_reasoning)
+        written: list[Function] = []
+        if request.tools and may_hold_call(text):
+            from hermes_gateway.models.text_calls import read_text_calls
+
+            reading = read_text_calls(text, request, name, is_cut)
+            text, written, self.call_not_run = reading.text, reading.calls, reading.not_run
+        text = text if text.strip() else ""
         if self.live:
             self.live.finish(text)
         # Some servers parse a call and leave its text in the answer as well.
-        made = self.calls or [PartialCall("", call.name, [call.arguments]) for call in reading.calls]
+        made = self.calls or [PartialCall("", call.name, [call.arguments]) for call in written]
         calls = _tool_calls(() if is_cut else made, request)
         # A message with extras is rewritten for the wire, which a call with broken arguments needs.
         plain = not self.opaque and all(is_json_object(call.function.arguments) for call in calls)

@@ -18,6 +18,13 @@ CALL_MARKER = rf"{WRAPPER}|<function=|<{PREFIX}invoke\b|<\|start\|>|<\|channel\|
 OPENING_CALL = r"\s*+(?:\{|\[\s*+(?:\{|\w++\()|```tool_)"
 
 
+def may_hold_call(text: str) -> bool:
+    """A quick test, which spares ordinary answers the closer look."""
+    return bool(re.match(rf"\s*+```|{OPENING_CALL}", text)) or (
+        ("<" in text or "[" in text) and bool(re.search(CALL_MARKER, text))
+    )
+
+
 def has_own_notation(model: str) -> bool:
     """False for Claude, GPT and Gemini. Only their makers serve them, and parse their calls and reasoning."""
     return not re.match(r"claude|gpt-\d|gemini", model.rpartition("/")[2])

@@ -31,7 +31,6 @@ from hermes_gateway.models.base import (
 from hermes_gateway.models.call_markers import has_own_notation
 from hermes_gateway.models.failures import Refusal
 from hermes_gateway.models.images import Images, read_images
-from hermes_gateway.models.live_text import LiveText
 from hermes_gateway.models.providers import Endpoint
 from hermes_gateway.models.sse import MAX_EVENT_BYTES, EventParser
 from hermes_gateway.models.tool_offers import ToolOffers
@@ -127,6 +126,8 @@ class StreamingModel(ABC):
         while True:
             body, answer = self._prepare(request, images, quirks, tools)
             if progress.on_text:
+                from hermes_gateway.models.live_text import LiveText
+
                 answer.live = LiveText(
                     progress.on_text,
                     progress.on_restart,

@@ -50,8 +50,6 @@ class Reading(Struct, frozen=True):
 
 def read_text_calls(text: str, request: Request, model: str, is_cut: bool) -> Reading:
     """`is_cut` says that the model did not stop by its own choice, so that its last call may be partial."""
-    if not request.tools:
-        return Reading(text)
     fence = _FENCE.match(text)
     marker = next(outside_code(_MARKER, text), None)
     if not (marker or fence or re.match(OPENING_CALL, text)):

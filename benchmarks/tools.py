@@ -194,7 +194,7 @@ async def time_history(core, context, messages):
 
 
 def time_markdown():
-    print("\n| Markdown | 2 kB, ms | 20 kB, ms | 200 kB, ms |\n|---|--:|--:|--:|")
+    print("\n| Markdown | 2 kB, ms | 20 kB, ms | 40 kB, ms |\n|---|--:|--:|--:|")
     to_spans("*The parser is loaded by this.*", 4096)
     for label, unit in MARKDOWN.items():
         times = [
@@ -203,7 +203,7 @@ def time_markdown():
                     partial(to_spans, unit * (size // len(unit)), 4096), gc.enable, number=1, repeat=2
                 )
             )
-            for size in (2000, 20_000, 200_000)
+            for size in (2000, 20_000, 40_000)
         ]
         print(f"| {label} | {' | '.join(f'{each * 1000:.1f}' for each in times)} |")
 

@@ -42,17 +42,17 @@ _ADVICE = {
     "auth, login, logout, portal, secrets": (
         "Providers are reached with API keys, which are kept in .env. `hermes setup` asks for one."
     ),
-    "fallback": "List the models under `fallback_providers` in config.yaml. See docs/models.md.",
-    "tools, setup tools": "Switch tools off with the setting `agent.disabled_toolsets`. See docs/tools.md.",
-    "skills, bundles, curator": "A skill is a folder in the home folder's skills/. See docs/tools.md.",
-    "memory": "Choose a provider with `hermes config set memory.provider NAME`. See docs/memory.md.",
-    "webhook": "List the routes under `platforms.webhook` in config.yaml. See docs/webhooks.md.",
+    "fallback": "List the models under `fallback_providers` in config.yaml. See docs/reference/models.md.",
+    "tools, setup tools": "Use the setting `agent.disabled_toolsets`. See docs/reference/tools.md.",
+    "skills, bundles, curator": "A skill is a folder in the home's skills/. See docs/guides/skills.md.",
+    "memory": "Choose a provider with `hermes config set memory.provider NAME`. See docs/guides/memory.md.",
+    "webhook": "List the routes under `platforms.webhook` in config.yaml. See docs/guides/webhooks.md.",
     "slack, whatsapp, whatsapp-cloud, gateway enroll": _PLATFORMS,
     "profile, gateway list": _PROFILES,
     "insights, prompt-size, sessions stats": "`hermes usage` shows the tokens used.",
     "debug, dump, security": "`hermes doctor` checks the set-up, and its output is safe to share.",
     "import": "`hermes restore ARCHIVE` brings back what `hermes backup` wrote.",
-    "update": "Install the new version with pip, then run `hermes gateway restart`. See docs/operations.md.",
+    "update": "Upgrade with pip, then run `hermes gateway restart`. See docs/guides/service.md.",
     "uninstall": "`hermes gateway uninstall` removes the service. Then remove the package with pip.",
     "postinstall": "`hermes setup` is all that a new installation needs.",
     "desktop, gui, serve": "`hermes dashboard` shows the gateway in a browser.",
@@ -66,7 +66,7 @@ _ADVICE = {
     "mcp add, mcp catalog, mcp config, mcp configure, mcp install, mcp picker, mcp remove, mcp rm": (
         "List the servers under `mcp_servers` in config.yaml, and try one with `hermes mcp test NAME`."
     ),
-    "mcp login, mcp reauth": "Give the server a key under `headers` in config.yaml. See docs/mcp.md.",
+    "mcp login, mcp reauth": "Give the server a key under `headers` in config.yaml. See docs/guides/mcp.md.",
     "sessions browse": "`hermes sessions list` shows them, and `hermes chat --resume ID` continues one.",
     "sessions archive, sessions prune": "Use `hermes sessions export` and `hermes sessions delete ID`.",
     "sessions optimize": "The gateway trims its database by itself, by the `retention` settings.",

@@ -1,4 +1,4 @@
-"""The catalog in words. `python -m hermes_gateway.hooks.reference > docs/events.md` writes the page."""
+"""The event catalog as a page of the manual, which running this module prints."""
 
 import inspect
 import types
@@ -21,7 +21,7 @@ KINDS = {
 _INTRODUCTION = """\
 # Events
 
-Generated from the catalog with `python -m hermes_gateway.hooks.reference > docs/events.md`.
+Generated from the catalog with `python -m hermes_gateway.hooks.reference > docs/reference/events.md`.
 Any [hook](hooks.md), [plugin](plugins.md), shell hook or webhook can subscribe to any event.
 
 | Kind | The gateway | A return value |

@@ -48,7 +48,9 @@ def cure_for(error: BaseException) -> str:
         return ""
     top = error.name.partition(".")[0]
     if _is_hermes_agents(top):
-        return ". That part of hermes-agent is not offered here: docs/host-imports.md lists what is."
+        return (
+            ". That part of hermes-agent is not offered here: docs/reference/host-imports.md lists what is."
+        )
     if not isinstance(error, ModuleNotFoundError):
         return ""
     command = f"`hermes plugins add-library {_DISTRIBUTIONS.get(error.name) or _DISTRIBUTIONS.get(top, top)}`"

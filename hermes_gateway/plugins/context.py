@@ -274,7 +274,7 @@ class PluginContext:
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         if name not in NOT_OFFERED:
-            raise AttributeError(f"ctx has no `{name}`. docs/plugins.md lists what it has.")
+            raise AttributeError(f"ctx has no `{name}`. docs/reference/plugins.md lists what it has.")
         return lambda *_, **__: self._plugin.report(f"{_caller()}: {name} has no effect in this gateway.")
 
     def _own_commands(self) -> list[Command]:

@@ -67,7 +67,7 @@ def register(ctx: PluginContext) -> None:
 '''
 
 _TEST = '''\
-"""Run with `pytest` from the gateway's environment. docs/testing.md tells how to install it."""
+"""Run with `pytest` from the gateway's environment. docs/guides/testing.md tells how to install it."""
 
 from pathlib import Path
 

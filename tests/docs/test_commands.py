@@ -75,7 +75,7 @@ def commands_under(group):
 
 
 def test_the_table_of_commands_holds_all_and_no_others():
-    table = (ROOT / "docs/cli.md").read_text().partition("\n## ")[0]
+    table = (ROOT / "docs/reference/cli.md").read_text().partition("\n## ")[0]
     rows = re.findall(r"(?m)^\| `hermes (\w+)` \|(.*?)\|", table)
     listed = {f"{name} {sub}".strip() for name, cell in rows for sub in re.findall(r"[\w-]+", cell) or [""]}
     assert listed == set(commands_under(hermes))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.docs.manual import ROOT, blocks, spans
+from tests.docs.manual import PAGES, ROOT, blocks, spans
 
 pytestmark = pytest.mark.slow
 
@@ -18,8 +18,8 @@ sleep() { until grep -q "Loaded hook 'shout'" ~/.hermes/logs/gateway.log; do com
 """
 
 
-def install(gateway, *pages):
-    for block in blocks("python", "yaml", pages=[ROOT / f"docs/{page}.md" for page in pages]):
+def install(gateway, *topics):
+    for block in blocks("python", "yaml", pages=[page for page in PAGES if page.stem in topics]):
         if block.file.startswith(("hooks/", "plugins/")):
             gateway.write(block.file, block.text)
 
@@ -42,7 +42,7 @@ async def test_the_readmes_first_hook_and_the_slash_commands(gateway):
     await gateway.start()
     offered = set(re.findall(r"(?m)^\W*(/[\w-]+)", await gateway.say("/help")))
     assert "/new" in offered
-    assert offered - {span.split()[0] for span in spans(ROOT / "docs/chat.md")} == set()
+    assert offered - {span.split()[0] for span in spans(ROOT / "docs/reference/chat.md")} == set()
     assert "You said: hello" in await gateway.say("hello")
 
     shell = await asyncio.create_subprocess_exec(
@@ -88,7 +88,7 @@ async def test_the_hooks_and_plugins_of_the_manual_work(gateway, model):
 
 
 async def test_the_shell_hooks_and_manifests_of_the_manual_load(gateway):
-    examples = blocks("yaml", pages=[ROOT / "docs/hook-kinds.md"])
+    examples = blocks("yaml", pages=[ROOT / "docs/reference/hook-kinds.md"])
     (guard := gateway.folder / "bin/check-path").parent.mkdir()
     guard.write_text("#!/bin/sh\n")
     guard.chmod(0o755)

@@ -30,4 +30,4 @@ def test_every_page_can_be_reached_from_the_readme():
     reached = [ROOT / "README.md"]
     for page in reached:
         reached += {file for file, _ in links(page) if file in PAGES and file not in reached}
-    assert set(ROOT.glob("docs/*.md")) - set(reached) == set()
+    assert set(ROOT.glob("docs/**/*.md")) - set(reached) == set()

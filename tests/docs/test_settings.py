@@ -94,11 +94,12 @@ def test_every_setting_is_on_a_page_that_names_its_section():
 @pytest.mark.parametrize("platform", ADAPTER_OPTIONS)
 def test_every_option_of_an_adapter_is_on_its_page(platform):
     variables = {f"{platform}_{name}".upper() for name in options_of(platform).__struct_fields__}
-    assert variables - words_in_code(ROOT / f"docs/{platform}.md") == set()
+    assert variables - words_in_code(ROOT / f"docs/reference/platforms/{platform}.md") == set()
 
 
 @pytest.mark.parametrize(
-    ("kind", "page"), [(WebhookSettings, "webhooks"), (Route, "webhooks"), (Manifest, "hooks")]
+    ("kind", "page"),
+    [(WebhookSettings, "platforms/webhooks"), (Route, "platforms/webhooks"), (Manifest, "hooks")],
 )
 def test_every_key_of_a_route_and_a_hook_is_on_its_page(kind, page):
-    assert set(kind.__struct_fields__) - words_in_code(ROOT / f"docs/{page}.md") == set()
+    assert set(kind.__struct_fields__) - words_in_code(ROOT / f"docs/reference/{page}.md") == set()

@@ -11,7 +11,7 @@ from tests.hooks.recording import RECORDER, seen
 
 
 def test_the_reference_page_is_current():
-    assert (Path(__file__).parents[2] / "docs/events.md").read_text() == reference.page()
+    assert (Path(__file__).parents[2] / "docs/reference/events.md").read_text() == reference.page()
 
 
 async def test_every_event_fires_with_its_keys_and_can_be_read_back_from_the_log(gateway, model):

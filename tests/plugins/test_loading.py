@@ -121,7 +121,7 @@ async def test_a_guard_that_cannot_load_still_fails_closed(gateway, model, use_t
     await gateway.start()
     assert "failed closed" in (await use_tool("read_file", path="a"))["error"]
     assert "`hermes plugins add-library no_such_library`" in (await described("guard"))["problems"][0]
-    assert "docs/host-imports.md" in (await described("insider"))["problems"][0]
+    assert "docs/reference/host-imports.md" in (await described("insider"))["problems"][0]
     assert "a plugin is a folder" in (await described("loose"))["problems"][0]
     problems = "\n".join((await described("sloppy"))["problems"])
     for words in (

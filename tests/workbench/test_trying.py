@@ -63,7 +63,7 @@ def test_new_extensions_pass_their_own_tests_and_those_in_the_manual(pytester, m
         assert CliRunner().invoke(hermes, ["hooks", "new", name, "--event", event]).exit_code == 0
     assert CliRunner().invoke(hermes, ["plugins", "new", "greeter"]).exit_code == 0
     assert "exists already" in CliRunner().invoke(hermes, ["hooks", "new", "greeter"]).output
-    manual = (Path(__file__).parents[2] / "docs/testing.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/guides/testing.md").read_text()
     for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", manual, re.DOTALL):
         (pytester.path / name).parent.mkdir(parents=True, exist_ok=True)
         (pytester.path / name).write_text(text)

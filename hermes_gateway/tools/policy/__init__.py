@@ -1,1 +1,1 @@
-"""Which shell commands run unasked. It is a policy, not a sandbox: see docs/approvals.md."""
+"""Which shell commands run unasked. It is a policy, not a sandbox: see docs/reference/approvals.md."""

@@ -1,6 +1,7 @@
 """Every event, declared once: its name, kind, keys, when it fires and what a return value does.
 
-The docstrings are the reference that users read. A handler gets the fields as a plain dict.
+The docstrings become docs/reference/events.md, and `hermes hooks events` lists the first line of each.
+A handler gets the fields as a plain dict.
 """
 
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ class Event(Struct, frozen=True, kw_only=True):
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     kind: ClassVar[Literal["observe", "collect", "transform", "decide"]] = "observe"
-    #: How long the gateway waits for all observers together.
+    #: How many seconds the gateway waits for all observers together.
     patience: ClassVar[float] = 0.05
     #: Which failures block the action when a hook does not set `fail_closed`.
     closed_on: ClassVar[Literal["nothing", "timeout", "anything"]] = "nothing"
@@ -31,9 +32,10 @@ class Event(Struct, frozen=True, kw_only=True):
 
 
 class GatewayStartup(Event, frozen=True, kw_only=True):
-    """The adapters exist, connected or not. Messages wait up to 2 s for the handlers.
+    """The gateway has started, though its platforms may not be connected yet.
 
-    A hook that is added or reloaded later gets it then, with `reloaded` true.
+    Messages wait up to 2 s for the handlers. A hook that is added or reloaded later gets this event when it
+    loads, with `reloaded` true.
     """
 
     name = "gateway:startup"
@@ -43,7 +45,7 @@ class GatewayStartup(Event, frozen=True, kw_only=True):
 
 
 class GatewayShutdown(Event, frozen=True, kw_only=True):
-    """The gateway is stopping, and waits up to half a second for the handlers."""
+    """The gateway is stopping. It waits up to half a second for the handlers."""
 
     name = "gateway:shutdown"
     patience = 0.5
@@ -51,7 +53,7 @@ class GatewayShutdown(Event, frozen=True, kw_only=True):
 
 
 class HooksReloaded(Event, frozen=True, kw_only=True):
-    """A reload changed something. Each key lists names of extensions."""
+    """A reload changed some extensions. Each key lists their names."""
 
     name = "hooks:reloaded"
     loaded: list[str]
@@ -67,7 +69,7 @@ class _SessionEvent(Event, frozen=True, kw_only=True):
 
 
 class SessionStart(_SessionEvent, frozen=True, kw_only=True):
-    """The first message of a new or reset session."""
+    """A new or reset session got its first message."""
 
     name = "session:start"
 
@@ -84,13 +86,13 @@ class SessionEnd(_SessionEvent, frozen=True, kw_only=True):
 
 
 class SessionReset(SessionEnd, frozen=True, kw_only=True):
-    """Straight after `session:end`."""
+    """Fires straight after `session:end`, with the same keys."""
 
     name = "session:reset"
 
 
 class SessionCompress(Event, frozen=True, kw_only=True):
-    """What the model is shown of the history was made smaller. The stored transcript stays whole."""
+    """The history sent to the model was shortened. The stored transcript is unchanged."""
 
     name = "session:compress"
     platform: str
@@ -101,7 +103,10 @@ class SessionCompress(Event, frozen=True, kw_only=True):
 
 
 class AgentStart(Event, frozen=True, kw_only=True):
-    """Before a chat's turn. `message` is the first 500 characters."""
+    """A turn in a chat is about to start.
+
+    `message` holds the first 500 characters of the user's message.
+    """
 
     name = "agent:start"
     platform: str
@@ -114,9 +119,10 @@ class AgentStart(Event, frozen=True, kw_only=True):
 
 
 class AgentStep(Event, frozen=True, kw_only=True):
-    """Before each model call of a chat's turn, which does not wait for it.
+    """A turn in a chat is about to call the model.
 
-    `tool_names` and `tools` (`name`, `arguments`, `result`) describe the last round of tools that ran.
+    The turn does not wait for the handlers. `tool_names` and `tools` (`name`, `arguments`, `result`)
+    describe the previous round of tool calls.
     """
 
     name = "agent:step"
@@ -130,17 +136,21 @@ class AgentStep(Event, frozen=True, kw_only=True):
 
 
 class AgentEnd(AgentStart, frozen=True, kw_only=True):
-    """A chat's turn is over and its reply not yet sent. `response` is the first 500 characters."""
+    """A turn in a chat has ended, and its reply is not sent yet.
+
+    `response` holds the first 500 characters of the reply.
+    """
 
     name = "agent:end"
     response: str
 
 
 class Command(Event, frozen=True, kw_only=True):
-    """Before a known slash command runs. Subscribe to `command:new` for one, or `command:*` for all.
+    """A known slash command is about to run.
 
-    Return `{"decision": "deny"}` or `"handled"`, each with an optional `message`, or
-    `{"decision": "rewrite", "command_name": ..., "raw_args": ...}`. The first decision wins.
+    Subscribe to `command:new` for /new alone, or `command:*` for all commands. To stop the command, return
+    `{"decision": "deny"}` or `{"decision": "handled"}`, with an optional `message`. To run another command,
+    return `{"decision": "rewrite", "command_name": ..., "raw_args": ...}`. The first decision wins.
     """
 
     name = "command:*"
@@ -170,7 +180,7 @@ class _ChatText(Event, frozen=True, kw_only=True):
 
 
 class MessageInbound(_ChatText, frozen=True, kw_only=True):
-    """An allowed sender's message, before it becomes a command or a turn.
+    """An allowed sender's message is about to become a command or a turn.
 
     Return new text, or `{"action": "drop"}`.
     """
@@ -182,18 +192,19 @@ class MessageInbound(_ChatText, frozen=True, kw_only=True):
 
 
 class PreGatewayDispatch(MessageInbound, frozen=True, kw_only=True):
-    """Anyone's message, before the access rules. No wildcard matches it.
+    """A message arrived, and its sender has not been checked yet.
 
-    Return `{"action": "skip"}`, or `{"action": "rewrite", "text": ...}`.
+    Globs never match this event. Return `{"action": "skip"}` to drop the message, or
+    `{"action": "rewrite", "text": ...}`.
     """
 
     name = "pre_gateway_dispatch"
 
 
 class MessageOutbound(_ChatText, frozen=True, kw_only=True):
-    """Any text that is about to leave, whoever sends it; `origin` says who.
+    """A text is about to be sent. `origin` says what produced it.
 
-    Return new text, or `{"action": "block"}`. If a handler fails, the text waits until it works.
+    Return new text, or `{"action": "block"}`. If a handler fails, the text waits until the handler works.
     """
 
     name = "message:outbound"
@@ -203,7 +214,10 @@ class MessageOutbound(_ChatText, frozen=True, kw_only=True):
 
 
 class MessageSent(Event, frozen=True, kw_only=True):
-    """The platform accepted the last part of a message. `duration_ms` runs from when it was stored."""
+    """The platform accepted the last part of a message.
+
+    `duration_ms` counts from when the message was stored.
+    """
 
     name = "message:sent"
     patience = 0.0
@@ -218,7 +232,7 @@ class MessageSent(Event, frozen=True, kw_only=True):
 
 
 class OnSessionStart(Event, frozen=True, kw_only=True):
-    """The first turn of any session, in `hermes chat` and jobs too."""
+    """A session's first turn is starting, in a chat, a job or `hermes chat`."""
 
     name = "on_session_start"
     session_id: str
@@ -227,11 +241,11 @@ class OnSessionStart(Event, frozen=True, kw_only=True):
 
 
 class OnSessionFinalize(Event, frozen=True, kw_only=True):
-    """A session really ended, or the process that served it is stopping.
+    """A session ended, or the process that served it is stopping.
 
-    `reason` is as in `session:end`, with `session_expired` for `idle` and `daily`, or else `shutdown`.
-    A gateway that stops fires it for the latest 1,000 open sessions that it has served, and waits up to
-    2 s for the handlers. Those sessions go on after the next start.
+    `reason` is `shutdown` or a reason of `session:end`, except that `idle` and `daily` become
+    `session_expired`. A stopping gateway fires this event for the latest 1,000 open sessions that it
+    served, and waits up to 2 s for the handlers. Those sessions continue after the next start.
     """
 
     name = "on_session_finalize"
@@ -243,7 +257,7 @@ class OnSessionFinalize(Event, frozen=True, kw_only=True):
 
 
 class OnSessionReset(OnSessionFinalize, frozen=True, kw_only=True):
-    """After /new. `session_id` is the new one."""
+    """The user sent /new. `session_id` is the new session."""
 
     name = "on_session_reset"
 
@@ -260,9 +274,10 @@ class _ModelEvent(_TurnEvent, frozen=True, kw_only=True):
 
 
 class PreLlmCall(_ModelEvent, frozen=True, kw_only=True):
-    """Once per turn, before the first model call.
+    """A turn is about to make its first model call.
 
-    Return text or `{"context": text}`: it joins this turn's user message as sent, but not the transcript.
+    Return text or `{"context": text}` to add up to 10,000 characters to the user's message for this turn.
+    The model sees the addition, but the transcript does not keep it.
     """
 
     name = "pre_llm_call"
@@ -278,7 +293,10 @@ class PreLlmCall(_ModelEvent, frozen=True, kw_only=True):
 
 
 class TransformLlmOutput(Event, frozen=True, kw_only=True):
-    """The model's final answer. Return text to replace it, in the chat and in the history."""
+    """The model gave its final answer.
+
+    Return text to replace the answer in the chat and in the history.
+    """
 
     name = "transform_llm_output"
     kind = "transform"
@@ -320,7 +338,7 @@ class PostLlmCall(_ModelEvent, frozen=True, kw_only=True):
 
 
 class OnSessionEnd(_ModelEvent, frozen=True, kw_only=True):
-    """After every turn, despite its name. `on_session_finalize` is the real end."""
+    """A turn ended. For the end of a session, use `on_session_finalize`."""
 
     name = "on_session_end"
     completed: bool
@@ -339,7 +357,7 @@ class _ApiEvent(_ModelEvent, frozen=True, kw_only=True):
 
 
 class PreApiRequest(_ApiEvent, frozen=True, kw_only=True):
-    """Before each model call."""
+    """A model call is about to be made."""
 
     name = "pre_api_request"
     user_message: str
@@ -354,7 +372,7 @@ class PreApiRequest(_ApiEvent, frozen=True, kw_only=True):
 
 
 class PostApiRequest(_ApiEvent, frozen=True, kw_only=True):
-    """After each model reply. `api_duration` is in seconds."""
+    """The model replied. `api_duration` is in seconds."""
 
     name = "post_api_request"
     api_duration: float
@@ -370,7 +388,7 @@ class PostApiRequest(_ApiEvent, frozen=True, kw_only=True):
 
 
 class ApiRequestError(_ApiEvent, frozen=True, kw_only=True):
-    """Each failed attempt at a model call, which does not wait for it."""
+    """An attempt at a model call failed. The turn does not wait for the handlers."""
 
     name = "api_request_error"
     patience = 0.0
@@ -394,10 +412,11 @@ class ToolEvent(_TurnEvent, frozen=True, kw_only=True):
 
 
 class PreToolCall(ToolEvent, frozen=True, kw_only=True):
-    """Before every tool. A handler that times out blocks it.
+    """A tool is about to run.
 
-    Return `{"action": "block", "message": ...}`, `{"action": "ask", "message": ...}` to ask the user,
-    or `{"action": "modify", "args": {...}}` to merge over the arguments. The first block wins.
+    Return `{"action": "block", "message": ...}` to stop the call, `{"action": "ask", "message": ...}` to
+    ask the user, or `{"action": "modify", "args": {...}}` to merge values into the arguments. The first
+    block wins. By default, a handler that times out blocks the call.
     """
 
     name = "pre_tool_call"
@@ -411,7 +430,7 @@ class PreToolCall(ToolEvent, frozen=True, kw_only=True):
 
 
 class PostToolCall(ToolEvent, frozen=True, kw_only=True):
-    """After every tool, blocked ones included. `status` is `ok`, `error` or `blocked`."""
+    """A tool call finished or was blocked. `status` is `ok`, `error` or `blocked`."""
 
     name = "post_tool_call"
     result: str
@@ -422,7 +441,10 @@ class PostToolCall(ToolEvent, frozen=True, kw_only=True):
 
 
 class TransformToolResult(PostToolCall, frozen=True, kw_only=True):
-    """After `post_tool_call`. Return text to replace the result that the model reads."""
+    """A tool's result is about to go to the model, after `post_tool_call`.
+
+    Return text to replace the result.
+    """
 
     name = "transform_tool_result"
     aliases = ("after_tool_call",)
@@ -431,7 +453,7 @@ class TransformToolResult(PostToolCall, frozen=True, kw_only=True):
 
 
 class TransformTerminalOutput(Event, frozen=True, kw_only=True):
-    """Inside `terminal`. Return text to replace the command's output."""
+    """The `terminal` tool ran a command. Return text to replace the output."""
 
     name = "transform_terminal_output"
     kind = "transform"
@@ -444,7 +466,7 @@ class TransformTerminalOutput(Event, frozen=True, kw_only=True):
 
 
 class PreApprovalRequest(Event, frozen=True, kw_only=True):
-    """Someone is about to be asked for approval."""
+    """A user is about to be asked for approval."""
 
     name = "pre_approval_request"
     command: str
@@ -456,14 +478,17 @@ class PreApprovalRequest(Event, frozen=True, kw_only=True):
 
 
 class PostApprovalResponse(PreApprovalRequest, frozen=True, kw_only=True):
-    """The answer came. `choice` is `once`, `session`, `always`, `deny` or `timeout`."""
+    """An approval request was answered or timed out.
+
+    `choice` is `once`, `session`, `always`, `deny` or `timeout`.
+    """
 
     name = "post_approval_response"
     choice: str
 
 
 class CronStart(Event, frozen=True, kw_only=True):
-    """A scheduled job's run is recorded and about to begin. `due_at` is an ISO time."""
+    """A job is about to run. `due_at` is an ISO 8601 time."""
 
     name = "cron:start"
     job_id: str
@@ -472,9 +497,10 @@ class CronStart(Event, frozen=True, kw_only=True):
 
 
 class CronEnd(CronStart, frozen=True, kw_only=True):
-    """A run is over. `status` is `ok` or `error`, or `interrupted` at the start after a stop cut it short.
+    """A job's run ended.
 
-    `response` is the first 500 characters of its report, and empty when it had nothing to say.
+    `status` is `ok`, `error` or `interrupted`. An interrupted run is reported when the gateway next starts.
+    `response` holds the first 500 characters of the report, and is empty if there was nothing to report.
     """
 
     name = "cron:end"
@@ -486,7 +512,10 @@ class CronEnd(CronStart, frozen=True, kw_only=True):
 
 
 class CronMissed(CronStart, frozen=True, kw_only=True):
-    """`count` due times, from `due_at` on, got no run: the gateway was down, or the job still running."""
+    """A job missed runs because the gateway was down or the job was still running.
+
+    `count` is the number of missed runs, and `due_at` is when the first was due.
+    """
 
     name = "cron:missed"
     count: int

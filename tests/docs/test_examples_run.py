@@ -59,11 +59,12 @@ async def test_the_hooks_and_plugins_of_the_manual_work(gateway, model):
     install(gateway, "plugins", "host-imports", "context", "memory")
     gateway.configure(context={"engine": "halver"}, memory={"provider": "shelf", "timeout": 20})
     await gateway.start()
-    loaded = dict.fromkeys(["boot-md", "no-force", "timer", "disk", "halver", "shelf"], ("loaded", []))
+    loaded = dict.fromkeys(["boot-md", "helper", "timer", "disk", "halver", "shelf"], ("loaded", []))
     assert await states(gateway) == loaded
 
     assert await gateway.say("/ping") == "pong"
     assert "No force, please." in await result_of(gateway, model, "terminal", command="git push --force")
+    assert json.loads(await result_of(gateway, model, "count_words", text="one two")) == {"words": 2}
     await result_of(gateway, model, "search_files", pattern="x")
     await gateway.logged("search_files took ")
 

@@ -25,7 +25,7 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.envelope import Source
 from hermes_gateway.models.base import Message
 from hermes_gateway.store import sessions
-from hermes_gateway.store.connection import connect, transact
+from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.testing.gateway import GatewayProcess
 
 HOOKS, PLUGINS, JOBS, SESSIONS, MESSAGES_EACH = 40, 20, 200, 4000, 100

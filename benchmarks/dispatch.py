@@ -15,18 +15,19 @@ from pathlib import Path
 import uvloop
 from aiohttp import web
 
-from hermes_gateway import host_api, net
-from hermes_gateway.cli.standalone import RemoteMessenger
+from hermes_gateway.app.core import Core
+from hermes_gateway.cli.common.standalone import RemoteMessenger
+from hermes_gateway.compat import host_api
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.core import Core
 from hermes_gateway.envelope import Source
+from hermes_gateway.extensions.durable.feeds import DurableHooks
 from hermes_gateway.hooks.call import Scope
-from hermes_gateway.hooks.durable import DurableHooks
 from hermes_gateway.hooks.events import PreToolCall
-from hermes_gateway.service import control_client
-from hermes_gateway.service.logs import configure_logging
+from hermes_gateway.service.control import client as control_client
+from hermes_gateway.service.logs.setup import configure_logging
+from hermes_gateway.system import net
 from hermes_gateway.testing.gateway import GatewayProcess
 
 EVENT = PreToolCall(
@@ -104,10 +105,10 @@ async def from_the_log(set_up: SetUp, count: int = 1000) -> float:
     """The mean time for each event of a backlog, with the commit of the cursor."""
     async with core_with(set_up) as core:
         (durable := DurableHooks(core.extensions, core.recorder, core.faults)).follow()
-        trail = core.recorder.trail(SCOPE.source)
+        uow = core.recorder.begin(SCOPE.source)
         for _ in range(count):
-            trail.record(EVENT)
-        await trail.commit()
+            uow.record(EVENT)
+        await uow.commit()
         began = time.perf_counter()
         await durable.close(60)
         return (time.perf_counter() - began) / count * 1e6

@@ -15,8 +15,8 @@ import uvloop
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.health import Faults
-from hermes_gateway.tools.mcp.server import Server
+from hermes_gateway.system.health import Faults
+from hermes_gateway.tools.mcp.server import McpServer
 
 SERVER = """
 import json, sys
@@ -63,7 +63,7 @@ async def compare(server, bare, size, count):
 async def main(folder):
     config = {"mcp_servers": {"echo": {"command": sys.executable, "args": ["-c", SERVER]}}}
     settings = LiveSettings(load_settings(Home(Path(folder)), config_text=json.dumps(config)))
-    server = Server(settings.now.mcp_servers["echo"], settings, Faults(), lambda: None)
+    server = McpServer(settings.now.mcp_servers["echo"], settings, Faults(), lambda: None)
     (at_once := asyncio.Event()).set()
     server.start(at_once)
     await server.settled.wait()

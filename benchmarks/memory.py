@@ -16,8 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from hermes_gateway.memory.sqlite import SqliteProvider
-from hermes_gateway.store.text_index import TextIndex
+from hermes_gateway.memory.providers.sqlite import SqliteProvider
+from hermes_gateway.store.search.text_index import TextIndex
 
 QUERIES = 150
 

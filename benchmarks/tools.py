@@ -27,19 +27,19 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from benchmarks.memory import Language
+from hermes_gateway.app.core import Core
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.memory import ChromaSettings, RedisSettings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.core import Core
 from hermes_gateway.envelope import Source
 from hermes_gateway.markdown import to_spans
-from hermes_gateway.memory.chroma import ChromaProvider
-from hermes_gateway.memory.redis import RedisProvider
-from hermes_gateway.memory.sqlite import SqliteProvider
+from hermes_gateway.memory.providers.chroma import ChromaProvider
+from hermes_gateway.memory.providers.redis import RedisProvider
+from hermes_gateway.memory.providers.sqlite import SqliteProvider
 from hermes_gateway.models.base import Message
 from hermes_gateway.store import sessions
-from hermes_gateway.store.transcript_search import BATCH
+from hermes_gateway.store.search.transcript_search import BATCH
 from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.model import MockModel
 from hermes_gateway.testing.telegram import MockTelegram

@@ -18,10 +18,10 @@ from pathlib import Path
 import aiohttp
 
 from hermes_gateway.config.paths import Home
+from hermes_gateway.console.server import Dashboard
 from hermes_gateway.store import events, hook_calls, sessions, turns
-from hermes_gateway.store.connection import connect, transact
+from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.testing.gateway import GatewayProcess
-from hermes_gateway.workbench.dashboard.server import Dashboard
 
 HOOKS = 20
 COMMANDS = ("--version", "hooks stats", "hooks stats --since 7d", "trace", "trace --list")

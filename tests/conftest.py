@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_gateway import process_tree
+from hermes_gateway.system import process_tree
 from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.model import MockModel
 from hermes_gateway.testing.ports import reserve_port

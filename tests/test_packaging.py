@@ -29,7 +29,7 @@ def imported_by(path):
 
 
 def test_every_library_that_is_imported_is_declared():
-    host_modules = {path.stem for path in (PACKAGE / "host_api/modules").iterdir()}
+    host_modules = {path.stem for path in (PACKAGE / "compat/host_api/modules").iterdir()}
     own = {"hermes_gateway", *host_modules, *sys.stdlib_module_names}
     providers = metadata.packages_distributions()
     undeclared = set()

@@ -17,8 +17,8 @@ from pathlib import Path
 from hermes_gateway.testing.gateway import GatewayProcess
 
 PRELOADED = (
-    *("cli.main", "cli.gateway", "cli.run", "cli.startup", "runner", "hooks.durable"),
-    *("platforms.telegram.adapter", "platforms.discord.adapter", "models.chat_completions"),
+    *("cli.main", "cli.gateway.group", "cli.gateway.run", "cli.common.startup", "app.lifecycle"),
+    *("platforms.telegram.adapter", "platforms.discord.adapter", "models.clients.chat_completions"),
     *(
         "plugins.loader",
         "tools.policy.review",
@@ -26,7 +26,7 @@ PRELOADED = (
         "tools.mcp.connection",
         "cron.scheduler",
     ),
-    *("memory.service", "memory.sqlite", "cron.runs"),
+    *("memory.service", "memory.providers.sqlite", "cron.runs", "extensions.durable.feeds"),
 )
 
 

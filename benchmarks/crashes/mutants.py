@@ -5,13 +5,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from hermes_gateway.agent.tool_calls import ToolCalls
-from hermes_gateway.chat.delivery import Delivery
-from hermes_gateway.chat.ingress import Ingress
-from hermes_gateway.hooks.durable_feed import Feed
-from hermes_gateway.hooks.trail import Trail
+from hermes_gateway.agent.tool_calls import ToolRunner
+from hermes_gateway.chat.inbound.ingress import Ingress
+from hermes_gateway.chat.outbound.delivery import Delivery
+from hermes_gateway.extensions.durable.feed import DurableFeed
+from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.store import outbox
-from hermes_gateway.store.file_locks import FileLocks
+from hermes_gateway.store.sqlite.file_locks import FileLocks
 
 MUTANTS: dict[str, Callable[[], None]] = {}
 
@@ -37,16 +37,16 @@ async def _store_later(accept: Any, *args: Any, **named: Any) -> list[int]:
     return []
 
 
-@_replacing("tool-before-commit", Trail, "commit")
-def _skip_before_a_round(commit: Any, trail: Trail, *writes: Any) -> Any:
-    is_before_a_round = sys._getframe(2).f_code is ToolCalls.run_round.__code__
-    return asyncio.sleep(0) if is_before_a_round else commit(trail, *writes)
+@_replacing("tool-before-commit", UnitOfWork, "commit")
+def _skip_before_a_round(commit: Any, uow: UnitOfWork, *writes: Any) -> Any:
+    is_before_a_round = sys._getframe(2).f_code is ToolRunner.run_round.__code__
+    return asyncio.sleep(0) if is_before_a_round else commit(uow, *writes)
 
 
-@_replacing("tool-before-commit", ToolCalls, "run_call")
-async def _commit_after_the_tool(run_call: Any, calls: ToolCalls, turn: Any, *args: Any) -> Any:
+@_replacing("tool-before-commit", ToolRunner, "run_call")
+async def _commit_after_the_tool(run_call: Any, calls: ToolRunner, turn: Any, *args: Any) -> Any:
     result = await run_call(calls, turn, *args)
-    turn.trail.commit()
+    turn.uow.commit()
     return result
 
 
@@ -62,8 +62,8 @@ async def _mark_no_part(send: Any, *args: Any) -> Any:
     return await send(*args)
 
 
-@_replacing("cursor-before-hook", Feed, "_deliver")
-async def _advance_first(deliver: Any, feed: Feed, event: Any) -> Any:
+@_replacing("cursor-before-hook", DurableFeed, "_deliver")
+async def _advance_first(deliver: Any, feed: DurableFeed, event: Any) -> Any:
     feed._deaths = None
     if feed._calls(event):
         await feed._save(event.id)

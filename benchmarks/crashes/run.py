@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.crashes.forking import ForkedGateway
 from benchmarks.crashes.traffic import Traffic
 from benchmarks.crashes.verdict import Verdict, job_runs, judge
-from hermes_gateway.service.control_client import NotRunning
+from hermes_gateway.service.control.client import NotRunning
 from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.model import MockModel
 from hermes_gateway.testing.telegram import MockTelegram

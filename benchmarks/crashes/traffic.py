@@ -14,7 +14,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from benchmarks.crowd import add_marking_server
-from hermes_gateway.service.control_client import ControlError
+from hermes_gateway.service.control.client import ControlError
 from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.model import MockModel, Seen, Step
 from hermes_gateway.testing.platform import MockPlatform, Shown

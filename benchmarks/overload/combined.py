@@ -17,10 +17,10 @@ from benchmarks.overload.steps import (
     seed,
     timed,
 )
-from hermes_gateway.chat.ingress import MAX_WAITING
+from hermes_gateway.chat.inbound.ingress import MAX_WAITING
 from hermes_gateway.envelope import Address, Inbound, Source
 from hermes_gateway.store import inbox, outbox
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 from hermes_gateway.testing.model import Seen
 from hermes_gateway.testing.waiting import until
 
@@ -45,7 +45,9 @@ async def all_at_once(it: Scene, chance: random.Random, scale: float) -> Figures
     allow(gateway, others.stop - FIRST_USER)
     add_marking_server(gateway)
     if scale != 1:
-        source = f"from hermes_gateway.chat import ingress\ningress.MAX_WAITING = {most}\nhandle = print"
+        source = (
+            f"from hermes_gateway.chat.inbound import ingress\ningress.MAX_WAITING = {most}\nhandle = print"
+        )
         gateway.add_hook("scale", ["session:reset"], source)
     for user in unreachable:
         crowd.telegram.fail_sends("down", chat=str(user))

@@ -18,8 +18,8 @@ from benchmarks.overload.steps import (
     seed,
     timed,
 )
-from hermes_gateway.chat.ingress import MAX_WAITING_CHATS
-from hermes_gateway.chat.pairing import MOST_PENDING
+from hermes_gateway.chat.inbound.ingress import MAX_WAITING_CHATS
+from hermes_gateway.chat.inbound.pairing import MOST_PENDING
 from hermes_gateway.testing.model import Seen
 from hermes_gateway.testing.waiting import until
 

@@ -23,7 +23,7 @@ from benchmarks.overload.steps import (
     seed,
 )
 from hermes_gateway.platforms.telegram.edits import message_key
-from hermes_gateway.service.control_client import ControlError
+from hermes_gateway.service.control.client import ControlError
 from hermes_gateway.store import events, inbox
 from hermes_gateway.testing.model import Seen
 from hermes_gateway.testing.telegram import BOT

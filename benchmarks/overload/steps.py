@@ -11,7 +11,7 @@ from benchmarks.crowd import FIRST_USER, Crowd, MeasuredGateway
 from hermes_gateway.envelope import Source
 from hermes_gateway.models.base import Message
 from hermes_gateway.store import sessions
-from hermes_gateway.store.connection import Write, connect, transact
+from hermes_gateway.store.schema import Write, connect, transact
 from hermes_gateway.testing.waiting import until
 
 USERS = 10_000

@@ -16,8 +16,8 @@ from hermes_gateway.config.settings import Settings
 from hermes_gateway.envelope import Source
 from hermes_gateway.models.base import Usage
 from hermes_gateway.store import usage
-from hermes_gateway.store.connection import Write
 from hermes_gateway.store.database import Database
+from hermes_gateway.store.schema import Write
 
 log = structlog.get_logger("hermes.agent")
 
@@ -42,7 +42,7 @@ def personal_cap(role: Role, settings: Settings) -> int:
     return settings.limits.daily_tokens_per_user if role.daily_tokens is None else role.daily_tokens
 
 
-class Budget:
+class TokenBudget:
     def __init__(self, settings: LiveSettings, database: Database) -> None:
         self._settings = settings
         self._database = database
@@ -55,7 +55,7 @@ class Budget:
             new = [Usage()]
         turn.counted, turn.counted_calls = len(turn.usage), turn.model_calls
         if new:
-            turn.trail.stage(self.charge(turn.payer or turn.source, new, turn.session.size))
+            turn.uow.stage(self.charge(turn.payer or turn.source, new, turn.session.size))
 
     def charge(self, payer: Source, calls: Sequence[Usage], size: int) -> Write:
         """Some servers report nothing, and a cap must hold for them too. `size` is the prompt's, in bytes."""
@@ -66,7 +66,7 @@ class Budget:
     async def check(self, turn: Turn) -> None:
         """Raises `CapReached` if the turn may not call the model again."""
         if self._settings.now.limits.daily_tokens or personal_cap(turn.role, self._settings.now):
-            await turn.trail.commit()
+            await turn.uow.commit()
             self.check_payer(turn.payer or turn.source, turn.role)
 
     def check_payer(self, payer: Source, role: Role) -> None:

@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Literal
 
 from hermes_gateway.agent import message_info
-from hermes_gateway.models.answer import sendable_arguments
 from hermes_gateway.models.base import Extras, Function, Message, Request, ToolCall
+from hermes_gateway.models.clients.answer import sendable_arguments
 
 #: The ways in which a request can be made safer or smaller. The mildest comes first.
 Step = Literal[

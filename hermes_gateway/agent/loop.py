@@ -11,15 +11,15 @@ import msgspec
 import structlog
 
 from hermes_gateway.agent import turn_events
-from hermes_gateway.agent.budget import Budget, CapReached
-from hermes_gateway.agent.context import Contexts
+from hermes_gateway.agent.budget import CapReached, TokenBudget
+from hermes_gateway.agent.context import ContextEngines
 from hermes_gateway.agent.message_info import MessageInfo
 from hermes_gateway.agent.model_call import KnownSteps, ModelCall
-from hermes_gateway.agent.models import Models
+from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.agent.notes import keep_notes
-from hermes_gateway.agent.prompt import Prompt
-from hermes_gateway.agent.tool_calls import ToolCalls
-from hermes_gateway.agent.turn import Result, Turn
+from hermes_gateway.agent.prompt import PromptBuilder
+from hermes_gateway.agent.tool_calls import ToolRunner
+from hermes_gateway.agent.turn import Turn, TurnResult
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.hooks import events
 from hermes_gateway.models.base import Extras, Message, Model, ModelError, ToolCall
@@ -36,12 +36,12 @@ class Agent:
     def __init__(
         self,
         settings: LiveSettings,
-        models: Models,
-        prompt: Prompt,
+        models: ModelClients,
+        prompt: PromptBuilder,
         tools: ToolRegistry,
-        tool_calls: ToolCalls,
-        budget: Budget,
-        contexts: Contexts,
+        tool_calls: ToolRunner,
+        budget: TokenBudget,
+        contexts: ContextEngines,
     ) -> None:
         self._settings = settings
         self._models = models
@@ -61,17 +61,17 @@ class Agent:
 
     async def call_tool(self, turn: Turn, toolbox: Toolbox, call: ToolCall) -> str:
         """Run a call that is in no transcript, with the hooks and approvals of any other call."""
-        trail = turn.trail.branch()
-        text = await self._tool_calls.run_call(turn, trail, toolbox, call)
-        trail.commit()
+        uow = turn.uow.branch()
+        text = await self._tool_calls.run_call(turn, uow, toolbox, call)
+        uow.commit()
         return text
 
-    async def run(self, turn: Turn) -> Result:
+    async def run(self, turn: Turn) -> TurnResult:
         """Raises only when cancelled, which leaves the turn to be resumed."""
         resumed = turn.first_seq is not None
-        turn.trail.scope.role = turn.role
+        turn.uow.scope.role = turn.role
         if turn.tools is not None:
-            turn.trail.scope.role = msgspec.structs.replace(turn.role, tools=tuple(self.toolbox(turn).tools))
+            turn.uow.scope.role = msgspec.structs.replace(turn.role, tools=tuple(self.toolbox(turn).tools))
         is_first = not (turn.first_seq if resumed else turn.session.row.next_seq)
         if not resumed:
             self._begin(turn)
@@ -82,22 +82,24 @@ class Agent:
                 model = turn.model or self._models.for_platform(turn.source.platform, turn.model_name)
                 model_name = model.name
                 await turn_events.begin(turn, self._settings.secrets, model, resumed, is_first)
-                turn.trail.commit()
+                turn.uow.commit()
                 result = await self._work(turn, model, resumed)
         except CapReached as error:
-            result = Result(str(error), "capped")
+            result = TurnResult(str(error), "capped")
         except ModelError as error:
             log.error(f"The model failed: {error}", session=turn.session.id)
-            result = Result(f"The model could not answer. {error}", "failed")
+            result = TurnResult(f"The model could not answer. {error}", "failed")
         except Exception as error:
             if turn.stopped:
-                result = Result("", "stopped")
+                result = TurnResult("", "stopped")
             elif turn.deadline and turn.deadline.expired():
-                result = Result(f"I stopped after {limit:g} s, the limit for one step.", "timeout")
+                result = TurnResult(f"I stopped after {limit:g} s, the limit for one step.", "timeout")
             else:
                 # Whatever went wrong, the sender hears of it and the next message is served.
                 log.error("A turn failed", session=turn.session.id, exc_info=error)
-                result = Result("Something went wrong on my side. `hermes logs` has the details.", "failed")
+                result = TurnResult(
+                    "Something went wrong on my side. `hermes logs` has the details.", "failed"
+                )
         turn.deadline = None
         return await self._end(turn, model_name, result)
 
@@ -109,17 +111,17 @@ class Agent:
         extras = Extras(turn.images, facts=self._facts(turn))
         # Strict servers refuse a blank message, and would then refuse this history for good.
         text = turn.text if turn.text.strip() or turn.images else "(an empty message)"
-        turn.first_seq = session.append(turn.trail, Message("user", text, extras=extras))
+        turn.first_seq = session.append(turn.uow, Message("user", text, extras=extras))
         if turn.in_chat:
-            turn.trail.stage(inbox.begin(turn.id, session.id, turn.first_seq))
-            turn.trail.refer_inbound(text, turn.first_seq)
+            turn.uow.stage(inbox.begin(turn.id, session.id, turn.first_seq))
+            turn.uow.refer_inbound(text, turn.first_seq)
 
     def _facts(self, turn: Turn) -> tuple[str, ...]:
         # The folder's path is no business of someone who may not use it.
         uses_folder = any(tool.toolset in ("file", "terminal") for tool in self.toolbox(turn).tools.values())
         return self._message_info.facts(turn.source, with_folder=uses_folder, workdir=turn.workdir)
 
-    async def _work(self, turn: Turn, model: Model, resumed: bool) -> Result:
+    async def _work(self, turn: Turn, model: Model, resumed: bool) -> TurnResult:
         settings, session = self._settings.now.agent, turn.session
         if resumed and any(call.function.name not in self._tools.all() for call in session.open_calls()[1]):
             for arrived in self._tools.latecomers:
@@ -132,7 +134,7 @@ class Agent:
         for iteration in range(1, most + 1):
             if turn.stopped:
                 # Its cancellation would come only after the request has left, and must be paid for.
-                return Result("", "stopped")
+                return TurnResult("", "stopped")
             if turn.deadline and settings.gateway_timeout and not turn.deadline.expired():
                 # The limit is on one step. A turn that gets on is bounded by its number of steps.
                 turn.deadline.reschedule(asyncio.get_running_loop().time() + settings.gateway_timeout)
@@ -148,18 +150,18 @@ class Agent:
             message = reply.message
             if message.tool_calls:
                 writer = (message.extras and message.extras.writer) or model.name
-                session.append(turn.trail, message.with_extras(writer=writer))
+                session.append(turn.uow, message.with_extras(writer=writer))
                 turn.watcher.on_restart()
                 last_round = await self._tool_calls.run_round(turn, toolbox)
             elif not (message.content or "").strip():
                 cause = " It ran out of tokens: raise model.max_tokens." * (reply.finish_reason == "length")
-                return Result(f"The model gave no answer.{cause}", "empty")
+                return TurnResult(f"The model gave no answer.{cause}", "empty")
             elif verifications < VERIFICATIONS and (
                 more := await turn_events.verify(turn, model, message, verifications)
             ):
                 verifications += 1
-                session.append(turn.trail, message)
-                session.append(turn.trail, Message("user", more))
+                session.append(turn.uow, message)
+                session.append(turn.uow, Message("user", more))
                 turn.watcher.on_restart()
             else:
                 if reply.finish_reason == "length":
@@ -167,30 +169,30 @@ class Agent:
                 elif reply.finish_reason == "content_filter":
                     await turn.watcher.tell("The answer was cut off by the model's content filter.")
                 return await self._answer(turn, model, message)
-        return Result(
+        return TurnResult(
             f"I stopped after {most} steps, the limit for one turn. Tell me if I should go on.", "max_turns"
         )
 
-    async def _answer(self, turn: Turn, model: Model, message: Message) -> Result:
+    async def _answer(self, turn: Turn, model: Model, message: Message) -> TurnResult:
         session, platform, text = turn.session, turn.source.platform, message.content or ""
         seq = session.row.next_seq
-        outcome = await turn.trail.emit(
+        outcome = await turn.uow.emit(
             events.TransformLlmOutput(
                 response_text=text, session_id=session.id, model=model.name, platform=platform
             ),
             response_text=TextAt(seq),
         )
         if outcome.decision:
-            return Result(f"The answer is withheld: {outcome.decision.message}", "failed")
+            return TurnResult(f"The answer is withheld: {outcome.decision.message}", "failed")
         if outcome.event.response_text is not text and outcome.event.response_text.strip():
             text = outcome.event.response_text
             message = msgspec.structs.replace(message, content=text)
-        session.append(turn.trail, message)
+        session.append(turn.uow, message)
         # From here on the answer stands, so /stop comes too late.
         if turn.deadline and not turn.deadline.expired():
             turn.deadline.reschedule(None)
             turn.deadline = None
-        await turn.trail.emit(
+        await turn.uow.emit(
             events.PostLlmCall(
                 **turn.ids,
                 model=model.name,
@@ -203,12 +205,12 @@ class Agent:
             assistant_response=TextAt(seq),
             conversation_history=HistoryBefore(seq + 1),
         )
-        return Result(text, "answered", seq)
+        return TurnResult(text, "answered", seq)
 
-    async def _end(self, turn: Turn, model_name: str, result: Result) -> Result:
+    async def _end(self, turn: Turn, model_name: str, result: TurnResult) -> TurnResult:
         if result.outcome != "answered":
             self._tool_calls.interrupt(turn, turn.session.open_calls()[1])
-            turn.trail.stage(approvals.close_all(turn.id))
+            turn.uow.stage(approvals.close_all(turn.id))
         await turn_events.end(turn, self._settings.secrets, model_name, result)
         self._budget.count(turn)
         return result

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from hermes_gateway.agent.context import Contexts, Fitting
+from hermes_gateway.agent.context import ContextEngines, Fitting
 from hermes_gateway.agent.history import for_request, last_question, with_notes, with_system_prompt
 from hermes_gateway.agent.prompt import SystemPrompt
 from hermes_gateway.agent.turn import Turn
@@ -17,7 +17,7 @@ from hermes_gateway.store.events import HistoryBefore, MessageAt, TextAt
 from hermes_gateway.tools.registry import Toolbox
 
 if TYPE_CHECKING:
-    from hermes_gateway.agent.ladder import Ladder
+    from hermes_gateway.agent.refusal_recovery import RefusalRecovery
 
 OVERFLOW_RETRIES = 6
 _NO_TOOLS = "You have no tools here. If a task needs one, say so."
@@ -38,7 +38,7 @@ class ModelCall:
         system: SystemPrompt,
         toolbox: Toolbox,
         max_retries: int,
-        contexts: Contexts,
+        contexts: ContextEngines,
         known_steps: KnownSteps,
     ) -> None:
         self._turn = turn
@@ -59,7 +59,7 @@ class ModelCall:
         except ModelError:
             # Turns were dropped for want of a summary, which the model can write once it is back.
             if not has_engine_worked and session.messages is not whole:
-                session.show_instead(self._turn.trail, whole)
+                session.show_instead(self._turn.uow, whole)
             raise
 
     async def _send_adapting(self) -> Reply:
@@ -83,11 +83,11 @@ class ModelCall:
             self._known_steps.pop(key, None)
         return reply
 
-    def _ladder(self, status: int, skipped_models: tuple[int, ...] = ()) -> "Ladder":
-        from hermes_gateway.agent.ladder import Ladder
+    def _ladder(self, status: int, skipped_models: tuple[int, ...] = ()) -> "RefusalRecovery":
+        from hermes_gateway.agent.refusal_recovery import RefusalRecovery
 
         send = partial(self._send, refused_with=status, skipped_models=skipped_models)
-        return Ladder(self._turn, self._model.name, status, send)
+        return RefusalRecovery(self._turn, self._model.name, status, send)
 
     async def _send_shortening(self) -> Reply:
         """Shortens the history for as long as the server says that it is too long."""
@@ -105,7 +105,7 @@ class ModelCall:
                 ):
                     # The history was not the cause, or not the only one, so it must not stay cut.
                     if session.messages is not whole:
-                        session.show_instead(self._turn.trail, whole)
+                        session.show_instead(self._turn.uow, whole)
                     raise
 
     async def _send_as_adapted(self) -> Reply:
@@ -114,7 +114,7 @@ class ModelCall:
         reply = await self._send(session.messages, session.adapted_steps)
         if adaptation and reply.model != adaptation.answered_by:
             # The main model is back, for one, and may take what its fallback refused.
-            session.adapt(self._turn.trail, session.messages, msgspec.structs.replace(adaptation, due_at=0.0))
+            session.adapt(self._turn.uow, session.messages, msgspec.structs.replace(adaptation, due_at=0.0))
         return reply
 
     def _request(
@@ -163,7 +163,7 @@ class ModelCall:
         }
         request = {"method": "POST", "body": {"model": model.name, "messages": messages}}
         history = HistoryBefore(seq)
-        await turn.trail.emit(
+        await turn.uow.emit(
             PreApiRequest(
                 **common,
                 user_message=turn.text,
@@ -200,7 +200,7 @@ class ModelCall:
                 error={"type": kind, "message": str(error)},
                 request=request,
             )
-            turn.trail.notify(failure, request={})
+            turn.uow.notify(failure, request={})
 
         notices: list[str] = []
         # A trial's text is not shown as it comes, since a later trial's may take its place.
@@ -212,7 +212,7 @@ class ModelCall:
             await turn.tell(notice)
         now, message, usage = time.time(), reply.message, reply.usage
         is_stored = bool(message.tool_calls or (message.content or "").strip())
-        await turn.trail.emit(
+        await turn.uow.emit(
             PostApiRequest(
                 **common,
                 api_duration=now - started,

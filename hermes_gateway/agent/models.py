@@ -15,7 +15,7 @@ NO_MODEL = (
 _LOCAL = ("fake", "cli")
 
 
-class Models:
+class ModelClients:
     def __init__(self, settings: LiveSettings, build: Callable[[Settings, str], Model | None]) -> None:
         self._settings = settings
         self._build = build
@@ -46,7 +46,7 @@ class Models:
             return model
         if platform not in _LOCAL:
             raise ModelError(_no_model(self._settings.now))
-        from hermes_gateway.models.offline import OfflineModel
+        from hermes_gateway.models.clients.offline import OfflineModel
 
         return OfflineModel()
 

@@ -28,7 +28,7 @@ def keep_notes(turn: Turn) -> None:
     if extras and extras.notes:
         turn.notes = ()  # A resumed turn has stored its notes already.
     elif session.row.next_seq - 1 == turn.first_seq and _is_worth_keeping(turn.notes, session.messages):
-        session.keep_notes(turn.trail, turn.notes)
+        session.keep_notes(turn.uow, turn.notes)
         turn.notes = ()
 
 

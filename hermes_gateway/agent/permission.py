@@ -11,7 +11,7 @@ import structlog
 from hermes_gateway.agent.turn import Approver, Choice, Turn
 from hermes_gateway.config.settings import Approvals
 from hermes_gateway.hooks.events import PostApprovalResponse, PreApprovalRequest
-from hermes_gateway.hooks.trail import Trail
+from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.store import approvals
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.tools.base import Arguments, Concern
@@ -26,7 +26,7 @@ _REFUSALS = {
 
 async def obtain(
     turn: Turn,
-    trail: Trail,
+    uow: UnitOfWork,
     settings: Approvals,
     call_id: str,
     arguments: Arguments,
@@ -44,17 +44,17 @@ async def obtain(
     request = Request(
         reopened.id if reopened else os.urandom(4).hex(), turn.id, call_id, arguments, time.time()
     )
-    trail.commit(approvals.ask(request))
+    uow.commit(approvals.ask(request))
     turn.asking = turn.asking or asyncio.Lock()
     choice: Choice = "once"
     async with turn.asking:
         # The answer to an earlier question may cover this one too.
         if (concern := review()) and not concern.forbidden and turn.approver:
-            choice = await _ask(turn, turn.approver, trail, request, concern, settings.timeout)
+            choice = await _ask(turn, turn.approver, uow, request, concern, settings.timeout)
             if choice in ("session", "always"):
                 scope = turn.grant_scope if choice == "session" else ""
-                trail.stage(*(approvals.grant(pattern, scope) for pattern in concern.grants))
-        await trail.commit(approvals.close(request.id))
+                uow.stage(*(approvals.grant(pattern, scope) for pattern in concern.grants))
+        await uow.commit(approvals.close(request.id))
     # A standing refusal may have been saved while the question was open.
     return _REFUSALS.get(choice) or _forbidden(review())
 
@@ -64,7 +64,7 @@ def _forbidden(concern: Concern | None) -> str | None:
 
 
 async def _ask(
-    turn: Turn, approver: Approver, trail: Trail, request: Request, concern: Concern, timeout: float
+    turn: Turn, approver: Approver, uow: UnitOfWork, request: Request, concern: Concern, timeout: float
 ) -> Choice:
     about: dict[str, Any] = {
         "command": concern.action,
@@ -74,15 +74,15 @@ async def _ask(
         "session_key": turn.session.row.key,
         "surface": "gateway" if turn.in_chat else "cli",
     }
-    await trail.emit(PreApprovalRequest(**about))
-    trail.commit()
+    await uow.emit(PreApprovalRequest(**about))
+    uow.commit()
     try:
         async with asyncio.timeout(timeout):
             choice = await approver(turn, request, concern)
     except TimeoutError:
         choice = "timeout"
     log.info("An approval was settled", request=request.id, choice=choice, session=turn.session.id)
-    await trail.emit(PostApprovalResponse(**about, choice=choice))
+    await uow.emit(PostApprovalResponse(**about, choice=choice))
     return choice
 
 

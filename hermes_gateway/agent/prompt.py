@@ -31,7 +31,7 @@ class SystemPrompt(NamedTuple):
     essential: str
 
 
-class Prompt:
+class PromptBuilder:
     def __init__(self, settings: LiveSettings) -> None:
         self._settings = settings
         self._soul_path = str(settings.now.home.root / "SOUL.md")

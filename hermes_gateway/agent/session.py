@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from hermes_gateway.envelope import Source
-from hermes_gateway.hooks.trail import Trail
+from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.models.base import Message, ToolCall
 from hermes_gateway.store import sessions
 from hermes_gateway.store.sessions import Adaptation, SessionRow
@@ -35,52 +35,52 @@ class Session:
         self.attached: dict[str, Any] = {}
 
     @classmethod
-    def begin(cls, trail: Trail, source: Source, key: str = "", session_id: str = "") -> "Session":
+    def begin(cls, uow: UnitOfWork, source: Source, key: str = "", session_id: str = "") -> "Session":
         """Without a key, nothing ever continues it."""
         session_id = session_id or new_session_id()
         row = SessionRow(session_id, key or f"{source.platform}:{session_id}", source, time.time())
         row.active_at = row.started_at
-        trail.stage(sessions.add(row))
-        trail.scope.session_id, trail.scope.session_key = row.id, row.key
+        uow.stage(sessions.add(row))
+        uow.scope.session_id, uow.scope.session_key = row.id, row.key
         return cls(row, [])
 
-    def append(self, trail: Trail, message: Message) -> int:
+    def append(self, uow: UnitOfWork, message: Message) -> int:
         """Returns its place in the transcript. The trail must commit before another trail appends."""
         row, public = self.row, message.public()
         body, extras = _encode(public), None if public is message else _encode(message.extras)
         seq, row.active_at = row.next_seq, time.time()
-        trail.stage(sessions.append(row.id, seq, row.active_at, body, extras))
+        uow.stage(sessions.append(row.id, seq, row.active_at, body, extras))
         row.next_seq += 1
         self.messages.append(message)
         self.public_messages.append(public)
         self.size += size_of(message) if message.extras else len(body)
         return seq
 
-    def keep_notes(self, trail: Trail, notes: tuple[str, ...]) -> None:
+    def keep_notes(self, uow: UnitOfWork, notes: tuple[str, ...]) -> None:
         """Store notes with the message that was appended last, so that later requests have them too."""
         plain = self.messages[-1]
         self.messages[-1] = noted = plain.with_extras(notes=notes)
         self.size += size_of(noted) - size_of(plain)
-        trail.stage(sessions.set_extras(self.id, self.row.next_seq - 1, _encode(noted.extras)))
+        uow.stage(sessions.set_extras(self.id, self.row.next_seq - 1, _encode(noted.extras)))
 
-    def show_instead(self, trail: Trail, messages: list[Message]) -> None:
+    def show_instead(self, uow: UnitOfWork, messages: list[Message]) -> None:
         """Change what the model is shown from now on. The transcript stays whole."""
         self.messages, self.size = messages, sum(map(size_of, messages))
         self.public_messages = [each.public() for each in messages]
-        trail.stage(sessions.set_context(self.id, self.row.next_seq, messages))
+        uow.stage(sessions.set_context(self.id, self.row.next_seq, messages))
 
     @property
     def adapted_steps(self) -> tuple[str, ...]:
         """The changes to the whole request that its model was found to need."""
         return self.row.adaptation.steps if self.row.adaptation else ()
 
-    def adapt(self, trail: Trail, messages: list[Message], adaptation: Adaptation | None) -> None:
+    def adapt(self, uow: UnitOfWork, messages: list[Message], adaptation: Adaptation | None) -> None:
         """Keep what the model was found to accept. `messages` differ only in what is withheld of them."""
         if messages != self.messages:
-            self.show_instead(trail, messages)
+            self.show_instead(uow, messages)
         if adaptation != self.row.adaptation:
             self.row.adaptation = adaptation
-            trail.stage(sessions.set_adaptation(self.id, adaptation))
+            uow.stage(sessions.set_adaptation(self.id, adaptation))
 
     def open_calls(self) -> tuple[int, list[ToolCall]]:
         """Tool calls that have no result, and the place of the message that made them."""

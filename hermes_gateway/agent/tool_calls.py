@@ -15,6 +15,7 @@ from hermes_gateway import outside_json
 from hermes_gateway.agent import permission
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.hooks.effects import Effect
 from hermes_gateway.hooks.events import (
     PostToolCall,
@@ -22,8 +23,7 @@ from hermes_gateway.hooks.events import (
     TransformTerminalOutput,
     TransformToolResult,
 )
-from hermes_gateway.hooks.manager import Extensions
-from hermes_gateway.hooks.trail import Trail
+from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.models.base import Message, ToolCall
 from hermes_gateway.store import approvals
 from hermes_gateway.store.approvals import Request
@@ -55,8 +55,8 @@ class _Blocked(Exception):
         self.kind = kind
 
 
-class ToolCalls:
-    def __init__(self, settings: LiveSettings, database: Database, extensions: Extensions) -> None:
+class ToolRunner:
+    def __init__(self, settings: LiveSettings, database: Database, extensions: ExtensionManager) -> None:
         self._settings = settings
         self._database = database
         self._extensions = extensions
@@ -69,15 +69,15 @@ class ToolCalls:
             self.interrupt(turn, [call for call in calls if call.id not in questions])
             calls = [call for call in calls if call.id in questions]
         # Once this is on disk, no restart runs these calls again.
-        await turn.trail.commit()
+        await turn.uow.commit()
         places = asyncio.Semaphore(AT_ONCE)
 
         async def run(call: ToolCall) -> dict[str, Any]:
-            trail = turn.trail.branch()
+            uow = turn.uow.branch()
             async with places:
-                text = await self.run_call(turn, trail, toolbox, call, seq, questions.get(call.id))
-            turn.session.append(trail, Message("tool", text, tool_call_id=call.id))
-            trail.commit()
+                text = await self.run_call(turn, uow, toolbox, call, seq, questions.get(call.id))
+            turn.session.append(uow, Message("tool", text, tool_call_id=call.id))
+            uow.commit()
             arguments = self._settings.shown(call.function.arguments)
             return {"name": call.function.name, "arguments": arguments, "result": text}
 
@@ -89,12 +89,12 @@ class ToolCalls:
 
     def interrupt(self, turn: Turn, calls: Sequence[ToolCall]) -> None:
         for call in calls:
-            turn.session.append(turn.trail, Message("tool", result(error=INTERRUPTED), tool_call_id=call.id))
+            turn.session.append(turn.uow, Message("tool", result(error=INTERRUPTED), tool_call_id=call.id))
 
     async def run_call(
         self,
         turn: Turn,
-        trail: Trail,
+        uow: UnitOfWork,
         toolbox: Toolbox,
         call: ToolCall,
         seq: int | None = None,
@@ -117,7 +117,7 @@ class ToolCalls:
             ask = None
             if not reopened:
                 stored = {} if seq is None else {"args": ArgumentsAt(seq, call.id)}
-                verdict = await trail.emit(PreToolCall(**about, args=arguments), **stored)
+                verdict = await uow.emit(PreToolCall(**about, args=arguments), **stored)
                 if verdict.event.args is not arguments:
                     arguments, stored = verdict.event.args, {}
                 if verdict.decision:
@@ -125,7 +125,7 @@ class ToolCalls:
                         "plugin_block", verdict.decision.message or f"Blocked by hook {verdict.by}."
                     )
                 ask = verdict.ask
-            text = await self._run_permitted(turn, trail, tool, call.id, arguments, ask, reopened)
+            text = await self._run_permitted(turn, uow, tool, call.id, arguments, ask, reopened)
         except _Blocked as block:
             log.info("A tool call was blocked", tool=name, by=block.kind, session=turn.session.id)
             status, error_type = "blocked", block.kind
@@ -150,8 +150,8 @@ class ToolCalls:
         }
         if seq is not None:
             stored["result"] = ResultAfter(seq, call.id)
-        await trail.emit(PostToolCall(**about), **stored)
-        final = await trail.emit(TransformToolResult(**about), **stored)
+        await uow.emit(PostToolCall(**about), **stored)
+        final = await uow.emit(TransformToolResult(**about), **stored)
         if final.decision:
             return result(error=f"The tool ran, but its result is withheld: {final.decision.message}")
         return text if final.event.result is text else self._bounded(final.event.result)
@@ -159,7 +159,7 @@ class ToolCalls:
     async def _run_permitted(
         self,
         turn: Turn,
-        trail: Trail,
+        uow: UnitOfWork,
         tool: Tool,
         call_id: str,
         arguments: Arguments,
@@ -172,7 +172,7 @@ class ToolCalls:
             event = TransformTerminalOutput(
                 command=command, output=output, returncode=code, task_id=turn.session.id
             )
-            outcome = await trail.emit(event, output=self._settings.shown(output)[:500])
+            outcome = await uow.emit(event, output=self._settings.shown(output)[:500])
             return f"[withheld: {outcome.decision.message}]" if outcome.decision else outcome.event.output
 
         granted: list[str] = []
@@ -187,7 +187,7 @@ class ToolCalls:
             hook_scripts=self._extensions.scripts,
             filter_output=filter_output,
             notify=turn.watcher.tell,
-            scope=trail.scope,
+            scope=uow.scope,
             turn=turn,
         )
 
@@ -203,7 +203,7 @@ class ToolCalls:
             return _with_hooks_question(concern, asked, granted, tool, arguments) if asked else concern
 
         if refusal := await permission.obtain(
-            turn, trail, settings.approvals, call_id, arguments, review, reopened
+            turn, uow, settings.approvals, call_id, arguments, review, reopened
         ):
             raise _Blocked("approval", refusal)
         turn.watcher.on_tool(tool.schema.name, arguments)

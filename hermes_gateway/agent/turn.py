@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from hermes_gateway.agent.session import Session
 from hermes_gateway.config.roles import Role
 from hermes_gateway.envelope import Source
-from hermes_gateway.hooks.trail import Trail
+from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.models.base import Extras, Message, Model, Usage
 from hermes_gateway.store import inbox
 from hermes_gateway.store.approvals import Request
@@ -44,7 +44,7 @@ def is_silent_report(reply: str) -> bool:
     )
 
 
-class Watcher:
+class TurnObserver:
     """Follows a turn as it runs. Calls come on the loop and must be quick."""
 
     #: Each new piece of the answer. None spares the model client the calls.
@@ -62,7 +62,7 @@ class Watcher:
 
 class Turn(Struct, eq=False, kw_only=True):
     id: int
-    trail: Trail
+    uow: UnitOfWork
     source: Source
     session: Session
     role: Role
@@ -90,7 +90,7 @@ class Turn(Struct, eq=False, kw_only=True):
     #: Another endpoint than any that is configured, for `AIAgent(base_url=...)`.
     model: Model | None = None
     max_iterations: int | None = None
-    watcher: Watcher = field(default_factory=Watcher)
+    watcher: TurnObserver = field(default_factory=TurnObserver)
     #: Whose tokens it uses, if not its source's: a job's creator, for one.
     payer: Source | None = None
 
@@ -128,15 +128,15 @@ class Turn(Struct, eq=False, kw_only=True):
         """Tell the person something once in this turn. If nobody watches the turn, its report says it."""
         if text not in self.told:
             self.told.add(text)
-            if type(self.watcher) is Watcher:
+            if type(self.watcher) is TurnObserver:
                 self.refusals.append(text)
             await self.watcher.tell(text)
 
     def take_steering(self, facts: tuple[str, ...]) -> None:
         """Each message leaves the inbox in the transaction that puts it into the history."""
         for item_id, text in self.steering.items():
-            self.session.append(self.trail, Message("user", text, extras=Extras(facts=facts)))
-            self.trail.commit(inbox.finish(item_id))
+            self.session.append(self.uow, Message("user", text, extras=Extras(facts=facts)))
+            self.uow.commit(inbox.finish(item_id))
         self.steering.clear()
 
     def stop(self) -> None:
@@ -145,7 +145,7 @@ class Turn(Struct, eq=False, kw_only=True):
             self.deadline.reschedule(0)
 
 
-class Result(Struct, frozen=True):
+class TurnResult(Struct, frozen=True):
     #: The answer, or what to tell the user in place of one.
     text: str
     outcome: Literal["answered", "empty", "stopped", "timeout", "max_turns", "capped", "failed"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import structlog
 
-from hermes_gateway.agent.turn import Result, Turn
+from hermes_gateway.agent.turn import Turn, TurnResult
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.hooks import events
 from hermes_gateway.models.base import Message, Model, ModelError
@@ -20,13 +20,13 @@ EXCERPT = 500
 
 async def begin(turn: Turn, secrets: Secrets, model: Model, resumed: bool, is_first: bool) -> None:
     """A resumed turn has had its opening events, but needs its injected context again."""
-    session, trail, platform = turn.session, turn.trail, turn.source.platform
+    session, uow, platform = turn.session, turn.uow, turn.source.platform
     if turn.in_chat and not resumed:
         message, logged = _excerpt(secrets, turn.text, turn.first_seq)
-        await trail.emit(events.AgentStart(**_about_chat(turn), message=message), message=logged)
+        await uow.emit(events.AgentStart(**_about_chat(turn), message=message), message=logged)
     if is_first and not resumed:
-        await trail.emit(events.OnSessionStart(session_id=session.id, model=model.name, platform=platform))
-    outcome = await trail.emit(
+        await uow.emit(events.OnSessionStart(session_id=session.id, model=model.name, platform=platform))
+    outcome = await uow.emit(
         events.PreLlmCall(
             **turn.ids,
             model=model.name,
@@ -53,7 +53,7 @@ def step(turn: Turn, iteration: int, last_round: list[dict[str, Any]]) -> None:
         tool_names=[each["name"] for each in last_round],
         tools=last_round,
     )
-    turn.trail.notify(step, tools=[{key: text[:200] for key, text in each.items()} for each in last_round])
+    turn.uow.notify(step, tools=[{key: text[:200] for key, text in each.items()} for each in last_round])
 
 
 async def verify(turn: Turn, model: Model, message: Message, attempt: int) -> str:
@@ -68,20 +68,20 @@ async def verify(turn: Turn, model: Model, message: Message, attempt: int) -> st
         final_response=message.content or "",
         changed_paths=sorted(set(turn.changed_paths)),
     )
-    return "\n\n".join((await turn.trail.emit(event, final_response=TextAt(turn.session.row.next_seq))).notes)
+    return "\n\n".join((await turn.uow.emit(event, final_response=TextAt(turn.session.row.next_seq))).notes)
 
 
-async def end(turn: Turn, secrets: Secrets, model_name: str, result: Result) -> None:
-    trail, source, outcome = turn.trail, turn.source, result.outcome
+async def end(turn: Turn, secrets: Secrets, model_name: str, result: TurnResult) -> None:
+    uow, source, outcome = turn.uow, turn.source, result.outcome
     if turn.in_chat:
         message, logged_message = _excerpt(secrets, turn.text, turn.first_seq)
         response, logged_response = _excerpt(secrets, result.text, result.seq)
-        await trail.emit(
+        await uow.emit(
             events.AgentEnd(**_about_chat(turn), message=message, response=response),
             message=logged_message,
             response=logged_response,
         )
-    await trail.emit(
+    await uow.emit(
         events.OnSessionEnd(
             **turn.ids,
             model=model_name,
@@ -107,7 +107,7 @@ async def end(turn: Turn, secrets: Secrets, model_name: str, result: Result) -> 
         sum(each.output_tokens for each in turn.usage),
         sum(each.cache_read_tokens for each in turn.usage),
     )
-    trail.stage(sessions.add_turn(summary))
+    uow.stage(sessions.add_turn(summary))
     # Two rounds of the loop from now the reply is being synced, so the line costs it no time.
     loop = asyncio.get_running_loop()
     loop.call_soon(loop.call_soon, _log_summary, summary, source.chat_id)

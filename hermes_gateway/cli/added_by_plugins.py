@@ -15,7 +15,7 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.plugins.discovery import discover
 
 if TYPE_CHECKING:
-    from hermes_gateway.core import Core
+    from hermes_gateway.app.core import Core
 
 _NOT_FOUND = object()
 
@@ -37,7 +37,7 @@ def command_of_plugin(name: str) -> click.Command | None:
     @click.command(name, add_help_option=False, context_settings={"ignore_unknown_options": True})
     @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
     def run(arguments: tuple[str, ...]) -> None:
-        from hermes_gateway.cli.standalone import with_core
+        from hermes_gateway.cli.common.standalone import with_core
 
         async def work(core: Core) -> object:
             for command in core.extensions.provided("cli_commands"):

@@ -4,7 +4,7 @@ import click
 
 from hermes_gateway.config.paths import Home
 from hermes_gateway.store import approvals as stored
-from hermes_gateway.store.connection import connect, transact
+from hermes_gateway.store.schema import connect, transact
 
 
 @click.group()

@@ -6,7 +6,7 @@ import contextlib
 import click
 
 from hermes_gateway.config.paths import Home
-from hermes_gateway.workbench.dashboard.server import Dashboard
+from hermes_gateway.console.server import Dashboard
 
 
 @click.command()

@@ -8,21 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hermes_gateway.cli.readiness import BUILT_IN_MEMORY, CANNOT_START, check_readiness
-from hermes_gateway.cli.run import exit_for_certain
-from hermes_gateway.cli.showing import json_option, one_line
-from hermes_gateway.cli.standalone import with_core
+from hermes_gateway.cli.common.output import json_option, one_line
+from hermes_gateway.cli.common.readiness import BUILT_IN_MEMORY, CANNOT_START, check_readiness
+from hermes_gateway.cli.common.standalone import with_core
+from hermes_gateway.cli.gateway.run import exit_for_certain
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.service import checks, control_client, verdict
-from hermes_gateway.service.checks import Finding
-from hermes_gateway.store.failures import cause_in
+from hermes_gateway.service.control import client as control_client
+from hermes_gateway.service.health import checks, verdict
+from hermes_gateway.service.health.checks import Finding
+from hermes_gateway.store.sqlite.failures import cause_in
 
 if TYPE_CHECKING:
-    from hermes_gateway.core import Core
+    from hermes_gateway.app.core import Core
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 #: Each check has its own words for what is wrong with it.
@@ -144,8 +145,8 @@ async def _try_memory(core: "Core") -> None:
 
 async def _probe(settings: Settings, skip: list[str], providers: dict[str, Any]) -> list[Finding]:
     """A platform that the running gateway holds is left alone: a second connection takes its messages."""
-    from hermes_gateway.platforms.known import ADAPTERS
-    from hermes_gateway.service import probes
+    from hermes_gateway.platforms.registry import ADAPTERS
+    from hermes_gateway.service.health import probes
 
     async def outcome(area: str, probe: Awaitable[str], needed: bool = True) -> Finding:
         try:

@@ -6,12 +6,12 @@ import shlex
 
 import click
 
-from hermes_gateway.cli.startup import prepare
+from hermes_gateway.cli.common.startup import prepare
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
-from hermes_gateway.printable import printable
-from hermes_gateway.service import control_client
+from hermes_gateway.service.control import client as control_client
+from hermes_gateway.system.printable import printable
 
 
 @click.group()
@@ -45,8 +45,8 @@ def list_() -> None:
 def test(name: str) -> None:
     """Connect to the server NAME, apart from any gateway, and list its tools."""
     settings = prepare(console=False)
-    from hermes_gateway.health import Faults
-    from hermes_gateway.tools.mcp.server import Server
+    from hermes_gateway.system.health import Faults
+    from hermes_gateway.tools.mcp.server import McpServer
 
     servers = settings.now.mcp_servers
     if (entry := servers.get(name)) is None:
@@ -55,7 +55,7 @@ def test(name: str) -> None:
         )
     if entry.problem:
         raise click.ClickException(entry.problem)
-    server = Server(entry, settings, Faults(), lambda: None)
+    server = McpServer(entry, settings, Faults(), lambda: None)
 
     async def try_once() -> None:
         (at_once := asyncio.Event()).set()

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import click
 
-from hermes_gateway.cli.readiness import check_readiness
-from hermes_gateway.cli.run import exit_for_certain
+from hermes_gateway.cli.common.readiness import check_readiness
+from hermes_gateway.cli.gateway.run import exit_for_certain
 from hermes_gateway.config.errors import EXIT_BAD_CONFIG, ConfigError
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
-from hermes_gateway.printable import printable
-from hermes_gateway.service import checks
+from hermes_gateway.service.health import checks
 from hermes_gateway.service.lock import AlreadyRunning, hold_lock
-from hermes_gateway.store.snapshot import copy_own
+from hermes_gateway.store.sqlite.snapshot import copy_own
+from hermes_gateway.system.printable import printable
 
 
 @click.command()
@@ -43,8 +43,8 @@ def _with_database_copied(home: Home) -> Iterator[Home]:
 
 def _migrate(home: Home, dry_run: bool, verbose: bool) -> int:
     """Returns the exit status."""
-    from hermes_gateway.migration import findings, imports
-    from hermes_gateway.migration.choices import Choices
+    from hermes_gateway.compat.migration import findings, imports
+    from hermes_gateway.compat.migration.choices import Choices
 
     settings = load_settings(home)
     mask = Secrets(settings).mask
@@ -90,7 +90,7 @@ def _migrate(home: Home, dry_run: bool, verbose: bool) -> int:
 
 
 def _import_conversations(home: Home, dry_run: bool) -> None:
-    from hermes_gateway.migration.conversations import import_conversations
+    from hermes_gateway.compat.migration.conversations import import_conversations
 
     if not (home.root / "state.db").exists():
         click.echo(f"There is no state.db in {home.root}, so there are no conversations to import.")

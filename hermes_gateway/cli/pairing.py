@@ -10,13 +10,13 @@ from typing import Any
 
 import click
 
-from hermes_gateway.chat import pairing as rules
-from hermes_gateway.config.edit import locked, replace_file
+from hermes_gateway.chat.inbound import pairing as rules
+from hermes_gateway.config.files.edit import locked, replace_file
 from hermes_gateway.config.paths import Home
-from hermes_gateway.printable import printable
-from hermes_gateway.service import control_client
+from hermes_gateway.service.control import client as control_client
 from hermes_gateway.store import state
-from hermes_gateway.store.connection import connect, transact
+from hermes_gateway.store.schema import connect, transact
+from hermes_gateway.system.printable import printable
 
 
 def _platform(_ctx: click.Context, _param: click.Parameter, name: str) -> str:

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from hermes_gateway.cli.hooks import describe_extensions
-from hermes_gateway.cli.hooks_writing import new_plugin
-from hermes_gateway.cli.showing import coloured, json_option
+from hermes_gateway.cli.common.output import coloured, json_option
+from hermes_gateway.cli.hooks.group import describe_extensions
+from hermes_gateway.cli.hooks.writing import new_plugin
 from hermes_gateway.config.convert import Keys
-from hermes_gateway.config.edit import Changes
+from hermes_gateway.config.files.edit import Changes
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.plugins import installing
 from hermes_gateway.plugins.discovery import discover
-from hermes_gateway.printable import printable
-from hermes_gateway.service import control_client
+from hermes_gateway.service.control import client as control_client
+from hermes_gateway.system.printable import printable
 
 if TYPE_CHECKING:
     from hermes_gateway.plugins.manifest import Found

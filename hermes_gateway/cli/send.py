@@ -7,7 +7,7 @@ import click
 
 from hermes_gateway.config.paths import Home
 from hermes_gateway.hooks import CAUSE_VARIABLE
-from hermes_gateway.service import control_client
+from hermes_gateway.service.control import client as control_client
 
 
 @click.command()

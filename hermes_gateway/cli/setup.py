@@ -9,16 +9,16 @@ from typing import Any, TypeVar
 
 import click
 
-from hermes_gateway.cli.startup import prepare
-from hermes_gateway.config import edit
+from hermes_gateway.cli.common.startup import prepare
 from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.config.files import edit
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.platform_loader import CREDENTIALS
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.printable import printable
 from hermes_gateway.service import lock
+from hermes_gateway.system.printable import printable
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ class _Wizard:
                 click.confirm("Try again?", default=True, abort=True)
 
     def platform(self) -> None:
-        from hermes_gateway.service import probes
+        from hermes_gateway.service.health import probes
 
         present = load_settings(self.home).platforms
         choices = click.Choice([*CREDENTIALS, "none"], case_sensitive=False)
@@ -134,7 +134,7 @@ class _Wizard:
     def model(self) -> None:
         from hermes_gateway.models.providers import PROVIDERS
         from hermes_gateway.models.resolve import Resolver
-        from hermes_gateway.service import probes
+        from hermes_gateway.service.health import probes
 
         settings = load_settings(self.home)
         current, endpoint = settings.model, None
@@ -183,7 +183,7 @@ class _Wizard:
 
 
 def _run(probe: Coroutine[Any, Any, T], settings: Settings) -> T:
-    from hermes_gateway.service.probes import ProbeFailed
+    from hermes_gateway.service.health.probes import ProbeFailed
 
     try:
         return asyncio.run(probe)

@@ -6,20 +6,20 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from hermes_gateway.config import older_file
 from hermes_gateway.config.convert import Keys, plain_key
-from hermes_gateway.config.env_file import REFERENCE, EnvFile, expand
 from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.config.files.env_file import REFERENCE, EnvFile, expand
+from hermes_gateway.config.files.repeated_keys import loses_no_rule
+from hermes_gateway.config.files.yaml_file import YamlFile
 from hermes_gateway.config.mcp import load_mcp_servers
-from hermes_gateway.config.model_spellings import MODEL_KEYS_AT_TOP, custom_providers, respell_models
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.platform_loader import CREDENTIALS, load_platforms
-from hermes_gateway.config.repeated_keys import loses_no_rule
 from hermes_gateway.config.roles import members
 from hermes_gateway.config.settings import Agent, Settings
-from hermes_gateway.config.spellings import respell, variables_in
+from hermes_gateway.config.spellings import gateway_json
+from hermes_gateway.config.spellings.models import MODEL_KEYS_AT_TOP, custom_providers, respell_models
+from hermes_gateway.config.spellings.settings import respell, variables_in
 from hermes_gateway.config.text_file import read_text
-from hermes_gateway.config.yaml_file import YamlFile
 
 #: The fields of `Settings` that are not keys of config.yaml.
 DERIVED = ("home", "workspace", "environment", "raw", "warnings")
@@ -56,7 +56,7 @@ def load_settings(home: Home, *, config_text: str | None = None, env_text: str |
     except ValueError as error:
         raise ConfigError(f"{config.place('roles')}: {error}") from None
     _withhold_unisolated_tools(fields, config, env)
-    if os.path.exists(older := home.root / older_file.NAME):
+    if os.path.exists(older := home.root / gateway_json.NAME):
         config.warnings.append(
             f"{older} is not read, except for restrictions. Move its settings to config.yaml, and delete it."
         )

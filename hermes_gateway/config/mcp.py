@@ -10,7 +10,7 @@ from hermes_gateway.config.errors import ConfigError
 
 if TYPE_CHECKING:
     from hermes_gateway.config.convert import Keys
-    from hermes_gateway.config.yaml_file import YamlFile
+    from hermes_gateway.config.files.yaml_file import YamlFile
 
 
 class McpTools(Struct, frozen=True):

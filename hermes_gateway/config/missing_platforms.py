@@ -1,8 +1,8 @@
 """Platforms that hermes-agent would serve with these settings, and that would go unserved here."""
 
-from hermes_gateway.config import older_file
 from hermes_gateway.config.convert import plain_key
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.config.spellings import gateway_json
 
 #: Each entry names the variables that together switch the platform on.
 _SWITCHES = {
@@ -39,10 +39,10 @@ _OFF = ("", "0", "false", "no", "off")
 def missing_platforms(settings: Settings) -> dict[str, str]:
     """Cause and cure by platform. One that is on under `platforms` is judged when its adapter is built."""
     found = {}
-    for name, block in older_file.older_platforms(settings.home.root).items():
+    for name, block in gateway_json.older_platforms(settings.home.root).items():
         if _enabled(block) and name not in settings.platforms and not _is_switched_off(name, settings):
             cure = "Install a plugin that provides it" if name in _SWITCHES else "Move it to config.yaml"
-            found[name] = f"{older_file.NAME} switches on {name}, which is not served here. {cure}."
+            found[name] = f"{gateway_json.NAME} switches on {name}, which is not served here. {cure}."
     for name, switches in _SWITCHES.items():
         causes = [f"{each.split()[0]} is set" for each in switches if _are_set(each.split(), settings)]
         if _enabled(settings.raw, name):

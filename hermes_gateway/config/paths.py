@@ -8,6 +8,9 @@ from hermes_gateway.config.errors import ConfigError
 #: Set by the workbench, for itself and for any `hermes` command that a hook runs.
 SCRATCH = "HERMES_WORKBENCH_SCRATCH"
 
+#: The folder that holds the gateway's own code.
+PACKAGE = Path(__file__).parent.parent
+
 
 class Home:
     def __init__(self, root: Path, scratch: Path | None = None) -> None:
@@ -51,5 +54,4 @@ class Home:
 
 def shipped(folder: str) -> Path:
     """A folder that lies beside the package in a checkout and inside it in a wheel."""
-    package = Path(__file__).parent.parent
-    return inside if (inside := package / folder).is_dir() else package.parent / folder
+    return inside if (inside := PACKAGE / folder).is_dir() else PACKAGE.parent / folder

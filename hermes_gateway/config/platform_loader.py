@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from hermes_gateway.config import older_file
 from hermes_gateway.config.convert import Converter, Keys, is_blank, near_miss, plain_key
-from hermes_gateway.config.env_file import EnvFile
 from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.config.files.env_file import EnvFile
+from hermes_gateway.config.files.yaml_file import YamlFile
 from hermes_gateway.config.platforms import ChatSettings, GroupRule, PlatformSettings
-from hermes_gateway.config.yaml_file import YamlFile
+from hermes_gateway.config.spellings import gateway_json
 from hermes_gateway.envelope import Address
 
 #: Any of these switches a built-in platform on.
@@ -75,7 +75,7 @@ def load_platforms(config: YamlFile, env: EnvFile) -> dict[str, PlatformSettings
             if name not in CREDENTIALS:
                 config.converter.point_out((*parent, key), CREDENTIALS)
     platforms = {}
-    older = older_file.older_platforms(config.path.parent)
+    older = gateway_json.older_platforms(config.path.parent)
     for name in dict.fromkeys([*CREDENTIALS, *listed]):
         own_block: list[Keys] = [(name,)] if isinstance(config.data.get(name), dict | bool) else []
         entries = _Entries(name, own_block + listed.get(name, []), config, env, older.get(name, {}))
@@ -97,7 +97,7 @@ class _Entries:
         if not is_blank(behavior := config.data.get(key := "unauthorized_dm_behavior")):
             self.written[key] = _Written(behavior, config.place(key), key)
         for key in _RESTRICTIONS & older.keys():
-            self._add(key, _Written(older[key], str(config.path.with_name(older_file.NAME)), key))
+            self._add(key, _Written(older[key], str(config.path.with_name(gateway_json.NAME)), key))
         for keys in blocks:
             self._read_block(config, keys)
         self._read_variables(env)

@@ -21,8 +21,8 @@ import msgspec
 from msgspec.structs import replace
 
 from hermes_gateway.config.convert import Converter, Keys, plain_key
-from hermes_gateway.config.edit import replace_file
 from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.config.files.edit import replace_file
 from hermes_gateway.config.text_file import MAX_BYTES, read_text
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.job_fields import regularized, zone_named_in

@@ -2,7 +2,7 @@
 
 from hermes_gateway.models.base import ToolSchema
 from hermes_gateway.tools.base import Arguments, Concern, Tool, ToolContext
-from hermes_gateway.tools.builtin import FLAG, NUMBER, TEXT
+from hermes_gateway.tools.builtin.catalog import FLAG, NUMBER, TEXT
 from hermes_gateway.tools.registry import ToolRegistry
 
 SCHEMA = ToolSchema(

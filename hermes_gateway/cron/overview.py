@@ -15,30 +15,30 @@ from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.job_fields import notes_on
 from hermes_gateway.cron.jobs_file import Entry, job_from
-from hermes_gateway.cron.progress import Progress, is_complete, progress_of
+from hermes_gateway.cron.progress import JobProgress, is_complete, progress_of
 from hermes_gateway.cron.schedule import iso
 from hermes_gateway.store import cron, state
-from hermes_gateway.store.connection import connect
 from hermes_gateway.store.cron import PROGRESS
+from hermes_gateway.store.schema import connect
 
 if TYPE_CHECKING:
     import sqlite3
 
 
-def stored_progress(connection: sqlite3.Connection) -> dict[str, Progress]:
-    return msgspec.convert(state.get_all(connection, PROGRESS), dict[str, Progress])
+def stored_progress(connection: sqlite3.Connection) -> dict[str, JobProgress]:
+    return msgspec.convert(state.get_all(connection, PROGRESS), dict[str, JobProgress])
 
 
-def current_progress(settings: Settings, job: Job) -> Progress:
+def current_progress(settings: Settings, job: Job) -> JobProgress:
     """Blocks."""
     known = None
     if settings.home.database.exists():
         with contextlib.closing(connect(settings.home.database)) as store:
-            known = msgspec.convert(state.get(store, PROGRESS, job.id), Progress | None)
+            known = msgspec.convert(state.get(store, PROGRESS, job.id), JobProgress | None)
     return progress_of(job, known, zone_of(settings), time.time())
 
 
-def standing(job: Job, progress: Progress, last: cron.Run | None, zone: tzinfo) -> dict[str, Any]:
+def standing(job: Job, progress: JobProgress, last: cron.Run | None, zone: tzinfo) -> dict[str, Any]:
     """Under the keys of jobs.json."""
     is_over, zone = is_complete(job, progress), job.schedule.zone_or(zone)
     return {

@@ -18,7 +18,7 @@ SMALL_STEP = (5 * 60, 3 * 3600)
 LATE_SECONDS = 60
 
 
-class Progress(Struct, frozen=True, kw_only=True):
+class JobProgress(Struct, frozen=True, kw_only=True):
     """What gateway.db knows of a job. It counts over the copy of it in jobs.json."""
 
     #: What `next_at` was worked out from.
@@ -39,13 +39,13 @@ class Progress(Struct, frozen=True, kw_only=True):
     completed: int = 0
 
 
-def progress_of(job: Job, known: Progress | None, zone: tzinfo, now: float) -> Progress:
+def progress_of(job: Job, known: JobProgress | None, zone: tzinfo, now: float) -> JobProgress:
     """`known`, brought into line with a job, a zone and a clock that may have changed since."""
     schedule, zone = job.schedule, job.schedule.zone_or(zone)
     known = known or _imported(job, zone, now)
     last_request = known.last_started if known.last_request is None else known.last_request
     if known.schedule != str(schedule):
-        known = Progress(
+        known = JobProgress(
             schedule=str(schedule),
             zone=str(zone),
             planned_at=_scheduled_at(job, zone),
@@ -58,25 +58,25 @@ def progress_of(job: Job, known: Progress | None, zone: tzinfo, now: float) -> P
     return replace(known, zone=str(zone), next_shown=iso(known.next_at, zone), last_request=last_request)
 
 
-def past_due_time(job: Job, progress: Progress, due: float, zone: tzinfo, now: float) -> Progress:
+def past_due_time(job: Job, progress: JobProgress, due: float, zone: tzinfo, now: float) -> JobProgress:
     """The progress once the time `due` has been dealt with."""
     following, last_due = job.schedule.after(due, zone), iso(due, job.schedule.zone_or(zone))
     return replace(progress, next_at=following, former_next_at=None, last_due=last_due, planned_at=now)
 
 
-def open_request(job: Job, progress: Progress) -> float | None:
+def open_request(job: Job, progress: JobProgress) -> float | None:
     """The job's `run_requested_at`, unless that has been dealt with. It is never compared with the clock."""
     requested = moment(job.run_requested_at, UTC) if job.run_requested_at else 0
     return requested if requested > (progress.last_request or 0) else None
 
 
-def is_complete(job: Job, progress: Progress) -> bool:
+def is_complete(job: Job, progress: JobProgress) -> bool:
     if job.schedule.kind == "once":
         return bool(progress.last_due)
     return 0 < (job.repeat.times or 0) <= progress.completed
 
 
-def _follow_zone(schedule: Schedule, known: Progress, zone: tzinfo, now: float) -> Progress:
+def _follow_zone(schedule: Schedule, known: JobProgress, zone: tzinfo, now: float) -> JobProgress:
     """Also gives a first time to a job that has none."""
     has_moved = known.zone != str(zone)
     if schedule.kind == "once":
@@ -91,7 +91,7 @@ def _follow_zone(schedule: Schedule, known: Progress, zone: tzinfo, now: float) 
     return known
 
 
-def _follow_clock(schedule: Schedule, known: Progress, zone: tzinfo, now: float) -> Progress:
+def _follow_clock(schedule: Schedule, known: JobProgress, zone: tzinfo, now: float) -> JobProgress:
     next_at, former = known.next_at, known.former_next_at
     planned_at = known.planned_at or known.last_started or now
     if next_at is None:
@@ -107,7 +107,7 @@ def _follow_clock(schedule: Schedule, known: Progress, zone: tzinfo, now: float)
     return replace(known, next_at=next_at, former_next_at=former, planned_at=planned_at)
 
 
-def _first_to_come(schedule: Schedule, known: Progress, zone: tzinfo, now: float) -> float | None:
+def _first_to_come(schedule: Schedule, known: JobProgress, zone: tzinfo, now: float) -> float | None:
     """The first time after `now` that would not repeat the last run."""
     if schedule.kind == "once" and schedule.minutes:
         return now + schedule.minutes * 60
@@ -131,7 +131,7 @@ def _scheduled_at(job: Job, zone: tzinfo) -> float:
     return moment(written, zone) if written else 0
 
 
-def _imported(job: Job, zone: tzinfo, now: float) -> Progress:
+def _imported(job: Job, zone: tzinfo, now: float) -> JobProgress:
     kind = job.schedule.kind
     next_at = moment(job.next_run_at, zone) if job.next_run_at else None
     last_started = moment(job.last_run_at, zone) if job.last_run_at else 0
@@ -142,7 +142,7 @@ def _imported(job: Job, zone: tzinfo, now: float) -> Progress:
         has_run = job.state.lower() == "completed" or job.repeat.completed > 0
         # A copy of a spent job that was given a new time is still to run.
         is_over = moment(job.schedule.run_at, zone) <= max(run_until, now if has_run else 0)
-    return Progress(
+    return JobProgress(
         schedule=str(job.schedule),
         zone=str(zone),
         # A time to come may have been worked out for another zone.

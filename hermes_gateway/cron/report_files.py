@@ -10,31 +10,31 @@ from typing import TYPE_CHECKING
 
 from hermes_gateway.agent.session import Session
 from hermes_gateway.agent.turn import Turn
-from hermes_gateway.chat.media import NEEDS_THE_TOOL, Media
-from hermes_gateway.chat.media_markers import MARKER
+from hermes_gateway.chat.outbound.media import NEEDS_THE_TOOL, MediaAttacher
+from hermes_gateway.chat.outbound.media_markers import MARKER
 from hermes_gateway.config.roles import Role
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.cron.job import Job
 from hermes_gateway.envelope import Source
-from hermes_gateway.hooks.trail import Trail
+from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.store.cron import Run
 from hermes_gateway.store.outbox import Outgoing
 from hermes_gateway.store.sessions import SessionRow, transcript
+from hermes_gateway.tools.builtin.send_message import SEND_FILE
 from hermes_gateway.tools.files import user_home
-from hermes_gateway.tools.send_message import SEND_FILE
 
 if TYPE_CHECKING:
-    from hermes_gateway.chat.outbox import Outbox
-    from hermes_gateway.core import Core
+    from hermes_gateway.app.core import Core
+    from hermes_gateway.chat.outbound.outbox import Outbox
 
 _PASSED_ON = f"The script may only be passing the marker on: it has no `{MARKER}` and did not write the file."
 
 
 async def attach_files(
-    core: Core, outbox: Outbox, job: Job, run: Run, role: Role, trail: Trail, messages: Sequence[Outgoing]
+    core: Core, outbox: Outbox, job: Job, run: Run, role: Role, uow: UnitOfWork, messages: Sequence[Outgoing]
 ) -> list[Outgoing]:
     """A model that can read files may name any of them. Otherwise only the job's script can name one."""
-    settings, turn = core.settings.now, _unattended_turn(core, job, role, trail)
+    settings, turn = core.settings.now, _unattended_turn(core, job, role, uow)
     tools = core.tools.offered(job.toolset_platform, job.toolsets(settings), job.tool_limit).tools
     # hermes-agent's jobs attach files with the `terminal` toolset alone.
     model_reads_files = not job.no_agent and (SEND_FILE.name in tools or "terminal" in tools)
@@ -48,17 +48,17 @@ async def attach_files(
             return NEEDS_THE_TOOL
         return "" if path in job.prompt or _is_the_scripts_own(settings, job, run, path) else _PASSED_ON
 
-    return await Media(core.settings, core.agent, outbox).attach(turn, messages, objection)
+    return await MediaAttacher(core.settings, core.agent, outbox).attach(turn, messages, objection)
 
 
-def _unattended_turn(core: Core, job: Job, role: Role, trail: Trail) -> Turn:
+def _unattended_turn(core: Core, job: Job, role: Role, uow: UnitOfWork) -> Turn:
     """It calls no model, and so also serves a job that is only a script."""
-    source = trail.scope.source or Source("cron", job.id)
-    trail.scope.role = role
-    row = SessionRow(trail.scope.session_id, f"cron:{job.id}", source, time.time())
+    source = uow.scope.source or Source("cron", job.id)
+    uow.scope.role = role
+    row = SessionRow(uow.scope.session_id, f"cron:{job.id}", source, time.time())
     return Turn(
-        id=trail.scope.turn_id or core.database.new_id(),
-        trail=trail,
+        id=uow.scope.turn_id or core.database.new_id(),
+        uow=uow,
         source=source,
         session=Session(row, transcript(core.database.reader, row.id)),
         role=role,

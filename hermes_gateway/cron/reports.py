@@ -11,25 +11,25 @@ from typing import TYPE_CHECKING
 import structlog
 
 from hermes_gateway.agent.turn import Turn
-from hermes_gateway.backoff import backoff
-from hermes_gateway.chat.media_markers import may_have_markers
+from hermes_gateway.chat.outbound.media_markers import may_have_markers
 from hermes_gateway.config.roles import Role
 from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.schedule import iso
 from hermes_gateway.envelope import Address
-from hermes_gateway.hooks.trail import Trail
+from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.models.base import Message
 from hermes_gateway.platforms.errors import Misconfigured, PlatformError, Refused
 from hermes_gateway.store import cron, state
 from hermes_gateway.store.cron import Run
 from hermes_gateway.store.outbox import Outgoing
-from hermes_gateway.tools.send_message import Undeliverable
+from hermes_gateway.system.backoff import backoff
+from hermes_gateway.tools.builtin.send_message import Undeliverable
 
 if TYPE_CHECKING:
-    from hermes_gateway.chat.messenger import Messenger
-    from hermes_gateway.chat.outbox import Outbox
-    from hermes_gateway.core import Core
+    from hermes_gateway.app.core import Core
+    from hermes_gateway.chat.outbound.messenger import Messenger
+    from hermes_gateway.chat.outbound.outbox import Outbox
 
 log = structlog.get_logger("hermes.cron")
 
@@ -42,7 +42,7 @@ QUIET_SECONDS = 3000
 _LASTING = (Refused, Misconfigured)
 
 
-class Reports:
+class JobReporter:
     def __init__(self, core: Core, messenger: Messenger, outbox: Outbox) -> None:
         self._core = core
         self._messenger = messenger
@@ -50,7 +50,7 @@ class Reports:
         self._folder = core.settings.now.home.jobs.with_name("output")
 
     async def prepare(
-        self, job: Job, run: Run, report: str, trail: Trail, role: Role | None = None
+        self, job: Job, run: Run, report: str, uow: UnitOfWork, role: Role | None = None
     ) -> list[Outgoing]:
         """The messages to commit with the run's end. What cannot be delivered is noted on `run`.
 
@@ -68,7 +68,7 @@ class Reports:
         chats: list[Address] = []
         for target in job.targets:
             try:
-                chats += await self._resolve(job, target, trail)
+                chats += await self._resolve(job, target, uow)
             except Undeliverable as error:
                 problems.append(str(error))
         run.delivery_error = " ".join(problems)
@@ -82,9 +82,9 @@ class Reports:
         for chat in (chats := list(dict.fromkeys(chats))):
             # hermes-agent's jobs name a Discord thread both as the chat and as the thread.
             place = Address(chat.platform, chat.chat_id) if chat.thread_id == chat.chat_id else chat
-            trail.stage(*cron.add_report(str(place), core.database.new_id(), heading, report[:EXCERPT]))
-        trail.stage(cron.forget_reports(_oldest_id()))
-        scope = trail.scope
+            uow.stage(*cron.add_report(str(place), core.database.new_id(), heading, report[:EXCERPT]))
+        uow.stage(cron.forget_reports(_oldest_id()))
+        scope = uow.scope
         messages = [
             Outgoing(to, report, "cron", session_id=scope.session_id, turn_id=scope.turn_id) for to in chats
         ]
@@ -92,7 +92,7 @@ class Reports:
             return messages
         from hermes_gateway.cron.report_files import attach_files
 
-        return await attach_files(core, self.outbox, job, run, role, trail, messages)
+        return await attach_files(core, self.outbox, job, run, role, uow, messages)
 
     def recap(self, turn: Turn) -> None:
         """Before a message from a chat, add the reports that its conversation has not seen yet."""
@@ -102,10 +102,10 @@ class Reports:
         found = cron.reports(reader, chats, seen)
         for _, heading, text in found:
             # As a pair, since models want the two sides to take turns.
-            session.append(turn.trail, Message("user", heading))
-            session.append(turn.trail, Message("assistant", text))
+            session.append(turn.uow, Message("user", heading))
+            session.append(turn.uow, Message("assistant", text))
         if found:
-            turn.trail.stage(state.put("cron.seen", session.row.key, found[-1][0]))
+            turn.uow.stage(state.put("cron.seen", session.row.key, found[-1][0]))
 
     def last_saved(self, job_id: str) -> str:
         saved = self._saved(job_id)
@@ -115,7 +115,7 @@ class Reports:
         last = cron.last_ended(self._core.database.reader, run.job_id)
         return bool(last and last.error == run.error and abs(run.due_at - last.due_at) < QUIET_SECONDS)
 
-    async def _resolve(self, job: Job, target: str, trail: Trail) -> list[Address]:
+    async def _resolve(self, job: Job, target: str, uow: UnitOfWork) -> list[Address]:
         if (word := target.lower()) == "local":
             return []
         if word == "all" and (homes := self._messenger.home_channels()):
@@ -124,10 +124,10 @@ class Reports:
             await self._messenger.resolve(str(job.origin.address))  # Its platform may be gone.
             return [job.origin.address]
         if ":#" in target:
-            return [await self._channel_named(target, trail)]
+            return [await self._channel_named(target, uow)]
         return [await self._messenger.resolve("" if word in ("origin", "all") else target)]
 
-    async def _channel_named(self, target: str, trail: Trail) -> Address:
+    async def _channel_named(self, target: str, uow: UnitOfWork) -> Address:
         """Only the platform knows a name. While it is down the last answer counts, or the report waits."""
         failures = 0
         while True:
@@ -143,7 +143,7 @@ class Reports:
                     log.warning(f"A report waits. {error}")
                 await asyncio.sleep(backoff(failures, 1, self._core.settings.now.gateway.max_retry_delay))
             else:
-                trail.stage(state.put("cron.channels", target, chat))
+                uow.stage(state.put("cron.channels", target, chat))
                 return chat
 
     def _saved(self, job_id: str) -> list[Path]:

@@ -15,24 +15,24 @@ import msgspec
 import structlog
 
 from hermes_gateway.agent.turn import is_silent_report
-from hermes_gateway.children import run_child
 from hermes_gateway.config.roles import OWNER, Role
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.cron.job import Job
-from hermes_gateway.cron.reports import Reports
+from hermes_gateway.cron.reports import JobReporter
 from hermes_gateway.cron.schedule import iso
 from hermes_gateway.envelope import Source
+from hermes_gateway.extensions.missing_imports import cure_for_script
 from hermes_gateway.hooks.events import CronEnd, CronStart
-from hermes_gateway.hooks.trail import Trail
-from hermes_gateway.host_api.missing import cure_for_script
+from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.store import cron, sessions
 from hermes_gateway.store.cron import Run
-from hermes_gateway.tools.terminal import command_environment
+from hermes_gateway.system.child_process import run_child
+from hermes_gateway.tools.builtin.terminal import command_environment
 
 if TYPE_CHECKING:
-    from hermes_gateway.chat.access import Access
-    from hermes_gateway.core import Core
+    from hermes_gateway.app.core import Core
+    from hermes_gateway.chat.inbound.access import AccessControl
 
 log = structlog.get_logger("hermes.cron")
 
@@ -76,8 +76,8 @@ def _script_environment(settings: Settings) -> dict[str, str]:
     return environment | {"PYTHONPATH": os.pathsep.join(filter(None, places))}
 
 
-class Runs:
-    def __init__(self, core: Core, access: Access, reports: Reports) -> None:
+class JobRunner:
+    def __init__(self, core: Core, access: AccessControl, reports: JobReporter) -> None:
         self._core = core
         self._access = access
         self._reports = reports
@@ -95,15 +95,15 @@ class Runs:
     async def perform(self, job: Job, run: Run, recorded: Awaitable[None]) -> None:
         """Raises only when cancelled, which leaves the run for the next start to close."""
         core, report, role = self._core, "", None
-        trail = core.recorder.trail(self.source_of(job))
+        uow = core.recorder.begin(self.source_of(job))
         try:
             await recorded
             async with self._places:
                 due_at = iso(run.due_at, zone_of(core.settings.now))
-                await trail.emit(CronStart(job_id=job.id, job_name=job.title, due_at=due_at))
-                trail.commit()
+                await uow.emit(CronStart(job_id=job.id, job_name=job.title, due_at=due_at))
+                uow.commit()
                 role = self._role_of(job)
-                report = await self._work(job, trail, role)
+                report = await self._work(job, uow, role)
         except _Failed as failure:
             run.error = str(failure)
         except Exception as error:
@@ -111,18 +111,18 @@ class Runs:
             log.error("A job failed", job=job.id, exc_info=error)
             run.error = repr(error)
         run.status = "error" if run.error else "ok"
-        await self._end(job, run, report, trail, role)
+        await self._end(job, run, report, uow, role)
 
     async def close_interrupted(self, job: Job, run: Run) -> None:
         run.status, run.error = "interrupted", "The gateway stopped during this run, which is not repeated."
-        await self._end(job, run, "", self._core.recorder.trail(self.source_of(job)))
+        await self._end(job, run, "", self._core.recorder.begin(self.source_of(job)))
 
-    async def _end(self, job: Job, run: Run, report: str, trail: Trail, role: Role | None = None) -> None:
+    async def _end(self, job: Job, run: Run, report: str, uow: UnitOfWork, role: Role | None = None) -> None:
         shown, zone = self._core.settings.shown, zone_of(self._core.settings.now)
         run.ended_at, run.error, report = time.time(), shown(run.error)[:2000], shown(report)
-        messages = await self._reports.prepare(job, run, report, trail, role)
+        messages = await self._reports.prepare(job, run, report, uow, role)
         took = round(max(0, run.ended_at - (run.started_at or run.ended_at)) * 1000, 1)
-        trail.notify(
+        uow.notify(
             CronEnd(
                 job_id=job.id,
                 job_name=job.title,
@@ -134,8 +134,8 @@ class Runs:
                 duration_ms=took,
             )
         )
-        trail.stage(cron.save([run]))
-        await self._reports.outbox.store_all(messages, trail)
+        uow.stage(cron.save([run]))
+        await self._reports.outbox.store_all(messages, uow)
         (log.warning if run.error else log.info)("A job ended", job=job.id, status=run.status, ms=took)
 
     def _role_of(self, job: Job) -> Role:
@@ -149,7 +149,7 @@ class Runs:
             'Allow them, or take "origin" out of the job to run it as the operator.'
         )
 
-    async def _work(self, job: Job, trail: Trail, role: Role) -> str:
+    async def _work(self, job: Job, uow: UnitOfWork, role: Role) -> str:
         """Returns the report, which is empty when there is nothing to say."""
         core, platform, output = self._core, job.toolset_platform, ""
         if job.script:
@@ -166,7 +166,7 @@ class Runs:
         if problem := base_url_problem(job, settings):
             raise _Failed(problem)
         await core.mcp_settled()
-        turn = core.errands.prepare(
+        turn = core.headless_turns.prepare(
             await self._request(job, output),
             self.source_of(job),
             role=role,
@@ -178,9 +178,9 @@ class Runs:
             instructions=INSTRUCTIONS,
             model_name=model_name(job, settings),
         )
-        result = await core.errands.run(turn)
-        trail.scope.session_id, trail.scope.turn_id = turn.session.id, turn.id
-        trail.stage(sessions.end(turn.session.id, time.time(), "completed"))
+        result = await core.headless_turns.run(turn)
+        uow.scope.session_id, uow.scope.turn_id = turn.session.id, turn.id
+        uow.stage(sessions.end(turn.session.id, time.time(), "completed"))
         if result.outcome != "answered":
             raise _Failed(" ".join((result.text, *turn.refusals)))
         return "\n\n".join(

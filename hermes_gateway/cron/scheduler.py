@@ -20,14 +20,14 @@ from hermes_gateway.cron.job_fields import notes_on, repeat_of
 from hermes_gateway.cron.jobs_file import Entry, change_entries, job_from, read_entries
 from hermes_gateway.cron.overview import standing, stored_progress
 from hermes_gateway.cron.progress import open_request, past_due_time, progress_of
-from hermes_gateway.cron.runs import Runs
+from hermes_gateway.cron.runs import JobRunner
 from hermes_gateway.cron.schedule import iso
-from hermes_gateway.health import Faults
 from hermes_gateway.hooks.events import CronMissed
-from hermes_gateway.hooks.trail import Recorder, Trail
+from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork
 from hermes_gateway.store import cron, state
-from hermes_gateway.store.connection import Write
 from hermes_gateway.store.cron import PROGRESS, Run
+from hermes_gateway.store.schema import Write
+from hermes_gateway.system.health import Faults
 
 log = structlog.get_logger("hermes.cron")
 
@@ -39,7 +39,9 @@ _WHY_MISSED = "The gateway was not running, or the clock was set forward."
 
 
 class Scheduler:
-    def __init__(self, settings: LiveSettings, recorder: Recorder, faults: Faults, runs: Runs) -> None:
+    def __init__(
+        self, settings: LiveSettings, recorder: EventRecorder, faults: Faults, runs: JobRunner
+    ) -> None:
         self._settings = settings
         self._recorder = recorder
         self._database = recorder.database
@@ -170,46 +172,44 @@ class Scheduler:
         requested = None if is_busy else open_request(job, progress)
         if scheduled is None and requested is None:
             return False
-        trail = self._recorder.trail(self._runs.source_of(job))
+        uow = self._recorder.begin(self._runs.source_of(job))
         due = min(requested or now, now)
         if scheduled is not None:
-            due = self._catch_up(job, scheduled, now, trail)
+            due = self._catch_up(job, scheduled, now, uow)
             progress = past_due_time(job, progress, due, self._zone, now)
             progress = replace(progress, completed=progress.completed + (not is_busy))
         if is_busy:
-            self._pass_over(job, [due], "skipped", "The run before it had not ended.", trail)
+            self._pass_over(job, [due], "skipped", "The run before it had not ended.", uow)
         else:
             run = Run(job.id, self._database.new_id(), due, "running", now)
             progress = replace(progress, last_started=now, last_request=requested or progress.last_request)
-            trail.stage(cron.save([run]))
+            uow.stage(cron.save([run]))
         self._progress[job.id] = progress = progress_of(job, progress, self._zone, now)
-        recorded = trail.commit(state.put(PROGRESS, job.id, progress), cron.prune(job.id))
+        recorded = uow.commit(state.put(PROGRESS, job.id, progress), cron.prune(job.id))
         if not is_busy:
             self._watch(job, group.create_task(self._runs.perform(job, run, recorded)))
         return True
 
-    def _catch_up(self, job: Job, due: float, now: float, trail: Trail) -> float:
+    def _catch_up(self, job: Job, due: float, now: float, uow: UnitOfWork) -> float:
         """Records all due times but the last as missed, and returns that one."""
         missed: list[float] = []
         while (following := job.schedule.after(due, self._zone)) is not None and following <= now:
             missed.append(due)
             due = following
             if len(missed) == MAX_MISSED:
-                self._pass_over(job, missed[:-1], "missed", _WHY_MISSED, trail)
+                self._pass_over(job, missed[:-1], "missed", _WHY_MISSED, uow)
                 reason = f"{_WHY_MISSED} That holds for every due time until {iso(now, self._zone)}."
-                self._pass_over(job, missed[-1:], "missed", reason, trail)
+                self._pass_over(job, missed[-1:], "missed", reason, uow)
                 missed, due = [], now
         if missed:
-            self._pass_over(job, missed, "missed", _WHY_MISSED, trail)
+            self._pass_over(job, missed, "missed", _WHY_MISSED, uow)
         return due
 
-    def _pass_over(self, job: Job, times: list[float], status: str, reason: str, trail: Trail) -> None:
+    def _pass_over(self, job: Job, times: list[float], status: str, reason: str, uow: UnitOfWork) -> None:
         log.warning(f"A job was {status}. {reason}", job=job.id, times=len(times))
-        trail.stage(
-            cron.save([Run(job.id, self._database.new_id(), at, status, error=reason) for at in times])
-        )
+        uow.stage(cron.save([Run(job.id, self._database.new_id(), at, status, error=reason) for at in times]))
         due_at = iso(times[0], self._zone)
-        trail.notify(
+        uow.notify(
             CronMissed(job_id=job.id, job_name=job.title, due_at=due_at, count=len(times), reason=reason)
         )
 

@@ -18,8 +18,9 @@ from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
 from hermes_gateway.cron.overview import describe, is_current
 from hermes_gateway.cron.runs import script_command
 from hermes_gateway.cron.schedule import iso, means_no_value
-from hermes_gateway.tools import files, terminal
+from hermes_gateway.tools import files
 from hermes_gateway.tools.base import Arguments, Concern, ToolContext, ToolError
+from hermes_gateway.tools.builtin import terminal
 from hermes_gateway.tools.calls import parse, result
 from hermes_gateway.tools.registry import ToolRegistry
 

@@ -32,7 +32,7 @@ class Scope(msgspec.Struct, eq=False):
 
 
 @dataclass(slots=True, frozen=True)
-class Link:
+class CauseLink:
     """An extension's part in causing what is happening now."""
 
     extension: Extension
@@ -43,7 +43,7 @@ class Link:
 
 
 #: Set where extension code runs, and carried along by whatever that code asks of the gateway.
-cause: contextvars.ContextVar[tuple[Link, ...]] = contextvars.ContextVar("cause", default=())
+cause: contextvars.ContextVar[tuple[CauseLink, ...]] = contextvars.ContextVar("cause", default=())
 
 _tasks: set[asyncio.Future[Any]] = set()
 
@@ -111,7 +111,7 @@ class Call:
     def begin(self) -> dict[str, Any]:
         """To be called in `context`, where the handler runs. Returns the handler's copy of the payload."""
         self.started_at = time.monotonic()
-        cause.set((*cause.get(), Link(self.extension, self.name, self.scope)))
+        cause.set((*cause.get(), CauseLink(self.extension, self.name, self.scope)))
         structlog.contextvars.bind_contextvars(hook=self.extension.name)
         payload: dict[str, Any] = msgspec.json.decode(self.payload)
         return payload

@@ -134,5 +134,5 @@ class Loader(Protocol):
         """Everything of one kind, in running order. It may block, and runs no extension code."""
 
 
-class Broken(Exception):
+class ExtensionLoadError(Exception):
     """A failure to load whose text says it all, so no traceback is logged."""

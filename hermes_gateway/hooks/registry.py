@@ -13,7 +13,7 @@ from hermes_gateway.hooks.call import Call, Scope, TimedOut, Unavailable, cause
 from hermes_gateway.hooks.effects import Effect, UnknownReturn
 from hermes_gateway.hooks.events import Command, Event, ToolEvent
 from hermes_gateway.hooks.extension import KINDS, Extension, Subscription
-from hermes_gateway.hooks.slot import Slot
+from hermes_gateway.hooks.slot import ExtensionSlot
 
 E = TypeVar("E", bound=Event)
 
@@ -24,7 +24,7 @@ BLOCKED = 0.02
 
 
 class Route(NamedTuple):
-    slot: Slot
+    slot: ExtensionSlot
     extension: Extension
     subscription: Subscription
     #: The event's name as this handler knows it.
@@ -57,7 +57,7 @@ class Busy(LoopCut, TimedOut):
 class HookRegistry:
     def __init__(self, settings: LiveSettings) -> None:
         self._settings = settings
-        self._slots: Sequence[tuple[Slot, Extension]] = ()
+        self._slots: Sequence[tuple[ExtensionSlot, Extension]] = ()
         #: Only events that have a subscriber. Never changed, only replaced.
         self.table: dict[str, tuple[Route, ...]] = {}
         #: Whether any subscription is for some chats only.
@@ -65,10 +65,10 @@ class HookRegistry:
         #: Told of every call once it is settled, and its value read.
         self.listeners: list[Callable[[Call], None]] = []
 
-    def new_slot(self, extension: Extension) -> Slot:
-        return Slot(extension, self._on_settled)
+    def new_slot(self, extension: Extension) -> ExtensionSlot:
+        return ExtensionSlot(extension, self._on_settled)
 
-    def swap(self, slots: Iterable[Slot]) -> None:
+    def swap(self, slots: Iterable[ExtensionSlot]) -> None:
         """Route to the versions that these slots hold now. Within a kind, their order is kept."""
         self._slots = [(slot, slot.extension) for slot in slots]
         subscriptions = [each for _, extension in self._slots for each in extension.subscriptions]
@@ -89,7 +89,7 @@ class HookRegistry:
     def can_change(self, *events: type[Event]) -> bool:
         return any(route.has_say for event in events for route in self.table.get(event.name, ()))
 
-    async def emit(self, event: E, scope: Scope, only: Slot | None = None) -> Outcome[E]:
+    async def emit(self, event: E, scope: Scope, only: ExtensionSlot | None = None) -> Outcome[E]:
         """Those with a say run first, one after another; then observers see what came of it."""
         outcome = Outcome(event)
         if event.name not in self.table:
@@ -114,7 +114,7 @@ class HookRegistry:
         if event.name in self.table and (routes := self._admitted(event, scope, None)):
             _Round(routes, self._encode(event), scope, 0.0)
 
-    def _admitted(self, event: Event, scope: Scope, only: Slot | None) -> list[Route]:
+    def _admitted(self, event: Event, scope: Scope, only: ExtensionSlot | None) -> list[Route]:
         routes = self.table[event.name]
         if isinstance(event, Command):
             routes = self._routes(f"command:{event.raw_command}", f"command:{event.command}")
@@ -246,7 +246,7 @@ class _Round:
         self._calls = iter([Call(it.extension, it.subscription, it.name, payload, scope) for it in routes])
         self._chain = cause.get()
         self._patience = patience
-        self._awaited: list[tuple[Slot, Call]] = []
+        self._awaited: list[tuple[ExtensionSlot, Call]] = []
         self._timers: list[asyncio.TimerHandle] = []
         self._advance()
         if not self.done.done():
@@ -280,7 +280,7 @@ class _Round:
         if not call.settled:
             self._advance()
 
-    def _pass_by(self, slot: Slot, call: Call) -> None:
+    def _pass_by(self, slot: ExtensionSlot, call: Call) -> None:
         if call.watcher and not (call.settled or call.started_at) and slot.has_run_for(BLOCKED):
             slot.lagging, call.watcher = True, None
             self._awaited.remove((slot, call))

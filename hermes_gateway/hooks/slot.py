@@ -13,9 +13,9 @@ from collections.abc import Callable, Collection
 
 import structlog
 
+from hermes_gateway.extensions.missing_imports import cure_for
 from hermes_gateway.hooks.call import Call, TimedOut, Unavailable
 from hermes_gateway.hooks.extension import DEFAULT_TIMEOUT, Extension, Subscription
-from hermes_gateway.host_api.missing import cure_for
 
 log = structlog.get_logger("hermes.hooks")
 
@@ -26,7 +26,7 @@ TIMEOUTS_BEFORE_FAILING_FAST = 3
 FAILURES_BEFORE_FAULTY = 5
 
 
-class Slot:
+class ExtensionSlot:
     def __init__(self, extension: Extension, on_settled: Callable[[Call], None]) -> None:
         self.extension = extension
         #: Nobody waits for its observers until it has caught up.
@@ -199,7 +199,7 @@ class Slot:
         self.settle(call, None, TimedOut(f"it timed out after {limit:g} s"))
 
 
-async def catch_up(slots: Collection[Slot], patience: float) -> None:
+async def catch_up(slots: Collection[ExtensionSlot], patience: float) -> None:
     """Wait until none of them has a backlog, or for that long."""
     deadline = time.monotonic() + patience
     while any(slot.backlog for slot in slots) and time.monotonic() < deadline:

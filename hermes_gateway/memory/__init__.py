@@ -6,16 +6,16 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hermes_gateway.memory.scopes import Scopes
+from hermes_gateway.memory.scopes import MemoryScopes
 from hermes_gateway.models.base import ToolSchema
 from hermes_gateway.store import state
 from hermes_gateway.tools.base import Arguments, Tool, ToolContext
 
 if TYPE_CHECKING:
     from hermes_gateway.agent.turn import Turn
+    from hermes_gateway.app.core import Core
     from hermes_gateway.config.settings import Settings
-    from hermes_gateway.core import Core
-    from hermes_gateway.memory.service import Service
+    from hermes_gateway.memory.service import MemoryService
     from hermes_gateway.memory.session_search import SessionSearch
 
 _TEXT = {"type": "string"}
@@ -61,8 +61,8 @@ def sqlite_path(settings: Settings) -> Path:
 class Memory:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self.scopes = Scopes(core.settings, core.database, core.recorder.known_ids)
-        self._service: Service | None = None
+        self.scopes = MemoryScopes(core.settings, core.database, core.recorder.known_ids)
+        self._service: MemoryService | None = None
         self._session_search: SessionSearch | None = None
         self._signs_of_use: tuple[str, ...] = ()
 
@@ -94,11 +94,11 @@ class Memory:
     def _is_used(self) -> bool:
         return any(map(os.path.exists, self._signs_of_use))
 
-    def _start(self) -> Service:
+    def _start(self) -> MemoryService:
         if self._service is None:
-            from hermes_gateway.memory.service import Service
+            from hermes_gateway.memory.service import MemoryService
 
-            self._service = Service(self._core, self.scopes)
+            self._service = MemoryService(self._core, self.scopes)
             self._service.configure()
         return self._service
 

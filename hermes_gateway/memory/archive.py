@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.memory import sqlite_path
-from hermes_gateway.memory.link import Link
-from hermes_gateway.memory.provider import Entry, Provider, key_of
-from hermes_gateway.memory.sqlite import SqliteProvider
+from hermes_gateway.memory.providers.base import Entry, Provider, key_of
+from hermes_gateway.memory.providers.connection import ProviderConnection
+from hermes_gateway.memory.providers.sqlite import SqliteProvider
 from hermes_gateway.store import state
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 
 if TYPE_CHECKING:
-    from hermes_gateway.core import Core
+    from hermes_gateway.app.core import Core
 
 #: The kind of key that a copy of an entry of MEMORY.md or USER.md has.
 NOTE = "note"
@@ -35,11 +35,11 @@ class _Missing(Provider):
 def built_in(name: str, core: Core) -> Provider:
     settings = core.settings.now
     if name == "redis":
-        from hermes_gateway.memory.redis import RedisProvider
+        from hermes_gateway.memory.providers.redis import RedisProvider
 
         return RedisProvider(settings.memory.redis)
     if name == "chromadb":
-        from hermes_gateway.memory.chroma import ChromaProvider
+        from hermes_gateway.memory.providers.chroma import ChromaProvider
 
         return ChromaProvider(settings.memory.chromadb, core.http, core.embeddings)
     return SqliteProvider(sqlite_path(settings)) if name == "sqlite" else _Missing()
@@ -50,7 +50,7 @@ class Archive:
         self.provider = provider
         self._name = name
         self._database = core.database
-        self.link = Link(
+        self.link = ProviderConnection(
             name, "memory_writes", core.settings, core.database, core.faults, self._deliver, provider.check
         )
 

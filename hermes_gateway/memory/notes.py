@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import quote
 
-from hermes_gateway.config.edit import locked, replace_file
+from hermes_gateway.config.files.edit import locked, replace_file
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.memory.scopes import OWNER

@@ -8,7 +8,7 @@ from hermes_gateway.envelope import Source
 from hermes_gateway.store import state
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.known_ids import KnownIds
-from hermes_gateway.store.places import UNATTENDED, place_of
+from hermes_gateway.store.ownership import UNATTENDED, place_of
 
 #: The scope of the files that lie directly in `memories/`.
 OWNER = "owner"
@@ -20,7 +20,7 @@ def _accounts(written: Iterable[str]) -> set[str]:
     return {":".join(split_account(each)) for each in written}
 
 
-class Scopes:
+class MemoryScopes:
     def __init__(self, settings: LiveSettings, database: Database, known_ids: KnownIds) -> None:
         self._settings = settings
         self._database = database

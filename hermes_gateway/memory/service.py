@@ -17,18 +17,18 @@ import msgspec
 import structlog
 
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.fulltext import QUERY_LENGTH
 from hermes_gateway.memory import notes, provider_name
 from hermes_gateway.memory.archive import Archive, built_in
-from hermes_gateway.memory.link import Down
-from hermes_gateway.memory.scopes import OWNER, Scopes
+from hermes_gateway.memory.providers.connection import ProviderDown
+from hermes_gateway.memory.scopes import OWNER, MemoryScopes
 from hermes_gateway.store import recall
+from hermes_gateway.store.search.fulltext import QUERY_LENGTH
 
 if TYPE_CHECKING:
     from hermes_gateway.agent.turn import Turn
-    from hermes_gateway.core import Core
+    from hermes_gateway.app.core import Core
     from hermes_gateway.hooks.extension import Extension
-    from hermes_gateway.memory.follower import Follower
+    from hermes_gateway.memory.providers.conversation_plugin import ConversationPluginProvider
     from hermes_gateway.models.base import Message
 
 log = structlog.get_logger("hermes.memory")
@@ -49,12 +49,12 @@ class _Snapshot(msgspec.Struct):
     entries: list[str] = []
 
 
-class Service:
-    def __init__(self, core: Core, scopes: Scopes) -> None:
+class MemoryService:
+    def __init__(self, core: Core, scopes: MemoryScopes) -> None:
         self.core = core
         self.scopes = scopes
         self.archive: Archive | None = None
-        self.follower: Follower | None = None
+        self.follower: ConversationPluginProvider | None = None
         self._built_from: object = None
         self._closing: set[asyncio.Task[None]] = set()
         core.prompt.sections.append(lambda turn: "" if turn.bare else turn.session.attached.get("memory", ""))
@@ -81,14 +81,17 @@ class Service:
             self._retire()
             provider = None
             if offers:
-                from hermes_gateway.hooks.hosted import Hosted
-                from hermes_gateway.memory import follower, three_methods
+                from hermes_gateway.extensions.runtime.hosted import HostedObject
+                from hermes_gateway.memory.providers import conversation_plugin, store_plugin
 
-                hosted = Hosted(*offers[0])
-                if three_methods.has_three_methods(hosted.original):
-                    provider = three_methods.ThreeMethods(hosted)
+                hosted = HostedObject(*offers[0])
+                if store_plugin.has_three_methods(hosted.original):
+                    provider = store_plugin.StorePluginProvider(hosted)
                 else:
-                    self.follower, name = follower.Follower(hosted, core, self.scopes), "sqlite"
+                    self.follower, name = (
+                        conversation_plugin.ConversationPluginProvider(hosted, core, self.scopes),
+                        "sqlite",
+                    )
             self.archive = None if name == "none" else Archive(name, provider or built_in(name, core), core)
         self._check_owner()
 
@@ -135,7 +138,7 @@ class Service:
 
     async def mirror(self, scope: str, entries: Sequence[str]) -> None:
         if archive := self.archive_for(scope):
-            with contextlib.suppress(Down):  # The next turn tries again.
+            with contextlib.suppress(ProviderDown):  # The next turn tries again.
                 await archive.mirror(scope, entries)
 
     async def close(self, patience: float) -> None:
@@ -161,13 +164,13 @@ class Service:
         prompt = self.core.settings.shown("\n\n".join(filter(None, parts)))
         snapshot = _Snapshot(prompt, [entry for entries in files.values() for entry in entries])
         if prompt:
-            turn.trail.stage(recall.set_memory(turn.session.id, scope, msgspec.json.encode(snapshot)))
+            turn.uow.stage(recall.set_memory(turn.session.id, scope, msgspec.json.encode(snapshot)))
         return snapshot
 
     async def _recall(self, turn: Turn, scope: str, known: list[str]) -> list[str]:
         await self.mirror(scope, known)
         limit = self.core.settings.now.memory.recall_limit
-        with contextlib.suppress(Down):  # The status shows it.
+        with contextlib.suppress(ProviderDown):  # The status shows it.
             if limit and turn.text.strip() and (archive := self.archive_for(scope)):
                 found = await archive.search(scope, turn.text[:QUERY_LENGTH], limit + min(len(known), 20))
                 return [entry.text[:RECALLED] for entry in found if entry.text not in known][:limit]

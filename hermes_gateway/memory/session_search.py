@@ -10,9 +10,9 @@ import structlog
 from msgspec import Struct
 
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.memory.scopes import Scopes
-from hermes_gateway.store import transcript_search
+from hermes_gateway.memory.scopes import MemoryScopes
 from hermes_gateway.store.database import Database
+from hermes_gateway.store.search import transcript_search
 from hermes_gateway.tools.base import Arguments, ToolContext, ToolError
 from hermes_gateway.tools.calls import parse, result
 
@@ -25,7 +25,7 @@ class _Call(Struct):
 
 
 class SessionSearch:
-    def __init__(self, database: Database, scopes: Scopes) -> None:
+    def __init__(self, database: Database, scopes: MemoryScopes) -> None:
         self._database = database
         self._scopes = scopes
         self._indexing: asyncio.Task[None] | None = None

@@ -11,13 +11,13 @@ from msgspec import Meta, Struct
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.memory import notes
 from hermes_gateway.memory.archive import NOTE, Archive
-from hermes_gateway.memory.link import Down
-from hermes_gateway.memory.provider import key_of
+from hermes_gateway.memory.providers.base import key_of
+from hermes_gateway.memory.providers.connection import ProviderDown
 from hermes_gateway.tools.base import Arguments, ToolContext, ToolError
 from hermes_gateway.tools.calls import parse, result
 
 if TYPE_CHECKING:
-    from hermes_gateway.memory.service import Service
+    from hermes_gateway.memory.service import MemoryService
 
 LONGEST_ENTRY = 4000
 _FOUND = 10
@@ -34,7 +34,7 @@ class _Call(_Change):
     operations: Annotated[list[_Change], Meta(max_length=50)] = []
 
 
-async def remember(service: Service, arguments: Arguments, context: ToolContext) -> str:
+async def remember(service: MemoryService, arguments: Arguments, context: ToolContext) -> str:
     call = parse(arguments, _Call)
     changes = call.operations or [call]
     scope = service.scopes.of(context.source, context.session_key, context.role == "owner")
@@ -52,7 +52,7 @@ async def remember(service: Service, arguments: Arguments, context: ToolContext)
             answer = await _change_archive(_archive(service, scope), scope, changes)
         else:
             answer = await _change_notes(service, scope, call.target, changes)
-    except (Down, ConfigError) as error:
+    except (ProviderDown, ConfigError) as error:
         raise ToolError(str(error)) from None
     if service.follower and context.scope:
         for change in changes:
@@ -61,13 +61,13 @@ async def remember(service: Service, arguments: Arguments, context: ToolContext)
     return answer
 
 
-def _archive(service: Service, scope: str) -> Archive:
+def _archive(service: MemoryService, scope: str) -> Archive:
     if archive := service.archive_for(scope):
         return archive
     raise ToolError("There is no archive in this conversation.")
 
 
-def _check(change: _Change, service: Service) -> None:
+def _check(change: _Change, service: MemoryService) -> None:
     change.content = (
         service.core.settings.shown(change.content).replace("\r\n", "\n").replace("\0", "").strip()
     )
@@ -88,7 +88,7 @@ def _only_match(entries: Sequence[str], old_text: str) -> str:
     return matches[0]
 
 
-async def _change_notes(service: Service, scope: str, target: str, changes: Sequence[_Change]) -> str:
+async def _change_notes(service: MemoryService, scope: str, target: str, changes: Sequence[_Change]) -> str:
     settings = service.core.settings.now
     if (limit := notes.limits(settings).get(target)) is None:
         raise ToolError(f"The target {target} is switched off in the settings.")

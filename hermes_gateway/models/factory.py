@@ -36,7 +36,7 @@ def build_model(
                 f'{settings.home.config}: api_mode "{endpoint.api_mode}" of {endpoint.name} '
                 f"is not supported. Use one of {', '.join(_CLIENTS)}."
             )
-        client = pkgutil.resolve_name(f"hermes_gateway.models.{_CLIENTS[endpoint.api_mode]}")
+        client = pkgutil.resolve_name(f"hermes_gateway.models.clients.{_CLIENTS[endpoint.api_mode]}")
         model: Model = client(endpoint, http)
         return model
 
@@ -46,6 +46,6 @@ def build_model(
         models += [connect(resolver.fallback(entry, f"{place}[{at}]")) for at, entry in enumerate(entries)]
     if len(models) == 1:
         return models[0]
-    from hermes_gateway.models.fallback import FallbackChain
+    from hermes_gateway.models.clients.fallback import FallbackChain
 
     return FallbackChain(models)

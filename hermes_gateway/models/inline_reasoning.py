@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from hermes_gateway.models.base import MESSAGE_INFO, Message
-from hermes_gateway.models.code_spans import outside_code
+from hermes_gateway.models.tool_calls.code_spans import outside_code
 
 _NAME = r"(?:\w{1,12}:)?(?:think|thinking|thought|thoughts|reasoning|reasoning_scratchpad)"
 _OPENING = re.compile(

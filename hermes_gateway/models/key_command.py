@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from hermes_gateway import outside_json
-from hermes_gateway.children import run_child
 from hermes_gateway.config.secrets import remember_secret
 from hermes_gateway.models.base import ModelError
+from hermes_gateway.system.child_process import run_child
 
 TIMEOUT = 30.0
 MAX_OUTPUT_BYTES = 64 << 10

@@ -7,13 +7,13 @@ so holding too much only delays a preview.
 import re
 from collections.abc import Callable
 
-from hermes_gateway.models.call_markers import CALL_MARKER, OPENING_CALL
 from hermes_gateway.models.inline_reasoning import (
     CLOSING_TAG,
     after_unopened_reasoning,
     opens_with_reasoning,
     skip_reasoning,
 )
+from hermes_gateway.models.tool_calls.call_markers import CALL_MARKER, OPENING_CALL
 
 _MARKER = re.compile(f"{CLOSING_TAG}|{CALL_MARKER}")
 _UNFINISHED_MARKER = re.compile(

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.models.base import ModelError
+from hermes_gateway.models.clients.transport import Transport
 from hermes_gateway.models.providers import Endpoint
 from hermes_gateway.models.resolve import Resolver
-from hermes_gateway.models.transport import Transport
 
 MAX_AUDIO_BYTES = 25 << 20
 

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 from msgspec import Struct
 
 from hermes_gateway.envelope import Address, Attachment, Inbound, Part, Source
-from hermes_gateway.health import Direction
 from hermes_gateway.platforms.errors import Refused
+from hermes_gateway.system.health import Direction
 
 if TYPE_CHECKING:
     import aiohttp

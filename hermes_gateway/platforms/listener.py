@@ -9,10 +9,10 @@ import structlog
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from hermes_gateway import net
-from hermes_gateway.health import Direction
 from hermes_gateway.platforms.errors import PlatformError
-from hermes_gateway.platforms.refusals import Refusals
+from hermes_gateway.platforms.log_throttle import LogThrottle
+from hermes_gateway.system import net
+from hermes_gateway.system.health import Direction
 
 log = structlog.get_logger("hermes.platforms")
 
@@ -48,7 +48,7 @@ async def listening(
         ) from None
 
 
-_malformed = Refusals()
+_malformed = LogThrottle()
 
 
 def _unless_malformed(record: logging.LogRecord) -> bool:

@@ -6,8 +6,8 @@ import functools
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from hermes_gateway.app.core import Core
     from hermes_gateway.config.settings import Settings
-    from hermes_gateway.core import Core
     from hermes_gateway.hooks.extension import Candidate
     from hermes_gateway.models.base import Model
     from hermes_gateway.plugins.loader import PluginLoader

@@ -10,14 +10,14 @@ import aiohttp
 import msgspec
 import structlog
 
-from hermes_gateway import net
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Address, Attachment, Inbound, Part, Source
-from hermes_gateway.hooks.crossing import blocking, on_loop
-from hermes_gateway.hooks.lane import Lane
+from hermes_gateway.extensions.runtime.cross_thread import blocking, on_loop
+from hermes_gateway.extensions.runtime.loop_thread import LoopThread
 from hermes_gateway.outside_json import whole_characters
 from hermes_gateway.platforms.base import BasePlatformAdapter, Host, SendResult
 from hermes_gateway.platforms.errors import OutcomeUnknown
+from hermes_gateway.system import net
 
 log = structlog.get_logger("hermes.platforms")
 T = TypeVar("T")
@@ -25,7 +25,7 @@ T = TypeVar("T")
 PATIENCE = 120.0
 
 
-class LaneHost:
+class ThreadHost:
     """The gateway, for an adapter that is on another loop."""
 
     def __init__(self, host: Host) -> None:
@@ -128,7 +128,7 @@ class PluginAdapter(BasePlatformAdapter):
         settings: PlatformSettings,
         host: Host,
         inner: BasePlatformAdapter,
-        lane: Lane,
+        loop_thread: LoopThread,
         loop: asyncio.AbstractEventLoop,
     ) -> None:
         super().__init__(settings, host)
@@ -136,7 +136,7 @@ class PluginAdapter(BasePlatformAdapter):
         self.capabilities = inner.capabilities
         inner.receiving, inner.sending = self.receiving, self.sending
         self._inner = inner
-        self._lane = lane
+        self._loop_thread = loop_thread
         self._loop = loop
 
     async def _there(self, work: Coroutine[Any, Any, T]) -> T:
@@ -203,4 +203,4 @@ class PluginAdapter(BasePlatformAdapter):
         try:
             await self._there(close())
         finally:
-            self._lane.close()
+            self._loop_thread.close()

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
+from hermes_gateway.extensions.signatures import as_text, keywords_of
 from hermes_gateway.hooks import catalog, events
 from hermes_gateway.hooks.call import Unavailable
-from hermes_gateway.hooks.signatures import as_text, keywords_of
 
 Function = Callable[[str, dict[str, Any]], object]
 
@@ -59,7 +59,7 @@ def with_keywords(callback: Callable[..., object], pattern: str) -> Function:
         if wants_name:
             payload["event_type"] = name
         if wants_objects:
-            from hermes_gateway.host_api.runner_view import live_objects
+            from hermes_gateway.compat.host_api.runner_view import live_objects
 
             payload |= live_objects(payload)
         payload["telemetry_schema_version"] = SCHEMA_VERSION

@@ -7,15 +7,15 @@ from typing import Any
 
 import msgspec
 
-from hermes_gateway.chat.commands import Invocation
+from hermes_gateway.chat.commands.registry import Invocation
+from hermes_gateway.extensions.signatures import as_text
 from hermes_gateway.hooks.call import Scope
-from hermes_gateway.hooks.signatures import as_text
 from hermes_gateway.plugins import callbacks
 from hermes_gateway.plugins.plugin import Plugin
 
 
 async def run_slash_command(plugin: Plugin, handler: Callable[[str], object], call: Invocation) -> str | None:
-    scope = Scope(call.source, call.session_key, call.trail.scope.session_id, call.id, call.role)
+    scope = Scope(call.source, call.session_key, call.uow.scope.session_id, call.id, call.role)
     # The chat's next message waits for this, so it cannot be left to hang.
     async with asyncio.timeout(plugin.core.settings.now.plugins.hook_callback_timeout * 10 or None):
         reply = await plugin.run_for(scope, f"/{call.name}", partial(handler, call.args))

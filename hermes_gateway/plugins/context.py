@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from hermes_gateway.chat.commands import Command
-from hermes_gateway.hooks.crossing import blocking
+from hermes_gateway.chat.commands.registry import Command
+from hermes_gateway.compat.host_api import host
+from hermes_gateway.extensions.runtime.cross_thread import blocking
+from hermes_gateway.extensions.runtime.hosted import read_schema
+from hermes_gateway.extensions.signatures import keywords_of
 from hermes_gateway.hooks.extension import Options
-from hermes_gateway.hooks.hosted import read_schema
-from hermes_gateway.hooks.signatures import keywords_of
-from hermes_gateway.host_api import host
 from hermes_gateway.outside_json import whole_characters, whole_throughout
 from hermes_gateway.plugins import callbacks
 from hermes_gateway.plugins.commands import CliCommand, run_slash_command
@@ -27,7 +27,7 @@ from hermes_gateway.plugins.tools import PluginTool
 from hermes_gateway.store import state
 
 if TYPE_CHECKING:
-    from hermes_gateway.host_api.llm import Llm
+    from hermes_gateway.compat.host_api.llm import Llm
 
 SECTION_LIMIT = 4000
 SECTIONS_KEPT = 1024
@@ -252,7 +252,7 @@ class PluginContext:
         return Sent(blocking(self._core.loop, self._core.messenger.send(target, text, "extension")))
 
     def dispatch_tool(self, tool_name: str, args: dict[str, Any], **_about: Any) -> str:
-        from hermes_gateway.host_api.agent_calls import call_tool
+        from hermes_gateway.compat.host_api.agent_calls import call_tool
 
         return call_tool(tool_name, args, self._plugin.extension.key)
 
@@ -268,7 +268,7 @@ class PluginContext:
 
     @cached_property
     def llm(self) -> Llm:
-        from hermes_gateway.host_api.llm import Llm
+        from hermes_gateway.compat.host_api.llm import Llm
 
         return Llm()
 

@@ -11,22 +11,22 @@ from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from hermes_gateway.compat.host_api import host
+from hermes_gateway.extensions.loaders.sources import Package
 from hermes_gateway.hooks import catalog
-from hermes_gateway.hooks.extension import Broken, Candidate, Extension, Options, Subscription
-from hermes_gateway.hooks.sources import Package
-from hermes_gateway.host_api import host
+from hermes_gateway.hooks.extension import Candidate, Extension, ExtensionLoadError, Options, Subscription
 from hermes_gateway.plugins import memory_provider
 from hermes_gateway.plugins.callbacks import with_one_dict
 from hermes_gateway.plugins.context import PluginContext
 from hermes_gateway.plugins.discovery import discover
 from hermes_gateway.plugins.manifest import Found
-from hermes_gateway.plugins.offers import Offers
+from hermes_gateway.plugins.offers import PluginContributions
 from hermes_gateway.plugins.own_settings import OwnSettings
 from hermes_gateway.plugins.plugin import Plugin
 
 if TYPE_CHECKING:
+    from hermes_gateway.app.core import Core
     from hermes_gateway.config.settings import Settings
-    from hermes_gateway.core import Core
 
 NAMESPACE = "hermes_plugins"
 _REGISTRATION = re.compile(rb"""register_hook\(\s*(?:hook_name=)?["']([\w:*]+)["']([^()]{0,300})""")
@@ -49,7 +49,7 @@ class PluginLoader:
         self._own_settings: dict[str, OwnSettings] = {}
         #: For each installed module, the fingerprint that it was imported with.
         self._imported: dict[str, str] = {}
-        core.extensions.listeners.append(Offers(core).publish)
+        core.extensions.listeners.append(PluginContributions(core).publish)
 
     def find(self, settings: Settings) -> list[Candidate]:
         plugins = discover(settings)
@@ -83,7 +83,7 @@ class PluginLoader:
         why = f"it is in plugins.enabled, but neither in {settings.home.plugins} nor installed"
 
         async def load() -> Extension:
-            raise Broken(why)
+            raise ExtensionLoadError(why)
 
         return Candidate(Extension(kind="plugin", id=name, name=name, disabled=why), why, load)
 
@@ -149,7 +149,7 @@ def _take_declared(plugin: Plugin, module: ModuleType, context: PluginContext, h
         plugin.report(problem)
         # A guard that is missing fails closed like one that raises.
         if _as_guard(found, each.options).fail_closed:
-            raise Broken(problem)
+            raise ExtensionLoadError(problem)
     classes = [it for it in list(names.values()) if isinstance(it, type) and not inspect.isabstract(it)]
     own = [it for it in classes if it.__module__.partition(".")[0] == module.__name__.partition(".")[0]]
     is_chosen = found.is_called(memory_provider(plugin.core.settings.now))
@@ -162,9 +162,9 @@ def _take_declared(plugin: Plugin, module: ModuleType, context: PluginContext, h
             context.register_context_engine(kind())
     if not (has_register or provides or plugin.extension.subscriptions):
         if found.handlers and plugin.extension.problems:
-            raise Broken(" ".join(plugin.extension.problems))
+            raise ExtensionLoadError(" ".join(plugin.extension.problems))
         if not found.handlers:
-            raise Broken(
+            raise ExtensionLoadError(
                 f"no 'register' function found in {module.__file__}. Define `def register(ctx)`, "
                 "or list `event` and `handler` pairs under `hooks` in plugin.yaml."
             )

@@ -10,10 +10,10 @@ from msgspec import Struct
 
 from hermes_gateway.config.convert import Converter, is_blank, plain_key
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.config.yaml_file import YamlFile, read_yaml
-from hermes_gateway.hooks.declaring import salvage_text
-from hermes_gateway.hooks.extension import Broken, Extension, Options
-from hermes_gateway.hooks.sources import Sources, manifest_in
+from hermes_gateway.config.files.yaml_file import YamlFile, read_yaml
+from hermes_gateway.extensions.loaders.sources import Sources, manifest_in
+from hermes_gateway.extensions.loaders.subscriptions import salvage_text
+from hermes_gateway.hooks.extension import Extension, ExtensionLoadError, Options
 
 MANIFESTS = ("plugin.yaml", "plugin.yml")
 
@@ -100,7 +100,7 @@ def read_folder(folder: Path, label: str, origin: str) -> Found:
         if path:
             _read_manifest(found, path)
         found.main = _main_file(found, sources)
-    except (Broken, OSError) as error:
+    except (ExtensionLoadError, OSError) as error:
         declared.error = str(error)
     manifest = found.manifest
     declared.name = manifest.name = manifest.name or folder.name
@@ -120,7 +120,7 @@ def _read_manifest(found: Found, path: Path) -> None:
         name = re.search(r"""(?m)^name:[ \t]*["']?([\w.-]+)""", path.read_text("utf-8-sig", "replace"))
         found.manifest.name = found.manifest.name or (name[1] if name else "")
         found.manifest.provides_hooks, found.options = salvage_text(path)
-        raise Broken(f"invalid {path.name}: {error}") from None
+        raise ExtensionLoadError(f"invalid {path.name}: {error}") from None
     found.declared.problems += file.warnings
     if file.data.get("isolation") == "process":
         found.declared.problems.append(
@@ -156,4 +156,4 @@ def _main_file(found: Found, sources: Sources) -> str:
     for choice in choices:
         if choice in sources.files:
             return choice
-    raise Broken(f"{sources.folder / choices[0]} is missing. {cure}")
+    raise ExtensionLoadError(f"{sources.folder / choices[0]} is missing. {cure}")

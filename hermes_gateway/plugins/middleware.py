@@ -12,12 +12,12 @@ from typing import Any
 import msgspec
 import structlog
 
+from hermes_gateway.compat.host_api import llm
+from hermes_gateway.extensions.causes import STRANGER
+from hermes_gateway.extensions.runtime.hosted import scope_of
+from hermes_gateway.extensions.signatures import accepted_by, as_text
 from hermes_gateway.hooks.call import Scope, cause
 from hermes_gateway.hooks.extension import DEFAULT_TIMEOUT
-from hermes_gateway.hooks.hosted import scope_of
-from hermes_gateway.hooks.signatures import accepted_by, as_text
-from hermes_gateway.host_api import llm
-from hermes_gateway.host_api.causes import STRANGER
 from hermes_gateway.models.base import Model, Progress, Reply, Request
 from hermes_gateway.plugins import callbacks
 from hermes_gateway.plugins.plugin import Plugin

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from hermes_gateway.hooks.signatures import accepted_by
-from hermes_gateway.host_api.llm import read_response, write_request
+from hermes_gateway.compat.host_api.llm import read_response, write_request
+from hermes_gateway.extensions.signatures import accepted_by
 from hermes_gateway.models.base import ModelError, Progress, Reply, Request
 from hermes_gateway.models.providers import Endpoint, Provider
 from hermes_gateway.plugins.plugin import Plugin

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from hermes_gateway.agent.turn import Turn
-    from hermes_gateway.core import Core
+    from hermes_gateway.app.core import Core
     from hermes_gateway.tools.base import Tool
 
 
-class Offers:
+class PluginContributions:
     def __init__(self, core: Core) -> None:
         self._core = core
         self._last: dict[str, list[Any]] = {}

@@ -41,7 +41,7 @@ class OwnSettings:
         return copy.deepcopy(value)
 
     def set(self, dotted: str, value: Any) -> None:
-        from hermes_gateway.config.edit import set_config
+        from hermes_gateway.config.files.edit import set_config
 
         with self._lock:
             is_unedited = self._on_disk() == self._states[-1]

@@ -8,16 +8,16 @@ from typing import Any
 
 import structlog
 
+from hermes_gateway.compat.host_api import host
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.platforms import PlatformSettings
-from hermes_gateway.hooks import load_errors
+from hermes_gateway.extensions.loaders import load_errors
+from hermes_gateway.extensions.runtime.loop_thread import LoopThread
+from hermes_gateway.extensions.signatures import keywords_of
 from hermes_gateway.hooks.extension import DEFAULT_TIMEOUT
-from hermes_gateway.hooks.lane import Lane
-from hermes_gateway.hooks.signatures import keywords_of
-from hermes_gateway.host_api import host
-from hermes_gateway.platforms import known
+from hermes_gateway.platforms import registry
 from hermes_gateway.platforms.base import BasePlatformAdapter, Host
-from hermes_gateway.plugins.bridge import LaneHost, PluginAdapter
+from hermes_gateway.plugins.bridge import PluginAdapter, ThreadHost
 from hermes_gateway.plugins.plugin import Plugin
 
 log = structlog.get_logger("hermes.platforms")
@@ -37,7 +37,7 @@ class PluginPlatform:
     def point_out_problems(self) -> None:
         core, gateway, name = self.plugin.core, host().gateway, self.name
         variable = f"{name}_allowed_users".upper().replace("-", "_")
-        if name in (*known.ADAPTERS, "webhook"):
+        if name in (*registry.ADAPTERS, "webhook"):
             self.plugin.report(f"the platform {name} is built in, so this plugin's is not used.")
         elif name not in core.settings.now.platforms:
             self.plugin.report(
@@ -50,20 +50,20 @@ class PluginPlatform:
 
     async def build(self, settings: PlatformSettings, gateway: Host) -> BasePlatformAdapter:
         """Raises `ConfigError`, whatever goes wrong, so that the other platforms start."""
-        lane, lane_host = Lane(self.name), LaneHost(gateway)
+        loop_thread, lane_host = LoopThread(self.name), ThreadHost(gateway)
         try:
             async with asyncio.timeout(DEFAULT_TIMEOUT):
-                inner, loop = await lane.run(
+                inner, loop = await loop_thread.run(
                     lambda: (self._make(settings, lane_host), asyncio.get_running_loop())
                 )
         except Exception as error:
-            lane.close()
+            loop_thread.close()
             if isinstance(error, ConfigError):
                 raise
             why = load_errors.explain(self.plugin.extension, error)
             raise ConfigError(f"The plugin {self.plugin.extension.name} could not build it: {why}") from None
         self.plugin.on_release.append(self._ask_for_restart)
-        return PluginAdapter(settings, gateway, inner, lane, loop)
+        return PluginAdapter(settings, gateway, inner, loop_thread, loop)
 
     def _make(self, settings: PlatformSettings, gateway: Host) -> BasePlatformAdapter:
         missing = [name for name in self.variables if not os.environ.get(name)]
@@ -74,8 +74,8 @@ class PluginPlatform:
             self._validate(settings, lacks)
             adapter: BasePlatformAdapter = self.factory(settings, gateway)
             return adapter
-        from hermes_gateway.host_api.shapes import PlatformConfig
-        from hermes_gateway.plugins.foreign import ForeignAdapter, rebase_foreign_classes
+        from hermes_gateway.compat.foreign_adapter import ForeignAdapter, rebase_foreign_classes
+        from hermes_gateway.compat.host_api.shapes import PlatformConfig
 
         self._validate(config := PlatformConfig.of(settings), lacks)
         rebase_foreign_classes()

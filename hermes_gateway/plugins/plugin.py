@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Any
 import structlog
 from msgspec.structs import replace
 
+from hermes_gateway.compat.host_api import host
+from hermes_gateway.extensions.loaders.subscriptions import why_useless
+from hermes_gateway.extensions.runtime.thread_pool import PluginThreadPool
 from hermes_gateway.hooks.call import Scope
-from hermes_gateway.hooks.declaring import why_useless
 from hermes_gateway.hooks.events import PreGatewayDispatch
 from hermes_gateway.hooks.extension import Options, Subscription
-from hermes_gateway.hooks.pool import Pool
-from hermes_gateway.host_api import host
 from hermes_gateway.outside_json import whole_throughout
 from hermes_gateway.plugins.callbacks import Function
 from hermes_gateway.plugins.manifest import Found
 from hermes_gateway.plugins.own_settings import OwnSettings
 
 if TYPE_CHECKING:
-    from hermes_gateway.core import Core
+    from hermes_gateway.app.core import Core
 
 log = structlog.get_logger("hermes.hooks")
 
@@ -34,7 +34,7 @@ class Plugin:
         self.core = core
         self.found = found
         self.settings = settings
-        self.pool = Pool(found.declared.name, found.declared.key)
+        self.pool = PluginThreadPool(found.declared.name, found.declared.key)
         declared = found.declared
         self.extension = replace(
             declared,

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 import structlog
 
-from hermes_gateway.hooks.hosted import scope_of
-from hermes_gateway.hooks.signatures import accepted_by, as_text, keywords_of
+from hermes_gateway.extensions.runtime.hosted import scope_of
+from hermes_gateway.extensions.signatures import accepted_by, as_text, keywords_of
 from hermes_gateway.models.base import ToolSchema
 from hermes_gateway.plugins.plugin import Plugin
 from hermes_gateway.tools.base import Arguments, Tool, ToolContext

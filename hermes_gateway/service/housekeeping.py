@@ -7,13 +7,14 @@ from functools import partial
 
 import structlog
 
-from hermes_gateway.chat import outgoing_files
+from hermes_gateway.chat.outbound import outgoing_files
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.health import Faults
-from hermes_gateway.hooks.manager import Extensions
-from hermes_gateway.store import cursors, integrity, retention
+from hermes_gateway.extensions.manager import ExtensionManager
+from hermes_gateway.store import cursors, retention
 from hermes_gateway.store.database import Database
-from hermes_gateway.store.failures import Damaged
+from hermes_gateway.store.sqlite import integrity
+from hermes_gateway.store.sqlite.failures import Damaged
+from hermes_gateway.system.health import Faults
 
 log = structlog.get_logger("hermes.store")
 
@@ -30,7 +31,7 @@ DOUBT_SECONDS = 3600
 
 class Housekeeping:
     def __init__(
-        self, settings: LiveSettings, database: Database, extensions: Extensions, faults: Faults
+        self, settings: LiveSettings, database: Database, extensions: ExtensionManager, faults: Faults
     ) -> None:
         self._settings = settings
         self._database = database
@@ -76,7 +77,7 @@ class Housekeeping:
             await self._database.commit(retention.forget_keys(keys[at : at + STEP]))
         await outgoing_files.prune(settings, self._database)
         if (settings.workspace / "attachments").is_dir():
-            from hermes_gateway.chat.attachments import prune
+            from hermes_gateway.chat.inbound.attachments import prune
 
             await asyncio.to_thread(prune, settings)
 

@@ -13,11 +13,11 @@ from hermes_gateway.config.loader import apply_environment, load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.text_file import read_text
-from hermes_gateway.health import Faults
-from hermes_gateway.hooks.file_index import Roots
-from hermes_gateway.hooks.manager import Extensions
-from hermes_gateway.hooks.trail import Recorder
+from hermes_gateway.extensions.manager import ExtensionManager
+from hermes_gateway.extensions.reloading.file_index import Roots
+from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.service.loaded_paths import loaded_paths
+from hermes_gateway.system.health import Faults
 
 log = structlog.get_logger("hermes.reload")
 
@@ -26,8 +26,8 @@ class Reloader:
     def __init__(
         self,
         settings: LiveSettings,
-        extensions: Extensions,
-        recorder: Recorder,
+        extensions: ExtensionManager,
+        recorder: EventRecorder,
         faults: Faults,
         check: Callable[[Settings], object],
         refresh: Callable[[], Awaitable[object]],

@@ -12,10 +12,10 @@ import click
 from hermes_gateway.envelope import Address, Part
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.events import Event, ToolEvent
-from hermes_gateway.hooks.trail import Recorder
-from hermes_gateway.platforms.fake import FakeAdapter
-from hermes_gateway.printable import printable
+from hermes_gateway.hooks.unit_of_work import EventRecorder
+from hermes_gateway.platforms.fake.adapter import FakeAdapter
 from hermes_gateway.service.utf8_locale import terminal_encoding
+from hermes_gateway.system.printable import printable
 
 
 def is_attended() -> bool:
@@ -27,7 +27,7 @@ def is_attended() -> bool:
 
 
 async def converse(
-    adapter: FakeAdapter, recorder: Recorder, post: Callable[[str], Coroutine[Any, Any, object]]
+    adapter: FakeAdapter, recorder: EventRecorder, post: Callable[[str], Coroutine[Any, Any, object]]
 ) -> None:
     loop = asyncio.get_running_loop()
 

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 
 
 class Request(Struct, frozen=True):

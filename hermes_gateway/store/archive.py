@@ -7,7 +7,7 @@ import msgspec
 
 from hermes_gateway.models.base import Message
 from hermes_gateway.store import sessions
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 from hermes_gateway.store.sessions import SessionRow
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 
 #: The owner in `state` of the last valid form of each job.
 JOBS = "cron.jobs"

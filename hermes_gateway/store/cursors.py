@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable
 
 from msgspec import Struct, structs
 
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 
 
 class Cursor(Struct, frozen=True):

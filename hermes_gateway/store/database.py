@@ -23,13 +23,13 @@ from typing import TypeVar
 
 import structlog
 
-from hermes_gateway.backoff import backoff
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.health import Faults
-from hermes_gateway.store.connection import Write, connect
-from hermes_gateway.store.failures import Damaged, explain
-from hermes_gateway.store.sqlite_file import WATCH_SECONDS, reopen
-from hermes_gateway.uncancellable import Uncancellable
+from hermes_gateway.store.schema import Write, connect
+from hermes_gateway.store.sqlite.connection import WATCH_SECONDS, reopen
+from hermes_gateway.store.sqlite.failures import Damaged, explain
+from hermes_gateway.system.backoff import backoff
+from hermes_gateway.system.health import Faults
+from hermes_gateway.system.uncancellable import Uncancellable
 
 log = structlog.get_logger("hermes.store")
 T = TypeVar("T")

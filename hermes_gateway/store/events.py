@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from hermes_gateway.envelope import Address
 from hermes_gateway.store import sessions
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 
 #: How much of a long conversation a logged event brings back.
 REPLAYED_HISTORY = 200

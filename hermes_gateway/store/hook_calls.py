@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec import Struct
 
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 
 KEPT_HOURS = 7 * 24
 #: An extension's latest hour stays this long, so that "last fired" outlives its totals.

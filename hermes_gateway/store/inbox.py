@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from hermes_gateway.envelope import Address, Inbound
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 
 
 class Assignment(Struct, frozen=True, omit_defaults=True):

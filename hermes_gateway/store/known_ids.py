@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from hermes_gateway.envelope import Address, Source
 from hermes_gateway.store import state
-from hermes_gateway.store.connection import Write
 from hermes_gateway.store.database import Database
+from hermes_gateway.store.schema import Write
 
 _MOVES, _PEOPLE, _PLATFORMS_WITH_PEOPLE = "chat_moves", "people", "platforms_with_people"
 

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from hermes_gateway.envelope import Address, Button, Part, Upload
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 
 T = TypeVar("T")
 

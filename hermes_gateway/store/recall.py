@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 
 
 class Passage(NamedTuple):

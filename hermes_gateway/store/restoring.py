@@ -8,8 +8,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from hermes_gateway.store import cron, snapshot, state
-from hermes_gateway.store.connection import Write, connect, transact
+from hermes_gateway.store import cron, state
+from hermes_gateway.store.schema import Write, connect, transact
+from hermes_gateway.store.sqlite import snapshot
 
 PARKED_REASON = "it was unfinished when the backup was made, and may have been dealt with since"
 #: Durable hooks skip an `event_id` that they have seen, so those given out after the backup are passed over.

@@ -2,7 +2,7 @@
 
 import sqlite3
 
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 
 _STRIDE = 1000
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from hermes_gateway.envelope import Source
 from hermes_gateway.models.base import Extras, Message
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 
 _decode_message = msgspec.json.Decoder(Message).decode
 _decode_extras = msgspec.json.Decoder(Extras).decode

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 
 
 def get(connection: sqlite3.Connection, owner: str, key: str) -> Any:

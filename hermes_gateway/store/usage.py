@@ -4,7 +4,7 @@ import sqlite3
 
 from msgspec import Struct
 
-from hermes_gateway.store.connection import Write
+from hermes_gateway.store.schema import Write
 
 
 class Spent(Struct, frozen=True):

@@ -17,7 +17,7 @@ from typing import Any
 
 import pytest
 
-from hermes_gateway.platforms import known
+from hermes_gateway.platforms import registry
 from hermes_gateway.platforms.base import Capabilities
 from hermes_gateway.testing import conformance_chat
 from hermes_gateway.testing.gateway import GatewayProcess
@@ -89,9 +89,9 @@ class Conformance:
     @pytest.fixture
     def can(self, platform: MockPlatform) -> Capabilities:
         """Override it for a plugin's platform that has buttons, uploads or live replies."""
-        if platform.name not in known.ADAPTERS:
+        if platform.name not in registry.ADAPTERS:
             return Capabilities()
-        return known.adapter_class(platform.name).capabilities
+        return registry.adapter_class(platform.name).capabilities
 
     async def test_approvals_files_and_live_replies(self, stage: Stage, can: Capabilities) -> None:
         await stage.start()

@@ -5,7 +5,7 @@ import json
 from typing import Any, Self
 
 from hermes_gateway.config.paths import Home
-from hermes_gateway.service.control_client import socket_address
+from hermes_gateway.service.control.client import socket_address
 from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.platform import MockPlatform, Shown
 

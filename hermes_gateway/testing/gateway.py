@@ -14,7 +14,7 @@ from typing import Any, Protocol, Self
 import yaml
 
 from hermes_gateway.config.paths import Home
-from hermes_gateway.service import control_client
+from hermes_gateway.service.control import client as control_client
 from hermes_gateway.testing.waiting import until
 
 

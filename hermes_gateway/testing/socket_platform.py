@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from aiohttp import web
 
-from hermes_gateway import net
+from hermes_gateway.system import net
 from hermes_gateway.testing.platform import FailingSends, MockPlatform
 from hermes_gateway.testing.waiting import until
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from hermes_gateway.testing.model_script import Json, Seen, Step
+from hermes_gateway.testing.model.script import Json, Seen, Step
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from hermes_gateway.config.atomic import write_whole
+from hermes_gateway.config.files.atomic import write_whole
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.tools.base import Concern, ToolContext, ToolError
-from hermes_gateway.tools.key_scripts import key_scripts
-from hermes_gateway.tools.path_rule import OUTSIDE, PathRule, identity, resolve, within
+from hermes_gateway.tools.policy.key_scripts import key_scripts
+from hermes_gateway.tools.policy.path_rule import OUTSIDE, PathRule, identity, resolve, within
 
 MAX_PATH = 4096
 

@@ -8,11 +8,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
+from hermes_gateway.extensions.loaders.folders import BUILTIN
+from hermes_gateway.extensions.loaders.sources import Sources
 from hermes_gateway.hooks import catalog
 from hermes_gateway.hooks.events import ToolEvent
-from hermes_gateway.hooks.extension import Broken, Extension, Subscription
-from hermes_gateway.hooks.folders import BUILTIN
-from hermes_gateway.hooks.sources import Sources
+from hermes_gateway.hooks.extension import Extension, ExtensionLoadError, Subscription
 from hermes_gateway.workbench.rehearsal import Rehearsal
 from hermes_gateway.workbench.samples import did_you_mean
 
@@ -128,7 +128,7 @@ def _misplaced_handle(extension: Extension) -> str:
 
 def _sources(extension: Extension) -> dict[Path, bytes]:
     folder = Path(extension.path)
-    with contextlib.suppress(Broken, OSError):
+    with contextlib.suppress(ExtensionLoadError, OSError):
         return {folder / name: source for name, source in Sources(folder).files.items()}
     return {}
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from hermes_gateway.hooks import catalog
-from hermes_gateway.service.abridged import abridged
+from hermes_gateway.service.control.abridged import abridged
 from hermes_gateway.store import events, hook_calls, turns
 from hermes_gateway.store.events import Logged
 from hermes_gateway.store.sessions import TurnRow

@@ -15,19 +15,19 @@ from typing import Any
 
 import msgspec
 
+from hermes_gateway.app import Gateway
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.paths import SCRATCH
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Address, Part, Source
+from hermes_gateway.extensions.entry import ExtensionEntry, is_startup_hook
 from hermes_gateway.hooks import catalog
 from hermes_gateway.hooks.call import Call, Scope
-from hermes_gateway.hooks.entry import Entry, is_startup_hook
+from hermes_gateway.hooks.call_stats import result_of, seconds_of, traceback_of
 from hermes_gateway.hooks.events import Command, Event, GatewayStartup
 from hermes_gateway.hooks.extension import Extension, Subscription
-from hermes_gateway.hooks.ledger import result_of, seconds_of, traceback_of
 from hermes_gateway.hooks.registry import Route, post
-from hermes_gateway.platforms.fake import FakeAdapter
-from hermes_gateway.runner import Gateway
+from hermes_gateway.platforms.fake.adapter import FakeAdapter
 from hermes_gateway.workbench import samples
 
 #: For messages to pass the outbound hooks. One that is held for a broken filter never does.
@@ -131,7 +131,7 @@ class Rehearsal(Gateway):
         is_gateways = name.startswith(("gateway:", "hooks:"))
         return event, Scope() if is_gateways else Scope(source, "workbench", samples.SESSION)
 
-    def subscribers(self, event: Event) -> list[tuple[Entry, Subscription, str]]:
+    def subscribers(self, event: Event) -> list[tuple[ExtensionEntry, Subscription, str]]:
         """Whatever their filters say, each with the event's name as it knows it."""
         names = [event.name]
         if isinstance(event, Command):

@@ -5,13 +5,13 @@ import threading
 from typing import Any
 
 from hermes_gateway.agent.turn import is_silent_report
-from hermes_gateway.chat.media_markers import may_have_markers
+from hermes_gateway.chat.outbound.media_markers import may_have_markers
+from hermes_gateway.compat.host_api import host
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.envelope import Source
-from hermes_gateway.hooks.crossing import blocking
-from hermes_gateway.host_api import host
+from hermes_gateway.extensions.runtime.cross_thread import blocking
 from hermes_gateway.store.outbox import Outgoing
-from hermes_gateway.tools.send_message import Undeliverable
+from hermes_gateway.tools.builtin.send_message import Undeliverable
 
 log = logging.getLogger("hooks.boot-md")
 
@@ -40,10 +40,10 @@ async def _run(checklist: str) -> None:
     core, gateway = host().core, host().gateway
     assert gateway is not None
     await core.mcp_settled()
-    turn = core.errands.prepare(
+    turn = core.headless_turns.prepare(
         checklist, Source("boot"), bare=True, instructions=INSTRUCTIONS, max_iterations=MAX_ITERATIONS
     )
-    result = await core.errands.run(turn)
+    result = await core.headless_turns.run(turn)
     reply = result.text if result.outcome == "answered" else f"BOOT.md did not finish. {result.text}"
     report = "\n\n".join(filter(None, ("" if is_silent_report(reply) else reply, *turn.refusals)))
     log.info("boot-md completed: %s", (report or "(nothing to report)")[:200])
@@ -52,9 +52,9 @@ async def _run(checklist: str) -> None:
     try:
         messages = [Outgoing(await gateway.messenger.resolve(""), report, "boot")]
         if result.outcome == "answered" and may_have_markers(report):
-            from hermes_gateway.chat.media import Media
+            from hermes_gateway.chat.outbound.media import MediaAttacher
 
-            messages = await Media(core.settings, core.agent, gateway.outbox).attach(turn, messages)
+            messages = await MediaAttacher(core.settings, core.agent, gateway.outbox).attach(turn, messages)
         for message in messages:
             await gateway.messenger.post(message)
     except Undeliverable as error:

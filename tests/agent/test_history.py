@@ -8,8 +8,8 @@ import msgspec
 from hermes_gateway.agent.history import for_request
 from hermes_gateway.models.base import Function, Message, ToolCall
 from hermes_gateway.testing import strict_rules
-from hermes_gateway.testing.model_chat import check_history
-from hermes_gateway.testing.model_script import Seen
+from hermes_gateway.testing.model.chat_completions import check_history
+from hermes_gateway.testing.model.script import Seen
 
 IDS = ["call_0", "call_1", "functions.read:0", "x" * 80, ""]
 

@@ -5,9 +5,9 @@ import os
 import pytest
 from click.testing import CliRunner
 
-from hermes_gateway.cli import backup as commands
+from hermes_gateway.cli.data import backup as commands
 from hermes_gateway.service.backup import restore
-from hermes_gateway.store.connection import connect
+from hermes_gateway.store.schema import connect
 
 
 class Machine:

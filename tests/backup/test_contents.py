@@ -12,8 +12,8 @@ import zipfile
 import pytest
 
 from hermes_gateway.service.backup.archive import ArchiveWriter
-from hermes_gateway.store import snapshot
-from hermes_gateway.store.connection import connect
+from hermes_gateway.store.schema import connect
+from hermes_gateway.store.sqlite import snapshot
 
 
 def database(path, word):

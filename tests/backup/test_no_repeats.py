@@ -20,7 +20,7 @@ from hermes_gateway.cron import overview
 from hermes_gateway.cron.jobs_file import read_entries
 from hermes_gateway.envelope import Address, Upload
 from hermes_gateway.store import cron, events, inbox, outbox, state
-from hermes_gateway.store.connection import connect, transact
+from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.model import Step

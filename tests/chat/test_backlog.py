@@ -7,14 +7,14 @@ import sqlite3
 
 import pytest
 
-from hermes_gateway.chat.inbox import FAILED, FOR_A_CHAT
+from hermes_gateway.chat.inbound.inbox import FAILED, FOR_A_CHAT
 from hermes_gateway.config.paths import Home
 from hermes_gateway.testing.waiting import until
 
 
 def shrink(gateway, *limits):
     source = "\n".join(
-        ("from hermes_gateway.chat import backlog, inbox, ingress", *limits, "def handle(*_): pass"),
+        ("from hermes_gateway.chat.inbound import backlog, inbox, ingress", *limits, "def handle(*_): pass"),
     )
     gateway.add_hook("small", ["gateway:startup"], source)
 
@@ -140,7 +140,9 @@ async def test_an_approval_passes_however_much_its_chat_has_queued(gateway, tele
 
 
 async def test_a_paste_stays_whole_when_a_line_begins_between_its_pieces(gateway, telegram, model):
-    shrink(gateway, for_a_chat(1), "from hermes_gateway.chat import series", "series.PATIENCE = 600")
+    shrink(
+        gateway, for_a_chat(1), "from hermes_gateway.chat.inbound import merging", "merging.PATIENCE = 600"
+    )
     gateway.configure(group_sessions_per_user=False)
     model.respond = lambda seen: "Whole." if seen.user_text.endswith("x\nthe end") else None
     await gateway.start()

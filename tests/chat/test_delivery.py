@@ -21,16 +21,16 @@ async def test_sends_that_vanish_in_a_silent_outage_do_not_park_the_reply(gatewa
     assert (await gateway.status())["outbox"]["parked"] == 0
 
 
-async def test_a_plain_turn_imports_no_feature_that_it_does_not_use(gateway, telegram):
+async def test_a_plain_turn_imports_no_heavy_library_that_it_does_not_use(gateway, telegram):
     source = "import sys\ndef handle(*_): open('modules.txt', 'w').write(' '.join(sys.modules) + '\\n')"
     gateway.add_hook("modules", ["message:sent"], source)
     await gateway.start()
     await telegram.ask("hello")
     (line,) = await gateway.lines("modules.txt")
-    loaded = {name.removeprefix("hermes_gateway.chat.") for name in line.split()}
-    lazy = "attachments live pairing series send_file quick_commands session_commands report_commands"
-    assert "workers" in loaded and loaded.isdisjoint(lazy.split())
-    assert "hermes_gateway.tools.path_rule" not in loaded
+    loaded = set(line.split())
+    heavy = "cronsim cryptography discord httpx mcp prometheus_client redis ruamel tree_sitter"
+    assert "aiohttp" in loaded
+    assert loaded & set(heavy.split()) == set()
 
 
 async def test_an_error_before_the_turn_is_not_met_with_silence(gateway, telegram):

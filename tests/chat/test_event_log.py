@@ -1,7 +1,7 @@
 import contextlib
 
 from hermes_gateway.store import events
-from hermes_gateway.store.connection import connect
+from hermes_gateway.store.schema import connect
 
 
 async def test_the_log_refers_to_a_message_and_gives_back_the_typed_words(gateway, telegram, waiting):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_gateway.chat.delivery import CHATS_AT_ONCE
+from hermes_gateway.chat.outbound.delivery import CHATS_AT_ONCE
 from hermes_gateway.testing.waiting import until
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from hermes_gateway.chat import overflow
-from hermes_gateway.chat.outgoing_files import REST_NAME
+from hermes_gateway.chat.outbound import overflow
+from hermes_gateway.chat.outbound.outgoing_files import REST_NAME
 from hermes_gateway.envelope import Part
 from hermes_gateway.markdown import to_markdown
-from hermes_gateway.models.answer import MAX_CONTENT_BYTES
+from hermes_gateway.models.clients.answer import MAX_CONTENT_BYTES
 from hermes_gateway.testing.dingtalk import MockDingTalk
 from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.feishu import MockFeishu
@@ -180,7 +180,11 @@ async def test_a_rest_survives_a_kill_and_one_that_cannot_go_is_kept_for_a_while
 
 
 async def test_saved_rests_take_a_bounded_room(gateway, model, waiting):
-    shrink(gateway, "from hermes_gateway.chat import outgoing_files", "outgoing_files.KEPT_BYTES = 50_000")
+    shrink(
+        gateway,
+        "from hermes_gateway.chat.outbound import outgoing_files",
+        "outgoing_files.KEPT_BYTES = 50_000",
+    )
     await gateway.start()
     for _ in range(4):
         model.will(streamed(words(10_000)))

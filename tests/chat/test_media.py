@@ -8,7 +8,7 @@ import random
 import pytest
 from aiohttp import web
 
-from hermes_gateway.chat.media_markers import extract, without_markers
+from hermes_gateway.chat.outbound.media_markers import extract, without_markers
 from hermes_gateway.testing.conformance_chat import PICTURE
 from hermes_gateway.testing.waiting import until
 

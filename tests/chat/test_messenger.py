@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_gateway.chat.messenger import Messenger
+from hermes_gateway.chat.outbound.messenger import Messenger
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home

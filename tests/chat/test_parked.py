@@ -1,6 +1,6 @@
 import asyncio
 
-from hermes_gateway.chat.inbox import FOR_A_CHAT
+from hermes_gateway.chat.inbound.inbox import FOR_A_CHAT
 from hermes_gateway.testing.waiting import until
 from tests.chat.test_backlog import answers, flood, shrink
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_gateway.chat.access import Access
+from hermes_gateway.chat.inbound.access import AccessControl
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
@@ -14,7 +14,7 @@ PEOPLE = ["ada", "bob", "eve"]
 
 def access_with(folder, rules):
     settings = load_settings(Home(folder), config_text=f"telegram: {{{rules}}}", env_text=ENV)
-    return Access(LiveSettings(settings))
+    return AccessControl(LiveSettings(settings))
 
 
 def source_of(user, chat="", topic=""):

@@ -1,4 +1,4 @@
-from hermes_gateway.testing.model_script import Step
+from hermes_gateway.testing.model.script import Step
 
 
 async def test_a_turn_that_is_stopped_while_it_waits_never_reaches_the_model(gateway, telegram, model):

@@ -5,9 +5,9 @@ import shutil
 import sqlite3
 
 from hermes_gateway.envelope import Source
-from hermes_gateway.store import transcript_search
-from hermes_gateway.store.connection import connect
-from hermes_gateway.store.places import place_of
+from hermes_gateway.store.ownership import place_of
+from hermes_gateway.store.schema import connect
+from hermes_gateway.store.search import transcript_search
 from hermes_gateway.testing.waiting import until
 
 REFUSE_DELETION = "CREATE TRIGGER refuse BEFORE DELETE ON sessions BEGIN SELECT raise(ABORT, 'no'); END"

@@ -9,15 +9,15 @@ import tarfile
 import pytest
 import yaml
 
-from hermes_gateway.config.edit import set_config
+from hermes_gateway.compat.migration.choices import ALLOWLIST, Choices
+from hermes_gateway.compat.migration.conversations import import_conversations
+from hermes_gateway.compat.migration.findings import abridged
+from hermes_gateway.compat.migration.imports import missing_in_script
+from hermes_gateway.compat.migration.tool_names import missing_tools
+from hermes_gateway.config.files.edit import set_config
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.missing_platforms import missing_platforms
 from hermes_gateway.config.paths import Home
-from hermes_gateway.migration.choices import ALLOWLIST, Choices
-from hermes_gateway.migration.conversations import import_conversations
-from hermes_gateway.migration.findings import abridged
-from hermes_gateway.migration.imports import missing_in_script
-from hermes_gateway.migration.tool_names import missing_tools
 from hermes_gateway.testing.waiting import until
 from tests.plugins.test_loading import wheel_of
 from tests.upgrade.test_home_of_0_1_0 import FIXTURE

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.health import Faults
 from hermes_gateway.service import housekeeping
 from hermes_gateway.store import retention
-from hermes_gateway.store.connection import connect
 from hermes_gateway.store.database import Database
+from hermes_gateway.store.schema import connect
+from hermes_gateway.system.health import Faults
 from hermes_gateway.testing.waiting import until
 from tests.clock.test_stored_times import log_events
 

@@ -3,17 +3,17 @@
 import time
 from datetime import UTC, datetime
 
-from hermes_gateway.chat import pairing
-from hermes_gateway.chat.sessions import expiry_reason
+from hermes_gateway.chat.inbound import pairing
+from hermes_gateway.chat.sessions.manager import expiry_reason
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.envelope import Source
-from hermes_gateway.health import Faults
 from hermes_gateway.service.run_history import RunHistory
 from hermes_gateway.store import events, retention, state
-from hermes_gateway.store.connection import connect, transact
 from hermes_gateway.store.database import Database
+from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.store.sessions import SessionRow
+from hermes_gateway.system.health import Faults
 from hermes_gateway.testing.waiting import until
 from tests.models.test_failures import explained
 

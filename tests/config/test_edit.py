@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from hermes_gateway.config.edit import set_config, set_env
 from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.config.files.edit import set_config, set_env
 from hermes_gateway.config.loader import load_settings
 
 CONFIG = """\

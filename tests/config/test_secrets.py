@@ -4,7 +4,7 @@ import random
 
 import msgspec
 
-from hermes_gateway.config.edit import set_env
+from hermes_gateway.config.files.edit import set_env
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.secrets import MASK, Secrets, scrubbed_environment
 

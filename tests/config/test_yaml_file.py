@@ -7,7 +7,7 @@ import yaml
 from msgspec import Meta, Struct
 
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.config.yaml_file import YamlFile, read_yaml
+from hermes_gateway.config.files.yaml_file import YamlFile, read_yaml
 
 
 class Manifest(Struct):

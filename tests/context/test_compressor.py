@@ -12,7 +12,7 @@ from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.models.base import Message, Reply, Usage
 from hermes_gateway.testing.model import Seen
-from hermes_gateway.testing.model_chat import check_history
+from hermes_gateway.testing.model.chat_completions import check_history
 from tests.agent.test_window import conversation
 
 

@@ -5,7 +5,7 @@ import pytest
 from hermes_gateway.agent.context.plain import plain_messages, read_messages
 from hermes_gateway.models.base import Extras, Function, Message, ToolCall
 from hermes_gateway.testing.model import Seen
-from hermes_gateway.testing.model_chat import check_history
+from hermes_gateway.testing.model.chat_completions import check_history
 
 HISTORY = [
     Message("user", "look", extras=Extras(images=("cat.png",))),

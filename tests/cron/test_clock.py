@@ -14,7 +14,7 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.cron import editing
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.jobs_file import job_from
-from hermes_gateway.cron.progress import Progress, open_request, past_due_time, progress_of
+from hermes_gateway.cron.progress import JobProgress, open_request, past_due_time, progress_of
 from hermes_gateway.cron.schedule import iso, moment, parse_schedule
 
 START = moment("2030-01-10T08:58", UTC)
@@ -32,7 +32,7 @@ class Timeline:
     def set(self, step):
         """Move the clock at once. Returns the time of the run that this causes, if any."""
         self.now += step
-        stored = msgspec.json.decode(msgspec.json.encode(self.progress), type=Progress | None)
+        stored = msgspec.json.decode(msgspec.json.encode(self.progress), type=JobProgress | None)
         self.progress = progress_of(self.job, stored, self.zone, self.now)
         if self.progress.next_at is None or self.progress.next_at > self.now:
             return []
@@ -110,7 +110,7 @@ def test_a_record_of_an_earlier_version_repeats_no_request_and_follows_the_clock
     schedule, ahead = parse_schedule("every 1h", UTC, START), START + 8 * HOUR
     job = Job(id="a", prompt="x", schedule=schedule, run_requested_at=iso(ahead - 1, UTC))
     stored = {"schedule": "every 1h", "zone": "UTC", "next_at": ahead + HOUR, "last_started": ahead}
-    progress = progress_of(job, msgspec.convert(stored, Progress), UTC, START)
+    progress = progress_of(job, msgspec.convert(stored, JobProgress), UTC, START)
     assert (progress.next_at, open_request(job, progress)) == (START + HOUR, None)
 
 

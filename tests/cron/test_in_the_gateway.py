@@ -12,7 +12,7 @@ from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.cron import editing
 from hermes_gateway.store import cron
-from hermes_gateway.store.connection import connect
+from hermes_gateway.store.schema import connect
 from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.model import Step
 from hermes_gateway.testing.waiting import until

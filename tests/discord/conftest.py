@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from hermes_gateway import net
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.platforms.discord.adapter import DiscordAdapter
 from hermes_gateway.platforms.errors import Misconfigured, PlatformError
+from hermes_gateway.system import net
 from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.waiting import until
 

@@ -4,7 +4,7 @@ import pytest
 
 from hermes_gateway.envelope import Address, Button, Part, Source
 from hermes_gateway.platforms.errors import Refused
-from hermes_gateway.testing.discord_server import BOT, BOT_ROLE, timestamp
+from hermes_gateway.testing.discord.server import BOT, BOT_ROLE, timestamp
 from hermes_gateway.testing.platform import HALF_AN_EMOJI, NOT_UTF8
 from hermes_gateway.testing.waiting import until
 

@@ -7,7 +7,7 @@ import pytest
 from hermes_gateway.platforms.discord import connection
 from hermes_gateway.platforms.errors import Misconfigured, Throttled
 from hermes_gateway.testing.discord import MockDiscord
-from hermes_gateway.testing.discord_server import GUILD
+from hermes_gateway.testing.discord.server import GUILD
 from hermes_gateway.testing.waiting import until
 
 

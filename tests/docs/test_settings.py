@@ -10,7 +10,7 @@ from hermes_gateway.config.options import read_options
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.webhooks import Route, WebhookSettings, read_route
-from hermes_gateway.hooks.folders import Manifest
+from hermes_gateway.extensions.loaders.folders import Manifest
 from tests.docs.manual import PAGES, ROOT, blocks, words_in_code
 
 ENV = """

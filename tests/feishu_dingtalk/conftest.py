@@ -3,10 +3,10 @@ import contextlib
 
 import pytest
 
-from hermes_gateway import net
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.platforms.dingtalk.adapter import DingTalkAdapter
 from hermes_gateway.platforms.feishu.adapter import FeishuAdapter
+from hermes_gateway.system import net
 from hermes_gateway.testing.dingtalk import MockDingTalk
 from hermes_gateway.testing.feishu import MockFeishu
 from hermes_gateway.testing.waiting import until

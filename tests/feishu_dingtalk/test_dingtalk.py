@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from hermes_gateway.envelope import Address
-from hermes_gateway.platforms import wire
+from hermes_gateway.platforms import transport
 from hermes_gateway.platforms.dingtalk import adapter
 from hermes_gateway.platforms.errors import Misconfigured, OutcomeUnknown, PlatformError, Refused, TextRefused
 from hermes_gateway.testing.dingtalk import TOO_FAST
@@ -135,7 +135,7 @@ async def test_a_message_in_hand_is_stored_though_the_socket_drops(dingtalk, bot
 
 
 async def test_a_socket_that_is_open_but_dead_is_noticed(dingtalk, make_bot, monkeypatch):
-    monkeypatch.setattr(wire, "HEARTBEAT", 0.2)
+    monkeypatch.setattr(transport, "HEARTBEAT", 0.2)
 
     async def stop_reading(socket):
         dingtalk.sockets[socket].transport.pause_reading()
@@ -167,7 +167,9 @@ async def test_a_send_that_a_proxy_turns_away_is_not_in_doubt(dingtalk, make_bot
         writer.close()
 
     async with await asyncio.start_server(refuse, "127.0.0.1") as proxy:
-        monkeypatch.setattr(wire, "_proxy", lambda _: f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        monkeypatch.setattr(
+            transport, "_proxy", lambda _: f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+        )
         bot = make_bot(dingtalk, webhook_url=dingtalk.group_webhook.replace("http", "https"))
         with pytest.raises(PlatformError) as caught:
             await send(bot, "hi", "webhook")

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_gateway.platforms import wire
+from hermes_gateway.platforms import transport
 from hermes_gateway.platforms.feishu import frames
 from hermes_gateway.testing.dingtalk import MESSAGE_TOPIC
 from hermes_gateway.testing.waiting import until
@@ -35,7 +35,7 @@ TOO_DEEP = '{"x":' + "[" * 50_000
 def no_unforeseen_errors(monkeypatch):
     """The last resort would hide from these tests a frame that the adapter's own checks miss."""
     errors = []
-    monkeypatch.setattr(wire, "log", SimpleNamespace(exception=lambda _: errors.append(sys.exception())))
+    monkeypatch.setattr(transport, "log", SimpleNamespace(exception=lambda _: errors.append(sys.exception())))
     yield
     assert not errors
 

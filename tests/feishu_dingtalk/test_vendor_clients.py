@@ -13,7 +13,7 @@ from hermes_gateway.envelope import Address, Button, Part
 from hermes_gateway.platforms.feishu import frames
 from hermes_gateway.testing.dingtalk import CLIENT_ID, CLIENT_SECRET
 from hermes_gateway.testing.feishu import ENCRYPT_KEY, VERIFICATION_TOKEN
-from hermes_gateway.testing.feishu_api import APP_ID, APP_SECRET
+from hermes_gateway.testing.feishu.api import APP_ID, APP_SECRET
 from hermes_gateway.testing.waiting import until
 
 pytestmark = pytest.mark.real

@@ -9,10 +9,10 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.envelope import Source
+from hermes_gateway.extensions.runtime.loop_thread import LoopThread
 from hermes_gateway.hooks import events, slot
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.extension import Extension, Options, Subscription, When
-from hermes_gateway.hooks.lane import Lane
 from hermes_gateway.hooks.registry import HookRegistry
 from hermes_gateway.testing.waiting import until
 
@@ -26,8 +26,8 @@ class Hooks:
         self.slots, self.lanes = {}, []
 
     def add(self, name, patterns, function, kind="hook", **options):
-        self.lanes.append(lane := Lane(name))
-        handler = lane.handler(function)
+        self.lanes.append(loop_thread := LoopThread(name))
+        handler = loop_thread.handler(function)
         subscriptions = [Subscription(each, handler, Options(**options)) for each in patterns.split()]
         extension = Extension(kind=kind, id=name, name=name, subscriptions=subscriptions)
         self.slots[name] = self.registry.new_slot(extension)
@@ -40,8 +40,8 @@ class Hooks:
 @pytest.fixture
 async def hooks(tmp_path):
     yield (made := Hooks(tmp_path))
-    for lane in made.lanes:
-        lane.close()
+    for loop_thread in made.lanes:
+        loop_thread.close()
 
 
 def start(session_id="1"):

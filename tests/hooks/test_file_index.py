@@ -7,9 +7,9 @@ import pytest
 
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.hooks import file_index
-from hermes_gateway.hooks.file_index import FileIndex
-from hermes_gateway.hooks.folders import find_hook_folders
+from hermes_gateway.extensions.loaders.folders import find_hook_folders
+from hermes_gateway.extensions.reloading import file_index
+from hermes_gateway.extensions.reloading.file_index import FileIndex
 from hermes_gateway.plugins.discovery import discover
 from hermes_gateway.service.loaded_paths import loaded_paths
 

@@ -4,7 +4,7 @@ import json
 import pytest
 from aiohttp import web
 
-from hermes_gateway import net
+from hermes_gateway.system import net
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from hermes_gateway.store import cursors, events
-from hermes_gateway.store.connection import connect, transact
+from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.testing.waiting import until
 from tests.hooks.recording import extension
 

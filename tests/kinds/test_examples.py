@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from hermes_gateway import net
+from hermes_gateway.system import net
 from hermes_gateway.testing.waiting import until
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from hermes_gateway.hooks.folders import read_folder
+from hermes_gateway.extensions.loaders.folders import read_folder
 from hermes_gateway.testing.waiting import until
 from tests.hooks.recording import extension
 

@@ -7,7 +7,7 @@ import pytest
 
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.hooks.configured import find_configured_hooks
+from hermes_gateway.extensions.loaders.configured import find_configured_hooks
 from hermes_gateway.testing.waiting import until
 from tests.hooks.recording import extension
 

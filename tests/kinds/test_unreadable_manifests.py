@@ -4,7 +4,7 @@ import pytest
 
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.hooks.folders import read_folder
+from hermes_gateway.extensions.loaders.folders import read_folder
 from hermes_gateway.plugins.discovery import discover
 
 GUARD = (

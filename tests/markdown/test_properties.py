@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from hermes_gateway.markdown import Dialect, to_markdown, to_spans, utf16_length
-from hermes_gateway.testing.telegram_rules import check_text
+from hermes_gateway.testing.telegram.rules import check_text
 
 WORD = re.compile(r"W\d+[^\W\d_]+")
 SCRIPTS = ["abc", "слово", "词语", "كلمة", "𝒳𝒴", "한글"]

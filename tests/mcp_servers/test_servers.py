@@ -15,11 +15,11 @@ from aiohttp import web
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.health import Faults
+from hermes_gateway.system.health import Faults
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.mcp.messages import read_message
-from hermes_gateway.tools.mcp.servers import Servers
+from hermes_gateway.tools.mcp.servers import McpServers
 from hermes_gateway.tools.registry import ToolRegistry
 from tests.mcp_servers.verbatim_server import answer_to
 
@@ -34,7 +34,7 @@ class Rig:
         self.settings = LiveSettings(load_settings(self.home))
         self.registry = ToolRegistry(self.settings)
         (at_once := asyncio.Event()).set()
-        self.servers = Servers(self.settings, self.registry, self.faults, at_once)
+        self.servers = McpServers(self.settings, self.registry, self.faults, at_once)
 
     async def configure(self, env="", retry=0.01, **servers):
         text = yaml.safe_dump({"mcp_servers": servers, "gateway": {"max_retry_delay": retry}})

@@ -5,10 +5,10 @@ import unicodedata
 import pytest
 
 from hermes_gateway.config.memory import RedisSettings
-from hermes_gateway.fulltext import POSTINGS
-from hermes_gateway.memory.redis import RedisProvider
-from hermes_gateway.memory.sqlite import SqliteProvider
-from hermes_gateway.store.text_index import TextIndex
+from hermes_gateway.memory.providers.redis import RedisProvider
+from hermes_gateway.memory.providers.sqlite import SqliteProvider
+from hermes_gateway.store.search.fulltext import POSTINGS
+from hermes_gateway.store.search.text_index import TextIndex
 from tests.memory.servers import Server
 
 TEXTS = {

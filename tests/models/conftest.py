@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from hermes_gateway import net
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.models.factory import build_model
+from hermes_gateway.system import net
 from hermes_gateway.testing.model import MockModel
 
 
@@ -30,7 +30,7 @@ def settings_of(tmp_path, monkeypatch):
 
 @pytest.fixture(params=["chat_completions", "anthropic_messages", "codex_responses"])
 async def server(request, monkeypatch):
-    monkeypatch.setattr("hermes_gateway.models.transport.backoff", lambda failures: 0)
+    monkeypatch.setattr("hermes_gateway.models.clients.transport.backoff", lambda failures: 0)
     async with MockModel(request.param) as mock:
         yield mock
 

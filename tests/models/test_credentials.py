@@ -16,7 +16,7 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.models import key_command
 from hermes_gateway.models.base import Message, ModelError, Request
-from hermes_gateway.models.embeddings import build_embedder
+from hermes_gateway.models.embeddings.client import build_embedder
 from hermes_gateway.models.factory import build_model
 from hermes_gateway.models.transcribe import build_transcriber
 from hermes_gateway.testing.model import MockModel

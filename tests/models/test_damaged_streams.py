@@ -7,11 +7,11 @@ import random
 import msgspec
 import pytest
 
-from hermes_gateway.models import sse
 from hermes_gateway.models.base import Message, ModelError, Progress, Request
+from hermes_gateway.models.clients import sse
 from hermes_gateway.models.factory import build_model
 from hermes_gateway.testing.model import MockModel
-from hermes_gateway.testing.model_script import Step
+from hermes_gateway.testing.model.script import Step
 from tests.feishu_dingtalk.test_frame_fuzz import ODD_VALUES, damaged_bytes
 
 HI = Request("", [Message("user", "hi")])

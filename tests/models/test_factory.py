@@ -3,9 +3,9 @@ import pytest
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.model import ServiceSettings
 from hermes_gateway.models.base import Message, ModelError, Request, ToolSchema
-from hermes_gateway.models.embeddings import build_embedder
+from hermes_gateway.models.clients.offline import OfflineModel
+from hermes_gateway.models.embeddings.client import build_embedder
 from hermes_gateway.models.factory import build_model
-from hermes_gateway.models.offline import OfflineModel
 from hermes_gateway.models.providers import Provider
 from hermes_gateway.models.resolve import Resolver
 from hermes_gateway.models.transcribe import build_transcriber
@@ -138,7 +138,7 @@ async def test_the_fallback_answers_while_the_first_model_rests(settings_of, htt
         first.will_fail(503, times=4)
         assert [(await model.complete(HI)).model for _ in range(2)] == ["spare", "spare"]
         assert len(first.requests) == 4
-        monkeypatch.setattr("hermes_gateway.models.fallback.REST_SECONDS", 0)
+        monkeypatch.setattr("hermes_gateway.models.clients.fallback.REST_SECONDS", 0)
         assert (await model.complete(HI)).model == first.name
         first.will_fail(401, "First is out")
         second.will_fail(401)

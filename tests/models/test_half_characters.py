@@ -6,8 +6,8 @@ import random
 import msgspec
 
 from hermes_gateway.models.base import Message, Progress, Request
+from hermes_gateway.models.clients.transport import Transport
 from hermes_gateway.models.providers import Endpoint
-from hermes_gateway.models.transport import Transport
 from hermes_gateway.outside_json import whole_characters
 from hermes_gateway.testing.model import MockModel, Step
 

@@ -1,7 +1,7 @@
 """What an answer may hold besides its text, however large."""
 
-from hermes_gateway.models.answer import MAX_CONTENT_BYTES
 from hermes_gateway.models.base import Message, Request
+from hermes_gateway.models.clients.answer import MAX_CONTENT_BYTES
 from hermes_gateway.testing.model import Step
 from tests.models.test_clients import CHAT, HI, only
 from tests.models.test_untidy_output import delta, sse

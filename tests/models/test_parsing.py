@@ -3,8 +3,8 @@ import random
 
 import pytest
 
-from hermes_gateway.models import sse
 from hermes_gateway.models.base import ModelError
+from hermes_gateway.models.clients import sse
 
 
 def cut_up(whole, rng):

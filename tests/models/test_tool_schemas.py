@@ -6,12 +6,12 @@ import random
 
 import pytest
 
-from hermes_gateway.models import tool_offers
-from hermes_gateway.models.arguments import fit_arguments
 from hermes_gateway.models.base import ModelError, Progress, Request, ToolSchema
-from hermes_gateway.models.portable_schema import portable
+from hermes_gateway.models.tool_calls import tool_offers
+from hermes_gateway.models.tool_calls.arguments import fit_arguments
+from hermes_gateway.models.tool_calls.portable_schema import portable
 from hermes_gateway.testing.model import Step
-from hermes_gateway.testing.model_schemas import check_gemini_schema
+from hermes_gateway.testing.model.schemas import check_gemini_schema
 from tests.models.test_clients import ANTHROPIC, CHAT, HI, only
 
 INTEGER, TEXT = {"type": "integer"}, {"type": "string"}

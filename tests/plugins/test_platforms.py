@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from hermes_gateway.envelope import Attachment, Inbound, Source
-from hermes_gateway.plugins.bridge import LaneHost
+from hermes_gateway.plugins.bridge import ThreadHost
 from hermes_gateway.testing.conformance import Conformance, NetworkConformance
 from hermes_gateway.testing.platform import HALF_AN_EMOJI, Shown, wire_json
 from hermes_gateway.testing.socket_platform import SocketPlatform, cut
@@ -161,7 +161,7 @@ async def test_what_a_plugin_hands_over_is_mended_and_one_bad_message_holds_up_n
 
     source = Source("relay", 7, "ada", user_name=f"Ada {HALF_AN_EMOJI}", chat_name=None)
     file = Attachment("document", "1", f"{HALF_AN_EMOJI}.txt")
-    await LaneHost(Gateway()).accept(
+    await ThreadHost(Gateway()).accept(
         [Inbound("1", source, {"not": "text"}), Inbound(2, source, "\ud83d\ude00", attachments=(file,))]
     )
     mended = Source("relay", "7", "ada", user_name="Ada \ufffd")

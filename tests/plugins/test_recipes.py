@@ -7,7 +7,7 @@ import json
 import pytest
 from aiohttp import web
 
-from hermes_gateway import net
+from hermes_gateway.system import net
 from hermes_gateway.testing.dingtalk import MockDingTalk
 from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.feishu import MockFeishu

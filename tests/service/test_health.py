@@ -3,7 +3,7 @@
 import contextlib
 import sqlite3
 
-from hermes_gateway.service import verdict
+from hermes_gateway.service.health import verdict
 from hermes_gateway.testing.waiting import until
 
 
@@ -27,7 +27,7 @@ async def test_a_guard_whose_failures_block_every_message_is_a_problem_until_it_
 
 
 async def test_a_gateway_whose_backlog_is_full_is_not_ready(gateway, telegram):
-    small = "from hermes_gateway.chat import ingress\ningress.MAX_WAITING = 1\ndef handle(*_): pass"
+    small = "from hermes_gateway.chat.inbound import ingress\ningress.MAX_WAITING = 1\ndef handle(*_): pass"
     gateway.add_hook("small", ["agent:end"], small)
     telegram.fail_sends("down")
     await gateway.start()

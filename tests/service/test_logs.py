@@ -6,17 +6,17 @@ import subprocess
 import sys
 import textwrap
 
-from hermes_gateway.service.log_sinks import RotatingFile
+from hermes_gateway.service.logs.sinks import RotatingFile
 from hermes_gateway.testing.waiting import until
 
 PRELUDE = """
-from hermes_gateway.service.lean_imports import import_structlog
+from hermes_gateway.service.logs.lean_imports import import_structlog
 import_structlog()
 import logging, sys, threading, structlog
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
-from hermes_gateway.service.logs import capture_prints, configure_logging
+from hermes_gateway.service.logs.setup import capture_prints, configure_logging
 settings = load_settings(Home.current())
 configure_logging(settings, Secrets(settings))
 capture_prints()

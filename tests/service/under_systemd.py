@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_gateway.service.control_client import ControlError
+from hermes_gateway.service.control.client import ControlError
 from hermes_gateway.testing.gateway import Finished, GatewayProcess
 from hermes_gateway.testing.waiting import until
 

@@ -13,13 +13,15 @@ from datetime import UTC, datetime
 import pytest
 
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.service import verdict
-from hermes_gateway.store import integrity, state, transcript_search
-from hermes_gateway.store.connection import connect, transact
-from hermes_gateway.store.failures import Damaged
-from hermes_gateway.store.repair import rebuilding
-from hermes_gateway.store.sqlite_file import Connection
-from hermes_gateway.store.text_index import TextIndex
+from hermes_gateway.service.health import verdict
+from hermes_gateway.store import state
+from hermes_gateway.store.schema import connect, transact
+from hermes_gateway.store.search import transcript_search
+from hermes_gateway.store.search.text_index import TextIndex
+from hermes_gateway.store.sqlite import integrity
+from hermes_gateway.store.sqlite.connection import Connection
+from hermes_gateway.store.sqlite.failures import Damaged
+from hermes_gateway.store.sqlite.repair import rebuilding
 
 PAGE = 4096
 

@@ -6,10 +6,10 @@ import sqlite3
 import pytest
 
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.health import Faults
 from hermes_gateway.store import state
-from hermes_gateway.store.connection import connect
 from hermes_gateway.store.database import Database
+from hermes_gateway.store.schema import connect
+from hermes_gateway.system.health import Faults
 from hermes_gateway.testing.waiting import until
 
 

@@ -10,18 +10,18 @@ import sys
 import pytest
 
 from hermes_gateway.config.errors import StorageError
-from hermes_gateway.health import Faults
-from hermes_gateway.memory.sqlite import SqliteProvider
-from hermes_gateway.service import verdict
+from hermes_gateway.memory.providers.sqlite import SqliteProvider
+from hermes_gateway.service.health import verdict
 from hermes_gateway.store import state
-from hermes_gateway.store.connection import connect
 from hermes_gateway.store.database import Database
-from hermes_gateway.store.sqlite_file import Connection
-from hermes_gateway.store.text_index import TextIndex
+from hermes_gateway.store.schema import connect
+from hermes_gateway.store.search.text_index import TextIndex
+from hermes_gateway.store.sqlite.connection import Connection
+from hermes_gateway.system.health import Faults
 from hermes_gateway.testing.waiting import until
 
 OPEN = (
-    "import sys, pathlib; from hermes_gateway.store.sqlite_file import Connection\n"
+    "import sys, pathlib; from hermes_gateway.store.sqlite.connection import Connection\n"
     "path = pathlib.Path(sys.argv[1])\n"
 )
 
@@ -114,7 +114,7 @@ async def test_a_commit_is_durable_although_the_wal_was_deleted(tmp_path, ending
 async def test_two_processes_that_lose_their_wal_both_keep_every_write(tmp_path):
     other = (
         "import asyncio, pathlib, sys\n"
-        "from hermes_gateway.health import Faults\n"
+        "from hermes_gateway.system.health import Faults\n"
         "from hermes_gateway.store import database, state\n"
         "async def main():\n"
         "    it = database.Database(pathlib.Path(sys.argv[1]), Faults())\n"

@@ -3,8 +3,9 @@ import contextlib
 import msgspec
 
 from hermes_gateway.models.base import Message
-from hermes_gateway.store import sessions, transcript_scan
-from hermes_gateway.store.connection import connect, transact
+from hermes_gateway.store import sessions
+from hermes_gateway.store.schema import connect, transact
+from hermes_gateway.store.search import transcript_scan
 
 SAID = [
     Message("user", "Phở in Đà Nẵng"),

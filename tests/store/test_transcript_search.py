@@ -5,10 +5,11 @@ import msgspec
 import pytest
 
 from hermes_gateway.envelope import Source
-from hermes_gateway.fulltext import POSTINGS
 from hermes_gateway.models.base import Message
-from hermes_gateway.store import sessions, transcript_search
-from hermes_gateway.store.connection import connect, transact
+from hermes_gateway.store import sessions
+from hermes_gateway.store.schema import connect, transact
+from hermes_gateway.store.search import transcript_search
+from hermes_gateway.store.search.fulltext import POSTINGS
 from tests.memory.talk import use
 from tests.memory.test_search import QUERIES, TEXTS
 

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from hermes_gateway import net
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.platforms.telegram.adapter import TelegramAdapter
+from hermes_gateway.system import net
 from hermes_gateway.testing.telegram import MockTelegram
 from hermes_gateway.testing.waiting import until
 

@@ -4,10 +4,10 @@ import traceback
 import pytest
 from aiohttp import web
 
-from hermes_gateway import net
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.envelope import Address, Attachment, Button, Part, Upload
 from hermes_gateway.platforms.errors import OutcomeUnknown, PlatformError, Refused, Throttled
+from hermes_gateway.system import net
 
 OWNER = Address("telegram", "1001")
 

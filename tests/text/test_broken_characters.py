@@ -10,18 +10,18 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from hermes_gateway.chat.pairing import read_approved
+from hermes_gateway.chat.inbound.pairing import read_approved
+from hermes_gateway.compat.migration.conversations import import_conversations
 from hermes_gateway.config.memory import ChromaSettings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.memory.chroma import ChromaProvider
-from hermes_gateway.migration.conversations import import_conversations
+from hermes_gateway.memory.providers.chroma import ChromaProvider
+from hermes_gateway.platforms.webhook.request import payload_of
 from hermes_gateway.store import sessions
-from hermes_gateway.store.connection import connect
+from hermes_gateway.store.schema import connect
 from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.model import MockModel
 from hermes_gateway.testing.telegram import MockTelegram
 from hermes_gateway.testing.waiting import until
-from hermes_gateway.webhooks.request import payload_of
 from tests.cli.test_migrate import SCHEMA
 
 MENDED = "cut \ufffd"

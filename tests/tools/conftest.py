@@ -5,9 +5,9 @@ import pytest
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.envelope import Source
-from hermes_gateway.tools.background import BackgroundCommands
 from hermes_gateway.tools.base import ToolContext
-from hermes_gateway.tools.builtin import builtin_tools
+from hermes_gateway.tools.builtin.background import BackgroundCommands
+from hermes_gateway.tools.builtin.catalog import builtin_tools
 
 
 class Bench:

@@ -9,14 +9,14 @@ import sys
 import pytest
 
 from hermes_gateway.config.settings import Terminal
-from hermes_gateway.tools import reading, searcher
 from hermes_gateway.tools.base import ToolError
-from hermes_gateway.tools.patch_format import apply_hunks, parse_patch
+from hermes_gateway.tools.builtin import read_file, search_worker
+from hermes_gateway.tools.builtin.patch_format import apply_hunks, parse_patch
 
 
 def test_listing_the_tools_imports_none_of_their_code():
     program = (
-        "import sys, hermes_gateway.tools.builtin\n"
+        "import sys, hermes_gateway.tools.builtin.catalog\n"
         "print([m for m in sys.modules if m.endswith(('tree_sitter', '.children', '.files', 'difflib'))])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
@@ -38,7 +38,7 @@ async def test_a_written_file_reads_back_as_numbered_lines(bench):
 
 
 async def test_any_page_of_any_file_is_the_right_one(bench, monkeypatch):
-    monkeypatch.setattr(reading, "_CHUNK_BYTES", 7)
+    monkeypatch.setattr(read_file, "_CHUNK_BYTES", 7)
     rng = random.Random(1)
     for _ in range(200):
         text = "".join(rng.choices("aé\n", k=rng.randrange(40)))
@@ -145,7 +145,7 @@ async def test_search_by_content_and_by_name(bench):
 
 
 def test_a_search_in_blocks_finds_what_one_by_line_would(tmp_path, monkeypatch):
-    monkeypatch.setattr(searcher, "_BLOCK_CHARS", 50)
+    monkeypatch.setattr(search_worker, "_BLOCK_CHARS", 50)
     rng, path = random.Random(5), tmp_path / "f"
     lines = ["".join(rng.choices("ab ", k=rng.randrange(9))) for _ in range(3000)]
     path.write_text("\n".join([*lines, ""]))
@@ -159,7 +159,7 @@ def test_a_search_in_blocks_finds_what_one_by_line_would(tmp_path, monkeypatch):
         ("bbbb", 30),
     ):
         pattern = re.compile(source, re.MULTILINE)
-        assert list(searcher._matches(str(path), pattern, around)) == [
+        assert list(search_worker._matches(str(path), pattern, around)) == [
             (n, line, numbered[max(n - 1 - around, 0) : n - 1] + numbered[n : n + around])
             for n, line in numbered
             if pattern.search(line)

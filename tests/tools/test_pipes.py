@@ -6,7 +6,7 @@ import types
 import pytest
 import uvloop
 
-from hermes_gateway.pipes import hand_over
+from hermes_gateway.system.pipes import hand_over
 
 
 @pytest.mark.parametrize("new_loop", [uvloop.new_event_loop, asyncio.SelectorEventLoop])

@@ -7,10 +7,10 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.skills import SkillSettings
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.base import ToolError
-from hermes_gateway.tools.builtin import web_tool
+from hermes_gateway.tools.builtin.catalog import web_tool
 from hermes_gateway.tools.registry import Toolbox
-from hermes_gateway.tools.skill_header import parse_skill
-from hermes_gateway.tools.skills import MAX_PROMPT_CHARS, Skills
+from hermes_gateway.tools.skills.front_matter import parse_skill
+from hermes_gateway.tools.skills.library import MAX_PROMPT_CHARS, SkillLibrary
 
 
 def add(bench, name, text):
@@ -22,7 +22,7 @@ def add(bench, name, text):
 
 def load(bench, **section):
     bench.settings["skills"] = SkillSettings(**section)
-    skills = Skills(LiveSettings(bench.context().settings))
+    skills = SkillLibrary(LiveSettings(bench.context().settings))
     skills.reload()
     bench.more_tools = skills.tools()
     return skills

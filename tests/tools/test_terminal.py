@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from hermes_gateway.children import run_child
 from hermes_gateway.config.settings import ToolOutput
+from hermes_gateway.system.child_process import run_child
 from hermes_gateway.testing.waiting import until
-from hermes_gateway.tools import background
 from hermes_gateway.tools.base import ToolError
+from hermes_gateway.tools.builtin import background
 
 #: A plain child, one in a session of its own whose parent is gone, and one with no environment.
 TREE = (
@@ -75,7 +75,7 @@ async def test_cancelling_kills_the_whole_tree(bench):
 async def test_a_tree_dies_with_its_killed_parent_but_a_detached_job_does_not(tmp_path):
     program = f"""
 import asyncio, os
-from hermes_gateway.children import run_child
+from hermes_gateway.system.child_process import run_child
 for command in ("sleep 300 & echo $! > detached", {TREE!r}):
     asyncio.run(run_child(["sh", "-c", command], env=os.environ, timeout=None))
 """
@@ -92,7 +92,7 @@ for command in ("sleep 300 & echo $! > detached", {TREE!r}):
 async def test_a_tree_dies_with_a_parent_that_is_killed_while_starting_it(tmp_path):
     program = f"""
 import asyncio, os, subprocess, time
-from hermes_gateway.children import run_child
+from hermes_gateway.system.child_process import run_child
 
 def start_and_stall(argv, start=subprocess.Popen, **options):
     process = start(argv, **options)

@@ -4,9 +4,9 @@ import pytest
 from aiohttp import web
 
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.net import serve
-from hermes_gateway.tools.builtin import web_tool
-from hermes_gateway.tools.web import may_connect
+from hermes_gateway.system.net import serve
+from hermes_gateway.tools.builtin.catalog import web_tool
+from hermes_gateway.tools.builtin.web_extract import may_connect
 
 PAGE = """<html><head><title>Café
  &amp; bar</title><style>p {}</style><script>if (a < b) x("<p>")</script></head>

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from hermes_gateway.store.connection import connect
+from hermes_gateway.store.schema import connect
 
 FIXTURE = Path(__file__).with_name("home-0.1.0.tar.gz")
 

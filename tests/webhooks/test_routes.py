@@ -7,8 +7,8 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.config.webhooks import WebhookSettings, read_route
 from hermes_gateway.markdown import to_spans
-from hermes_gateway.webhooks.request import is_authentic, payload_of
-from hermes_gateway.webhooks.template import MAX_VALUE_LENGTH, as_markdown, fill
+from hermes_gateway.platforms.webhook.request import is_authentic, payload_of
+from hermes_gateway.platforms.webhook.template import MAX_VALUE_LENGTH, as_markdown, fill
 
 
 def route(written, secret="shared", name="ci"):

@@ -12,23 +12,23 @@ import pytest
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.health import Faults
+from hermes_gateway.console.server import Dashboard
 from hermes_gateway.hooks.events import GatewayShutdown
 from hermes_gateway.hooks.registry import HookRegistry
-from hermes_gateway.hooks.trail import Recorder
-from hermes_gateway.service import control_client, tail
+from hermes_gateway.hooks.unit_of_work import EventRecorder
+from hermes_gateway.service.control import client, tail
 from hermes_gateway.store import events, hook_calls
-from hermes_gateway.store.connection import connect, transact
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.hook_calls import Hour
+from hermes_gateway.store.schema import connect, transact
+from hermes_gateway.system.health import Faults
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.workbench import history
-from hermes_gateway.workbench.dashboard.server import Dashboard
 from hermes_gateway.workbench.stats import stats
 
 TELLER = """
-    from hermes_gateway.hooks.crossing import blocking
-    from hermes_gateway.host_api import host
+    from hermes_gateway.extensions.runtime.cross_thread import blocking
+    from hermes_gateway.compat.host_api import host
 
     def handle(event_type, context):
         if "boom" in context["message"]:
@@ -105,11 +105,11 @@ async def test_turns_are_tailed_counted_traced_replayed_and_forgotten(gateway, m
 
 async def test_a_viewer_that_stalls_holds_up_nothing_and_is_told_what_it_missed(tmp_path):
     settings, database = LiveSettings(load_settings(Home(tmp_path))), Database(tmp_path / "db", Faults())
-    recorder = Recorder(settings, HookRegistry(settings), database)
+    recorder = EventRecorder(settings, HookRegistry(settings), database)
     async with contextlib.aclosing(tail.tail(recorder)) as viewer:
         await anext(viewer)
         for _ in range(tail.UNREAD + 7):
-            recorder.trail().record(GatewayShutdown(reason="x" * 1000))
+            recorder.begin().record(GatewayShutdown(reason="x" * 1000))
         *kept, last = await anext(viewer)
     assert (len(kept), last["count"], len(kept[0]["payload"]["reason"])) == (tail.UNREAD, 7, 301)
     assert not recorder.watchers and not recorder.hooks.listeners
@@ -121,7 +121,7 @@ async def test_turns_go_on_while_a_viewer_leaves_its_socket_unread(gateway):
     for number in range(10):
         gateway.add_hook(f"h{number}", ["*"], "def handle(*_): ...")
     await gateway.start()
-    viewer = control_client.stream(Home(gateway.home), "hooks.tail", patience=30)
+    viewer = client.stream(Home(gateway.home), "hooks.tail", patience=30)
     with contextlib.closing(viewer):
         assert next(viewer) == []
         for number in range(100):

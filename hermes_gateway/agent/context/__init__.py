@@ -15,7 +15,7 @@ from hermes_gateway.hooks.events import SessionCompress
 
 if TYPE_CHECKING:
     from hermes_gateway.agent.turn import Turn
-    from hermes_gateway.core import Core
+    from hermes_gateway.app.core import Core
     from hermes_gateway.models.base import Message
 
 __all__ = ["Contexts", "Fitting"]
@@ -29,7 +29,7 @@ _ALIASES = {
 }
 
 
-class Contexts:
+class ContextEngines:
     def __init__(self, core: Core) -> None:
         self._core = core
         self.before_compression: AskMemory | None = None
@@ -120,10 +120,10 @@ class Contexts:
         if messages is session.messages or sum(map(size_of, messages)) >= before:
             return False
         engine.note_dropped(turn, session.messages, messages)
-        session.show_instead(turn.trail, messages)
+        session.show_instead(turn.uow, messages)
         session.compressions += 1
         log.info("Made the history fit the model", session=session.id, before=before, after=session.size)
-        await turn.trail.emit(
+        await turn.uow.emit(
             SessionCompress(
                 platform=turn.source.platform,
                 session_id=session.id,
@@ -132,7 +132,7 @@ class Contexts:
             )
         )
         # A crash must not cost the summary a second time.
-        turn.trail.commit()
+        turn.uow.commit()
         return True
 
     def _failed(self, error: Exception) -> str:

@@ -6,7 +6,7 @@ from itertools import chain
 from hermes_gateway.agent.context.engine import AskMemory, Engine, Fitting
 from hermes_gateway.agent.history import NOTED, is_withheld, with_system_prompt
 from hermes_gateway.agent.message_info import day_of
-from hermes_gateway.agent.models import Models
+from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.agent.session import size_of
 from hermes_gateway.agent.window import cut, slide
 from hermes_gateway.config.live import LiveSettings
@@ -26,7 +26,7 @@ LONGEST_SUMMARY = 24_000
 
 
 class Compressor(Engine):
-    def __init__(self, settings: LiveSettings, models: Models, ask_memory: AskMemory) -> None:
+    def __init__(self, settings: LiveSettings, models: ModelClients, ask_memory: AskMemory) -> None:
         self._settings = settings
         self._models = models
         self._ask_memory = ask_memory

@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 from hermes_gateway.agent.context.engine import AskMemory, Engine, Fitting
 from hermes_gateway.agent.context.plain import plain_messages, read_messages
+from hermes_gateway.extensions.runtime.hosted import HostedObject, SessionCopies, scope_of
 from hermes_gateway.hooks import events
 from hermes_gateway.hooks.call import Scope
-from hermes_gateway.hooks.hosted import Copies, Hosted, scope_of
 from hermes_gateway.models.base import Message
 from hermes_gateway.store import sessions
 from hermes_gateway.tools.base import Arguments, ToolContext, ToolError
 
 if TYPE_CHECKING:
-    from hermes_gateway.core import Core
+    from hermes_gateway.app.core import Core
 
 
 async def find_engine(name: str, core: Core, ask_memory: AskMemory) -> Engine | None:
     for extension in [entry.slot.extension for entry in core.extensions.entries.values()]:
         for original in extension.provides.get("context_engines", ()):
-            hosted = Hosted(extension, original)
+            hosted = HostedObject(extension, original)
             if str(await hosted.run(partial(getattr, original, "name", ""))).lower() == name.lower():
                 engine = PluginEngine(hosted, core, ask_memory)
                 await engine.start()
@@ -32,11 +32,11 @@ async def find_engine(name: str, core: Core, ask_memory: AskMemory) -> Engine | 
 
 
 class PluginEngine(Engine):
-    def __init__(self, hosted: Hosted, core: Core, ask_memory: AskMemory) -> None:
+    def __init__(self, hosted: HostedObject, core: Core, ask_memory: AskMemory) -> None:
         self._hosted = hosted
         self._core = core
         self._ask_memory = ask_memory
-        self._copies = Copies(hosted)
+        self._copies = SessionCopies(hosted)
 
     async def start(self) -> None:
         await self._hosted.run(self._copies.copy)
@@ -47,7 +47,7 @@ class PluginEngine(Engine):
     async def is_due(self, fitting: Fitting) -> bool:
         turn = fitting.turn
         async with asyncio.timeout(self._core.settings.now.context.timeout):
-            call = partial(self._call, await self._copy(fitting), turn.trail.scope)
+            call = partial(self._call, await self._copy(fitting), turn.uow.scope)
             is_due = await call("should_compress", prompt_tokens=_tokens(fitting))
             if not is_due and not turn.model_calls:
                 is_due = await call("should_compress_preflight", plain_messages(turn.session.messages))
@@ -55,7 +55,7 @@ class PluginEngine(Engine):
 
     async def compact(self, fitting: Fitting) -> list[Message]:
         turn, messages = fitting.turn, fitting.turn.session.messages
-        call = partial(self._call, await self._copy(fitting), turn.trail.scope)
+        call = partial(self._call, await self._copy(fitting), turn.uow.scope)
         if await call("has_content_to_compress", plain_messages(messages)) is False:
             return messages
         compressed = await call(
@@ -82,14 +82,14 @@ class PluginEngine(Engine):
 
         async def update_model(engine: Any) -> None:
             about = {"base_url": model.base_url, "provider": model.provider, "api_mode": model.api_mode}
-            await self._call(engine, turn.trail.scope, "update_model", *told, **about)
+            await self._call(engine, turn.uow.scope, "update_model", *told, **about)
             session.attached["engine_model"] = told
 
         async def begin(engine: Any) -> None:
             await update_model(engine)
             await self._call(
                 engine,
-                turn.trail.scope,
+                turn.uow.scope,
                 "on_session_start",
                 session.id,
                 hermes_home=str(self._core.settings.now.home.root),

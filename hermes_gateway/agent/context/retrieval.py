@@ -20,12 +20,12 @@ import structlog
 from hermes_gateway.agent.context.sliding import SlidingWindow
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.health import Faults
 from hermes_gateway.models.base import Message
-from hermes_gateway.models.embeddings import BATCH, Embeddings
+from hermes_gateway.models.embeddings.client import BATCH, Embeddings
 from hermes_gateway.store import recall
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.recall import Passage
+from hermes_gateway.system.health import Faults
 
 log = structlog.get_logger("hermes.agent")
 
@@ -61,7 +61,7 @@ class Retrieval(SlidingWindow):
     def note_dropped(self, turn: Turn, before: Sequence[Message], after: Sequence[Message]) -> None:
         kept = set(map(id, after))
         dropped = [each for each in before if id(each) not in kept and each.role != "tool" and each.content]
-        turn.trail.stage(recall.add_passages(turn.session.id, list(_passages(dropped))))
+        turn.uow.stage(recall.add_passages(turn.session.id, list(_passages(dropped))))
         if index := turn.session.attached.get("retrieval"):
             index.is_behind = True
 
@@ -70,7 +70,7 @@ class Retrieval(SlidingWindow):
             return ""
         index = turn.session.attached.get("retrieval")
         if turn.session.compressions and (index is None or index.is_behind):
-            await turn.trail.commit()
+            await turn.uow.commit()
         if not recall.has_passages(self._database.reader, turn.session.id):
             return ""
         try:

@@ -17,7 +17,7 @@ from hermes_gateway.config.options import read_options
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Address, Attachment, Part
 from hermes_gateway.markdown import Dialect, to_markdown
-from hermes_gateway.platforms import markup, wire
+from hermes_gateway.platforms import markup, transport
 from hermes_gateway.platforms.base import BasePlatformAdapter, Host
 from hermes_gateway.platforms.dingtalk.api import MESSAGE_TOPIC, Api
 from hermes_gateway.platforms.dingtalk.messages import Message
@@ -80,7 +80,7 @@ class DingTalkAdapter(BasePlatformAdapter):
             self.receiving.succeeded()
             try:
                 frame = outside_json.decode(data, _Frame)
-            except wire.UNREADABLE as error:
+            except transport.UNREADABLE as error:
                 log.warning("Skipped a frame that cannot be read", reason=str(error)[:200])
                 return
             if (frame.type, frame.headers.topic) == ("SYSTEM", "disconnect"):
@@ -89,10 +89,10 @@ class DingTalkAdapter(BasePlatformAdapter):
             else:
                 await self._answer(socket, frame)
 
-        async with wire.open_socket(self.host.http, await self._api.socket_url()) as socket:
+        async with transport.open_socket(self.host.http, await self._api.socket_url()) as socket:
             self.receiving.succeeded()
             self._forget_old_routes()
-            await wire.handle_frames(socket, handle)
+            await transport.handle_frames(socket, handle)
         if not asked_to_move:
             raise PlatformError("the socket closed")
 
@@ -103,7 +103,7 @@ class DingTalkAdapter(BasePlatformAdapter):
             if route.expires_at < time.time() - _EXPIRED_SECONDS and not (route.is_direct and route.staff_id):
                 self.host.remember(key, None)
 
-    async def _answer(self, socket: wire.Socket, frame: _Frame) -> None:
+    async def _answer(self, socket: transport.Socket, frame: _Frame) -> None:
         if frame.headers.topic == MESSAGE_TOPIC:
             await self._receive(frame.data)
         data = {"SYSTEM": frame.data, "EVENT": '{"status":"SUCCESS"}'}.get(frame.type, '{"response":null}')
@@ -118,7 +118,7 @@ class DingTalkAdapter(BasePlatformAdapter):
                 # Our clock may run ahead of DingTalk's. An address that is tried too late is only refused.
                 expires_at += max(0, time.time() - message.create_at / 1000)
             inbound = message.inbound()
-        except wire.UNREADABLE as error:
+        except transport.UNREADABLE as error:
             log.warning("Skipped a message that cannot be read", reason=str(error)[:200])
             return
         route = _Route(message.session_webhook, expires_at, message.is_direct, message.staff_id)

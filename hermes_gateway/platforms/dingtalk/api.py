@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 from yarl import URL
 
-from hermes_gateway.platforms import wire
+from hermes_gateway.platforms import transport
 from hermes_gateway.platforms.base import Host
 from hermes_gateway.platforms.errors import Misconfigured, PlatformError, Refused, TextRefused
 
@@ -58,7 +58,7 @@ class Api:
         self._base_url = base_url
         self._client_id = client_id
         self._client_secret = client_secret
-        self._token = wire.AccessToken(self._fetch_token)
+        self._token = transport.AccessToken(self._fetch_token)
 
     async def socket_url(self) -> str:
         """It works once."""
@@ -72,14 +72,14 @@ class Api:
 
     async def send_by_webhook(self, url: str, markdown: dict[str, str]) -> None:
         body = {"msgtype": "markdown", "markdown": markdown}
-        answer = await wire.request(self._host.http, "POST", url, json=body)
+        answer = await transport.request(self._host.http, "POST", url, json=body)
         if answer.status != 200:
             raise (PlatformError if answer.status == 429 else Refused)(f"HTTP {answer.status}")
         outcome = answer.json(_WebhookAnswer)
         if outcome.errcode:
             final = TextRefused if outcome.errcode in _WEBHOOK_FAILED_REVIEW else Refused
             failure = PlatformError if outcome.errcode in _WEBHOOK_LATER else final
-            raise failure(f"DingTalk error {outcome.errcode}: {wire.without_urls(outcome.errmsg)}")
+            raise failure(f"DingTalk error {outcome.errcode}: {transport.without_urls(outcome.errmsg)}")
 
     async def send_to_person(self, staff_id: str, markdown: dict[str, str]) -> None:
         await self._send("robot/oToMessages/batchSend", markdown, userIds=[staff_id])
@@ -89,7 +89,7 @@ class Api:
 
     async def download(self, code: str, limit: int) -> bytes:
         url = (await self._as_robot("robot/messageFiles/download", _Download, downloadCode=code)).download_url
-        if (content := await wire.download(self._host.http, url, limit)) is None:
+        if (content := await transport.download(self._host.http, url, limit)) is None:
             raise Refused("the file is no longer on DingTalk")
         return content
 
@@ -115,15 +115,15 @@ class Api:
         # Without `Accept`, DingTalk may answer in XML.
         headers = {"Accept": "application/json"} | ({"x-acs-dingtalk-access-token": token} if token else {})
         url = f"{self._base_url}/v1.0/{path}"
-        answer = await wire.request(self._host.http, "POST", url, json=body, headers=headers)
+        answer = await transport.request(self._host.http, "POST", url, json=body, headers=headers)
         if answer.status == 200:
             return answer.json(shape)
         failure = answer.json(_Failure)
-        text = f"DingTalk error {failure.code}: {wire.without_urls(failure.message)}"
+        text = f"DingTalk error {failure.code}: {transport.without_urls(failure.message)}"
         if answer.status == 429 or "QpsLimit" in failure.code or failure.code in _API_LATER:
             raise PlatformError(text)
         if not token and failure.code in _BAD_CREDENTIALS:
             raise Misconfigured(f"{text}. Check DINGTALK_CLIENT_ID and DINGTALK_CLIENT_SECRET.")
         if answer.status == 401 or failure.code == "InvalidAuthentication":
-            raise wire.TokenRejected(text)
+            raise transport.TokenRejected(text)
         raise (TextRefused if failure.code.startswith("contain.") else Refused)(text)

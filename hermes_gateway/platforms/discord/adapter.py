@@ -14,7 +14,7 @@ from hermes_gateway.config.options import read_options
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Address, Attachment, Inbound, Part, Source
 from hermes_gateway.markdown import to_markdown, utf16_length
-from hermes_gateway.platforms import wire
+from hermes_gateway.platforms import transport
 from hermes_gateway.platforms.base import BasePlatformAdapter, Capabilities, Host
 from hermes_gateway.platforms.content import Content, Json
 from hermes_gateway.platforms.discord.commands import NO_PINGS, keep_menu
@@ -112,7 +112,7 @@ class DiscordAdapter(BasePlatformAdapter):
         channel, body = to.thread_id or to.chat_id, _body(part) | {"nonce": key, "enforce_nonce": True}
         file = None
         if upload := part.upload:
-            file = " ".join(upload.name.split()), await wire.read_upload(upload, _LARGEST_UPLOAD)
+            file = " ".join(upload.name.split()), await transport.read_upload(upload, _LARGEST_UPLOAD)
         # The message that a thread grew from has the thread's id, and stands outside it.
         if reply_to.isdecimal() and reply_to != channel:
             reply = body | {"message_reference": {"message_id": reply_to, "fail_if_not_exists": False}}
@@ -148,7 +148,7 @@ class DiscordAdapter(BasePlatformAdapter):
             # A sticker comes without a link. A stand-in for Discord serves its own.
             server = URL(self._options.base_url).origin()
             url = (_MEDIA_SERVER if server.host == "discord.com" else str(server)) + url
-        fetch = partial(wire.download, self.host.http, limit=limit, proxy=self._rest.proxy)
+        fetch = partial(transport.download, self.host.http, limit=limit, proxy=self._rest.proxy)
         if (content := await fetch(url)) is None:
             message = await self._rest.patiently("GET", _MESSAGE, channel_id=channel, id=message_id)
             handles = [file.handle.split("/", 3) for file in read_content(message, "/").attachments]

@@ -12,7 +12,6 @@ import structlog
 
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Inbound
-from hermes_gateway.health import Direction
 from hermes_gateway.platforms.base import Host
 from hermes_gateway.platforms.content import MALFORMED, Json
 from hermes_gateway.platforms.discord import inbound
@@ -22,6 +21,7 @@ from hermes_gateway.platforms.discord.directory import WITH_MESSAGES, Channel, D
 from hermes_gateway.platforms.discord.progress import DIRECT_CHATS, Progress, snowflake_at
 from hermes_gateway.platforms.discord.rest import Rest
 from hermes_gateway.platforms.errors import Refused
+from hermes_gateway.system.health import Direction
 
 log = structlog.get_logger("hermes.discord")
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import aiohttp
 import msgspec
 
-from hermes_gateway import net, outside_json
-from hermes_gateway.platforms import wire
+from hermes_gateway import outside_json
+from hermes_gateway.platforms import transport
 from hermes_gateway.platforms.base import Host
 from hermes_gateway.platforms.content import Json
 from hermes_gateway.platforms.errors import (
@@ -24,6 +24,7 @@ from hermes_gateway.platforms.errors import (
     TextRefused,
     Throttled,
 )
+from hermes_gateway.system import net
 
 if TYPE_CHECKING:
     from discord.http import HTTPClient, Route
@@ -108,7 +109,7 @@ class Rest:
             options["json"] = body
         try:
             return await self._request(client, route, options)
-        except wire.NEVER_SENT as error:
+        except transport.NEVER_SENT as error:
             raise PlatformError(f"cannot connect to Discord ({type(error).__name__})") from None
         except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
             raise OutcomeUnknown(f"no answer from Discord ({type(error).__name__})") from None

@@ -9,7 +9,7 @@ import structlog
 
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Address, Attachment, Part, Source, Upload
-from hermes_gateway.platforms import wire
+from hermes_gateway.platforms import transport
 from hermes_gateway.platforms.base import BasePlatformAdapter, Capabilities, Host
 from hermes_gateway.platforms.content import Content
 from hermes_gateway.platforms.errors import Refused
@@ -86,7 +86,7 @@ class FeishuAdapter(BasePlatformAdapter):
 
     async def _upload(self, upload: Upload) -> tuple[str, str]:
         """The content and type of a message that shows the file."""
-        if not (data := await wire.read_upload(upload, _FILE_BYTES)):
+        if not (data := await transport.read_upload(upload, _FILE_BYTES)):
             raise Refused(f"{upload.name} is empty, which Feishu does not take")
         if upload.is_image and len(data) <= _IMAGE_BYTES:
             try:

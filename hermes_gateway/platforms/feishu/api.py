@@ -8,7 +8,7 @@ from urllib.parse import quote
 import aiohttp
 from msgspec import Struct
 
-from hermes_gateway.platforms import wire
+from hermes_gateway.platforms import transport
 from hermes_gateway.platforms.base import Host
 from hermes_gateway.platforms.errors import Misconfigured, PlatformError, Refused, TextRefused, Throttled
 
@@ -55,16 +55,16 @@ def message_path(message_id: str) -> str:
     return f"im/v1/messages/{quote(message_id, safe='')}"
 
 
-def check(answer: wire.Answer) -> wire.Answer:
+def check(answer: transport.Answer) -> transport.Answer:
     is_pause = answer.status == 429 and b"%d" % _OVER_QUOTA not in answer.body
     if is_pause or (outcome := answer.json(_Outcome)).code in _TOO_FAST:
         wait = answer.headers.get("x-ogw-ratelimit-reset", "")
         raise Throttled(float(wait) if re.fullmatch(r"\d+(\.\d+)?", wait) and float(wait) else 1.0)
     if outcome.code == 0:
         return answer
-    text = f"Feishu error {outcome.code}: {wire.without_urls(outcome.msg)}"
+    text = f"Feishu error {outcome.code}: {transport.without_urls(outcome.msg)}"
     if outcome.code in _BAD_TOKEN:
-        raise wire.TokenRejected(text)
+        raise transport.TokenRejected(text)
     if outcome.code in (_STILL_SENDING, _INTERNAL_ERROR, _OVER_QUOTA):
         raise PlatformError(text)
     if outcome.code in _FAILED_REVIEW:
@@ -78,7 +78,7 @@ class Api:
         self._base_url = base_url
         self._app_id = app_id
         self._app_secret = app_secret
-        self._token = wire.AccessToken(self._fetch_token)
+        self._token = transport.AccessToken(self._fetch_token)
 
     async def call(self, method: str, path: str, json: Any = None, **params: str) -> dict[str, Any]:
         """The answer's `data`."""
@@ -87,14 +87,16 @@ class Api:
     async def upload(self, path: str, form: Callable[[], aiohttp.FormData]) -> dict[str, Any]:
         """A form can be sent only once, so each attempt makes its own."""
 
-        async def attempt(token: str) -> wire.Answer:
-            return check(await self._request(token, "POST", path, data=form(), timeout=wire.FILE_TIMEOUT))
+        async def attempt(token: str) -> transport.Answer:
+            return check(
+                await self._request(token, "POST", path, data=form(), timeout=transport.FILE_TIMEOUT)
+            )
 
         return (await self._token.use(attempt)).json(_Data).data or {}
 
     async def download(self, path: str, limit: int) -> bytes:
         async def attempt(token: str) -> bytes:
-            answer = await self._request(token, "GET", path, limit=limit, timeout=wire.FILE_TIMEOUT)
+            answer = await self._request(token, "GET", path, limit=limit, timeout=transport.FILE_TIMEOUT)
             return (answer if answer.status == 200 else check(answer)).body
 
         return await self._token.use(attempt)
@@ -102,21 +104,21 @@ class Api:
     async def bot_id(self) -> str:
         return (await self._checked("GET", "bot/v3/info")).json(_BotInfo).bot.open_id
 
-    async def socket_endpoint(self) -> wire.Answer:
+    async def socket_endpoint(self) -> transport.Answer:
         credentials = {"AppID": self._app_id, "AppSecret": self._app_secret}
         url = f"{self._base_url}/callback/ws/endpoint"
-        return check(await wire.request(self._host.http, "POST", url, json=credentials))
+        return check(await transport.request(self._host.http, "POST", url, json=credentials))
 
-    async def _checked(self, method: str, path: str, **options: Any) -> wire.Answer:
-        async def attempt(token: str) -> wire.Answer:
+    async def _checked(self, method: str, path: str, **options: Any) -> transport.Answer:
+        async def attempt(token: str) -> transport.Answer:
             return check(await self._request(token, method, path, **options))
 
         return await self._token.use(attempt)
 
-    async def _request(self, token: str, method: str, path: str, **options: Any) -> wire.Answer:
+    async def _request(self, token: str, method: str, path: str, **options: Any) -> transport.Answer:
         headers = {"Authorization": f"Bearer {token}"} if token else None
         url = f"{self._base_url}/open-apis/{path}"
-        return await wire.request(self._host.http, method, url, headers=headers, **options)
+        return await transport.request(self._host.http, method, url, headers=headers, **options)
 
     async def _fetch_token(self) -> tuple[str, float]:
         credentials = {"app_id": self._app_id, "app_secret": self._app_secret}

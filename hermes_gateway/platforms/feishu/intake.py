@@ -10,7 +10,7 @@ import msgspec
 import structlog
 
 from hermes_gateway.envelope import Inbound
-from hermes_gateway.platforms import wire
+from hermes_gateway.platforms import transport
 from hermes_gateway.platforms.base import Host
 from hermes_gateway.platforms.content import MALFORMED, Content, with_quote
 from hermes_gateway.platforms.errors import PlatformError
@@ -57,7 +57,7 @@ class Intake:
             else:
                 log.debug("Skipped an event of another type", type=event.header.event_type)
                 return
-        except wire.UNREADABLE as error:
+        except transport.UNREADABLE as error:
             log.warning("Skipped an event that cannot be read", reason=str(error)[:200])
             return
         if not press and received.message.message_type == "system":

@@ -12,11 +12,11 @@ from msgspec import Meta, Struct
 from yarl import URL
 
 from hermes_gateway import outside_json
-from hermes_gateway.health import Direction
-from hermes_gateway.platforms import wire
+from hermes_gateway.platforms import transport
 from hermes_gateway.platforms.errors import Conflict, PlatformError
 from hermes_gateway.platforms.feishu import frames
 from hermes_gateway.platforms.feishu.api import Api
+from hermes_gateway.system.health import Direction
 
 log = structlog.get_logger("hermes.feishu")
 
@@ -49,14 +49,14 @@ class LongConnection:
         self._configure(endpoint.config)
         service = int(URL(endpoint.url).query.get("service_id", 0))
         try:
-            async with wire.open_socket(http, endpoint.url) as socket:
+            async with transport.open_socket(http, endpoint.url) as socket:
                 self._receiving.succeeded()
                 pinging = asyncio.create_task(self._ping(socket, service))
                 try:
-                    await wire.handle_frames(socket, lambda data: self._handle(socket, data))
+                    await transport.handle_frames(socket, lambda data: self._handle(socket, data))
                 finally:
                     pinging.cancel()
-        except wire.UpgradeRefused as refusal:
+        except transport.UpgradeRefused as refusal:
             if refusal.headers.get("handshake-autherrcode") == _TOO_MANY_CONNECTIONS:
                 raise Conflict("other programs hold all 50 connections of this app") from None
             raise PlatformError(f"{refusal}: {refusal.headers.get('handshake-msg', 'no reason')}") from None
@@ -65,13 +65,13 @@ class LongConnection:
     def _configure(self, config: _ClientConfig) -> None:
         self._ping_interval = config.ping_interval or self._ping_interval
 
-    async def _ping(self, socket: wire.Socket, service: int) -> None:
+    async def _ping(self, socket: transport.Socket, service: int) -> None:
         with contextlib.suppress(ConnectionError):
             while True:
                 await socket.send_bytes(frames.encode(frames.CONTROL, service, {"type": "ping"}))
                 await asyncio.sleep(self._ping_interval)
 
-    async def _handle(self, socket: wire.Socket, data: bytes | str) -> None:
+    async def _handle(self, socket: transport.Socket, data: bytes | str) -> None:
         began = time.monotonic()
         self._receiving.succeeded()
         try:
@@ -81,7 +81,7 @@ class LongConnection:
                     self._configure(outside_json.decode(frame.payload, _ClientConfig))
                 return
             payload = self._joiner.add(headers, frame.payload)
-        except wire.UNREADABLE as error:
+        except transport.UNREADABLE as error:
             log.warning("Skipped a frame that cannot be read", reason=str(error)[:200])
             return
         if payload is not None:

@@ -9,12 +9,12 @@ from aiohttp import web
 from msgspec import Struct
 
 from hermes_gateway import outside_json
-from hermes_gateway.health import Direction
-from hermes_gateway.platforms import wire
+from hermes_gateway.platforms import transport
 from hermes_gateway.platforms.errors import PlatformError
 from hermes_gateway.platforms.feishu.options import Options
 from hermes_gateway.platforms.listener import listen_on
-from hermes_gateway.platforms.refusals import Refusals
+from hermes_gateway.platforms.log_throttle import LogThrottle
+from hermes_gateway.system.health import Direction
 
 log = structlog.get_logger("hermes.feishu")
 
@@ -41,7 +41,7 @@ class Webhook:
         self._options = options
         self._receiving = receiving
         self._on_event = on_event
-        self._refusals = Refusals()
+        self._refusals = LogThrottle()
 
     async def listen(self, _http: aiohttp.ClientSession) -> None:
         options = self._options
@@ -52,7 +52,7 @@ class Webhook:
         body = await request.read()
         try:
             payload, challenge = self._authenticate(request, body)
-        except wire.UNREADABLE:
+        except transport.UNREADABLE:
             if self._refusals.add():
                 log.warning(
                     "Refused a webhook request. If Feishu sent it, check FEISHU_ENCRYPT_KEY and "

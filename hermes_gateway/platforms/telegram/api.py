@@ -8,9 +8,9 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from hermes_gateway import net, outside_json
+from hermes_gateway import outside_json
 from hermes_gateway.envelope import Upload
-from hermes_gateway.platforms import wire
+from hermes_gateway.platforms import transport
 from hermes_gateway.platforms.errors import (
     Conflict,
     Misconfigured,
@@ -20,6 +20,7 @@ from hermes_gateway.platforms.errors import (
     Throttled,
 )
 from hermes_gateway.platforms.telegram.options import Options
+from hermes_gateway.system import net
 
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=45, sock_connect=15)
 _UPLOAD_TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=15, sock_read=120)
@@ -59,7 +60,7 @@ class BotApi:
         self._files = (options.base_file_url or options.base_url.removesuffix("bot") + "file/bot") + token
         self._proxy = options.proxy or net.proxy_for(options.base_url)
         self._urls: dict[str, URL] = {}
-        self._never_sent: tuple[type[Exception], ...] = wire.NEVER_SENT
+        self._never_sent: tuple[type[Exception], ...] = transport.NEVER_SENT
         self._owns_session = False
         if self._proxy and self._proxy.startswith("socks"):
             from hermes_gateway.platforms.telegram import socks
@@ -94,7 +95,9 @@ class BotApi:
 
     async def download(self, file_path: str, limit: int) -> bytes:
         try:
-            content = await wire.download(self._http, f"{self._files}/{file_path}", limit, self._proxy or "")
+            content = await transport.download(
+                self._http, f"{self._files}/{file_path}", limit, self._proxy or ""
+            )
         except self._never_sent as error:  # Those of a SOCKS proxy are not aiohttp's.
             raise PlatformError(f"Telegram cannot be reached: {_cause(error)}") from None
         if content is None:

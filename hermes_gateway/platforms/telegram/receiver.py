@@ -11,7 +11,6 @@ import structlog
 
 from hermes_gateway import outside_json
 from hermes_gateway.envelope import Inbound
-from hermes_gateway.health import Direction
 from hermes_gateway.platforms.base import Host
 from hermes_gateway.platforms.content import MALFORMED, Json
 from hermes_gateway.platforms.errors import PlatformError
@@ -20,6 +19,7 @@ from hermes_gateway.platforms.telegram.api import BotApi, WebhookActive
 from hermes_gateway.platforms.telegram.edits import Edits
 from hermes_gateway.platforms.telegram.options import Options
 from hermes_gateway.platforms.telegram.wire import UPDATE_KINDS, Message, Update, UpdateId, User
+from hermes_gateway.system.health import Direction
 
 log = structlog.get_logger("hermes.telegram")
 

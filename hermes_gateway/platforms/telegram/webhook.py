@@ -8,14 +8,14 @@ import structlog
 from aiohttp import web
 
 from hermes_gateway import outside_json
-from hermes_gateway.health import Direction
 from hermes_gateway.platforms.errors import Conflict, Misconfigured, PlatformError, Refused
 from hermes_gateway.platforms.listener import listening
-from hermes_gateway.platforms.refusals import Refusals
+from hermes_gateway.platforms.log_throttle import LogThrottle
 from hermes_gateway.platforms.telegram.api import BotApi
 from hermes_gateway.platforms.telegram.options import Options
 from hermes_gateway.platforms.telegram.receiver import Receiver, read_update
 from hermes_gateway.platforms.telegram.wire import UPDATE_KINDS, WebhookInfo
+from hermes_gateway.system.health import Direction
 
 log = structlog.get_logger("hermes.telegram")
 
@@ -23,7 +23,7 @@ log = structlog.get_logger("hermes.telegram")
 async def listen(api: BotApi, receiver: Receiver, options: Options, token: str, health: Direction) -> None:
     # The webhook stays set while the gateway is down, so a secret that it makes up must outlast a restart.
     secret = options.webhook_secret or hmac.new(token.encode(), b"webhook", "sha256").hexdigest()
-    refusals = Refusals()
+    refusals = LogThrottle()
 
     async def take(request: web.Request) -> web.Response:
         given = request.headers.get("X-Telegram-Bot-Api-Secret-Token", "")

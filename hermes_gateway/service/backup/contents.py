@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from hermes_gateway.service.backup.archive import Entry, LeftOut
-from hermes_gateway.store import snapshot
+from hermes_gateway.store.sqlite import snapshot
 
 #: Names at the top of a home folder that a backup leaves out and a restore leaves in place, with the reason.
 UNTOUCHED = {

@@ -23,7 +23,8 @@ from hermes_gateway.service.backup.archive import (
 )
 from hermes_gateway.service.backup.contents import Found, HomeWalker, is_untouched
 from hermes_gateway.service.backup.swap import sync_folder, unused
-from hermes_gateway.store import snapshot, transcript_search
+from hermes_gateway.store.search import transcript_search
+from hermes_gateway.store.sqlite import snapshot
 
 
 def back_up(home: Home, folder: Path) -> tuple[Path, Manifest]:

@@ -9,7 +9,7 @@ from hermes_gateway.service.backup import swap
 from hermes_gateway.service.backup.archive import BackupError
 from hermes_gateway.service.backup.contents import is_untouched
 from hermes_gateway.service.backup.swap import Step
-from hermes_gateway.store import snapshot
+from hermes_gateway.store.sqlite import snapshot
 
 
 class DatabasePlacer:

@@ -21,7 +21,9 @@ from hermes_gateway.service.backup.contents import OUTGOING, describe, is_untouc
 from hermes_gateway.service.backup.databases import DatabasePlacer, refuse_if_open
 from hermes_gateway.service.backup.swap import Plan, Step
 from hermes_gateway.service.lock import AlreadyRunning, hold_lock, holder
-from hermes_gateway.store import restoring, snapshot, transcript_search
+from hermes_gateway.store import restoring
+from hermes_gateway.store.search import transcript_search
+from hermes_gateway.store.sqlite import snapshot
 
 
 def restore(home: Home, source: Path, force: bool) -> list[str]:

@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from hermes_gateway.config.edit import replace_file
+from hermes_gateway.config.files.edit import replace_file
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service.backup import mounts
 from hermes_gateway.service.backup.archive import BackupError

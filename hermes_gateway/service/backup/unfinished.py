@@ -17,13 +17,13 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
 from hermes_gateway.cron.overview import stored_progress
-from hermes_gateway.cron.progress import Progress, is_complete, open_request, past_due_time, progress_of
+from hermes_gateway.cron.progress import JobProgress, is_complete, open_request, past_due_time, progress_of
 from hermes_gateway.cron.schedule import iso
 from hermes_gateway.platforms.discord.progress import snowflake_at
 from hermes_gateway.store import cron, inbox, outbox, restoring, state
-from hermes_gateway.store.connection import connect, transact
 from hermes_gateway.store.cron import PROGRESS, Run
-from hermes_gateway.store.sqlite_file import Connection
+from hermes_gateway.store.schema import connect, transact
+from hermes_gateway.store.sqlite.connection import Connection
 
 #: Of each kind of work, this many get a line of their own.
 _LISTED = 20
@@ -91,7 +91,7 @@ def _keep_finished_jobs(
         if is_complete(job, progress := progress_of(job, known.get(job.id), zone, now)):
             continue
         with contextlib.suppress(msgspec.ValidationError):
-            later = msgspec.convert(replaced.job_progress.get(job.id), Progress)
+            later = msgspec.convert(replaced.job_progress.get(job.id), JobProgress)
             if later.schedule == progress.schedule and is_complete(job, later):
                 later = replace(later, last_request=progress.last_request)
                 transact(connection, [state.put(PROGRESS, job.id, later)])
@@ -120,7 +120,7 @@ def _jobs(path: Path, stored: dict[str, Entry]) -> list[Job]:
     return list(jobs.values())
 
 
-def _skip_to(now: float, job: Job, progress: Progress, zone: tzinfo) -> tuple[float | None, Progress]:
+def _skip_to(now: float, job: Job, progress: JobProgress, zone: tzinfo) -> tuple[float | None, JobProgress]:
     """The first time that the job was due up to `now`, if any, and its progress past all such times."""
     first = progress.next_at if progress.next_at is not None and progress.next_at <= now else None
     while progress.next_at is not None and progress.next_at <= now and not is_complete(job, progress):

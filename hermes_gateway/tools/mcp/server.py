@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from hermes_gateway.backoff import backoff
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.mcp import McpServerSettings
-from hermes_gateway.health import Faults
 from hermes_gateway.models.base import ToolSchema
+from hermes_gateway.system.backoff import backoff
+from hermes_gateway.system.health import Faults
 from hermes_gateway.tools.base import Arguments, ToolError
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ STEADY = 30
 CALL_PATIENCE = 15
 
 
-class Server:
+class McpServer:
     def __init__(
         self, entry: McpServerSettings, settings: LiveSettings, faults: Faults, on_tools: Callable[[], None]
     ) -> None:

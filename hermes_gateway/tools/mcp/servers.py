@@ -10,11 +10,11 @@ import structlog
 
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.mcp import McpServerSettings, McpTools, plain_name
-from hermes_gateway.health import Faults
 from hermes_gateway.models.base import ToolSchema
+from hermes_gateway.system.health import Faults
 from hermes_gateway.tools.base import Arguments, Concern, Tool, ToolContext
 from hermes_gateway.tools.mcp.schemas import acceptable, tool_name
-from hermes_gateway.tools.mcp.server import Server
+from hermes_gateway.tools.mcp.server import McpServer
 from hermes_gateway.tools.registry import ToolRegistry
 
 log = structlog.get_logger("hermes.mcp")
@@ -25,7 +25,7 @@ MAX_DESCRIPTION = 1024
 MAX_SCHEMA_BYTES = 32_000
 
 
-class Servers:
+class McpServers:
     def __init__(
         self, settings: LiveSettings, registry: ToolRegistry, faults: Faults, may_connect: asyncio.Event
     ) -> None:
@@ -33,7 +33,7 @@ class Servers:
         self._registry = registry
         self._faults = faults
         self._may_connect = may_connect
-        self._servers: dict[str, Server] = {}
+        self._servers: dict[str, McpServer] = {}
         self._entries: dict[str, McpServerSettings] = {}
         self._tools: list[Tool] = []
         self._lock = asyncio.Lock()
@@ -64,7 +64,7 @@ class Servers:
                 elif name in self._servers:
                     self._servers[name].entry = entry
                 elif name in wanted:
-                    self._servers[name] = Server(entry, self._settings, self._faults, self._provide)
+                    self._servers[name] = McpServer(entry, self._settings, self._faults, self._provide)
                     self._servers[name].start(self._may_connect)
             self._provide()
 
@@ -140,12 +140,12 @@ def _is_chosen(name: str, choice: McpTools) -> bool:
     return is_named == bool(choice.include)
 
 
-async def _run(server: Server, tool: str, arguments: Arguments, _context: ToolContext) -> str:
+async def _run(server: McpServer, tool: str, arguments: Arguments, _context: ToolContext) -> str:
     return await server.call(tool, arguments)
 
 
 def _review(
-    server: Server, tool: str, name: str, arguments: Arguments, context: ToolContext
+    server: McpServer, tool: str, name: str, arguments: Arguments, context: ToolContext
 ) -> Concern | None:
     """What a server says of its tools, such as `readOnlyHint`, counts for nothing."""
     entry, grant = server.entry, f"tool:{name}"

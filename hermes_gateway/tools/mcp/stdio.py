@@ -13,12 +13,12 @@ from typing import Any
 import anyio
 from mcp.shared.message import SessionMessage
 
-from hermes_gateway.children import Child
 from hermes_gateway.config.mcp import McpServerSettings
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.pipes import hand_over
+from hermes_gateway.system.child_process import Child
+from hermes_gateway.system.pipes import hand_over
+from hermes_gateway.system.uncancellable import end_of
 from hermes_gateway.tools.mcp.messages import MAX_MESSAGE, read_message, write_message
-from hermes_gateway.uncancellable import end_of
 
 #: How long a server has to end by itself once its input is closed.
 GRACE = 0.3

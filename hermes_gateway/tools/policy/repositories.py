@@ -5,7 +5,7 @@ import re
 
 from hermes_gateway.tools.base import ToolContext, ToolError
 from hermes_gateway.tools.files import read_start, rule_for
-from hermes_gateway.tools.path_rule import within
+from hermes_gateway.tools.policy.path_rule import within
 
 _MAX_CONFIG_BYTES = 1 << 16
 _REACHES_OUT = re.compile(

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import Concern, ToolContext
-from hermes_gateway.tools.path_rule import resolve, within
 from hermes_gateway.tools.policy import prefixes
 from hermes_gateway.tools.policy.forms import Usage, known_usage, program_name
+from hermes_gateway.tools.policy.path_rule import resolve, within
 from hermes_gateway.tools.policy.repositories import doubt_about_repository
 from hermes_gateway.tools.policy.syntax import Command, Redirect, read_steps
 from hermes_gateway.tools.policy.table import Access

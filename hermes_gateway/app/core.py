@@ -1,0 +1,170 @@
+"""Wiring of the parts that an agent needs, in the gateway and in `hermes chat` alike."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hermes_gateway.agent.budget import TokenBudget
+from hermes_gateway.agent.context import ContextEngines
+from hermes_gateway.agent.headless_turns import HeadlessTurns
+from hermes_gateway.agent.loop import Agent
+from hermes_gateway.agent.models import ModelClients
+from hermes_gateway.agent.prompt import PromptBuilder
+from hermes_gateway.agent.tool_calls import ToolRunner
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.cron.offer import cronjob_tool
+from hermes_gateway.extensions.load_crashes import LoadCrashCounter
+from hermes_gateway.extensions.loaders.folders import find_hook_folders
+from hermes_gateway.extensions.manager import ExtensionManager
+from hermes_gateway.hooks.extension import Candidate, Loader
+from hermes_gateway.hooks.registry import HookRegistry
+from hermes_gateway.hooks.unit_of_work import EventRecorder
+from hermes_gateway.memory import Memory
+from hermes_gateway.plugins import Plugins
+from hermes_gateway.store.database import Database
+from hermes_gateway.system import net
+from hermes_gateway.system.health import Faults
+from hermes_gateway.tools.builtin.background import BackgroundCommands
+from hermes_gateway.tools.builtin.catalog import TERMINAL, builtin_tools, web_tool
+from hermes_gateway.tools.builtin.send_message import Messenger, send_message_tool
+from hermes_gateway.tools.registry import ToolRegistry
+
+if TYPE_CHECKING:
+    from hermes_gateway.config.roles import Role
+    from hermes_gateway.config.settings import Settings
+    from hermes_gateway.models.embeddings.client import Embeddings
+    from hermes_gateway.tools.mcp.servers import McpServers
+    from hermes_gateway.tools.skills.library import SkillLibrary
+
+#: The longest that work which needs all tools waits for MCP servers.
+MCP_PATIENCE = 30.0
+
+
+def _configured_hooks(settings: Settings) -> list[Candidate]:
+    if not settings.hooks:
+        return []
+    from hermes_gateway.extensions.loaders.configured import find_configured_hooks
+
+    return find_configured_hooks(settings)
+
+
+class Core:
+    def __init__(
+        self, settings: LiveSettings, *, hook_folders: bool, strikes: LoadCrashCounter | None = None
+    ) -> None:
+        home = settings.now.home
+        self.settings = settings
+        self.loop = asyncio.get_running_loop()
+        self.faults = Faults()
+        self.database = Database(home.database, self.faults)
+        self.http = net.open_session()
+        self.hooks = HookRegistry(settings)
+        self.recorder = EventRecorder(settings, self.hooks, self.database)
+        plugins = Plugins(self)
+        loaders: Sequence[Loader] = [_configured_hooks, *([find_hook_folders] if hook_folders else [])]
+        self.extensions = ExtensionManager(
+            settings, self.hooks, [plugins.find, *loaders], strikes or LoadCrashCounter(None)
+        )
+        self.models = ModelClients(settings, plugins.build_model)
+        self.prompt = PromptBuilder(settings)
+        self.tools = ToolRegistry(settings)
+        self._background = BackgroundCommands()
+        self.mcp: McpServers | None = None
+        #: No MCP server is started, and their SDK not imported, until this is set.
+        self.mcp_may_connect = asyncio.Event()
+        self.tool_calls = ToolRunner(settings, self.database, self.extensions)
+        self.budget = TokenBudget(settings, self.database)
+        self.memory = Memory(self)
+        self.contexts = ContextEngines(self)
+        self.prompt.preparers += [self.memory.prepare, self.contexts.prepare]
+        self.agent = Agent(
+            settings, self.models, self.prompt, self.tools, self.tool_calls, self.budget, self.contexts
+        )
+        self.headless_turns = HeadlessTurns(self.recorder, self.agent)
+
+    async def start(self, messenger: Messenger) -> None:
+        self.messenger = messenger
+        await self.apply_settings()
+        await self.extensions.sync(self.extensions.scan())
+        self.extensions.listeners.append(self._choose_providers)
+        self._choose_providers()
+
+    def check(self, settings: Settings) -> None:
+        """Raises `ConfigError` for settings that are well-formed but cannot work."""
+        self.models.check(settings)
+        web_tool(settings.web.allowed_addresses)
+
+    async def apply_settings(self) -> None:
+        """At the start, and on each reload."""
+        now = self.settings.now
+        builtin = builtin_tools(self._background)
+        has_skills = "skills" in vars(self) or any(map(Path.is_dir, now.skills.folders(now.home)))
+        if has_skills:
+            builtin = [
+                self.skills.passing_variables(tool) if tool.schema is TERMINAL else tool for tool in builtin
+            ]
+        self.tools.provide(
+            "builtin", [*builtin, web_tool(now.web.allowed_addresses), send_message_tool(self.messenger)]
+        )
+        self.tools.provide("cron", [cronjob_tool(self.tools)])
+        if now.mcp_servers and self.mcp is None:
+            from hermes_gateway.tools.mcp.servers import McpServers
+
+            self.mcp = McpServers(self.settings, self.tools, self.faults, self.mcp_may_connect)
+            self.tools.latecomers.append(self.mcp_settled)
+        if self.mcp:
+            await self.mcp.apply()
+        if has_skills:
+            await asyncio.to_thread(self.skills.reload)
+            self.tools.provide("skills", self.skills.tools())
+        if self._choose_providers in self.extensions.listeners:
+            self._choose_providers()
+
+    def _choose_providers(self) -> None:
+        self.memory.configure()
+        self.contexts.configure()
+
+    @functools.cached_property
+    def embeddings(self) -> Embeddings:
+        from hermes_gateway.models.embeddings.client import Embeddings
+
+        return Embeddings(self.settings, self.http)
+
+    async def mcp_settled(self) -> None:
+        if self.mcp:
+            await self.mcp.settled(MCP_PATIENCE)
+
+    @functools.cached_property
+    def skills(self) -> SkillLibrary:
+        from hermes_gateway.tools.skills.library import SkillLibrary
+
+        skills = SkillLibrary(self.settings)
+        self.prompt.sections.append(
+            lambda turn: skills.prompt(turn.source.platform, self.agent.toolbox(turn))
+        )
+        return skills
+
+    def skill_called_by(self, command: str, platform: str, role: Role) -> str:
+        """The name of the skill that a slash command stands for, if the role can read it on that platform."""
+        can_read = "skill_view" in self.tools.offered(platform, role.tools, None).tools
+        skill = self.skills.called_by(command, platform) if can_read and "skills" in vars(self) else None
+        return skill.name if skill else ""
+
+    async def close(self, patience: float = 0.3) -> None:
+        if self._choose_providers in self.extensions.listeners:
+            self.extensions.listeners.remove(self._choose_providers)
+        # Side by side, since each may use up its patience.
+        servers = [self.mcp.close()] if self.mcp else []
+        await asyncio.gather(self._close_extensions(patience), self._background.close(), *servers)
+        await self.http.close()
+        await self.database.close()
+
+    async def _close_extensions(self, patience: float) -> None:
+        await asyncio.gather(self.memory.close(patience), self.contexts.close(patience))
+        if "embeddings" in vars(self):
+            self.embeddings.close()
+        await self.extensions.close(patience)

@@ -1,0 +1,239 @@
+"""The gateway's parts, built and joined by constructor arguments."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+from collections.abc import AsyncIterator, Coroutine
+from typing import Any
+
+import structlog
+
+from hermes_gateway.app.core import MCP_PATIENCE, Core
+from hermes_gateway.app.on_demand import OnDemand
+from hermes_gateway.chat.commands.basic import basic_commands
+from hermes_gateway.chat.commands.compress import compress_command
+from hermes_gateway.chat.commands.more import Parts, more_commands, send_file_tool
+from hermes_gateway.chat.commands.registry import Command, CommandRegistry
+from hermes_gateway.chat.inbound.access import AccessControl
+from hermes_gateway.chat.inbound.connections import AdapterHost
+from hermes_gateway.chat.inbound.inbox import Inbox
+from hermes_gateway.chat.inbound.ingress import Ingress
+from hermes_gateway.chat.outbound.messenger import Messenger
+from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.sessions.approvals import ChatApprovals
+from hermes_gateway.chat.sessions.manager import SessionManager
+from hermes_gateway.chat.sessions.workers import SessionWorkers
+from hermes_gateway.compat import host_api
+from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.platforms import PlatformSettings
+from hermes_gateway.extensions import child_causes
+from hermes_gateway.extensions.load_crashes import LoadCrashCounter
+from hermes_gateway.hooks.call_stats import CallStats
+from hermes_gateway.platforms.base import BasePlatformAdapter
+from hermes_gateway.platforms.fake.adapter import FakeAdapter
+from hermes_gateway.service.control.fake_chat import FakeChat
+from hermes_gateway.service.control.operator_actions import OperatorActions
+from hermes_gateway.service.control.server import ControlServer
+from hermes_gateway.service.health.monitor import Monitor
+from hermes_gateway.service.health.status import Status
+from hermes_gateway.service.housekeeping import Housekeeping
+from hermes_gateway.service.reloader import Reloader
+from hermes_gateway.service.run_history import RunHistory
+
+log = structlog.get_logger("hermes.gateway")
+
+
+class Gateway:
+    def __init__(self, settings: LiveSettings) -> None:
+        self.settings = settings
+        strikes = LoadCrashCounter(settings.now.home.strikes)
+        self.core = core = Core(settings, hook_folders=True, strikes=strikes)
+        database, recorder = core.database, core.recorder
+        self.history = RunHistory(database)
+        self.call_stats = CallStats(recorder)
+        self.adapters: dict[str, BasePlatformAdapter] = {}
+        self.access = AccessControl(settings)
+        self.sessions = SessionManager(settings, database)
+        self.commands = CommandRegistry(settings, database)
+        self.outbox = Outbox(settings, recorder, self.adapters, core.extensions.steady, core.faults)
+        self.messenger = Messenger(settings, self.adapters, self.outbox, core.agent)
+        self.inbox = Inbox(database, self.outbox)
+        self.approvals = ChatApprovals(self.outbox)
+        self.workers = SessionWorkers(
+            settings,
+            recorder,
+            core.agent,
+            self.sessions,
+            self.inbox,
+            self.outbox,
+            self.approvals,
+            self.adapters,
+        )
+        self.ingress = Ingress(
+            settings,
+            recorder,
+            self.access,
+            self.commands,
+            self.inbox,
+            self.outbox,
+            self.workers,
+            self.adapters,
+        )
+        self.reloader = Reloader(settings, core.extensions, recorder, core.faults, core.check, self._refresh)
+        self.status = Status(
+            settings,
+            database,
+            self.adapters,
+            self.inbox,
+            self.outbox,
+            self.workers,
+            core.extensions,
+            core.faults,
+            self.ingress.is_full,
+        )
+        self.monitor = Monitor(self.status, recorder, core.faults, self.messenger)
+        self.fake = FakeAdapter(PlatformSettings("fake"), self.host("fake"))
+        self.fake_chat = FakeChat(
+            settings, self.fake, self.ingress, self.inbox, self.outbox, self.workers, self.approvals
+        )
+        self.commands.provide(
+            "basic",
+            basic_commands(
+                settings,
+                self.commands,
+                self.sessions,
+                self.workers,
+                self.outbox,
+                self.approvals,
+                core.models,
+                self.reloader.reload,
+                self.restart,
+            ),
+        )
+        parts = Parts(settings, database, self.sessions, self.workers, core.models)
+        self.commands.skill_called_by = core.skill_called_by
+        self.commands.provide("more", more_commands(parts))
+        self.commands.provide("mcp", [Command("reload-mcp", "Reconnect the MCP servers", self._reload_mcp)])
+        self.commands.provide("context", [compress_command(parts, core.contexts, core.budget)])
+        core.tools.provide("chat", [send_file_tool(settings, self.adapters, self.messenger)])
+        core.extensions.listeners.append(self.outbox.retry_held)
+        core.extensions.listeners.append(
+            lambda: self.commands.provide("plugins", core.extensions.provided("commands"))
+        )
+        self.housekeeping = Housekeeping(settings, database, core.extensions, core.faults)
+        operator_actions = OperatorActions(database, self.sessions, self.workers, self.ingress, self.outbox)
+        self.reloader.listeners.append(self._refresh_adapters)
+        self.control = ControlServer(settings.now.home)
+        self.control.methods |= {
+            "status": self.status.snapshot,
+            "reload": lambda: self.monitor.reloading(self.reloader.reload),
+            "libraries.added": host_api.retry_failed,
+            "stop": self.stop,
+            "restart": self.restart,
+            "send": child_causes.send,
+            "targets": self.messenger.targets,
+            "mcp": lambda: core.mcp.describe() if core.mcp else {},
+            "tidy": self.housekeeping.tidy,
+            "sessions.delete": operator_actions.delete_session,
+            "outbox.retry": operator_actions.retry_parked,
+            "hooks.flush": self.call_stats.flush,
+            "hooks.tail": self._tail,
+            "fake.say": self.fake_chat.say,
+            "fake.post": self.fake_chat.post,
+            "fake.watch": self.fake_chat.watch,
+        }
+        self._tasks: set[asyncio.Task[None]] = set()
+        self.ending = asyncio.Event()
+        #: `stop` or `restart`, once `ending` is set.
+        self.reason = ""
+        self.on_demand = OnDemand(self)
+        #: The time that a restart gives running turns, which a stop cuts short.
+        self.restart_wait: asyncio.Timeout | None = None
+
+    @property
+    def platforms(self) -> list[str]:
+        """Those that are switched on. The fake one is always there for the control socket."""
+        return [name for name in self.settings.now.platforms if name in self.adapters] or ["fake"]
+
+    async def load(self) -> None:
+        """Open the control socket and load extensions. Platforms come after: plugins may add some."""
+        host_api.install(self.core, self)
+        await self.control.open()
+        await self.core.start(self.messenger)
+
+    def stop(self) -> None:
+        self.reason = "stop"
+        self.ending.set()
+        if self.restart_wait and not self.restart_wait.expired():
+            self.restart_wait.reschedule(0)
+
+    def restart(self) -> None:
+        self.reason = self.reason or "restart"
+        self.ending.set()
+
+    def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run it until the gateway stops. If it fails, that is a fault which `status` shows."""
+
+        def ended(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and (error := task.exception()):
+                log.error(f"{name} failed", exc_info=error)
+                self.core.faults.report(name, f"It ended with {error!r}. Run `hermes gateway restart`.")
+
+        name = getattr(work, "__qualname__", "task")
+        task = asyncio.create_task(work, context=contextvars.Context())
+        self._tasks.add(task)
+        task.add_done_callback(ended)
+
+    def host(self, platform: str) -> AdapterHost:
+        core = self.core
+        return AdapterHost(
+            platform,
+            core.http,
+            core.database,
+            self.ingress,
+            self.messenger,
+            self.access,
+            self.sessions,
+            self.commands,
+            core.recorder.known_ids,
+        )
+
+    async def _refresh(self) -> None:
+        await self.control.follow_home()
+        await self.core.apply_settings()
+        await self.on_demand.keep_sessions_file()
+        if self.status.ready:
+            self.on_demand.follow_jobs()
+
+    async def _reload_mcp(self, _call: object) -> str:
+        try:
+            await self.reloader.reload()
+        except ConfigError as error:
+            return str(error)
+        states = self.core.mcp and await self.core.mcp.reconnect(MCP_PATIENCE)
+        return states or "No MCP server is switched on."
+
+    def _refresh_adapters(self) -> None:
+        for name, adapter in self.adapters.items():
+            adapter.settings = self.settings.now.platforms.get(name, adapter.settings)
+
+    def _tail(self, pattern: str = "*") -> AsyncIterator[object]:
+        from hermes_gateway.service.control.tail import tail
+
+        return tail(self.core.recorder, pattern)
+
+    async def close(self) -> None:
+        await self.fake_chat.close()
+        if self.on_demand.durable:
+            await self.on_demand.durable.close(0.15)
+        for task in self._tasks:
+            task.cancel()
+        closing = [asyncio.create_task(adapter.close()) for adapter in self.adapters.values()]
+        if waiting := [*self._tasks, *closing]:
+            await asyncio.wait(waiting, timeout=1)
+        self.call_stats.hand_over()
+        await self.core.close()
+        self.control.close()

@@ -1,0 +1,55 @@
+"""Parts that are imported and started only once something in the home folder needs them."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hermes_gateway.app.gateway import Gateway
+    from hermes_gateway.cron.scheduler import Scheduler
+    from hermes_gateway.extensions.durable.feeds import DurableHooks
+
+
+class OnDemand:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self.scheduler: Scheduler | None = None
+        self.durable: DurableHooks | None = None
+        self._keeps_sessions_file = False
+
+    def follow_jobs(self) -> None:
+        core = self._gateway.core
+        if self.scheduler:
+            self.scheduler.refresh()
+        elif self._gateway.settings.now.home.jobs.exists():
+            from hermes_gateway.cron.reports import JobReporter
+            from hermes_gateway.cron.runs import JobRunner
+            from hermes_gateway.cron.scheduler import Scheduler
+
+            reports = JobReporter(core, self._gateway.messenger, self._gateway.outbox)
+            core.agent.openers.append(reports.recap)
+            runs = JobRunner(core, self._gateway.access, reports)
+            self.scheduler = Scheduler(self._gateway.settings, core.recorder, core.faults, runs)
+            self._gateway.spawn(self.scheduler.serve())
+
+    def feed_durable_hooks(self) -> None:
+        core = self._gateway.core
+        versions = (entry.slot.extension for entry in core.extensions.entries.values())
+        if self.durable is None and any(it.options.durable for each in versions for it in each.subscriptions):
+            from hermes_gateway.extensions.durable.feeds import DurableHooks
+
+            self.durable = DurableHooks(core.extensions, core.recorder, core.faults)
+        if self.durable:
+            self.durable.follow()
+
+    async def keep_sessions_file(self) -> None:
+        home = self._gateway.settings.now.home
+        if not self._keeps_sessions_file and (home.hooks.is_dir() or home.plugins.is_dir()):
+            from hermes_gateway.compat import sessions_file
+
+            if await asyncio.to_thread(sessions_file.is_wanted, home):
+                self._keeps_sessions_file = True
+                file = sessions_file.SessionsFile(home, self._gateway.core.database)
+                self._gateway.core.recorder.watchers.append(file.watch)
+                self._gateway.spawn(file.keep_forever())

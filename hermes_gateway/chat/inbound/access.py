@@ -1,0 +1,128 @@
+"""Who is served, where, and in what role. An empty list means nobody."""
+
+import functools
+import re
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.platforms import GroupRule, PlatformSettings
+from hermes_gateway.config.roles import GUEST, OWNER, Role, members, role_named
+from hermes_gateway.envelope import Inbound, Source
+
+if TYPE_CHECKING:
+    from hermes_gateway.chat.inbound.pairing import Paired
+
+#: Only the operator can reach the fake platform, through the terminal or the control socket.
+_FAKE = PlatformSettings("fake")
+
+
+class AccessControl:
+    def __init__(self, settings: LiveSettings) -> None:
+        self._settings = settings
+        self._read_roles()
+
+    def rules(self, platform: str) -> PlatformSettings | None:
+        return self._settings.now.platforms.get(platform, _FAKE if platform == "fake" else None)
+
+    def role_of(self, source: Source) -> Role | None:
+        rules = self.rules(source.platform)
+        if rules is None:
+            return None
+        in_group = source.chat_type != "dm"
+        ids = set(source.user_ids) - {""}
+        if not (self._serves_group(rules, source, ids) if in_group else rules.dm_policy != "disabled"):
+            return None
+        if self._roles is not self._settings.now.roles:
+            self._read_roles()
+        for user_id in sorted(ids) if self._members else ():
+            if role := self._members.get((source.platform, user_id)):
+                return role
+        role = self._role_by_lists(rules, source, ids)
+        return role and _without_admin_commands(role, rules, in_group, ids)
+
+    def _role_by_lists(self, rules: PlatformSettings, source: Source, ids: set[str]) -> Role | None:
+        in_group = source.chat_type != "dm"
+        if not ids.isdisjoint(rules.allowed_users) or (rules.name == "fake" and not rules.allowed_users):
+            return self._owner
+        if (
+            (rules.allow_all_users and (in_group or rules.dm_policy == "open"))
+            or "*" in rules.allowed_users
+            or not rules.allowed_roles.isdisjoint(source.roles)
+        ):
+            return self._guest
+        if in_group and (
+            rules.group_policy == "open"
+            or not rules.group_allowed_users.isdisjoint({*ids, "*"})
+            or self._listed(rules.group_allowed_chats, source)
+        ):
+            return self._guest
+        return None if ids.isdisjoint(self._paired.users(source.platform)) else self._guest
+
+    def is_for_us(self, message: Inbound) -> bool:
+        """The mention rules: whether it asks for an answer at all, whoever wrote it."""
+        source = message.source
+        if (rules := self.rules(source.platform)) is None:
+            return False
+        if source.is_bot and not (
+            rules.allow_bots == "all" or (rules.allow_bots == "mentions" and message.addressed)
+        ):
+            return False
+        return (
+            source.chat_type == "dm"
+            or message.addressed
+            or not _requires_mention(rules, source)
+            or self._listed(rules.free_response_chats, source)
+            or any(re.search(pattern, message.own_words, re.IGNORECASE) for pattern in rules.mention_patterns)
+        )
+
+    def _read_roles(self) -> None:
+        self._roles = roles = self._settings.now.roles
+        self._members = members(roles)
+        self._owner, self._guest = role_named(OWNER.name, roles), role_named(GUEST.name, roles)
+
+    @functools.cached_property
+    def _paired(self) -> "Paired":
+        from hermes_gateway.chat.inbound.pairing import Paired
+
+        return Paired(self._settings.now.home)
+
+    def _serves_group(self, rules: PlatformSettings, source: Source, ids: set[str]) -> bool:
+        if rules.group_policy == "disabled" or self._listed(rules.ignored_chats, source):
+            return False
+        topic = source.thread_id or "1"
+        if topic in rules.ignored_threads or (rules.allowed_topics and topic not in rules.allowed_topics):
+            return False
+        if (rule := _group_rule(rules, source)) and not rule.admits(ids) and ids.isdisjoint(rules.admins):
+            return False
+        return not rules.allowed_chats or self._listed(rules.allowed_chats, source)
+
+    def _listed(self, chats: frozenset[str], source: Source) -> bool:
+        return bool(chats) and not chats.isdisjoint(("*", *source.chat_ids, *source.thread_names))
+
+
+def _group_rule(rules: PlatformSettings, source: Source) -> GroupRule | None:
+    if not (by_chat := rules.group_rules):
+        return None
+    return next((by_chat[chat] for chat in (*source.chat_ids, "*") if chat in by_chat), None)
+
+
+def _requires_mention(rules: PlatformSettings, source: Source) -> bool:
+    rule = _group_rule(rules, source)
+    return rules.require_mention if rule is None or rule.require_mention is None else rule.require_mention
+
+
+def _without_admin_commands(role: Role, rules: PlatformSettings, in_group: bool, ids: set[str]) -> Role:
+    """Where admins are named, everyone else keeps only the listed commands, and those that a turn needs."""
+    admins = rules.group_allow_admin_from if in_group else rules.allow_admin_from
+    listed = (not in_group and rules.user_allowed_commands) or rules.group_user_allowed_commands
+    only_admins_approve = rules.require_admin_for_exec_approval
+    if only_admins_approve:
+        admins = admins or rules.allow_admin_from
+    if not admins or not ids.isdisjoint(admins):
+        return role
+    names = {"help", "whoami", "stop", "approve", "deny", *(name.lstrip("/").lower() for name in listed)}
+    if only_admins_approve:
+        role, names = replace(role, approves=False), names - {"approve"}
+    return replace(role, commands=tuple(filter(role.may_use_command, sorted(names))))

@@ -1,0 +1,140 @@
+"""Fetching what came with an allowed sender's message, and putting it where the turn can use it."""
+
+import asyncio
+import contextlib
+import os
+import re
+import time
+from pathlib import Path
+
+import structlog
+from msgspec import Struct, field
+
+from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.config.settings import Settings
+from hermes_gateway.envelope import Attachment
+from hermes_gateway.models.base import ModelError
+from hermes_gateway.outside_json import whole_characters
+from hermes_gateway.platforms.base import BasePlatformAdapter
+from hermes_gateway.platforms.errors import PlatformError, Refused, Throttled
+from hermes_gateway.system.backoff import backoff
+from hermes_gateway.tools.files import replace_file
+
+log = structlog.get_logger("hermes.chat")
+
+MOST_FILES = 20
+ATTEMPTS = 4
+#: What people without file tools send cannot take more of the disk than this.
+GUESTS_BYTES = 256 << 20
+_OURS = re.compile(r"[0-9a-f]{13,}-\d+-")
+#: A file is in memory while it is fetched.
+AT_ONCE = 3
+
+
+class Fetched(Struct):
+    #: For the model, one for each voice note, document and failure.
+    notes: list[str] = field(default_factory=list)
+    images: list[str] = field(default_factory=list)
+    #: For the sender.
+    problems: list[str] = field(default_factory=list)
+
+
+def safe_name(name: str) -> str:
+    """One path component of letters, digits, `.`, `-` and `_`. A long one keeps its end."""
+    plain = re.sub(r"[^\w.-]+", "_", re.split(r"[/\\]", name)[-1]).strip(".")
+    return plain.encode()[-120:].decode(errors="ignore") or "file"
+
+
+class Attachments:
+    def __init__(self) -> None:
+        self._places = asyncio.Semaphore(AT_ONCE)
+
+    async def fetch(
+        self,
+        settings: Settings,
+        adapter: BasePlatformAdapter,
+        message_id: int,
+        attachments: tuple[Attachment, ...],
+        reads_files: bool,
+    ) -> Fetched:
+        """A file's name follows from `message_id`, so fetching again after a crash leaves no second copy."""
+        fetched, folder = Fetched(), settings.workspace / "attachments"
+        for number, attachment in enumerate(attachments[:MOST_FILES], 1):
+            name = safe_name(attachment.name)
+            path = folder / ("" if reads_files else "guests") / f"{message_id:x}-{number}-{name}"
+            whose = " from the quoted message" if attachment.quoted else ""
+            try:
+                if whole_characters(str(path)) != str(path):
+                    raise Refused("the workspace's path is not UTF-8. Set terminal.cwd to another folder")
+                if attachment.kind == "voice":
+                    words = await self._transcribe(settings, adapter, attachment, path)
+                    fetched.notes.append(f"[Voice note{whose}] {words}")
+                elif attachment.kind == "image":
+                    await self._save(settings, adapter, attachment, path)
+                    fetched.images.append(str(path))
+                    fetched.notes += [f"[Image{whose}, saved as {path}]"] * reads_files
+                elif reads_files:
+                    await self._save(settings, adapter, attachment, path)
+                    fetched.notes.append(f"[File{whose}, saved as {path}]")
+                else:
+                    raise Refused("opening files is not available to you")
+            except Exception as error:
+                # The message's words are answered all the same.
+                is_known = isinstance(error, PlatformError | ModelError | ConfigError | OSError)
+                cause = str(error).rstrip(".") if is_known else "see `hermes logs`"
+                log.warning(f"Went on without an attachment: {cause}", exc_info=None if is_known else error)
+                fetched.problems.append(f"I could not take `{name}`: {cause}.")
+                fetched.notes.append(f"[The {attachment.kind} {name} did not arrive. The user was told why.]")
+        if len(attachments) > MOST_FILES:
+            fetched.problems.append(f"I took only the first {MOST_FILES} of these {len(attachments)} files.")
+            fetched.notes.append(
+                f"[Only {MOST_FILES} of {len(attachments)} files arrived. The user was told.]"
+            )
+        # Housekeeping deletes by age, since it knows when the clock cannot be trusted.
+        await asyncio.to_thread(prune, settings, by_age=False)
+        return fetched
+
+    async def _transcribe(
+        self, settings: Settings, adapter: BasePlatformAdapter, attachment: Attachment, path: Path
+    ) -> str:
+        from hermes_gateway.models.transcribe import build_transcriber
+
+        if (transcriber := build_transcriber(settings, adapter.host.http)) is None:
+            raise Refused("voice notes need a transcription service, set under `stt` in config.yaml")
+        await self._save(settings, adapter, attachment, path)
+        try:
+            return await transcriber.transcribe(path) or "(no words)"
+        finally:
+            path.unlink(missing_ok=True)
+
+    async def _save(
+        self, settings: Settings, adapter: BasePlatformAdapter, attachment: Attachment, path: Path
+    ) -> None:
+        if attachment.size > (limit := int(settings.limits.attachment_mb * (1 << 20))):
+            raise Refused(f"it is larger than {settings.limits.attachment_mb:g} MB")
+        for attempt in range(1, ATTEMPTS + 1):
+            try:
+                async with self._places:
+                    content = await adapter.download(attachment, limit)
+                    await asyncio.to_thread(replace_file, str(path), content, 0o600)
+                return
+            except PlatformError as error:
+                if isinstance(error, Refused) or attempt == ATTEMPTS:
+                    raise
+                asked = min(error.seconds, 60) if isinstance(error, Throttled) else 0
+                await asyncio.sleep(asked or backoff(attempt, 0.5, settings.gateway.max_retry_delay))
+
+
+def prune(settings: Settings, by_age: bool = True) -> None:
+    """Delete what was fetched too long ago. Files that the gateway did not name are left alone. Blocks."""
+    folder = settings.workspace / "attachments"
+    oldest = time.time() - settings.retention.attachment_days * 86400 if by_age else 0
+    for place, room in ((folder, float("inf")), (folder / "guests", GUESTS_BYTES)):
+        names = os.listdir(place) if os.access(place, os.R_OK) and place.is_dir() else []
+        for name in sorted(filter(_OURS.match, names), reverse=True):
+            with contextlib.suppress(OSError):  # Another turn may be pruning too.
+                status = os.lstat(path := f"{place}/{name}")
+                room -= status.st_size
+                if room < 0 or status.st_mtime < oldest:
+                    os.unlink(path)
+                    log.info("Deleted an old attachment", path=path)

@@ -1,0 +1,1 @@
+"""The way out: storing, rendering and delivering messages."""

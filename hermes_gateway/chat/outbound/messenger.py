@@ -1,0 +1,111 @@
+"""Sending to a chat that is named by a target, for tools, jobs, extensions and the command line."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+from hermes_gateway.agent.loop import Agent
+from hermes_gateway.agent.turn import Turn
+from hermes_gateway.chat.outbound.media_markers import may_have_markers
+from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.envelope import Address
+from hermes_gateway.platforms.base import BasePlatformAdapter
+from hermes_gateway.store.outbox import Outgoing
+from hermes_gateway.tools.builtin.send_message import Undeliverable
+
+#: Past this backlog only replies are taken, so that a runaway sender cannot fill the memory.
+MAX_WAITING = 10_000
+MAX_CHARACTERS = 3_000_000
+LISTING_SECONDS = 5
+
+
+class Messenger:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        adapters: Mapping[str, BasePlatformAdapter],
+        outbox: Outbox,
+        agent: Agent,
+    ) -> None:
+        self._settings = settings
+        self._adapters = adapters
+        self._outbox = outbox
+        self._agent = agent
+
+    def home_channels(self) -> list[Address]:
+        platforms = self._settings.now.platforms
+        homes = [each.home_channel for each in platforms.values() if each.home_channel]
+        # With nothing else to talk to, reports go to the terminal.
+        return homes if platforms else [Address("fake", "owner")]
+
+    async def resolve(self, target: str) -> Address:
+        """`PLATFORM`, `PLATFORM:CHAT`, `PLATFORM:CHAT:THREAD` or `PLATFORM:#name`. Empty is any home."""
+        if not self._adapters:
+            raise Undeliverable("The platforms are not there yet. Send from a handler of gateway:startup.")
+        platform, _, place = target.strip().partition(":")
+        platform = platform.lower()
+        if platform and platform not in self._adapters:
+            raise Undeliverable(
+                f'There is no platform "{platform}" here. There is: {", ".join(self._adapters)}.'
+            )
+        if not place:
+            homes = [home for home in self.home_channels() if platform in ("", home.platform)]
+            if not homes:
+                raise Undeliverable(
+                    f"No home channel is set{platform and ' for ' + platform}. "
+                    "Send /sethome in the chat that should be it, or name a chat as PLATFORM:CHAT."
+                )
+            return homes[0]
+        if not place.startswith("#"):
+            return Address(platform, *place.split(":", 1))
+        channels = await self._channels(platform)
+        found = [
+            chat for chat, name in channels.items() if name.lstrip("#").casefold() == place[1:].casefold()
+        ]
+        if len(found) != 1:
+            known = ", ".join(
+                f"{platform}:{chat} (#{channels[chat]})" for chat in (found or list(channels))[:30]
+            )
+            cause = "Several channels are" if found else "No channel is"
+            raise Undeliverable(f"{cause} called {place} on {platform}. Known: {known or 'none'}.")
+        return Address(platform, found[0])
+
+    async def send(self, target: str, text: str, origin: str, turn: Turn | None = None) -> dict[str, Any]:
+        """`turn` is running, and the files that the text names are attached with its rights."""
+        to = await self.resolve(target)
+        message = Outgoing(to, text, origin)
+        if turn and may_have_markers(text):
+            from hermes_gateway.chat.outbound.media import MediaAttacher
+
+            message = await MediaAttacher(self._settings, self._agent, self._outbox).attach_all(turn, message)
+        return {"platform": to.platform, "chat_id": to.chat_id, "message_id": await self.post(message)}
+
+    async def post(self, message: Outgoing) -> str:
+        """Returns the outbox's id for it."""
+        if not message.text.strip() and not message.uploads:
+            raise Undeliverable("The message is empty.")
+        if len(message.text) > MAX_CHARACTERS:
+            raise Undeliverable(f"The message is longer than {MAX_CHARACTERS} characters.")
+        if self._outbox.depth >= MAX_WAITING:
+            raise Undeliverable(f"{MAX_WAITING} messages are already waiting. See `hermes gateway status`.")
+        return str(await self._outbox.send(message))
+
+    async def targets(self) -> list[str]:
+        found = [f"{home.platform} (home channel {home.chat_id})" for home in self.home_channels()]
+        for platform in self._adapters:
+            try:
+                channels = await self._channels(platform)
+            except Undeliverable as error:
+                found.append(str(error))
+            else:
+                found += [f"{platform}:{chat} (#{name})" for chat, name in channels.items()]
+        return found[:200]
+
+    async def _channels(self, platform: str) -> Mapping[str, str]:
+        try:
+            return await asyncio.wait_for(self._adapters[platform].channels(), LISTING_SECONDS)
+        except Exception as error:
+            # A plugin's adapter may raise anything, and the other platforms are still worth listing.
+            cause = self._settings.shown(str(error)) or "it does not answer"
+            raise Undeliverable(f"The channels of {platform} cannot be listed now: {cause}") from None

@@ -1,0 +1,1 @@
+"""Each chat's conversation, and the worker that runs its turns in order."""

@@ -1,0 +1,153 @@
+"""Asking a chat for approval, and matching /approve and /deny to the right question."""
+
+import asyncio
+import re
+import time
+from collections.abc import Collection
+
+import structlog
+from msgspec import Struct
+
+from hermes_gateway.agent.turn import Choice, Turn
+from hermes_gateway.chat.commands.registry import Invocation, name_in
+from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.envelope import Button, Inbound
+from hermes_gateway.store.approvals import Request
+from hermes_gateway.store.outbox import Outgoing
+from hermes_gateway.system.printable import printable
+from hermes_gateway.tools.base import Concern
+
+log = structlog.get_logger("hermes.approvals")
+
+#: The commands that answer a question.
+ANSWERS = ("approve", "deny")
+_CHOICES: dict[str, Choice] = {"once": "once", "session": "session", "always": "always"}
+
+
+class _Question(Struct, frozen=True):
+    id: str
+    turn: Turn
+    concern: Concern
+    asked_at: float
+    #: The outbox's id for it. Inbox ids come from the same clock.
+    order: int
+    answer: asyncio.Future[Choice]
+
+
+class ChatApprovals:
+    def __init__(self, outbox: Outbox) -> None:
+        self._outbox = outbox
+        self._open: dict[str, _Question] = {}
+
+    def is_asking(self, session_key: str) -> bool:
+        return any(
+            each.turn.session.row.key == session_key and not each.answer.done()
+            for each in self._open.values()
+        )
+
+    def is_asking_in(self, turn_ids: Collection[int]) -> bool:
+        return any(each.turn.id in turn_ids for each in self._open.values())
+
+    def awaits(self, message: Inbound) -> bool:
+        """Whether it is a person's answer, written where a question is open."""
+        if not self._open or message.source.is_bot or name_in(message.text) not in ANSWERS:
+            return False
+        return any(
+            each.turn.source.lasting_address == message.source.lasting_address for each in self._open.values()
+        )
+
+    async def ask(self, turn: Turn, request: Request, concern: Concern) -> Choice:
+        choices = {"Approve": "/approve once"}
+        if concern.grants:
+            choices |= {"For this session": "/approve session", "Always": "/approve always"}
+        buttons = tuple(
+            Button(label, f"{text} {request.id}") for label, text in (choices | {"Deny": "/deny"}).items()
+        )
+        message = Outgoing(
+            turn.source.address,
+            _wording(concern),
+            "approval",
+            buttons=buttons,
+            user_id=turn.source.user_id,
+            session_key=turn.session.row.key,
+            session_id=turn.session.id,
+            turn_id=turn.id,
+            question=request.id,
+        )
+        try:
+            asked_at, order = time.time(), await self._outbox.send(message)
+            answer: asyncio.Future[Choice] = asyncio.get_running_loop().create_future()
+            self._open[request.id] = _Question(request.id, turn, concern, asked_at, order, answer)
+            return await answer
+        finally:
+            self._open.pop(request.id, None)
+            self._outbox.remove_buttons(message.to, request.id)
+
+    async def approve(self, call: Invocation) -> str:
+        words = call.args.lower().split()
+        choice = _CHOICES.get(words[0]) if words else None
+        return self._answer(call, choice or "once", words[1:] if choice else words)
+
+    async def deny(self, call: Invocation) -> str:
+        # Any other words are the user's reason, which must not keep a no from counting.
+        return self._answer(call, "deny", re.findall(r"^[0-9a-f]{8}$", call.args.strip()))
+
+    def _answer(self, call: Invocation, choice: Choice, ids: list[str]) -> str:
+        here = [
+            each
+            for each in self._open.values()
+            if each.turn.source.lasting_address == call.source.lasting_address
+            and not each.answer.done()
+            and ids in ([], [each.id])
+        ]
+        own = [each for each in here if each.turn.source.user_id == call.source.user_id]
+        allowed = (own if call.role.approves or choice == "deny" else []) or (
+            here if call.role.is_owner else []
+        )
+        if not allowed:
+            log.warning(
+                "Ignored an answer to no question of the sender's",
+                user=call.source.user_id,
+                chat=call.source.chat_id,
+            )
+            return (
+                "That is not yours to answer." if here else "Nothing like that is waiting for approval here."
+            )
+        question = allowed[0]
+        if not ids and (len(allowed) > 1 or _is_older(call, question)):
+            log.warning("Ignored an answer that may be meant for another question", request=question.id)
+            return f"Is this meant for the open question? If so, send /{call.name} {question.id}"
+        if choice == "always" and not call.role.is_owner:
+            return "Only an owner can allow something for good. Send /approve or /approve session."
+        if choice in ("session", "always") and not question.concern.grants:
+            choice = "once"
+        question.answer.set_result(choice)
+        return {
+            "once": "Approved.",
+            "session": "Approved for this session.",
+            "always": "Approved from now on.",
+            "deny": "Denied.",
+        }[choice]
+
+
+def _is_older(call: Invocation, question: _Question) -> bool:
+    sent_at = call.message.sent_at
+    # Some platforms stamp whole seconds, and some nothing.
+    return call.id < question.order or 0 < sent_at < question.asked_at - (sent_at == int(sent_at))
+
+
+def fenced(text: str) -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}\n{printable(text)}\n{fence}"
+
+
+def _wording(concern: Concern) -> str:
+    lines = [
+        "**Approval needed**",
+        fenced(concern.action),
+        f"Why: {concern.reason}",
+        "Reply /approve or /deny.",
+    ]
+    if concern.grants:
+        lines += ["/approve session, or /approve always, also allows:", fenced("\n".join(concern.grants))]
+    return "\n\n".join(lines)

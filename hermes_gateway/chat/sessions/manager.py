@@ -1,0 +1,178 @@
+"""Each chat's current session: finding it, starting it and ending it.
+
+Only a session's own worker may call these, which is what keeps one session's changes in order.
+"""
+
+import time
+from collections import OrderedDict
+from typing import Any
+
+from hermes_gateway.agent.session import Session, new_session_id
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.platforms import ChatSettings
+from hermes_gateway.config.settings import Settings
+from hermes_gateway.envelope import Source
+from hermes_gateway.hooks import events
+from hermes_gateway.hooks.unit_of_work import UnitOfWork
+from hermes_gateway.store import sessions
+from hermes_gateway.store.database import Database
+from hermes_gateway.store.sessions import SessionRow
+
+KEY_PREFIX = "agent:main:"
+#: Between a conversation's key and the id of a task that runs beside it.
+ON_THE_SIDE = "#background:"
+CACHED_SESSIONS = 256
+#: As stored. In memory they take up to four times as much.
+CACHED_BYTES = 4 << 20
+_PLAIN = ChatSettings()
+
+
+def session_key(source: Source, settings: Settings) -> str:
+    per_user = source.chat_type != "dm" and settings.group_sessions_per_user
+    if source.thread_id:
+        per_user = per_user and settings.thread_sessions_per_user
+    # A group stays the same chat when its topics are switched on or off.
+    kind = "dm" if source.chat_type == "dm" else "group"
+    parts = (
+        source.platform,
+        kind,
+        source.lasting_address.chat_id,
+        source.thread_id,
+        source.user_id * per_user,
+    )
+    return KEY_PREFIX + ":".join(filter(None, parts))
+
+
+def is_shared(source: Source, key: str) -> bool:
+    """Whether other people than this sender write in the session."""
+    return source.chat_type != "dm" and not key.endswith(f":{source.user_id}") and ON_THE_SIDE not in key
+
+
+def expiry_reason(row: SessionRow, settings: Settings) -> str | None:
+    reset = settings.session_reset
+    if reset.mode in ("idle", "both") and time.time() - row.active_at > reset.idle_minutes * 60:
+        return "idle"
+    if reset.mode in ("daily", "both"):
+        from datetime import datetime, timedelta
+        from zoneinfo import ZoneInfo
+
+        now = datetime.now(ZoneInfo(settings.timezone) if settings.timezone else None)
+        last_reset = now.replace(hour=reset.at_hour, minute=0, second=0, microsecond=0)
+        if last_reset > now:
+            last_reset -= timedelta(days=1)
+        # After a small step back of the clock, the session that the reset began has messages from before it.
+        began_since = last_reset.timestamp() <= row.started_at < row.active_at + 3600
+        if row.active_at < last_reset.timestamp() and not began_since:
+            return "daily"
+    return None
+
+
+class SessionManager:
+    def __init__(self, settings: LiveSettings, database: Database) -> None:
+        self._settings = settings
+        self._database = database
+        #: Sessions that nobody is working on, least recently used first. All they hold is on disk.
+        self._idle: OrderedDict[str, Session] = OrderedDict()
+        self._idle_bytes = 0
+        #: By key, the users who have sent /yolo in the current session.
+        self.unguarded: dict[str, set[str]] = {}
+
+    def peek(self, key: str) -> SessionRow | None:
+        """As last committed. Safe outside the session's worker."""
+        return sessions.current(self._database.reader, key)
+
+    def chat_settings(self, source: Source) -> ChatSettings:
+        """A thread's own model and prompt, or else its chat's."""
+        rules = self._settings.now.platforms.get(source.platform)
+        if not (rules and (chats := rules.chats)):
+            return _PLAIN
+        chat, thread = (
+            next((chats[name] for name in names if name in chats), _PLAIN)
+            for names in (source.chat_ids, (*source.thread_names, source.thread_id))
+        )
+        return ChatSettings(thread.model or chat.model, thread.prompt or chat.prompt)
+
+    def take(self, key: str) -> Session | None:
+        """The current session, to be handed back with `release` once its changes are committed."""
+        if session := self._idle.pop(key, None):
+            self._idle_bytes -= session.size
+            return session
+        return self.load(self.peek(key))
+
+    def load(self, row: SessionRow | None) -> Session | None:
+        return Session(row, sessions.context(self._database.reader, row)) if row else None
+
+    def release(self, session: Session) -> None:
+        if session.row.ended_at is None:
+            self.forget(session.row.key)
+            self._idle[session.row.key] = session
+            self._idle_bytes += session.size
+        while len(self._idle) > CACHED_SESSIONS or self._idle_bytes > CACHED_BYTES:
+            self.forget(next(iter(self._idle)))
+
+    def forget(self, key: str) -> None:
+        if session := self._idle.pop(key, None):
+            self._idle_bytes -= session.size
+
+    async def take_or_begin(self, uow: UnitOfWork, source: Source, key: str) -> tuple[Session, str | None]:
+        """Also returns why the conversation before it expired, if the user should be told."""
+        settings, session, expired = self._settings.now, self.take(key), None
+        if session and session.row.next_seq and (expired := expiry_reason(session.row, settings)):
+            await self.end(uow, session.row, expired)
+            session = None
+        elif session is None and settings.session_reset.mode != "none":
+            expired = sessions.last_end_reason(self._database.reader, key)
+        session = session or Session.begin(uow, source, key)
+        uow.scope.session_id = session.id
+        if not session.row.next_seq:
+            await uow.emit(events.SessionStart(**_about(session.row, source)))
+        return session, expired if settings.session_reset.notify and expired in ("idle", "daily") else None
+
+    async def end(self, uow: UnitOfWork, row: SessionRow, reason: str, successor: str = "") -> None:
+        self.forget(row.key)
+        self.unguarded.pop(row.key, None)
+        row.ended_at = time.time()
+        uow.scope.session_id = row.id
+        uow.stage(sessions.end(row.id, row.ended_at, reason))
+        about = _about(row, uow.scope.source or row.source)
+        await uow.emit(
+            events.OnSessionFinalize(
+                session_id=row.id,
+                platform=row.source.platform,
+                reason="session_expired" if reason in ("idle", "daily") else reason,
+                old_session_id=row.id,
+                new_session_id=successor,
+            )
+        )
+        await uow.emit(events.SessionEnd(**about, reason=reason))
+        await uow.emit(events.SessionReset(**about, reason=reason))
+
+    async def start_over(self, uow: UnitOfWork, source: Source, key: str) -> None:
+        """What /new does. The caller commits."""
+        old, new_id = self.peek(key), new_session_id()
+        self.unguarded.pop(key, None)
+        if old:
+            await self.end(uow, old, "new_session", new_id)
+        Session.begin(uow, source, key, new_id)
+        await uow.emit(
+            events.OnSessionReset(
+                session_id=new_id,
+                platform=source.platform,
+                reason="new_session",
+                old_session_id=old.id if old else "",
+                new_session_id=new_id,
+            )
+        )
+
+    def has_any_in_group(self, platform: str, chat_id: str) -> bool:
+        rows = sessions.all_open(self._database.reader, f"{KEY_PREFIX}{platform}:group:{chat_id}")
+        return any(row.source.chat_id == chat_id for row in rows)
+
+
+def _about(row: SessionRow, source: Source) -> dict[str, Any]:
+    return {
+        "platform": source.platform,
+        "user_id": source.user_id,
+        "session_id": row.id,
+        "session_key": row.key,
+    }

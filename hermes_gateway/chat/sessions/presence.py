@@ -1,0 +1,56 @@
+"""What a chat sees of its turn while it runs."""
+
+import asyncio
+
+import structlog
+
+from hermes_gateway.agent.turn import TurnObserver
+from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.envelope import Address
+from hermes_gateway.platforms.base import BasePlatformAdapter
+from hermes_gateway.store.outbox import Outgoing
+
+log = structlog.get_logger("hermes.chat")
+
+#: An answer that comes sooner needs no sign that it is coming.
+TYPING_AFTER = 0.25
+
+
+class Presence(TurnObserver):
+    def __init__(self, outbox: Outbox, adapter: BasePlatformAdapter | None, to: Address | None) -> None:
+        self._outbox = outbox
+        self._to, self._typist = to, adapter
+        self._typing: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self.start_typing()
+
+    async def settle(self) -> None:
+        """The turn is over, and its reply is about to be stored."""
+
+    def close(self) -> None:
+        self.stop_typing()
+
+    def start_typing(self) -> None:
+        adapter, to = self._typist, self._to
+        if adapter and to and adapter.capabilities.typing_seconds:
+            self._typing = asyncio.get_running_loop().call_later(TYPING_AFTER, self._type, adapter, to)
+
+    def stop_typing(self) -> None:
+        if self._typing:
+            self._typing.cancel()
+
+    async def tell(self, text: str) -> None:
+        if self._to:
+            await self._outbox.send(Outgoing(self._to, text, "notice"))
+
+    def _type(self, adapter: BasePlatformAdapter, to: Address) -> None:
+        self._typing = asyncio.create_task(_keep_typing(adapter, to))
+
+
+async def _keep_typing(adapter: BasePlatformAdapter, to: Address) -> None:
+    try:
+        while True:
+            await adapter.send_typing(to.chat_id, {"thread_id": to.thread_id} if to.thread_id else None)
+            await asyncio.sleep(adapter.capabilities.typing_seconds * 0.9)
+    except Exception as error:
+        # Only a courtesy, and a platform that is refusing requests should not get more of them.
+        log.debug("Stopped showing the typing sign", chat=str(to), error=str(error))

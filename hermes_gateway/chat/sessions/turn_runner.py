@@ -1,0 +1,219 @@
+"""One turn of a chat: from the stored message, through the agent, to the reply in the outbox."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from hermes_gateway.agent.loop import Agent
+from hermes_gateway.agent.turn import Choice, Turn, TurnResult, is_silent, is_silent_report
+from hermes_gateway.chat.inbound.inbox import Inbox, answer, unread_notice
+from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it
+from hermes_gateway.chat.outbound.media_markers import may_have_markers
+from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.sessions.approvals import ChatApprovals
+from hermes_gateway.chat.sessions.manager import ON_THE_SIDE, SessionManager, is_shared
+from hermes_gateway.chat.sessions.presence import Presence
+from hermes_gateway.chat.sessions.turn_limiter import TurnLimiter
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.roles import Role
+from hermes_gateway.envelope import Inbound
+from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork
+from hermes_gateway.platforms.base import BasePlatformAdapter
+from hermes_gateway.store import sessions as stored_sessions
+from hermes_gateway.store.approvals import Request
+from hermes_gateway.store.inbox import Accepted, Item
+from hermes_gateway.store.outbox import Outgoing
+from hermes_gateway.tools.base import Concern
+
+if TYPE_CHECKING:
+    from hermes_gateway.chat.inbound.attachments import Attachments
+    from hermes_gateway.chat.outbound.live_replies import LiveReplies
+
+_EXPIRED = {
+    "idle": "The last conversation was idle for a while, so this is a new one.",
+    "daily": "Conversations start over each day, so this is a new one.",
+}
+
+
+class TurnRunner:
+    """Gives a message its session and files, shows the chat that work is under way, and stores the reply."""
+
+    def __init__(
+        self,
+        settings: LiveSettings,
+        recorder: EventRecorder,
+        agent: Agent,
+        sessions: SessionManager,
+        inbox: Inbox,
+        outbox: Outbox,
+        approvals: ChatApprovals,
+        adapters: Mapping[str, BasePlatformAdapter],
+    ) -> None:
+        self._settings = settings
+        self._recorder = recorder
+        self._agent = agent
+        self._sessions = sessions
+        self._inbox = inbox
+        self._outbox = outbox
+        self._approvals = approvals
+        self._adapters = adapters
+        self._places = TurnLimiter(settings)
+        #: By session key.
+        self.running: dict[str, Turn] = {}
+
+    async def run(
+        self,
+        key: str,
+        item: Item,
+        role: Role,
+        uow: UnitOfWork,
+        run_agent: Callable[[Turn], Awaitable[TurnResult]],
+    ) -> None:
+        """`run_agent` is called with the prepared turn, so that the caller can stop it before it begins."""
+        async with self._places.taken(key):
+            body = self._inbox.body(item)
+            presence = self._presence(key, item, body)
+            try:
+                turn = self.running[key] = await self._prepare(key, item, body, role, uow, presence)
+                self._places.occupy(key, turn.session)
+                result = await run_agent(turn)
+                replies, seq = _replies(body, turn, result), None if turn.refusals else result.seq
+                if result.outcome == "answered" and may_have_markers(result.text):
+                    replies, seq = await self._with_media(body, turn, replies), None
+                await presence.settle()
+            finally:
+                self.running.pop(key, None)
+                presence.close()
+        if body.assignment or ON_THE_SIDE in key:
+            # What one payload talks the model into must not reach the next.
+            await self._sessions.end(uow, turn.session.row, "completed")
+        await self._inbox.finish(item, uow, *replies, seq=seq)
+        self._sessions.release(turn.session)
+
+    async def _with_media(
+        self, body: Accepted, turn: Turn, replies: tuple[Outgoing, ...]
+    ) -> tuple[Outgoing, ...]:
+        from hermes_gateway.chat.outbound.media import MediaAttacher, repeats_others
+
+        objection = repeats_others(turn.text, "" if body.assignment else body.message.own_words)
+        return tuple(
+            await MediaAttacher(self._settings, self._agent, self._outbox).attach(turn, replies, objection)
+        )
+
+    async def _ask(
+        self, key: str, presence: Presence, turn: Turn, request: Request, concern: Concern
+    ) -> Choice:
+        """A person may take minutes, in which the turn is not at work and must not look it."""
+        presence.stop_typing()
+        self._places.leave(key)
+        try:
+            return await self._approvals.ask(turn, request, concern)
+        finally:
+            self._places.occupy(key, turn.session)
+            presence.start_typing()
+
+    def _presence(self, key: str, item: Item, body: Accepted) -> Presence:
+        source = body.message.source
+        adapter = self._adapters.get(source.platform)
+        if body.assignment:
+            return Presence(self._outbox, adapter, next(iter(body.assignment.deliver_to), None))
+        if ON_THE_SIDE in key:
+            return Presence(self._outbox, None, source.address)
+        if adapter and self._settings.now.streams_on(source.platform):
+            from hermes_gateway.chat.outbound.live_replies import LiveReply
+
+            can = adapter.capabilities
+            if can.edit_interval if source.chat_type == "dm" else can.group_edit_interval:
+                return LiveReply(self._live_replies, adapter, item.id, body.message, key)
+        return Presence(self._outbox, adapter, source.address)
+
+    @cached_property
+    def _live_replies(self) -> "LiveReplies":
+        from hermes_gateway.chat.outbound.live_replies import LiveReplies
+
+        return LiveReplies(self._settings, self._recorder.hooks, self._inbox, self._outbox)
+
+    @cached_property
+    def _attachments(self) -> "Attachments":
+        from hermes_gateway.chat.inbound.attachments import Attachments
+
+        return Attachments()
+
+    async def _prepare(
+        self, key: str, item: Item, body: Accepted, role: Role, uow: UnitOfWork, presence: Presence
+    ) -> Turn:
+        message, source = body.message, body.message.source
+        reader = self._recorder.database.reader
+        session = (
+            self._sessions.load(stored_sessions.by_id(reader, item.session_id)) if item.session_id else None
+        )
+        first_seq = item.first_seq if session else None
+        if session:
+            uow.scope.session_id = session.id
+        else:
+            session, expired = await self._sessions.take_or_begin(uow, source, key)
+            if expired and not body.assignment:
+                await presence.tell(_EXPIRED[expired])
+        if role.is_owner and is_shared(source, key) and not (session.row.has_owner or body.assignment):
+            session.row.has_owner = True
+            uow.stage(stored_sessions.mark_owner(session.id))
+        # In a group an owner may be there to answer for a guest.
+        attended = not body.assignment and (role.approves or source.chat_type != "dm")
+        if source.thread_id and not (session.row.next_seq or body.assignment):
+            from hermes_gateway.chat.inbound.thread_start import with_thread_start
+
+            message = await with_thread_start(message, self._adapters.get(source.platform))
+        chat, prompt = self._sessions.chat_settings(source), body.prompt
+        turn = Turn(
+            id=item.id,
+            uow=uow,
+            source=source,
+            session=session,
+            role=role,
+            text=message.text if prompt and prompt.is_worded else as_the_model_reads_it(message, key),
+            images=prompt.images if prompt else (),
+            first_seq=first_seq,
+            tools=body.assignment.tools if body.assignment else None,
+            approver=partial(self._ask, key, presence) if attended else None,
+            in_chat=True,
+            instructions=chat.prompt,
+            model_name=session.row.model or chat.model,
+            watcher=presence,
+        )
+        if first_seq is not None:
+            # The transcript also has what was fetched for it before the restart.
+            turn.text = (
+                stored_sessions.transcript(reader, session.id, first_seq, first_seq + 1)[0].content or ""
+            )
+        else:
+            if message.unread:
+                await presence.tell(unread_notice(message))
+            if message.attachments:
+                await self._attach(turn, message)
+        turn.unguarded = role.approves and source.user_id in self._sessions.unguarded.get(key, ())
+        return turn
+
+    async def _attach(self, turn: Turn, message: Inbound) -> None:
+        if adapter := self._adapters.get(message.source.platform):
+            reads_files = not self._agent.toolbox(turn).tools.keys().isdisjoint(("read_file", "terminal"))
+            fetched = await self._attachments.fetch(
+                self._settings.now, adapter, turn.id, message.attachments, reads_files
+            )
+            turn.text = "\n\n".join(filter(None, (turn.text, *fetched.notes)))
+            turn.images += tuple(fetched.images)
+            if fetched.problems:
+                await turn.watcher.tell("\n".join(fetched.problems))
+
+
+def _replies(body: Accepted, turn: Turn, result: TurnResult) -> tuple[Outgoing, ...]:
+    if body.assignment is None:
+        return answer(body.message, turn.uow, "" if is_silent(result.text) else result.text, "reply")
+    if is_silent_report(result.text) and not turn.refusals:
+        return ()
+    text, origin = "\n\n".join((result.text, *turn.refusals)), turn.source.platform
+    return tuple(
+        Outgoing(
+            to, text, origin, session_key=turn.session.row.key, session_id=turn.session.id, turn_id=turn.id
+        )
+        for to in body.assignment.deliver_to
+    )

@@ -1,0 +1,180 @@
+"""One ordered worker for each session, which runs its turns and its commands."""
+
+import asyncio
+from collections.abc import Mapping
+from functools import partial
+from typing import Literal
+
+from hermes_gateway.agent.loop import Agent
+from hermes_gateway.agent.turn import Turn, TurnResult
+from hermes_gateway.chat.inbound.forwards import ForwardMerger
+from hermes_gateway.chat.inbound.inbox import Inbox
+from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it
+from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.sessions.approvals import ChatApprovals
+from hermes_gateway.chat.sessions.manager import KEY_PREFIX, ON_THE_SIDE, SessionManager, expiry_reason
+from hermes_gateway.chat.sessions.queues import Job, KeyedQueues
+from hermes_gateway.chat.sessions.turn_runner import TurnRunner
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.roles import Role
+from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork
+from hermes_gateway.platforms.base import BasePlatformAdapter
+from hermes_gateway.store import sessions as stored_sessions
+from hermes_gateway.store.inbox import Accepted, Item
+
+
+class SessionWorkers:
+    """Keeps the work of each session in order, and lets a message stop, steer or join an earlier turn."""
+
+    def __init__(
+        self,
+        settings: LiveSettings,
+        recorder: EventRecorder,
+        agent: Agent,
+        sessions: SessionManager,
+        inbox: Inbox,
+        outbox: Outbox,
+        approvals: ChatApprovals,
+        adapters: Mapping[str, BasePlatformAdapter],
+    ) -> None:
+        self._settings = settings
+        self._recorder = recorder
+        self._agent = agent
+        self._sessions = sessions
+        self._inbox = inbox
+        self.approvals = approvals
+        self._queues = KeyedQueues()
+        self._runner = TurnRunner(settings, recorder, agent, sessions, inbox, outbox, approvals, adapters)
+        self.running = self._runner.running
+        self.first_parts = ForwardMerger(inbox, self.running)
+        #: Sessions whose current turn, begun or not, is to stop if it is of one of these users.
+        self._stopping: dict[str, set[str | None]] = {}
+
+    @property
+    def busy_sessions(self) -> int:
+        return len(self._queues)
+
+    def depth(self, key: str) -> int:
+        return self._queues.depth(key)
+
+    def waiting(self, key: str) -> int:
+        """`depth`, and the messages that still stand in line."""
+        return self.depth(key) + (len(line.ids) if (line := self._inbox.lines.get(key)) else 0)
+
+    def put(self, key: str, job: Job, turn_of: Item | None = None) -> None:
+        """Anything that reads or changes a session takes its place among the session's turns."""
+        self.first_parts.queued(key, turn_of)
+        self._queues.put(key, partial(self._run_job, key, job, turn_of))
+
+    def put_turn(
+        self,
+        key: str,
+        item: Item,
+        role: Role,
+        uow: UnitOfWork,
+        if_busy: Literal["queue", "interrupt", "steer"] = "queue",
+    ) -> None:
+        """Only the person whose turn is running can steer or interrupt it, since it has their rights."""
+        job = partial(self.run_turn, key, item, role, uow)
+        if (
+            if_busy != "queue"
+            and (turn := self.running.get(key))
+            and not self.first_parts.is_second_part(item)
+        ):
+            message = self._inbox.body(item).message
+            is_theirs = message.source.user_id == turn.source.user_id != "" and role == turn.role
+            if is_theirs and if_busy == "interrupt":
+                turn.stop()
+            elif is_theirs and message.text.strip() and not (message.attachments or message.unread):
+                turn.steering[item.id] = as_the_model_reads_it(message, key)
+                job = partial(self._run_unless_heard, turn.steering, key, item, role, uow)
+        self.put(key, job, item)
+
+    def on_the_side(self, key: str) -> list[str]:
+        """The keys of this conversation's background tasks."""
+        return [each for each in map(str, self._queues.keys()) if each.startswith(key + ON_THE_SIDE)]
+
+    def stop_turn(self, key: str, only_of: str | None = None) -> bool:
+        """Whether there was one to stop. `only_of` is a user's id."""
+        if turn := self.running.get(key):
+            if only_of not in (None, turn.source.user_id):
+                return False
+            turn.stop()
+        if self.depth(key):
+            self._stopping.setdefault(key, set()).add(only_of)
+        return bool(self.depth(key))
+
+    async def finish_running(self) -> None:
+        """Start nothing more, and wait for what is running."""
+        self._queues.pause()
+        await self._queues.drain(None)
+
+    async def stop(self, patience: float) -> None:
+        await self._queues.stop(patience)
+
+    async def expire_sessions_forever(self) -> None:
+        """So that `session:end` fires when a session expires, and not only at its next message."""
+        while True:
+            reset = self._settings.now.session_reset
+            await asyncio.sleep(min(60, reset.idle_minutes * 30))
+            if reset.mode != "none":
+                rows = await self._recorder.database.scan(
+                    partial(stored_sessions.all_open, key_prefix=KEY_PREFIX)
+                )
+                for row in rows:
+                    if row.next_seq and not self.depth(row.key) and expiry_reason(row, self._settings.now):
+                        self.put(row.key, partial(self._expire, row.key))
+
+    async def _expire(self, key: str) -> None:
+        if (row := self._sessions.peek(key)) and (reason := expiry_reason(row, self._settings.now)):
+            uow = self._recorder.begin(row.source, key)
+            await self._sessions.end(uow, row, reason)
+            await uow.commit()
+
+    async def _run_job(self, key: str, job: Job, turn_of: Item | None) -> None:
+        try:
+            await job()
+        finally:
+            # A /stop for a first part also counts for the second, which answers both.
+            if not (turn_of and self.first_parts.ended(key, turn_of)):
+                self._stopping.pop(key, None)
+
+    async def _run_unless_heard(
+        self, unheard: Mapping[int, str], key: str, item: Item, role: Role, uow: UnitOfWork
+    ) -> None:
+        if item.id in unheard:
+            await self.run_turn(key, item, role, uow)
+        else:
+            self._inbox.discard(item, uow)
+            await uow.commit()
+
+    async def run_turn(self, key: str, item: Item, role: Role, uow: UnitOfWork) -> None:
+        """Only from within the session's worker."""
+        try:
+            # A turn that began before a restart has its message in the transcript already.
+            if not item.session_id and (second := await self.first_parts.second_part_of(item)):
+                await self._hand_over(item, second, uow)
+            else:
+                await self._runner.run(key, item, role, uow, partial(self._run_agent, key, item))
+        except Exception as error:
+            await self._inbox.give_up(item, uow.branch(), error, tells=key.startswith(KEY_PREFIX))
+
+    async def _hand_over(self, first: Item, second: Item, uow: UnitOfWork) -> None:
+        """The second part's turn, which is next, answers both."""
+        from hermes_gateway.chat.inbound.merging import joined
+
+        whole = joined([self._inbox.body(part).message for part in (first, second)])
+        self._inbox.discard(first, uow)
+        await self._inbox.rewrite(second, Accepted(whole, screened=True), uow)
+
+    async def _run_agent(self, key: str, item: Item, turn: Turn) -> TurnResult:
+        turn.stopped = self._is_told_to_stop(key, turn) or self.first_parts.leaves_answer(turn)
+        result = await self._agent.run(turn)
+        is_waiting = result.outcome == "stopped" and self.first_parts.is_held(item)
+        if is_waiting and not await self.first_parts.second_part_of(item):
+            # A hook or a limit dropped the second part, so the first is answered alone after all.
+            return await self._run_agent(key, item, turn)
+        return result
+
+    def _is_told_to_stop(self, key: str, turn: Turn) -> bool:
+        return not {None, turn.source.user_id}.isdisjoint(self._stopping.get(key, ()))

@@ -1,0 +1,1 @@
+"""Commands that read, back up and repair what the gateway has stored."""

@@ -1,0 +1,1 @@
+"""`hermes gateway` and its subcommands."""

@@ -1,0 +1,212 @@
+"""Starting and stopping: through systemd where it runs the gateway, and else through the control socket.
+
+No process is ever signalled by a number that was read from a file.
+"""
+
+import contextlib
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import click
+
+from hermes_gateway.config.files.edit import replace_file
+from hermes_gateway.config.loader import load_settings
+from hermes_gateway.config.paths import Home
+from hermes_gateway.service import lock
+from hermes_gateway.service.control import client as control_client
+from hermes_gateway.service.control.client import ControlError, NotRunning
+from hermes_gateway.service.health import checks, verdict
+from hermes_gateway.service.systemd.unit import SystemdError, Unit, lingering_advice, systemctl
+
+#: A restart waits up to a minute for running turns.
+PATIENCE = 90
+
+
+@click.command()
+@click.option("--force", is_flag=True, help="Replace a unit that we did not write. A copy is kept.")
+@click.option("--start/--no-start", "start_now", default=True, help="Start it now (the default).")
+def install(force: bool, start_now: bool) -> None:
+    """Install the systemd user service, enable it and start it. It gets this shell's PATH."""
+    home = Home.current()
+    unit, settings = Unit(home), load_settings(home)
+    with _systemd(unit):
+        text = unit.render()
+        systemctl("show", "--property=Version")
+        _ask_about_others_work(unit, force, "Replace")
+        changed = text != unit.text
+        unit.path.parent.mkdir(parents=True, exist_ok=True)
+        _set_others_work_aside(unit)
+        replace_file(unit.path, text, mode=0o644)
+        systemctl("daemon-reload")
+        unit.control("enable")
+    click.echo(f"Installed {unit.path}.")
+    for advice in filter(None, (lingering_advice(), checks.shell_only_advice(settings))):
+        click.echo(advice, err=True)
+    if start_now:
+        _start(unit, "restart" if changed else "start")
+
+
+@click.command()
+@click.option("--force", is_flag=True, help="Remove a unit that we did not write. A copy is kept.")
+def uninstall(force: bool) -> None:
+    """Stop the service and remove its unit. The home folder stays."""
+    unit = Unit(Home.current())
+    if not os.path.lexists(unit.path):
+        click.echo(f"There is no unit at {unit.path}.")
+        return
+    _ask_about_others_work(unit, force, "Remove")
+    with _systemd(unit):
+        unit.control("stop")
+        _set_others_work_aside(unit)
+        unit.path.unlink(missing_ok=True)
+        (unit.path.parent / "default.target.wants" / unit.path.name).unlink(missing_ok=True)
+        systemctl("daemon-reload")
+    with contextlib.suppress(SystemdError):  # It refuses unless the unit had failed.
+        unit.control("reset-failed")
+    click.echo(f"Removed {unit.path}.")
+
+
+@click.command()
+def start() -> None:
+    """Start the service, and wait until it is ready."""
+    home = Home.current()
+    load_settings(home)
+    _start(Unit(home), "start")
+
+
+@click.command()
+def stop() -> None:
+    """Stop the gateway, whether systemd runs it or not. Unfinished turns resume at the next start."""
+    home = Home.current()
+    unit, pid = Unit(home), lock.holder(home)
+    inside = _runs_inside(pid)
+    by_systemd = unit.state().get("ActiveState") not in (None, "inactive", "failed")
+    if not pid and not by_systemd:
+        click.echo("No gateway is running.")
+        return
+    if by_systemd:
+        with _systemd(unit):
+            unit.control("stop", *(["--no-block"] if inside else []))
+    if pid and not (inside and by_systemd) and lock.holder(home):
+        with _advice_if_frozen(pid), contextlib.suppress(NotRunning):
+            control_client.call(home, "stop", patience=5)
+    if not inside:
+        _wait(lambda: lock.holder(home) != pid or not pid, "stop")
+    click.echo("The gateway is stopping." if inside else "The gateway has stopped.")
+
+
+@click.command()
+def restart() -> None:
+    """Restart the gateway, unless its config is bad. Run by the agent, it happens after the reply."""
+    home = Home.current()
+    load_settings(home)
+    unit, pid = Unit(home), lock.holder(home)
+    if _runs_inside(pid):
+        # The gateway waits for this turn, so this must not wait for the gateway.
+        control_client.call(home, "restart")
+        click.echo("The gateway restarts once this turn has been answered. Do not run this again.")
+    elif not pid or unit.state().get("MainPID") == str(pid):
+        _start(unit, "restart")
+    else:
+        with _advice_if_frozen(pid):
+            before = control_client.call(home, "status", patience=5)["started_at"]
+        control_client.call(home, "restart")
+        _wait(lambda: _is_ready(home, after=before), "come back")
+        click.echo("The gateway has restarted.")
+
+
+@click.command()
+def reload() -> None:
+    """Apply changed settings and extensions now, and fail if one is bad. Saving a file also applies it."""
+    if failed := control_client.call(Home.current(), "reload")["failed"]:
+        raise click.ClickException(f"These did not load: {', '.join(failed)}. `hermes hooks list` says why.")
+    click.echo("Reloaded.")
+
+
+def _start(unit: Unit, verb: str) -> None:
+    if not unit.installed:
+        raise click.ClickException(
+            "The service is not installed. Run `hermes gateway install`, or else `hermes gateway run`."
+        )
+    with _systemd(unit):
+        pid = lock.holder(unit.home)
+        if pid and (state := unit.state()) and state["MainPID"] != str(pid):
+            raise click.ClickException(
+                f"A gateway is running outside the service (process {pid}). "
+                "Run `hermes gateway stop`, then `hermes gateway start`."
+            )
+        try:
+            unit.control(verb)
+        except SystemdError as error:
+            if not unit.state():
+                raise
+            raise click.ClickException(
+                f"{unit.name} did not start. See `hermes doctor` and `journalctl --user-unit {unit.name} -e`."
+            ) from error
+    click.echo(f"{unit.name} is running. {verdict.summary(_settled_status(unit.home))}")
+
+
+def _settled_status(home: Home) -> verdict.Snapshot:
+    """Platforms connect a moment after the gateway is ready."""
+    deadline = time.monotonic() + 5
+    while True:
+        snapshot: verdict.Snapshot = control_client.call(home, "status")
+        states = [platform["receiving"]["state"] for platform in snapshot["platforms"].values()]
+        if "starting" not in states or time.monotonic() > deadline:
+            return snapshot
+        time.sleep(0.05)
+
+
+def _runs_inside(pid: int | None) -> bool:
+    """Whether the agent or a hook started this command."""
+    return bool(pid) and str(pid) in (os.environ.get("HERMES_GATEWAY_PID"), str(os.getppid()))
+
+
+def _is_ready(home: Home, *, after: float) -> bool:
+    with contextlib.suppress(ControlError):
+        snapshot = control_client.call(home, "status", patience=5)
+        return bool(snapshot["ready"] and snapshot["started_at"] != after)
+    return False
+
+
+def _wait(condition: Callable[[], bool], verb: str) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            raise click.ClickException(f"The gateway did not {verb} within {PATIENCE} s. See `hermes logs`.")
+        time.sleep(0.02)
+
+
+def _ask_about_others_work(unit: Unit, force: bool, verb: str) -> None:
+    if force or not unit.holds_others_work:
+        return
+    fact = f"{unit.path} was written or edited by someone else."
+    if not sys.stdin.isatty():
+        raise click.ClickException(f"{fact} With --force it is set aside as a copy.")
+    click.confirm(f"{fact} {verb} it, keeping a copy?", abort=True)
+
+
+def _set_others_work_aside(unit: Unit) -> None:
+    if unit.holds_others_work:
+        copy = unit.path.rename(f"{unit.path}.{time.strftime('%Y%m%d-%H%M%S')}.bak")
+        click.echo(f"The old unit is now {copy}.")
+
+
+@contextlib.contextmanager
+def _systemd(unit: Unit) -> Iterator[None]:
+    try:
+        yield
+    except SystemdError as error:
+        raise click.ClickException(str(error)) from None
+    except OSError as error:
+        raise click.ClickException(f"{unit.path} cannot be changed: {error}") from None
+
+
+@contextlib.contextmanager
+def _advice_if_frozen(pid: int) -> Iterator[None]:
+    try:
+        yield
+    except ControlError as error:
+        raise click.ClickException(f"{error} If it is frozen, `kill -9 {pid}` loses no message.") from None

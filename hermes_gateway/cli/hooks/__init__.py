@@ -1,0 +1,1 @@
+"""`hermes hooks` and its subcommands."""

@@ -1,0 +1,3 @@
+from hermes_gateway.platforms.fake.adapter import FakeAdapter
+
+__all__ = ["FakeAdapter"]

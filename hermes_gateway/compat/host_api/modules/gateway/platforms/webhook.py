@@ -1,0 +1,3 @@
+from hermes_gateway.platforms.webhook.adapter import WebhookAdapter
+
+__all__ = ["WebhookAdapter"]

@@ -1,0 +1,4 @@
+from hermes_gateway.compat.host_api.runner_view import SessionStore
+from hermes_gateway.compat.host_api.shapes import SessionSource, build_session_key
+
+__all__ = ["SessionSource", "SessionStore", "build_session_key"]

@@ -1,0 +1,36 @@
+import copy
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hermes_gateway.compat.host_api import host
+from hermes_gateway.config.paths import Home
+
+
+def get_hermes_home() -> Path:
+    return Home.current().root
+
+
+def load_config() -> dict[str, Any]:
+    """config.yaml with its variables expanded, laid over the defaults. The caller's own copy."""
+    settings = host().core.settings.now
+    config = copy.deepcopy(settings.raw)
+    for name, section in msgspec.structs.asdict(settings).items():
+        if isinstance(section, msgspec.Struct) and isinstance(written := config.get(name) or {}, dict):
+            known = msgspec.json.decode(msgspec.json.encode(section))
+            config[name] = known | {key: value for key, value in written.items() if value is not None}
+    return config
+
+
+def get_env_value(key: str) -> str | None:
+    return os.environ.get(key)
+
+
+def cfg_get(config: Any, *keys: str, default: Any = None) -> Any:
+    for key in keys:
+        if not isinstance(config, dict) or key not in config:
+            return default
+        config = config[key]
+    return config

@@ -1,0 +1,3 @@
+from hermes_gateway.compat.host_api.agent_calls import AIAgent
+
+__all__ = ["AIAgent"]

@@ -1,0 +1,147 @@
+"""What jobs and skills need that this gateway does not have."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hermes_gateway.compat.migration.imports import missing_in_script
+from hermes_gateway.compat.migration.tool_names import missing_tools
+from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.cron.job import Job
+from hermes_gateway.cron.jobs_file import job_from, read_entries
+from hermes_gateway.cron.runs import base_url_problem, model_name, script_command
+from hermes_gateway.models.base import ModelError
+from hermes_gateway.models.resolve import Resolver
+from hermes_gateway.service.health.checks import Finding
+from hermes_gateway.tools.base import ToolError
+from hermes_gateway.tools.skills.front_matter import Skill
+
+if TYPE_CHECKING:
+    from hermes_gateway.app.core import Core
+
+#: So many skills get a line of their own. The rest share one.
+MAX_SKILL_LINES = 8
+_CURE = "Reword it, or add a plugin or MCP server that does this."
+
+
+class Needs:
+    """Compares jobs and skills with the tools, skills, models and platforms of a gateway that has loaded."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._settings = core.settings.now
+        tools = core.tools.all()
+        self._offered = {*tools, *(tool.toolset for tool in tools.values()), "skill_view", "skills"}
+
+    def of_jobs(self) -> Iterator[Finding]:
+        for job in self._current_jobs():
+            about = f'The job "{job.title}"'
+            for text in self._failures(job):
+                yield Finding("warning" if job.is_paused else "problem", "cron", f"{about}: {text}")
+            for text in () if job.no_agent else self._handicaps(job):
+                yield Finding("warning", "cron", f"{about} {text}")
+
+    def of_boot_file(self) -> Iterator[Finding]:
+        text = _text_of(self._settings.home.root / "BOOT.md")
+        if tools := missing_tools(text, self._offered):
+            yield Finding("warning", "BOOT.md", f"BOOT.md names {_absent(tools)}. {_CURE}")
+
+    def of_skills(self) -> Iterator[Finding]:
+        """hermes-agent copies dozens of its own skills into every home. They get one line together."""
+        bundled_names = self._core.skills.bundled
+        lacking = {each.name: tools for each in self._core.skills.listed("") if (tools := self._lacks(each))}
+        own = [name for name in lacking if name not in bundled_names]
+        for name in own[:MAX_SKILL_LINES]:
+            yield Finding("warning", "skills", f"The skill {name} names {_absent(lacking[name])}.")
+        if rest := own[MAX_SKILL_LINES:]:
+            text = f"These skills also name tools that are not here: {', '.join(rest)}."
+            yield Finding("warning", "skills", text)
+        if bundled := [name for name in lacking if name in bundled_names]:
+            text = f"These skills of hermes-agent's own name tools that are not here: {', '.join(bundled)}."
+            yield Finding("warning", "skills", text)
+        if lacking:
+            text = "The model must do without those tools. To hide a skill, list it in skills.disabled."
+            yield Finding("warning", "skills", text)
+
+    def _current_jobs(self) -> Iterator[Job]:
+        path = self._settings.home.jobs
+        # `check_jobs` reports what cannot be read.
+        with contextlib.suppress(ConfigError):
+            for entry in read_entries(path):
+                with contextlib.suppress(ConfigError):
+                    if (job := job_from(entry, path)).state.lower() != "completed":
+                        yield job
+
+    def _failures(self, job: Job) -> Iterator[str]:
+        """Why every run will fail, or reach nobody."""
+        if job.script:
+            try:
+                path = job.script_path(self._settings.home)
+                if script_command(path)[0] == sys.executable:
+                    yield from missing_in_script(path, self._settings)
+            except (ValueError, OSError) as error:
+                yield str(error)
+        if not job.no_agent and (problem := base_url_problem(job, self._settings)):
+            yield problem
+        elif not job.no_agent and model_name(job, self._settings):
+            yield from self._model_failures(job)
+        for target in job.targets:
+            platform = target.partition(":")[0].strip().lower()
+            if platform == "origin" and job.origin and job.origin.chat_id:
+                platform = job.origin.platform
+            if platform not in (*self._settings.platforms, "origin", "local", "all", "fake", "cli"):
+                yield f"its report goes to {platform}, which is not served here. Change its `deliver`."
+
+    def _model_failures(self, job: Job) -> Iterator[str]:
+        name, models = model_name(job, self._settings), self._core.models
+        resolver = Resolver(self._settings, dict(self._core.extensions.provided("model_providers")))
+        if name != job.model and resolver.renamed(name).default == name:
+            yield f'there is no provider "{job.provider}". Change or remove its `provider` and `model`.'
+            return
+        # A mistake in the main model's settings has been reported once already.
+        with contextlib.suppress(ModelError):
+            models.configured()
+            try:
+                models.configured(name)
+            except ModelError as error:
+                yield str(error)
+
+    def _handicaps(self, job: Job) -> Iterator[str]:
+        """What the model will be told to use, and will not find."""
+        toolsets = self._unknown(job.enabled_toolsets or ())
+        if tools := [*missing_tools(job.prompt, self._offered), *toolsets]:
+            yield f"names {_absent(tools)}. {_CURE}"
+        for name in job.skills:
+            try:
+                if tools := self._lacks(self._core.skills.named(name, "cron")):
+                    yield f"follows the skill {name}, which names {_absent(tools)}."
+            except ToolError:
+                yield f"follows the skill {name}, which is missing or switched off. Take it out, or add it."
+
+    def _lacks(self, skill: Skill) -> list[str]:
+        text = _text_of(skill.path)
+        named = (name for name in missing_tools(text, self._offered) if name not in skill.fallback_for)
+        return [*self._unknown(skill.requires), *named]
+
+    def _unknown(self, names: Sequence[str]) -> list[str]:
+        """MCP servers are not started for a check, so their tools are taken on trust."""
+        known = {*self._offered, *self._settings.mcp_servers, "*", "all", "no_mcp"}
+        return [name for name in names if name not in known and not name.startswith(("mcp", "hermes-"))]
+
+
+def _text_of(path: Path) -> str:
+    """Empty for a file that cannot be read, since that names no tool."""
+    try:
+        return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+    except OSError:
+        return ""
+
+
+def _absent(tools: Sequence[str]) -> str:
+    names = list(dict.fromkeys(tools))
+    more = f" and {len(names) - 4} more" if names[4:] else ""
+    return f"{'tools that are' if names[1:] else 'a tool that is'} not here: {', '.join(names[:4])}{more}"

@@ -1,0 +1,1 @@
+"""Reading and editing config.yaml and .env."""

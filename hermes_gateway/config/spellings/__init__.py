@@ -1,0 +1,1 @@
+"""The other ways in which hermes-agent lets a setting be written."""

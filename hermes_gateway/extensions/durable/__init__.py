@@ -1,0 +1,1 @@
+"""Delivering events from the event log to durable hooks, at least once and in order."""

@@ -1,0 +1,38 @@
+"""`on_session_finalize` at a stop, which is when plugins save what they hold for a session."""
+
+from hermes_gateway.extensions.manager import ExtensionManager
+from hermes_gateway.hooks import catalog
+from hermes_gateway.hooks.events import OnSessionFinalize
+from hermes_gateway.hooks.slot import catch_up
+from hermes_gateway.hooks.unit_of_work import EventRecorder
+from hermes_gateway.store import sessions
+
+#: Fewer than an extension's backlog holds.
+MAX_SESSIONS = 1000
+PATIENCE = 2.0
+
+
+async def finalize_sessions(
+    extensions: ExtensionManager, recorder: EventRecorder, key_prefix: str, since: float
+) -> None:
+    """For the sessions that were used since then. They stay open, and go on after the next start."""
+    slots = [
+        entry.slot
+        for entry in extensions.entries.values()
+        if any(
+            catalog.matches(it.pattern, OnSessionFinalize.name) for it in entry.slot.extension.subscriptions
+        )
+    ]
+    if not slots:
+        return
+    rows = await recorder.database.scan(lambda reader: sessions.all_open(reader, key_prefix))
+    used = sorted(
+        (row for row in rows if row.next_seq and row.active_at >= since), key=lambda it: -it.active_at
+    )
+    for row in used[:MAX_SESSIONS]:
+        uow = recorder.begin(row.source, row.key, row.id)
+        about = {"session_id": row.id, "old_session_id": row.id, "new_session_id": ""}
+        uow.notify(OnSessionFinalize(platform=row.source.platform, reason="shutdown", **about))
+        uow.commit()
+    if used:
+        await catch_up(slots, PATIENCE)

@@ -1,0 +1,44 @@
+"""Noticing an extension that kills the process while it loads.
+
+A mark is written before each load and removed after it, so one that is still there at the next
+start names the culprit. An unlucky `kill -9` leaves a mark too, so it takes several in a row.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+STRIKES = 3
+
+
+class LoadCrashCounter:
+    def __init__(self, path: Path | None) -> None:
+        """Without a path, nothing outlasts the process."""
+        self._path = path
+        self._marks: dict[str, int] = {}
+        if path:
+            with contextlib.suppress(OSError, msgspec.DecodeError):
+                self._marks = msgspec.json.decode(path.read_bytes(), type=dict[str, int])
+
+    def is_out(self, version: str) -> bool:
+        return self._marks.get(version, 0) >= STRIKES
+
+    @contextlib.contextmanager
+    def loading(self, version: str) -> Iterator[None]:
+        self._marks[version] = self._marks.get(version, 0) + 1
+        self._save()
+        try:
+            yield
+        finally:
+            self._marks.pop(version, None)
+            self._save()
+
+    def _save(self) -> None:
+        if self._path:
+            with contextlib.suppress(OSError):  # A full disk is no reason not to load.
+                if self._marks:
+                    self._path.write_bytes(msgspec.json.encode(self._marks))
+                else:
+                    self._path.unlink(missing_ok=True)

@@ -1,0 +1,201 @@
+"""Shell hooks: a program that reads an event on standard input and may print a verdict."""
+
+import asyncio
+import hashlib
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from hermes_gateway import outside_json
+from hermes_gateway.config.paths import Home
+from hermes_gateway.extensions.loaders.configured import Listing, Read, hook_input
+from hermes_gateway.hooks import catalog
+from hermes_gateway.hooks.call import Call, Unavailable, on_gateway_loop
+from hermes_gateway.hooks.effects import Effect, UnknownReturn
+from hermes_gateway.hooks.events import Event
+from hermes_gateway.hooks.extension import Extension, Options
+from hermes_gateway.hooks.registry import LoopCut
+from hermes_gateway.system.child_process import Finished, run_child
+
+log = structlog.get_logger("hermes.hooks")
+
+DEFAULT_TIMEOUT = 60.0
+MAX_TIMEOUT = 300.0
+#: Per hook, so that one that hangs takes no places from the others.
+AT_ONCE = 8
+MAX_OUTPUT = 4 << 20
+BLOCKING_EXIT = 2
+#: The hooks that this process descends from, since one may run `hermes chat`, which runs them all.
+ANCESTORS = "HERMES_SHELL_HOOKS"
+
+_INTERPRETER = re.compile(r"(python|pypy|perl|ruby|php|lua)[\d.]*|(ba|da|z|k|fi)?sh|node|deno|bun|uv|env")
+_SUFFIXES = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".lua")
+_INLINE_CODE = re.compile(r"-[a-z]*[cm]|-e|--eval")
+_OPERATORS = ("|", "||", "&&", ";", ">", ">>", "<", "2>&1")
+
+
+class ShellEntry(Options, frozen=True, kw_only=True):
+    command: str
+    name: str = ""
+    description: str = ""
+    matcher: str = ""
+
+
+def read_shell_hook(listing: Listing, event: str) -> Read:
+    command, name = listing.text("command"), listing.text("name")
+    # These are stored, and a variable may have put bytes into the command that are not UTF-8.
+    shown = outside_json.whole_characters(command)
+    identity = name or f"{listing.text('matcher')} {shown}".strip()
+    hook = Extension(kind="shell", id=f"{event} {identity}", name=name or shown or event)
+    listing.written = listing.written | {"timeout": _timeout(listing, hook)}
+    if (entry := listing.read(ShellEntry, hook, event)) is None:
+        return hook, None
+    hook.description = entry.description
+    try:
+        program = _Program(entry.command, listing.settings.home, hook.id)
+    except ValueError as error:
+        hook.error = f"{listing.place}: the command cannot be split into words ({error}). Check its quotes."
+        return hook, None
+    hook.scripts = program.files()
+    # No error, so that it works from the moment the file is there.
+    if flaw := program.flaw():
+        hook.problems.append(f"{listing.place}: {flaw}")
+    unquoted = entry.command.split()
+    if operator := next((word for word in program.argv if word in _OPERATORS and word in unquoted), None):
+        cure = "Write `sh -c '...'`, or move it into a script."
+        hook.problems.append(
+            f"{listing.place}: no shell runs this, so {operator} is a plain argument. {cure}"
+        )
+    return hook, on_gateway_loop(program.run)
+
+
+def _timeout(listing: Listing, hook: Extension) -> float:
+    written = listing.text("timeout")
+    seconds = float(written) if re.fullmatch(r"\d+(\.\d*)?", written) else 0
+    used = min(seconds, MAX_TIMEOUT) if seconds >= 1 else DEFAULT_TIMEOUT
+    if written and used != seconds:
+        hook.problems.append(
+            f"{listing.place}: timeout must be a number from 1 to {MAX_TIMEOUT:g}, so {used:g} s is used."
+        )
+    return used
+
+
+class _Program:
+    def __init__(self, command: str, home: Home, identity: str) -> None:
+        if "\0" in command:
+            raise ValueError("it holds a null character")
+        self.argv = [os.path.expanduser(word) for word in shlex.split(command)]
+        self._home = home
+        self._mark = hashlib.sha256(identity.encode()).hexdigest()[:12]
+        self._places = asyncio.Semaphore(AT_ONCE)
+        self._script = _script_in(self.argv)
+
+    def files(self) -> list[Path]:
+        """The program, its script, and any other script that the command names, inside `sh -c` too."""
+        words = [os.path.expanduser(word) for each in self.argv[1:] for word in (each, *each.split())]
+        named = [word for word in words if word.endswith(_SUFFIXES) or os.access(word, os.X_OK)]
+        program = shutil.which(self.argv[0]) or (self.argv[0] if "/" in self.argv[0] else "")
+        found = (program, self._script, *filter(os.path.isfile, named))
+        return list(dict.fromkeys(Path(os.path.realpath(name)) for name in found if name))
+
+    def flaw(self) -> str:
+        """Why it cannot work, if the files show that."""
+        program = self.argv[0]
+        if shutil.which(program):
+            missing = "" if os.path.exists(self._script) else self._script
+        elif "/" not in program:
+            return f"there is no program called {program} on the PATH. Install it, or give its full path."
+        elif os.path.isfile(program):
+            return f"{program} is not executable. Run `chmod +x` on it."
+        else:
+            missing = program
+        return missing and f"{os.path.abspath(missing)} is missing. Create it, or mend the path."
+
+    async def run(self, call: Call) -> object:
+        ancestors = os.environ.get(ANCESTORS, "")
+        if self._mark in ancestors:
+            raise LoopCut("a loop was cut: this hook started the `hermes` command that would run it again")
+        ours = {"HERMES_HOME": str(self._home.root), ANCESTORS: f"{ancestors} {self._mark}".strip()}
+        async with self._places:
+            event = hook_input(call.name, call.begin(), call.scope.session_id, self._home.profile)
+            try:
+                # The dispatcher cancels it at its timeout, which kills all that it started.
+                finished = await run_child(
+                    self.argv,
+                    env=os.environ | ours,
+                    timeout=None,
+                    stdin=outside_json.encode(event) + b"\n",
+                    max_bytes=MAX_OUTPUT,
+                )
+            except OSError as error:
+                cure = "Its first line must name an interpreter, as `#!/bin/sh` does, and end without a CR."
+                raise Unavailable(
+                    self.flaw() or f"{self.argv[0]} cannot be started: {error.strerror}. {cure}"
+                ) from None
+        return self._verdict(call, finished)
+
+    def _verdict(self, call: Call, finished: Finished) -> object:
+        # A hook that only observes may print whatever it likes.
+        event = catalog.event_named(call.name) if call.wanted else None
+        said = finished.stderr.strip()
+        if not finished.code:
+            if said:
+                log.info(said[-2000:])
+            return _parse(finished.stdout) if event else None
+        # Interpreters exit with 2 as well, when their script is missing or cannot be parsed.
+        flaw = self.flaw()
+        never_ran = flaw or re.match(r"\S+: (-c: )?(line )?\d+: ([Ss]yntax error|unexpected EOF)", said)
+        failure = Unavailable(flaw or f"it exited with {finished.code}{said and ': '}{said[-400:]}")
+        if never_ran or event is None:
+            raise failure
+        verdict, effect = _read(event, finished.stdout)
+        if finished.code == BLOCKING_EXIT and (event.kind == "decide" or event.can_block):
+            reason = (effect.message if effect else "") or said[:400] or "Blocked by shell hook."
+            return {"action": "block", "message": reason}
+        closed = call.subscription.options.fail_closed
+        is_strict = event.closed_on == "anything" if closed is None else closed
+        if effect is None or (is_strict and effect.action != "block"):
+            raise failure
+        log.warning(f"[hooks] The output for '{call.name}' is used although {failure}")
+        return verdict
+
+
+def _script_in(argv: list[str]) -> str:
+    """The file that an interpreter is told to run."""
+    if _INTERPRETER.fullmatch(os.path.basename(argv[0])):
+        for word in argv[1:]:
+            # To a shell, -e is no code but the order to stop at the first failure.
+            is_code = _INLINE_CODE.fullmatch(word) and not (word == "-e" and argv[0].endswith("sh"))
+            if is_code or "://" in word:
+                break
+            if word.endswith(_SUFFIXES) or ("/" in word and "=" not in word and not os.path.isdir(word)):
+                return word
+    return ""
+
+
+def _parse(output: str) -> object:
+    if not (output := output.lstrip("\ufeff").strip()):
+        return None
+    try:
+        verdict = outside_json.decode(output)
+    except msgspec.DecodeError:
+        raise Unavailable(
+            "its output is not JSON. Print one JSON object or nothing, and send notes to standard error."
+        ) from None
+    if isinstance(verdict, dict) and "block" in (verdict.get("action"), verdict.get("decision")):
+        verdict["message"] = verdict.get("message") or verdict.get("reason") or "Blocked by shell hook."
+    return verdict
+
+
+def _read(event: type[Event], output: str) -> tuple[object, Effect | None]:
+    """What a program that failed still managed to say."""
+    try:
+        verdict = _parse(output)
+        return verdict, None if verdict is None else event.read(verdict)
+    except (Unavailable, UnknownReturn):
+        return None, None

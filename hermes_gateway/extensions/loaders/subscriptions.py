@@ -1,0 +1,75 @@
+"""From the events and options that a file declares to subscriptions, alike for every kind."""
+
+import contextlib
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.config.files.yaml_file import YamlFile
+from hermes_gateway.config.text_file import MAX_BYTES
+from hermes_gateway.hooks import catalog
+from hermes_gateway.hooks.events import PreGatewayDispatch
+from hermes_gateway.hooks.extension import Extension, Handler, Options, Subscription, When
+
+
+def why_useless(pattern: str, options: Options) -> str | None:
+    if options.durable and pattern == PreGatewayDispatch.name:
+        return f"{pattern} shows strangers' messages, which are not kept. Use message:inbound."
+    return catalog.why_never_fires(pattern)
+
+
+def subscribe(extension: Extension, patterns: Iterable[str], options: Options, place: str) -> None:
+    """A pattern that can never fire becomes a problem, or the error if no other is left."""
+    useless = []
+    for pattern in dict.fromkeys(patterns):
+        if why := why_useless(pattern, options):
+            useless.append(f"{place}: {why}")
+        else:
+            extension.subscriptions.append(Subscription(pattern, None, options))
+    if useless and not extension.subscriptions:
+        extension.error = extension.error or useless.pop(0)
+    extension.problems += useless
+
+
+def with_handler(declared: Extension, handler: Handler, **changes: Any) -> Extension:
+    subscriptions = [replace(each, handler=handler) for each in declared.subscriptions]
+    return replace(declared, subscriptions=subscriptions, **changes)
+
+
+class _Intent(Struct):
+    """The keys that say what must hold even while an extension is broken."""
+
+    enabled: bool = True
+    events: tuple[str, ...] = ()
+    when: When | None = None
+    fail_closed: bool | None = None
+    durable: bool = False
+
+
+def salvage(file: YamlFile, section: object) -> tuple[tuple[str, ...], Options]:
+    """The events and options of a section with a mistake in it, so that a guard still fails closed."""
+    fields: dict[str, Any] = {}
+    for key, value in section.items() if isinstance(section, dict) else ():
+        with contextlib.suppress(ConfigError):
+            fields |= file.converter.fields(_Intent, {key: value}, ())
+    if fields.get("fail_closed"):
+        fields.pop("durable", None)
+    return fields.pop("events", ()), Options(**fields)
+
+
+def salvage_text(path: Path) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """The same for a manifest that is not even YAML, by its words. Its `when` is lost, so it guards more."""
+    with path.open(encoding="ascii", errors="ignore") as file:
+        # The words are ASCII, so without null bytes they are the same in any encoding.
+        text = re.sub(r"(?im)#.*|^description\s*:.*", "", file.read(MAX_BYTES).replace("\0", ""))
+    said = {
+        key: any(value.lower() in ("true", "yes", "on") for value in values)
+        for key, written in (("enabled", "^enabled"), ("fail_closed", "fail[_-]?closed"))
+        if (values := re.findall(rf"(?im){written}\W+(true|yes|on|false|no|off)\b", text))
+    }
+    return tuple(filter(catalog.event_named, re.findall(r"[\w:*]+(?<!:)", text))), said

@@ -1,0 +1,1 @@
+"""The threads and processes on which extension code runs."""

@@ -1,0 +1,125 @@
+"""The writes and events of one piece of work, committed together step by step."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from hermes_gateway import outside_json
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.envelope import Address, Source
+from hermes_gateway.hooks.call import CauseLink, Scope, cause
+from hermes_gateway.hooks.events import Command, Event, MessageInbound, PreGatewayDispatch
+from hermes_gateway.hooks.registry import E, HookRegistry, Outcome
+from hermes_gateway.store import events as event_log
+from hermes_gateway.store.database import Database
+from hermes_gateway.store.known_ids import KnownIds
+from hermes_gateway.store.schema import Write
+
+
+class EventRecorder:
+    def __init__(self, settings: LiveSettings, hooks: HookRegistry, database: Database) -> None:
+        self.settings = settings
+        self.hooks = hooks
+        self.database = database
+        self.known_ids = KnownIds(database)
+        #: See each event as it happens, before it is committed. They must be quick.
+        self.watchers: list[Callable[[str, Event, Scope], None]] = []
+        #: Told the time under which an event that extensions caused is logged, and their chain.
+        self.on_caused: Callable[[float, tuple[CauseLink, ...]], None] | None = None
+
+    def begin(
+        self,
+        source: Source | None = None,
+        session_key: str = "",
+        session_id: str = "",
+        turn_id: int | None = None,
+    ) -> "UnitOfWork":
+        source = source and self.known_ids.after_moves(source)
+        return UnitOfWork(self, Scope(source, session_key, session_id, turn_id))
+
+    def source_of(self, logged: event_log.Logged) -> Source | None:
+        at = Address(logged.platform, logged.chat_id, logged.thread_id)
+        return self.known_ids.as_remembered(at, logged.user_id) if logged.platform else None
+
+    async def announce(self, event: E, source: Source | None = None) -> Outcome[E]:
+        """Emit and log an event that belongs to no other write."""
+        uow = self.begin(source)
+        outcome = await uow.emit(event)
+        uow.commit()
+        return outcome
+
+
+class UnitOfWork:
+    __slots__ = ("_recorder", "_rows", "_writes", "scope")
+
+    def __init__(self, recorder: EventRecorder, scope: Scope) -> None:
+        self._recorder = recorder
+        self.scope = scope
+        self._rows: list[event_log.Row] = []
+        self._writes: list[Write] = []
+
+    async def emit(self, event: E, **stored: Any) -> Outcome[E]:
+        """Dispatch and log. `stored` replaces fields in the log, mostly by references to the transcript."""
+        if event.kind == "observe":
+            self.record(event, **stored)
+            return await self._recorder.hooks.emit(event, self.scope)
+        at = time.time()
+        outcome = await self._recorder.hooks.emit(event, self.scope)
+        # The log holds what came of it, so that what a filter removed is not kept or passed on.
+        if not (outcome.decision and event.kind == "transform"):
+            self._log(outcome.event, stored if outcome.event is event else {}, at)
+        return outcome
+
+    def notify(self, event: Event, **stored: Any) -> None:
+        """`emit`, without waiting."""
+        self.record(event, **stored)
+        self._recorder.hooks.notify(event, self.scope)
+
+    def record(self, event: Event, **stored: Any) -> None:
+        """Log without dispatching."""
+        self._log(event, stored, time.time())
+
+    def refer_inbound(self, said: str, seq: int) -> None:
+        """The message is in the transcript now, so its events that are not yet committed need not copy it."""
+        for index, (at, name, turn_id, _, platform, chat_id, user_id, payload, thread) in enumerate(
+            self._rows
+        ):
+            if name in (MessageInbound.name, PreGatewayDispatch.name):
+                fields = msgspec.json.decode(payload)
+                if said.startswith(text := fields["text"]):
+                    payload = outside_json.encode(fields | {"text": event_log.TextAt(seq, len(text))})
+                    where = (turn_id, self.scope.session_id, platform, chat_id, user_id)
+                    self._rows[index] = (at, name, *where, payload, thread)
+
+    def branch(self) -> "UnitOfWork":
+        """For work that runs beside this trail's and commits by itself."""
+        return UnitOfWork(self._recorder, self.scope)
+
+    def stage(self, *writes: Write) -> None:
+        self._writes += writes
+
+    def commit(self, *writes: Write) -> asyncio.Future[None]:
+        """All that was staged and logged since the last commit, and these writes, in one transaction."""
+        staged, self._writes = [*self._writes, *writes], []
+        if self._rows:
+            staged.append(event_log.add(self._rows))
+            self._rows = []
+        return self._recorder.database.commit(*staged)
+
+    def _log(self, event: Event, stored: dict[str, Any], at: float) -> None:
+        scope, recorder = self.scope, self._recorder
+        name = f"command:{event.command}" if isinstance(event, Command) else event.name
+        for watcher in recorder.watchers:
+            watcher(name, event, scope)
+        if recorder.on_caused and (chain := cause.get()):
+            recorder.on_caused(at, chain)
+        payload = outside_json.encode(msgspec.structs.replace(event, **stored) if stored else event)
+        source = scope.source or _NOBODY
+        where = (scope.turn_id, scope.session_id, source.platform, source.chat_id, source.user_id)
+        self._rows.append((at, name, *where, recorder.settings.secrets.mask_json(payload), source.thread_id))
+
+
+_NOBODY = Source("")

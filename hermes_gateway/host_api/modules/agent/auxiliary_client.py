@@ -1,3 +1,0 @@
-from hermes_gateway.host_api.llm import async_call_llm, call_llm
-
-__all__ = ["async_call_llm", "call_llm"]

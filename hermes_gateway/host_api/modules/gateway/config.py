@@ -1,5 +1,0 @@
-from hermes_gateway.host_api.shapes import GatewayConfig, HomeChannel, Platform, PlatformConfig
-
-__all__ = ["GatewayConfig", "HomeChannel", "Platform", "PlatformConfig", "load_gateway_config"]
-
-load_gateway_config = GatewayConfig

@@ -1,3 +1,0 @@
-from hermes_gateway.platforms.fake import FakeAdapter
-
-__all__ = ["FakeAdapter"]

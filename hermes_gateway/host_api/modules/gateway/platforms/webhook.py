@@ -1,3 +1,0 @@
-from hermes_gateway.webhooks.adapter import WebhookAdapter
-
-__all__ = ["WebhookAdapter"]

@@ -1,4 +1,0 @@
-from hermes_gateway.host_api.runner_view import SessionStore
-from hermes_gateway.host_api.shapes import SessionSource, build_session_key
-
-__all__ = ["SessionSource", "SessionStore", "build_session_key"]

@@ -1,3 +1,0 @@
-from hermes_gateway.host_api.agent_calls import AIAgent
-
-__all__ = ["AIAgent"]

@@ -1,0 +1,1 @@
+"""The places where long-term memory can be stored."""

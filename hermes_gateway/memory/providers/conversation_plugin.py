@@ -1,0 +1,177 @@
+"""A plugin's provider that follows each conversation: `initialize`, `prefetch`, `sync_turn` and the rest.
+
+It serves only the owner, unless the operator says that it keeps users apart.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import structlog
+
+from hermes_gateway.agent.context.plain import plain_messages
+from hermes_gateway.envelope import Source
+from hermes_gateway.extensions.runtime.hosted import HostedObject, SessionCopies, scope_of
+from hermes_gateway.hooks import events
+from hermes_gateway.hooks.call import Scope
+from hermes_gateway.memory.providers.connection import ProviderConnection, ProviderDown
+from hermes_gateway.memory.scopes import OWNER, MemoryScopes
+from hermes_gateway.models.base import Message
+from hermes_gateway.store import sessions
+from hermes_gateway.store.ownership import UNATTENDED
+from hermes_gateway.tools.base import Arguments, ToolContext, ToolError
+
+if TYPE_CHECKING:
+    from hermes_gateway.agent.turn import Turn
+    from hermes_gateway.app.core import Core
+
+log = structlog.get_logger("hermes.memory")
+
+_TOLD_THE_SESSION = ("prefetch", "queue_prefetch", "sync_turn", "handle_tool_call")
+
+
+class _Call(msgspec.Struct):
+    """A call that is stored until it has worked. Its session may have been out of memory for long by then."""
+
+    method: str
+    source: Source
+    session_key: str
+    session_id: str
+    values: list[Any]
+
+
+class ConversationPluginProvider:
+    def __init__(self, hosted: HostedObject, core: Core, scopes: MemoryScopes) -> None:
+        self._hosted = hosted
+        self._core = core
+        self._scopes = scopes
+        self._copies = SessionCopies(hosted)
+        #: Turns that are running with memory.
+        self._turns: set[int | None] = set()
+        name = hosted.extension.name
+        self.link = ProviderConnection(
+            name,
+            f"memory_calls:{name}",
+            core.settings,
+            core.database,
+            core.faults,
+            self._deliver,
+            self._check,
+        )
+        core.recorder.watchers.append(self._watch)
+
+    def serves(self, scope: Scope) -> bool:
+        if scope.source is None:
+            return False
+        whose = self._scopes.of(scope.source, scope.session_key, bool(scope.role and scope.role.is_owner))
+        is_private = scope.source.chat_type == "dm" or self._core.settings.now.memory.in_groups
+        # Even one that tells users apart would bring a user's private memory into a group.
+        is_trusted = self._core.settings.now.memory.plugin_separates_users
+        is_person = whose and scope.source.platform not in UNATTENDED
+        return whose == OWNER or bool(is_person and is_trusted and is_private)
+
+    async def prompt(self, turn: Turn) -> str:
+        return await self._read(turn.uow.scope, partial(self._call, turn.uow.scope, "system_prompt_block"))
+
+    async def recall(self, turn: Turn) -> str:
+        self._turns.add(turn.id)
+        number = sum(message.role == "user" for message in turn.session.messages)
+        scope = turn.uow.scope
+
+        async def ask() -> Any:
+            await self._call(scope, "on_turn_start", number, turn.text)
+            return await self._call(scope, "prefetch", turn.text)
+
+        return await self._read(scope, ask)
+
+    async def before_compression(self, turn: Turn, messages: Sequence[Message]) -> str:
+        scope = turn.uow.scope
+        return await self._read(
+            scope, partial(self._call, scope, "on_pre_compress", plain_messages(messages))
+        )
+
+    def tell(self, scope: Scope, method: str, *values: Any) -> None:
+        if scope.source and self.serves(scope):
+            call = _Call(method, scope.source, scope.session_key, scope.session_id, list(values))
+            with contextlib.suppress(ProviderDown):  # It has been logged.
+                self.link.write({str(self._core.database.new_id()): msgspec.to_builtins(call)})
+
+    async def close(self) -> None:
+        await self._copies.close()
+
+    def detach(self) -> None:
+        self._core.recorder.watchers.remove(self._watch)
+        self._core.tools.provide("memory_plugin", ())
+        self.link.close()
+
+    def _watch(self, name: str, event: events.Event, scope: Scope) -> None:
+        if isinstance(event, events.PostLlmCall) and scope.turn_id in self._turns:
+            self.tell(scope, "sync_turn", event.user_message, event.assistant_response)
+        elif isinstance(event, events.OnSessionEnd):
+            self._turns.discard(scope.turn_id)
+        elif name == "session:end":
+            self.tell(scope, "on_session_end")
+
+    async def _check(self) -> None:
+        await self._require_available(self._hosted.original)
+        await self._offer_tools(self._hosted.original)
+
+    async def _require_available(self, provider: Any) -> None:
+        if not await self._hosted.call(provider, "is_available", None):
+            raise ProviderDown("its is_available() says no. Check the plugin's settings and keys")
+
+    async def _offer_tools(self, provider: Any) -> None:
+        if tools := await self._hosted.tools(provider, "memory", self._handle_tool):
+            self._core.tools.provide("memory_plugin", tools)
+
+    async def _handle_tool(self, name: str, arguments: Arguments, context: ToolContext) -> Any:
+        if not self.serves(scope := scope_of(context)):
+            raise ToolError("This memory is not available in this conversation.")
+        return await self._call(scope, "handle_tool_call", name, arguments)
+
+    async def _read(self, scope: Scope, ask: Callable[[], Awaitable[Any]]) -> str:
+        with contextlib.suppress(ProviderDown):
+            if self.serves(scope):
+                return str(await self.link.read(ask) or "")
+        return ""
+
+    async def _deliver(self, stored: Any) -> None:
+        call = msgspec.convert(stored, _Call)
+        scope = Scope(call.source, call.session_key, call.session_id)
+        if call.method == "on_session_end":
+            read = partial(sessions.transcript, session_id=call.session_id)
+            if transcript := await self._core.database.scan(read):
+                await self._call(scope, call.method, plain_messages(transcript))
+            self._copies.retire(_copy_key(scope))
+            return
+        await self._call(scope, call.method, *call.values)
+        if call.method == "sync_turn":
+            try:
+                await self._call(scope, "queue_prefetch", call.values[0])
+            except Exception as error:
+                # It is only a head start, and must not have the turn stored twice.
+                log.warning("The memory provider's queue_prefetch failed", error=repr(error))
+
+    async def _call(self, scope: Scope, method: str, *values: Any) -> Any:
+        provider = await self._copies.get(_copy_key(scope), partial(self._initialize, scope))
+        about = {"session_id": scope.session_id} if method in _TOLD_THE_SESSION else {}
+        return await self._hosted.call(provider, method, scope, *values, **about)
+
+    async def _initialize(self, scope: Scope, provider: Any) -> None:
+        home, source = self._core.settings.now.home, scope.source or Source("")
+        await self._require_available(provider)
+        names = ("platform", "user_id", "user_name", "chat_id", "chat_type", "thread_id")
+        about = {name: value for name in names if (value := getattr(source, name))}
+        about |= {"hermes_home": str(home.root), "agent_context": "primary", "agent_identity": home.profile}
+        about["gateway_session_key"] = scope.session_key
+        await self._hosted.call(provider, "initialize", scope, scope.session_id, **about)
+        await self._offer_tools(provider)
+
+
+def _copy_key(scope: Scope) -> str:
+    """People who share a session do not share a copy, which was told who its user is."""
+    return f"{scope.session_id} {scope.source.user_id if scope.source else ''}"

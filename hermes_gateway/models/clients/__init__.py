@@ -1,0 +1,1 @@
+"""One client for each model API, and the streaming code that they share."""

@@ -1,0 +1,127 @@
+"""Which tools a server takes, and in what form.
+
+A server refuses a whole request for one tool that it dislikes, in words of its own. So the cause is
+found by *probes*: tiny requests that hold some of the tools and no conversation. First every schema
+is made portable. If that is not enough, the tools are halved until the refused ones are known.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import re
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import msgspec
+import structlog
+
+from hermes_gateway import outside_json
+from hermes_gateway.models.base import ModelError, ToolSchema
+from hermes_gateway.models.failures import Refusal
+
+log = structlog.get_logger("hermes.models")
+
+#: Sends a probe, and returns whether the server took it. Raises when it fails for another reason.
+Probe = Callable[[msgspec.Raw], Awaitable[bool]]
+
+MAX_PROBES = 64
+MAX_OFFERS = 16
+#: Seconds in which the same tools are not probed again, however many requests are refused.
+REST = 60.0
+#: Seconds after which tools that were left out get another chance, as servers change.
+VERDICT_LIFE = 6 * 3600.0
+
+_ABOUT_SCHEMAS = re.compile(r"tools\W{1,2}\d|schema|function.?declarations|grammar", re.I)
+_SIMPLEST_TOOL = ToolSchema("ping", "Pings.", {"type": "object", "properties": {"host": {"type": "string"}}})
+
+
+class Offer(msgspec.Struct):
+    """One set of tools as it is sent to one server."""
+
+    tools: tuple[ToolSchema, ...]
+    #: None if every tool is left out.
+    encoded: msgspec.Raw | None
+    left_out: Sequence[str] = ()
+    #: Nobody has been told yet which tools are left out.
+    is_news: bool = False
+    has_worked: bool = False
+    probed_at: float | None = None
+
+
+class ToolOffers:
+    """The offers of one client. There are few, as sets of tools differ only by platform and role."""
+
+    def __init__(self, model: str, on_wire: Callable[[ToolSchema], dict[str, Any]]) -> None:
+        self._model = model
+        self._on_wire = on_wire
+        self._offers: dict[bytes, Offer] = {}
+        self._last: tuple[tuple[ToolSchema, ...], bytes] = (), b""
+        self._probing = asyncio.Lock()
+
+    def of(self, tools: tuple[ToolSchema, ...]) -> Offer:
+        if tools is not self._last[0] or not self._last[1]:
+            self._last = tools, hashlib.sha256(outside_json.encode(tools)).digest()
+        offer = self._offers.get(key := self._last[1])
+        if offer is None or (offer.left_out and time.monotonic() - (offer.probed_at or 0) > VERDICT_LIFE):
+            if len(self._offers) >= MAX_OFFERS:
+                del self._offers[next(iter(self._offers))]
+            offer = self._offers[key] = Offer(tools, self._encode(tools) if tools else None)
+        return offer
+
+    async def adapt(self, offer: Offer, sent: msgspec.Raw | None, refusal: Refusal, probe: Probe) -> bool:
+        """After a refusal of a request that held `sent`. Returns whether the offer is now another."""
+        is_suspect = refusal.status in (400, 422) and not offer.has_worked
+        is_named = (refusal.status in (400, 422) or refusal.status >= 500) and _ABOUT_SCHEMAS.search(
+            refusal.text
+        )
+        if sent is None or not (is_suspect or is_named):
+            return False
+        async with self._probing:
+            is_due = offer.probed_at is None or time.monotonic() - offer.probed_at > REST
+            if offer.encoded is sent and is_due:
+                # If the server fails meanwhile, the refusal stands and is the error to report.
+                with contextlib.suppress(ModelError):
+                    await self._examine(offer, sent, probe)
+                offer.probed_at = time.monotonic()
+        return offer.encoded is not sent
+
+    async def _examine(self, offer: Offer, sent: msgspec.Raw, probe: Probe) -> None:
+        from hermes_gateway.models.tool_calls.portable_schema import portable
+
+        if await probe(sent):
+            offer.has_worked = True
+            return
+        tools = [msgspec.structs.replace(it, parameters=portable(it.parameters)) for it in offer.tools]
+        if not await probe(self._encode(tools)):
+            if not await probe(self._encode([_SIMPLEST_TOOL])):
+                return  # No choice of tools would help.
+            tools = await self._accepted_among(tools, probe)
+        kept = {tool.name for tool in tools}
+        offer.left_out = [tool.name for tool in offer.tools if tool.name not in kept]
+        offer.encoded, offer.is_news = self._encode(tools) if tools else None, bool(offer.left_out)
+        tell = log.warning if offer.left_out else log.info
+        tell("Simplified the tools that the server refused", model=self._model, left_out=offer.left_out)
+
+    async def _accepted_among(self, refused: list[ToolSchema], probe: Probe) -> list[ToolSchema]:
+        """Each probe holds the tools kept so far, so a limit on their number is found too."""
+        kept: list[ToolSchema] = []
+        groups = _halves(refused)
+        for _ in range(MAX_PROBES):
+            if not groups:
+                break
+            group = groups.pop()
+            if await probe(self._encode(kept + group)):
+                kept += group
+            else:
+                groups += _halves(group)
+        return kept
+
+    def _encode(self, tools: Sequence[ToolSchema]) -> msgspec.Raw:
+        return msgspec.Raw(outside_json.encode(list(map(self._on_wire, tools))))
+
+
+def _halves(tools: list[ToolSchema]) -> list[list[ToolSchema]]:
+    """The first half last, so that it is taken from the stack first. One tool has no halves."""
+    middle = len(tools) // 2
+    return [tools[middle:], tools[:middle]] if middle else []

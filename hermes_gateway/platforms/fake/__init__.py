@@ -1,0 +1,1 @@
+"""A platform that needs no account, for trying the gateway out."""

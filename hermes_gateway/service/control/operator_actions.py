@@ -1,0 +1,66 @@
+"""What the operator does to stored work while the gateway runs: `sessions delete` and `outbox retry`."""
+
+import asyncio
+from functools import partial
+
+import msgspec
+
+from hermes_gateway.chat.inbound.ingress import Ingress
+from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.sessions.manager import SessionManager
+from hermes_gateway.chat.sessions.workers import SessionWorkers
+from hermes_gateway.service.control.client import ControlError
+from hermes_gateway.service.housekeeping import STEP
+from hermes_gateway.store import archive, inbox, outbox
+from hermes_gateway.store.database import Database
+
+
+class OperatorActions:
+    def __init__(
+        self,
+        database: Database,
+        sessions: SessionManager,
+        workers: SessionWorkers,
+        ingress: Ingress,
+        outbox: Outbox,
+    ) -> None:
+        self._database = database
+        self._sessions = sessions
+        self._workers = workers
+        self._ingress = ingress
+        self._outbox = outbox
+
+    async def delete_session(self, session_id: str, key: str) -> None:
+        """In its turn among the session's work, so that no running turn writes to it afterwards."""
+        done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        async def delete() -> None:
+            try:
+                self._sessions.forget(key)
+                events, *rest = await self._database.scan(partial(archive.deletion, session_id=session_id))
+                for at in range(0, len(events[1]), STEP):
+                    await self._database.commit((events[0], events[1][at : at + STEP]))
+                await self._database.commit(*rest)
+            except Exception as error:
+                # Whoever asked must not be told that it is gone.
+                done.set_exception(ControlError(f"{session_id} was not deleted: {error}"))
+            else:
+                done.set_result(None)
+
+        self._workers.put(key, delete)
+        await asyncio.shield(done)
+
+    async def retry_parked(self, ids: list[int]) -> None:
+        reader, wanted = self._database.reader, set(ids)
+        outgoing = [item for item in outbox.items(reader, parked=True) if item.id in wanted]
+        incoming = [item for item in inbox.items(reader, parked=True) if item.id in wanted]
+        if not outgoing and not incoming:
+            raise ControlError("None of these is parked any longer.")
+        await self._database.commit(*(outbox.set_parked(item.id, None) for item in outgoing))
+        for sendable in outgoing:
+            self._outbox.enqueue(sendable)
+        for item in incoming:
+            assert item.body is not None
+            again = msgspec.structs.replace(item.body.message, key=f"retry:{item.id}")
+            await self._ingress.accept([again], item.body.assignment, may_refuse=False)
+            await self._database.commit(inbox.finish(item.id))

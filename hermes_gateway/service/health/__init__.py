@@ -1,0 +1,1 @@
+"""Finding out and reporting whether the gateway works."""

@@ -1,0 +1,191 @@
+"""What `hermes doctor` can tell without the network. Each finding says how to mend it."""
+
+import os
+import shlex
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.config.files.env_file import EnvFile
+from hermes_gateway.config.loader import inherited_environment
+from hermes_gateway.config.paths import Home
+from hermes_gateway.config.platform_loader import CREDENTIALS
+from hermes_gateway.config.secrets import Secrets
+from hermes_gateway.config.settings import Settings
+from hermes_gateway.config.text_file import read_text
+from hermes_gateway.cron import overview
+from hermes_gateway.cron.jobs_file import read_entries
+from hermes_gateway.memory import sqlite_path
+from hermes_gateway.service.systemd.unit import Unit, lingering_advice
+from hermes_gateway.store.search import transcript_search
+from hermes_gateway.store.sqlite import integrity
+from hermes_gateway.store.sqlite.failures import unwritable
+
+_LOW_DISK = 100 << 20
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warning", "problem"]
+    area: str
+    text: str
+
+
+def check_files(settings: Settings) -> Iterator[Finding]:
+    home = settings.home
+    if not home.root.is_dir():
+        yield Finding("warning", "files", f"There is no {home.root} yet. `hermes setup` makes it.")
+        return
+    if not os.access(home.root, os.W_OK):
+        yield Finding("problem", "files", str(unwritable(home.database)))
+        return
+    config = read_text(home.config, missing_ok=True)
+    private = [home.env, home.database, sqlite_path(settings), home.root / transcript_search.FILE]
+    private += [home.config] if Secrets(settings).mask(config) != config else []
+    for path in private:
+        if _mode(path) & 0o044:
+            yield Finding("problem", "files", f"Others may read {path}. Run `chmod 600 {_word(path)}`.")
+    for path in (
+        home.root,
+        home.config,
+        home.env,
+        home.hooks,
+        home.plugins,
+        home.jobs,
+        home.root / "scripts",
+    ):
+        if _mode(path) & 0o002:
+            text = f"Anyone may change {path}, and so run code as you. Run `chmod o-w {_word(path)}`."
+            yield Finding("problem", "files", text)
+    if (free := shutil.disk_usage(home.root).free) < _LOW_DISK:
+        yield Finding("problem", "files", f"Only {free >> 20} MiB of the disk are free. Make room.")
+    for path in (home.database, sqlite_path(settings)):
+        if problem := integrity.examine(path, with_indexes=True):
+            yield Finding("problem", "files", str(problem))
+
+
+def check_access(settings: Settings) -> Iterator[Finding]:
+    if not settings.platforms:
+        yield Finding(
+            "warning", "platforms", "None is set up, so only the fake one runs. Run `hermes setup`."
+        )
+    for name, platform in settings.platforms.items():
+        variable = f"{name.upper()}_ALLOWED_USERS"
+        if name not in CREDENTIALS:
+            continue
+        if platform.allow_all_users or "*" in platform.allowed_users:
+            yield Finding(
+                "warning", name, f"Anyone may use the agent and its tools. List people in {variable}."
+            )
+        elif not (platform.allowed_users or platform.allowed_roles or platform.group_allowed_chats):
+            yield Finding("warning", name, f"Only paired users are served. Put your id in {variable}.")
+    if settings.platforms and not any(each.home_channel for each in settings.platforms.values()):
+        yield Finding("warning", "platforms", "Reports have no home channel. Send /sethome in a chat.")
+
+
+def check_jobs(settings: Settings) -> Iterator[Finding]:
+    try:
+        jobs = overview.describe(settings, read_entries(settings.home.jobs))
+    except ConfigError as error:
+        yield Finding("problem", "cron", str(error))
+        return
+    for job in filter(overview.is_current, jobs):
+        if "note" in job:
+            yield Finding("warning", "cron", f'The job "{job["name"]}": {job["note"]}')
+    for job in filter(overview.has_failed, jobs):
+        if job["state"] == "invalid":
+            yield Finding("problem", "cron", job["last_error"])
+        else:
+            yield Finding(
+                "warning", "cron", f'The last run of "{job["name"]}" failed. See `hermes cron list`.'
+            )
+
+
+def has_systemd() -> bool:
+    """An image may hold `systemctl` though nothing runs systemd, which makes one of these folders."""
+    runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
+    return os.path.isdir("/run/systemd/system") or os.path.isdir(f"{runtime}/systemd")
+
+
+def check_service(settings: Settings) -> Iterator[Finding]:
+    unit = Unit(settings.home)
+    if not unit.installed and not has_systemd():
+        yield Finding("ok", "service", "There is no systemd here, so something else must start the gateway.")
+        return
+    if not unit.installed:
+        text = "Not installed, so nothing starts the gateway at boot. Run `hermes gateway install`."
+        if unit.holds_others_work:
+            text = f"{unit.path} is another program's. `hermes gateway install` offers to replace it."
+        yield Finding("warning", "service", text)
+        return
+    again = "Run `hermes gateway install` again."
+    if not os.path.exists(unit.python):
+        yield Finding("problem", "service", f"The unit runs {unit.python}, which is gone. {again}")
+    elif Path(unit.python).parent != Path(sys.executable).parent:
+        yield Finding("warning", "service", f"The unit runs another installation, {unit.python}. {again}")
+    state = unit.state()
+    if not state:
+        yield Finding(
+            "problem", "service", "Your user's systemd cannot be reached. Log in directly or by ssh."
+        )
+    elif state["UnitFileState"] != "enabled":
+        yield Finding("warning", "service", f"It does not start at boot. {again}")
+    if state.get("ActiveState") in ("failed", "activating"):
+        text = (
+            f"It failed to start. See `journalctl --user-unit {unit.name} -e`, then `hermes gateway start`."
+        )
+        yield Finding("problem", "service", text)
+    for advice in filter(None, (lingering_advice(), shell_only_advice(settings))):
+        yield Finding("warning", "service", advice)
+    folders = dict.fromkeys(folder for folder in os.get_exec_path() if os.path.isabs(folder))
+    if missing := [each for each in folders if each not in unit.search_path and os.path.isdir(each)]:
+        yield Finding(
+            "warning", "PATH", f"The service does not find programs in {', '.join(missing)}. {again}"
+        )
+
+
+def check_path() -> Iterator[Finding]:
+    ours, found = Path(sys.executable).with_name("hermes"), shutil.which("hermes")
+    if not ours.exists():
+        return
+    if not found:
+        yield Finding("warning", "PATH", f"`hermes` is not on it. Add {ours.parent}.")
+    elif not ours.samefile(found):
+        yield Finding(
+            "warning", "PATH", f"`hermes` is {found}, another installation. Put {ours.parent} first."
+        )
+
+
+def shell_only_advice(settings: Settings) -> str:
+    """Empty unless the gateway leans on a variable that a service would not inherit."""
+    in_file, config = _variables_in_file(settings.home), read_text(settings.home.config, missing_ok=True)
+    prefixes = tuple(f"{name.upper()}_" for name in (*settings.platforms, "gateway"))
+    names = [
+        name
+        for name, value in inherited_environment().items()
+        if value
+        and name not in in_file
+        and (
+            name.startswith(prefixes)
+            or name.upper().endswith(("_API_KEY", "HTTPS_PROXY"))
+            or f"${{{name}}}" in config
+        )
+        and name not in ("HOME", "USER", "PATH", "HERMES_HOME")
+    ]
+    if not names:
+        return ""
+    return f"The service will not see this shell's {', '.join(names)}. Put what it needs in .env."
+
+
+def _variables_in_file(home: Home) -> dict[str, str]:
+    return EnvFile(home.env, read_text(home.env, missing_ok=True), {}).values
+
+
+def _mode(path: Path) -> int:
+    return path.stat().st_mode if path.exists() else 0
+
+
+def _word(path: Path) -> str:
+    return shlex.quote(str(path))

@@ -1,0 +1,103 @@
+"""The gateway's state as plain data, for `hermes gateway status` and whatever else reports on it."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from hermes_gateway import __version__
+from hermes_gateway.chat.inbound.inbox import Inbox
+from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.sessions.workers import SessionWorkers
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.missing_platforms import missing_platforms
+from hermes_gateway.extensions.manager import ExtensionManager
+from hermes_gateway.platforms.base import BasePlatformAdapter
+from hermes_gateway.store import inbox, outbox
+from hermes_gateway.store.database import Database
+from hermes_gateway.system.health import Faults
+
+
+class Status:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        database: Database,
+        adapters: Mapping[str, BasePlatformAdapter],
+        inbox: Inbox,
+        outbox: Outbox,
+        workers: SessionWorkers,
+        extensions: ExtensionManager,
+        faults: Faults,
+        is_full: Callable[[], bool],
+    ) -> None:
+        self._settings = settings
+        self._database = database
+        self._adapters = adapters
+        self._inbox = inbox
+        self._outbox = outbox
+        self._workers = workers
+        self._extensions = extensions
+        self._faults = faults
+        self._is_full = is_full
+        self.started_at = time.time()
+        self.ready = False
+
+    def snapshot(self) -> dict[str, Any]:
+        reader = self._database.reader
+        if self._is_full():
+            self._faults.report("backlog", "The backlog is full, so new messages wait at the platform.")
+        else:
+            self._faults.clear("backlog")
+        state = {
+            "ready": self.ready,
+            "version": __version__,
+            "pid": os.getpid(),
+            "started_at": self.started_at,
+            "memory_bytes": _resident_bytes(),
+            "platforms": {
+                name: msgspec.to_builtins({"receiving": adapter.receiving, "sending": adapter.sending})
+                for name, adapter in self._adapters.items()
+                # The fake one is always there, for the control socket.
+                if name != "fake" or name in (self._settings.now.platforms or [name])
+            },
+            "missing_platforms": missing_platforms(self._settings.now),
+            "turns_running": len(self._workers.running),
+            "inbox": {"waiting": self._inbox.waiting, "parked": inbox.count_parked(reader)},
+            "outbox": {"waiting": self._outbox.depth, "parked": outbox.count_parked(reader)},
+            "extensions": self._extensions.describe(),
+            "failed_jobs": self._failed_jobs(),
+            "faults": msgspec.to_builtins(self._faults.current),
+        }
+        # Errors quote whatever a hook or a server put in them.
+        shown: dict[str, Any] = shown_throughout(state, self._settings.shown)
+        return shown
+
+    def _failed_jobs(self) -> list[dict[str, str]]:
+        """These are no faults: the gateway is well, and each failure has gone to its job's chats."""
+        if not self._settings.now.home.jobs.exists():
+            return []
+        from hermes_gateway.store.cron import failed_jobs
+
+        return failed_jobs(self._database.reader)
+
+
+def shown_throughout(value: Any, show: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: shown_throughout(entry, show) for key, entry in value.items()}
+    if isinstance(value, list):
+        return [shown_throughout(entry, show) for entry in value]
+    return show(value) if isinstance(value, str) else value
+
+
+def _resident_bytes() -> int:
+    try:
+        with open("/proc/self/statm") as file:
+            return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+    except FileNotFoundError:
+        import resource
+
+        # macOS tells only the peak, in bytes.
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,0 +1,1 @@
+"""The gateway's log, and the places that it is written to."""

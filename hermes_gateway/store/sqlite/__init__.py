@@ -1,0 +1,1 @@
+"""SQLite files as such: opening, locking, checking, copying and repairing them."""

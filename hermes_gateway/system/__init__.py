@@ -1,0 +1,1 @@
+"""Child processes, pipes, the network, tasks and back-off. Nothing here knows about chats or agents."""

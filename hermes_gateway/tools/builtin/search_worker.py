@@ -1,0 +1,163 @@
+"""The process behind `search_files`: a request on standard input, the result on standard output."""
+
+from __future__ import annotations
+
+import fnmatch
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+
+from hermes_gateway.tools.policy.path_rule import PathRule, entries, resolve, within
+
+# Importing `typing` would take a seventh of a small search's time.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MAX_LINE_CHARS = 500
+_BLOCK_CHARS = 1 << 16
+#: The rest of a longer line is not searched.
+_LINE_CHARS = 1 << 24
+#: With these, a pattern may match a line and yet not the block that holds it.
+_SEES_LINE_ENDS = re.compile(r"\\[AZz]|\(\?<?!")
+_SKIPPED_FOLDERS = {".git", ".hg", ".svn", ".venv", "node_modules", "__pycache__", ".mypy_cache"}
+
+#: A line's number, its text, and the numbered lines around it.
+Match = tuple[int, str, list[tuple[int, str]]]
+
+
+class Page:
+    """Counts everything, and keeps the part that was asked for."""
+
+    def __init__(self, offset: int, limit: int, max_chars: int) -> None:
+        self.items: list[Any] = []
+        self.total = 0
+        self._wanted, self._room = range(offset, offset + limit), max_chars
+
+    def add(self, item: object) -> None:
+        if self._room > 0 and self.total in self._wanted:
+            self.items.append(item)
+            self._room -= len(str(item))
+        self.total += 1
+
+
+def _files(root: str, glob: str) -> Iterator[tuple[str, bool]]:
+    """Each with whether it is known to be an ordinary file, which a listing tells at no cost."""
+    if not os.path.isdir(root):
+        yield root, False
+    # `*` crosses folders here, so `**/` adds nothing but the demand for a slash.
+    shapes = [glob.replace("**/", "*") if "/" in glob.removeprefix("**/") else glob.removeprefix("**/")]
+    if braces := re.fullmatch(r"(.*)\{(.*)\}(.*)", shapes[0]):
+        shapes = [braces[1] + choice + braces[3] for choice in braces[2].split(",")]
+    fits = re.compile("|".join(fnmatch.translate(shape or "*") for shape in shapes)).match
+    pending = [root]
+    while pending:
+        folder, below = pending.pop(), []
+        for entry in sorted(entries(folder), key=lambda entry: entry.name):
+            if entry.is_file(follow_symlinks=False) or not os.path.isdir(entry):
+                if fits(entry.path[len(root) :].lstrip("/") if "/" in shapes[0] else entry.name):
+                    yield entry.path, entry.is_file(follow_symlinks=False)
+            elif not (entry.is_symlink() or entry.name in _SKIPPED_FOLDERS or folder == "/proc"):
+                below.append(entry.path)
+        pending += reversed(below)
+
+
+def _matches(path: str, pattern: re.Pattern[str], around: int) -> Iterator[Match]:
+    # The codec utf-8-sig is written in Python, and much slower to set up.
+    with open(path, encoding="utf-8", errors="replace") as file:
+        if "\0" in (block := file.read(8192).removeprefix("\ufeff")):
+            return
+        # `lines[0]` has the number `first`. Those before `start` are kept only as context.
+        first, start, lines = 1, 0, list[str]()
+        by_line = around or _SEES_LINE_ENDS.search(pattern.pattern)
+        while True:
+            block += file.read(_BLOCK_CHARS) + file.readline(_LINE_CHARS)
+            while block[-1:] not in ("", "\n") and (rest := file.readline(_LINE_CHARS)):
+                block += "\n" if rest.endswith("\n") else ""
+            if block and (by_line or pattern.search(block)):
+                lines += block.removesuffix("\n").split("\n")
+            else:
+                first += block.count("\n")
+            # The last lines wait for the context that follows them.
+            end = max(len(lines) - around, start) if block else len(lines)
+            for index in range(start, end):
+                if found := pattern.search(line := lines[index]):
+                    column = max(found.start() - 100, 0) if len(line) > MAX_LINE_CHARS else 0
+                    near = range(max(index - around, 0), min(index + around + 1, len(lines)))
+                    context = [(first + i, lines[i][:MAX_LINE_CHARS]) for i in near if i != index]
+                    yield first + index, line[column : column + MAX_LINE_CHARS], context
+            if not block:
+                return
+            done = max(end - around, 0)
+            first, start, lines, block = first + done, end - done, lines[done:], ""
+
+
+def _as_text(matches: list[tuple[str, Match]]) -> str:
+    by_file: dict[str, dict[int, str]] = {}
+    for path, (number, line, context) in matches:
+        lines = by_file.setdefault(path, {})
+        lines[number] = f"{number}: {line}"
+        for near, text in context:
+            lines.setdefault(near, f"{near}- {text}")
+    return "\n".join(
+        "\n  ".join((path, *(lines[n] for n in sorted(lines)))) for path, lines in by_file.items()
+    )
+
+
+def search(request: dict[str, Any]) -> dict[str, Any]:
+    rule, root, mode = PathRule(*request["folders"]), request["path"], request["output_mode"]
+    page = Page(request["offset"], request["limit"], request["max_chars"])
+    answer: dict[str, Any] = {}
+
+    def shown(path: str) -> str:
+        return path.removeprefix(request["working_folder"] + "/")
+
+    if request["target"] == "files":
+        glob, mode = request["pattern"], "files_only"
+        for path, _ in _files(root, glob if re.search(r"[*?[{]", glob) else f"*{glob}*"):
+            page.add(shown(path))
+    else:
+        pattern = re.compile(request["pattern"], re.MULTILINE)
+        # A search that starts among credentials has been approved.
+        approved, linked = bool(rule.reading(root)), rule.hard_linked_secrets()
+        for path, is_file in _files(root, request["file_glob"]):
+            real = path if is_file else resolve(path)
+            if rule.reading(real, linked) and not (approved and within(real, root)):
+                answer["skipped_credentials"] = answer.get("skipped_credentials", 0) + 1
+            elif is_file or os.path.isfile(real):
+                try:
+                    _collect(page, shown(path), _matches(real, pattern, request["context"]), mode)
+                except OSError:
+                    answer["skipped_unreadable"] = answer.get("skipped_unreadable", 0) + 1
+    if mode == "files_only":
+        answer["files"] = page.items
+    elif mode == "count":
+        answer["counts"] = dict(page.items)
+    elif len(page.items) >= 5 or request["context"]:
+        answer["matches_text"] = _as_text(page.items)
+    else:
+        answer["matches"] = [{"path": path, "line": n, "content": line} for path, (n, line, _) in page.items]
+    if page.total > request["offset"] + len(page.items):
+        answer["truncated"] = True
+    return {"total_count": page.total, **answer}
+
+
+def _collect(page: Page, path: str, matches: Iterator[Match], mode: str) -> None:
+    if mode == "content":
+        for match in matches:
+            page.add((path, match))
+    elif mode == "files_only":
+        if next(matches, None):
+            page.add(path)
+    elif count := sum(1 for _ in matches):
+        page.add((path, count))
+
+
+def main() -> None:
+    try:
+        answer = search(json.load(sys.stdin))
+    except re.error as error:
+        sys.exit(f"The pattern is not a valid regular expression: {error}.")
+    sys.stdout.buffer.write(json.dumps(answer, ensure_ascii=False).encode(errors="replace"))

@@ -1,0 +1,117 @@
+"""The `web_extract` tool: pages as text, from public addresses only.
+
+The address is checked as each socket is made. That covers redirects, odd spellings of a host and
+names whose answer changes between look-ups, and it is why no proxy is used.
+"""
+
+import asyncio
+import ipaddress
+import socket
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import aiohttp
+from msgspec import Meta, Struct
+
+from hermes_gateway import __version__
+from hermes_gateway.system.child_process import BARE_PYTHON, run_child
+from hermes_gateway.system.net import read_limited
+from hermes_gateway.tools.base import Arguments, ToolContext, ToolError
+from hermes_gateway.tools.calls import parse, result
+
+MAX_PAGE_BYTES = 5 << 20
+MAX_SECONDS = 30
+#: IPv6 ranges whose last 32 bits are the IPv4 address that is really reached.
+_CARRY_IPV4 = [ipaddress.ip_network(text) for text in ("::ffff:0:0/96", "64:ff9b::/96")]
+
+Networks = Sequence[ipaddress.IPv4Network | ipaddress.IPv6Network]
+
+
+class Call(Struct):
+    urls: Annotated[list[str], Meta(min_length=1, max_length=5)] | str
+
+
+def may_connect(host: str, allowed: Networks) -> bool:
+    address = ipaddress.ip_address(host)
+    if any(address in network for network in _CARRY_IPV4):
+        address = ipaddress.IPv4Address(address.packed[-4:])
+    if any(address in network for network in allowed):
+        return True
+    if isinstance(address, ipaddress.IPv6Address) and (address.sixtofour or address.is_site_local):
+        return False
+    return address.is_global and not address.is_multicast and not address.is_reserved
+
+
+async def run(allowed: Networks, arguments: Arguments, context: ToolContext) -> str:
+    urls = parse(arguments, Call).urls
+    urls = [urls] if isinstance(urls, str) else urls
+    max_chars = context.settings.tool_output.max_bytes // len(urls)
+
+    async def extract(url: str) -> dict[str, Any]:
+        try:
+            title, text = await _page(url, allowed, max_chars)
+        except ToolError as error:
+            return {"url": url, "error": str(error)}
+        return {"url": url, "title": title, "content": text[:max_chars], "truncated": len(text) > max_chars}
+
+    pages = await asyncio.gather(*map(extract, urls))
+    return result(results=pages, error=pages[0]["error"] if all("error" in page for page in pages) else None)
+
+
+async def _page(url: str, allowed: Networks, max_chars: int) -> tuple[str, str]:
+    """Its title and its text, which may be cut anywhere past `max_chars`."""
+    response, text = await _fetch(url, allowed)
+    if "html" not in response.content_type:
+        return "", text
+    # In a child, since a crafted page can keep the parser busy for minutes.
+    finished = await run_child(
+        (*BARE_PYTHON, str(Path(__file__).with_name("page_text.py")), str(response.url), str(max_chars)),
+        env={},
+        stdin=text.encode(errors="replace"),
+        timeout=MAX_SECONDS,
+    )
+    if finished.code:
+        raise ToolError("The page's HTML could not be read.")
+    title, _, text = finished.stdout.partition("\n")
+    return title[:300], text
+
+
+async def _fetch(url: str, allowed: Networks) -> tuple[aiohttp.ClientResponse, str]:
+    refused = []
+
+    def checked_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+        family, kind, protocol, _, (host, *_) = address
+        if not may_connect(str(host), allowed):
+            refused.append(host)
+            raise PermissionError(host)
+        return socket.socket(family, kind, protocol)
+
+    if not url.lower().startswith(("http://", "https://")):
+        raise ToolError("The URL must start with http:// or https://.")
+    try:
+        async with (
+            aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(socket_factory=checked_socket),
+                timeout=aiohttp.ClientTimeout(total=MAX_SECONDS),
+                headers={"User-Agent": f"hermes-gateway/{__version__}"},
+            ) as session,
+            session.get(url) as response,
+        ):
+            kind = response.content_type
+            if response.status >= 400:
+                raise ToolError(f"The server answered with status {response.status}.")
+            if not kind.startswith("text/") and not kind.endswith(("json", "xml", "yaml", "javascript")):
+                raise ToolError(f"The page is {kind}, not text.")
+            if (body := await read_limited(response, MAX_PAGE_BYTES)) is None:
+                raise ToolError("The page is larger than 5 MiB.")
+            return response, body.decode(response.charset or "utf-8", errors="replace")
+    except TimeoutError:
+        raise ToolError(f"The page did not arrive within {MAX_SECONDS} s.") from None
+    except (aiohttp.ClientError, OSError, ValueError, LookupError) as error:
+        if refused:
+            raise ToolError(
+                f"{refused[-1]} is a private address. The operator can allow it under web.allowed_addresses "
+                "in config.yaml."
+            ) from None
+        raise ToolError(f"The page could not be fetched: {type(error).__name__}: {error}") from None

@@ -1,0 +1,196 @@
+"""The one rule, for all tools, on which paths may be read and written unasked.
+
+Paths are judged with every link resolved, and without regard to letter case where that is stricter,
+since some file systems ignore it. The search process imports this too, so it needs only the stdlib.
+"""
+
+import functools
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+
+from hermes_gateway.config.paths import PACKAGE
+
+OUTSIDE = "is outside the workspace"
+
+#: None may span more than two parts of a path: see `_names_a_credential`.
+_CREDENTIAL_NAMES = re.compile(
+    r"/(\.ssh|\.gnupg|\.aws|\.azure|\.kube|\.password-store|\.docker/config\.json|\.config/(gcloud|gh|rclone)"
+    r"|\.env(rc|[._-](?!example$|sample$|template$)[^/]*)?(?!/)~?|[^/]+\.env$|id_(rsa|dsa|ecdsa|ed25519)(_sk)?"
+    r"|\.(netrc|npmrc|pypirc|pgpass|my\.cnf|git-credentials|vault-token|\w+_history)|keyrings|keychains"
+    r"|\.?credentials(\.(json|toml|ya?ml))?$|auth\.json|[^/]+\.(key|p12|pfx|kdbx)|[^/]*key[^/]*\.pem)(/|$)"
+)
+_SYSTEM_CREDENTIALS = re.compile(
+    r"(/private)?/etc/(g?shadow|ssh/ssh_host_\w+_key$|ssl/private)|/run/(secrets|credentials)(/|$)"
+)
+#: Names at the top of a home folder: keys, and other people's conversations.
+_PRIVATE_IN_HOME = re.compile(
+    r"/(profiles/[^/]+/)?(config\.ya?ml|[^/]*(\.db|\.sqlite|token|secret|credential|oauth)"
+    r"|(platforms|pairing|sessions|memories|backups|\.restoring|cache/(replies|uploads))(/|$))"
+)
+_PROCESS = re.compile(r"/proc/(\d+|self|thread-self)")
+_SYSTEM = re.compile(rf"{_PROCESS.pattern}(/|$)|/proc/k(core|msg)|/dev/")
+_HARMLESS_SYSTEM = re.compile(
+    rf"{_PROCESS.pattern}/(status|statm?|cmdline|comm|limits|io|cgroup|mount(s|info)|net/\w+)"
+    r"|/dev/(null|zero|u?random)"
+)
+#: Folders of the home whose content is run or obeyed.
+_EXTENSIONS = ("hooks", "plugins", "scripts", "skills")
+#: Folders of `~` that dotfile managers fill with links.
+_LINKED_DOTFILES = (".config", ".local", ".ssh", "bin")
+
+
+def resolve(path: str) -> str:
+    """Like `realpath`, but it stops at /proc/PID, whose links lead elsewhere for each process."""
+    done, pending, hops = "", path.split("/")[::-1], 0
+    while pending:
+        part = pending.pop()
+        if part == "..":
+            done = done.rpartition("/")[0]
+        elif part not in ("", "."):
+            step = f"{done}/{part}"
+            if done == "/proc" and _PROCESS.fullmatch(step):
+                return "/".join((step, *pending[::-1]))
+            try:
+                target = os.readlink(step) if hops < 256 else ""  # The system gives up long before.
+            except OSError:
+                target = ""
+            if target:
+                hops += 1
+                pending += target.split("/")[::-1]
+                done = "" if target.startswith("/") else done
+            else:
+                done = step
+    return done or "/"
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def identity(path: str) -> tuple[int, int] | None:
+    """What a file has in common with its hard links."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except OSError:
+        return []
+
+
+def _link_targets(folder: str, depth: int) -> Iterator[str]:
+    for entry in entries(folder):
+        if entry.is_symlink():
+            yield resolve(entry.path)
+        if depth and os.path.isdir(entry.path):
+            yield from _link_targets(entry.path, depth - 1)
+
+
+def _has_other_names(path: str) -> bool:
+    try:
+        return os.stat(path).st_nlink > 1 and os.path.isfile(path)
+    except OSError:
+        return False
+
+
+@functools.lru_cache(maxsize=64)
+def _is_among_credentials(folder: str) -> bool:
+    return bool(_CREDENTIAL_NAMES.search(f"{folder}/"))
+
+
+def _names_a_credential(path: str) -> bool:
+    """A walk meets one folder many times over, so only the last two parts are searched anew."""
+    folder = path.rpartition("/")[0]
+    return _is_among_credentials(folder) or bool(_CREDENTIAL_NAMES.search(path, max(folder.rfind("/"), 0)))
+
+
+class PathRule:
+    """Its methods take resolved paths, and return why to ask, or nothing."""
+
+    def __init__(self, home: str, workspace: str, user_home: str) -> None:
+        self.home, self.workspace, self.user_home = resolve(home), resolve(workspace), resolve(user_home)
+        self._homes = {self.home.lower(), resolve(f"{user_home}/.hermes").lower()}
+        self._secret_files: list[str] = []
+        self._secret_targets: tuple[str, ...] = ()
+        self._places: dict[tuple[str, ...], list[str]] = {}
+        # A credential may be a link to a file with an innocent name.
+        for entry in (*entries(self.home), *entries(self.user_home)):
+            if self._has_secret_name(entry.path.lower()):
+                self._secret_files.append(entry.path)
+                if entry.is_symlink():
+                    self._secret_targets += (resolve(entry.path).lower().rstrip("/") + "/",)
+
+    def hard_linked_secrets(self) -> set[tuple[int, int] | None]:
+        return {identity(path) for path in self._secret_files if _has_other_names(path)}
+
+    def reading(self, path: str, linked: set[tuple[int, int] | None] | None = None) -> str:
+        """A walk passes `hard_linked_secrets`. There are seldom any, and then no file needs a `stat`."""
+        if linked is None and _has_other_names(path):
+            linked = self.hard_linked_secrets()
+        folded = path.lower()
+        if _SYSTEM.match(folded) and not _HARMLESS_SYSTEM.fullmatch(folded):
+            return "is a device or the inside of a process"
+        if (
+            self._has_secret_name(folded)
+            or f"{folded}/".startswith(self._secret_targets)
+            or (linked and identity(path) in linked)
+        ):
+            return "may hold credentials or private data"
+        return ""
+
+    def writing(self, path: str, runnable: tuple[str, ...]) -> str:
+        """`runnable` are further files and folders whose content gets run."""
+        folded, workspace = path.lower(), self.workspace.lower()
+        # Git takes any folder with a HEAD for a repository, and runs what its config names.
+        if "/.git/" in f"{folded}/" or folded.endswith("/head"):
+            return "belongs to git, which runs what its settings name"
+        if within(path, self.workspace) and "/-" in path[len(self.workspace) :]:
+            return "has a name that a command would take for an option"
+        for root in (*self._homes, *self._dot_folder(folded)):
+            holds_workspace = workspace != root and within(workspace, root)
+            if within(folded, root) and not (holds_workspace and within(folded, workspace)):
+                return "is in the gateway's home folder" if root in self._homes else "is a dotfile in ~"
+        if any(within(folded, place.lower()) for place in self._sensitive_places(runnable)):
+            return "is run or obeyed by the gateway, a hook or the shell"
+        if _has_other_names(path):
+            return "is a hard link to another file"
+        return "" if within(path, self.workspace) else OUTSIDE
+
+    def holds_sensitive_place(self, path: str, runnable: tuple[str, ...]) -> bool:
+        return any(within(place.lower(), path.lower()) for place in self._sensitive_places(runnable))
+
+    def _has_secret_name(self, folded: str) -> bool:
+        for home in self._homes:
+            if folded.startswith(home) and _PRIVATE_IN_HOME.match(folded, len(home)):
+                return True
+        return bool(_names_a_credential(folded) or _SYSTEM_CREDENTIALS.match(folded))
+
+    def _dot_folder(self, folded: str) -> list[str]:
+        prefix = self.user_home.lower().rstrip("/") + "/."
+        return [prefix + folded[len(prefix) :].partition("/")[0]] if folded.startswith(prefix) else []
+
+    def _sensitive_places(self, runnable: tuple[str, ...]) -> list[str]:
+        if runnable not in self._places:
+            self._places[runnable] = list(self._find_sensitive_places(runnable))
+        return self._places[runnable]
+
+    def _find_sensitive_places(self, runnable: Iterable[str]) -> Iterator[str]:
+        yield from map(resolve, (*runnable, str(PACKAGE), f"{sys.prefix}/lib", f"{sys.prefix}/bin"))
+        for name in _EXTENSIONS:
+            yield resolve(f"{self.home}/{name}")
+            yield from _link_targets(f"{self.home}/{name}", depth=1)
+        dotfiles = (entry for entry in entries(self.user_home) if entry.name.startswith("."))
+        places = [entry.path for entry in (*entries(self.home), *dotfiles) if entry.is_symlink()]
+        for name in _LINKED_DOTFILES:
+            places += _link_targets(f"{self.user_home}/{name}", depth=1)
+        # A login shell has ~/bin on its PATH even if a service has not. Hooks add to `sys.path`.
+        places += [f"{self.user_home}/bin", f"{PACKAGE}/../hooks_builtin"]
+        places += [os.path.abspath(str(entry)) for entry in sys.path]
+        yield from (place for place in map(resolve, places) if not within(self.workspace, place))

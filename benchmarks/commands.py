@@ -22,7 +22,7 @@ from pathlib import Path
 import msgspec
 
 from hermes_gateway.config.paths import Home
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.models.base import Message
 from hermes_gateway.store import sessions
 from hermes_gateway.store.schema import connect, transact
@@ -105,7 +105,9 @@ def add_conversations(home: Home, count: int) -> None:
     writes = []
     for number in range(count):
         id_, source, at = f"old-{number:04}", Source("telegram", str(number), str(number)), 1.7e9 + number
-        writes.append(sessions.add(sessions.SessionRow(id_, f"agent:main:telegram:dm:{number}", source, at)))
+        writes.append(
+            sessions.add(sessions.SessionRow(id_, SessionKey(f"agent:main:telegram:dm:{number}"), source, at))
+        )
         said = [bodies[-1], *chance.choices(bodies, k=MESSAGES_EACH - 1)]
         writes += [sessions.append(id_, seq, at, body) for seq, body in enumerate(said)]
     with contextlib.closing(connect(home.database)) as connection:

@@ -21,7 +21,7 @@ from hermes_gateway.compat import host_api
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.extensions.durable.feeds import DurableHooks
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.events import PreToolCall
@@ -39,7 +39,7 @@ EVENT = PreToolCall(
     tool_call_id="call_1",
     api_request_id="1:1",
 )
-SCOPE = Scope(Source("fake", "chat", "owner"), "key", EVENT.session_id)
+SCOPE = Scope(Source("fake", "chat", "owner"), SessionKey("key"), EVENT.session_id)
 HANDLER = "def handle(event_type, context): pass\n"
 SECONDS_EACH = 0.7
 TURNS = 400

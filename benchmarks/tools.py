@@ -32,7 +32,7 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.memory import ChromaSettings, RedisSettings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.markdown import to_spans
 from hermes_gateway.memory.providers.chroma import ChromaProvider
 from hermes_gateway.memory.providers.redis import RedisProvider
@@ -92,7 +92,9 @@ def fill(home):
 
 async def add_history(database, count):
     for first in range(0, count, 200):
-        writes = [sessions.add(sessions.SessionRow(f"s{first}", f"cli:{first}", OPERATOR, time.time()))]
+        writes = [
+            sessions.add(sessions.SessionRow(f"s{first}", SessionKey(f"cli:{first}"), OPERATOR, time.time()))
+        ]
         for seq in range(200):
             message = Message("assistant", words(60)) if seq % 2 else Message("user", words(15))
             writes.append(sessions.append(f"s{first}", seq, time.time(), msgspec.json.encode(message)))
@@ -169,7 +171,9 @@ async def time_tools(core):
     async def unchanged(_command, output, _code):
         return output
 
-    context = ToolContext(core.settings.now, OPERATOR, "now", "cli:now", "owner", "", (), (), unchanged, None)
+    context = ToolContext(
+        core.settings.now, OPERATOR, "now", SessionKey("cli:now"), "owner", "", (), (), unchanged, None
+    )
     print("| Tool | Input | First call ms | Median ms | Of that, review ms |\n|---|---|--:|--:|--:|")
     async with RawTestServer(page) as server:
         for name, label, arguments in calls(server.make_url("/")):

@@ -1,12 +1,14 @@
-"""Messages as the gateway sees them, whatever platform they travel on."""
+"""Messages, addresses and session keys as the gateway sees them, whatever the platform."""
 
-from typing import Any, Literal
+import re
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct, structs
 
 #: Seconds within which the pieces of one message are written. In a backlog, messages from hours apart
 #: arrive together too.
 WRITTEN_WITHIN = 3.0
+_BACKGROUND_SUFFIX = re.compile(r"#background:[0-9a-f]+\Z")
 
 
 class Address(Struct, frozen=True, omit_defaults=True):
@@ -63,6 +65,67 @@ class Source(Struct, frozen=True, omit_defaults=True):
             return ()
         names = tuple(f"{chat_id}:{self.thread_id}" for chat_id in self.chat_ids)
         return (*names, self.thread_id) if self.chat_type == "group" else names
+
+
+class SessionKey(Struct, frozen=True, gc=False):
+    """Names a series of sessions, of which at most one is open: a chat's, or one person's in a group.
+
+    A chat's key reads `agent:main:PLATFORM:dm|group:CHAT[:THREAD][:USER]`. It is stored and shown to
+    extensions in that form. Ids may hold colons themselves, so no code outside this class takes it apart.
+    """
+
+    #: Every chat's key starts with this, and no key of a job or of `hermes chat` does.
+    CHAT_PREFIX: ClassVar[str] = "agent:main:"
+
+    text: str = ""
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __bool__(self) -> bool:
+        return bool(self.text)
+
+    @classmethod
+    def of_chat(cls, source: Source, per_user: bool = False) -> "SessionKey":
+        """The key of the chat or thread, or with `per_user`, of this sender's own conversation in it."""
+        # A group stays the same chat when its topics are switched on or off.
+        kind = "dm" if source.chat_type == "dm" else "group"
+        user_id = source.user_id if per_user else ""
+        parts = source.platform, kind, source.kept_under or source.chat_id, source.thread_id, user_id
+        return cls(cls.CHAT_PREFIX + ":".join(filter(None, parts)))
+
+    @classmethod
+    def headless(cls, platform: str, session_id: str) -> "SessionKey":
+        """The key of a session that belongs to no chat, such as one run of a job."""
+        return cls(f"{platform}:{session_id}")
+
+    def for_background_task(self, task_id: int) -> "SessionKey":
+        """The key of a /background task that runs beside this conversation."""
+        return SessionKey(f"{self.text}#background:{task_id:x}")
+
+    @property
+    def is_background_task(self) -> bool:
+        return _BACKGROUND_SUFFIX.search(self.text) is not None
+
+    @property
+    def conversation(self) -> "SessionKey":
+        """For a background task, the key of the conversation that started it. Otherwise this key."""
+        return SessionKey(_BACKGROUND_SUFFIX.sub("", self.text))
+
+    @property
+    def is_chat(self) -> bool:
+        return self.text.startswith(self.CHAT_PREFIX)
+
+    @property
+    def is_direct_chat(self) -> bool:
+        return self.is_chat and self.text.split(":")[3:4] == ["dm"]
+
+    def is_headless_on(self, platform: str) -> bool:
+        return self.text.startswith(f"{platform}:")
+
+    def is_personal(self, user_id: str) -> bool:
+        """Whether the key names this person's own conversation in a group."""
+        return self.text.endswith(f":{user_id}")
 
 
 class Attachment(Struct, frozen=True, omit_defaults=True):

@@ -11,8 +11,8 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 #: The only code that may import what an extra installs.
 EXTRA_OF = {
     "testing/": "testing",
-    "memory/redis.py": "redis",
-    "models/embedding_worker.py": "embeddings",
+    "memory/providers/redis.py": "redis",
+    "models/embeddings/worker.py": "embeddings",
 }
 
 

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Iterable
 import msgspec
 
 from benchmarks.crowd import FIRST_USER, Crowd, MeasuredGateway
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.models.base import Message
 from hermes_gateway.store import sessions
 from hermes_gateway.store.schema import Write, connect, transact
@@ -53,7 +53,9 @@ def seed(gateway: MeasuredGateway, writes: Iterable[Write]) -> None:
 def long_history(user: int, chance: random.Random, length: int = 200) -> list[Write]:
     """1.25 KB a message. The curly quote doubles a string's size in Python."""
     name = str(user)
-    row = sessions.SessionRow(name, f"agent:main:telegram:dm:{name}", Source("telegram", name, name), 0)
+    row = sessions.SessionRow(
+        name, SessionKey(f"agent:main:telegram:dm:{name}"), Source("telegram", name, name), 0
+    )
     texts = (f"{chance.random()} ’" + "words " * 200 for _ in range(length))
     history = (Message("assistant" if at % 2 else "user", text) for at, text in enumerate(texts))
     writes = (sessions.append(name, at, 0, msgspec.json.encode(each)) for at, each in enumerate(history))

@@ -71,7 +71,7 @@ async def _ask(
         "description": concern.reason,
         "pattern_key": next(iter(concern.grants), ""),
         "pattern_keys": list(concern.grants),
-        "session_key": turn.session.row.key,
+        "session_key": turn.session.row.key.text,
         "surface": "gateway" if turn.in_chat else "cli",
     }
     await uow.emit(PreApprovalRequest(**about))

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.models.base import Message, ToolCall
 from hermes_gateway.store import sessions
@@ -35,10 +35,14 @@ class Session:
         self.attached: dict[str, Any] = {}
 
     @classmethod
-    def begin(cls, uow: UnitOfWork, source: Source, key: str = "", session_id: str = "") -> "Session":
+    def begin(
+        cls, uow: UnitOfWork, source: Source, key: SessionKey = SessionKey(), session_id: str = ""
+    ) -> "Session":
         """Without a key, nothing ever continues it."""
         session_id = session_id or new_session_id()
-        row = SessionRow(session_id, key or f"{source.platform}:{session_id}", source, time.time())
+        row = SessionRow(
+            session_id, key or SessionKey.headless(source.platform, session_id), source, time.time()
+        )
         row.active_at = row.started_at
         uow.stage(sessions.add(row))
         uow.scope.session_id, uow.scope.session_key = row.id, row.key

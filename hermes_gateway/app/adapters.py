@@ -8,6 +8,7 @@ import structlog
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.platforms import PlatformSettings
+from hermes_gateway.envelope import SessionKey
 from hermes_gateway.platforms import registry
 from hermes_gateway.platforms.base import BasePlatformAdapter
 
@@ -46,7 +47,7 @@ async def build_adapters(gateway: Gateway) -> None:
 def _webhooks(gateway: Gateway, settings: PlatformSettings) -> BasePlatformAdapter:
     from hermes_gateway.platforms.webhook.adapter import WebhookAdapter
 
-    def backlog(session_key: str) -> int:
+    def backlog(session_key: SessionKey) -> int:
         return gateway.workers.depth(session_key) + gateway.outbox.depth
 
     host, core = gateway.host(settings.name), gateway.core

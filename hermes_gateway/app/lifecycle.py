@@ -14,7 +14,6 @@ from hermes_gateway import __version__
 from hermes_gateway.app.assembly import assemble
 from hermes_gateway.app.gateway import Gateway
 from hermes_gateway.chat.inbound.connections import keep_connected
-from hermes_gateway.chat.sessions.manager import KEY_PREFIX
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.extensions.reloading.watcher import FileWatcher
 from hermes_gateway.hooks.call import Scope
@@ -118,5 +117,5 @@ async def _drain(gateway: Gateway, uptime: float) -> None:
 
     # If the clock was set back, sessions were used at times before that of the start.
     since = min(gateway.status.started_at, time.time() - uptime)
-    await finalize_sessions(gateway.core.extensions, gateway.core.recorder, KEY_PREFIX, since)
+    await finalize_sessions(gateway.core.extensions, gateway.core.recorder, since)
     await gateway.outbox.close(min(timeout, 0.4))

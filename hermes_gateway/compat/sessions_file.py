@@ -12,8 +12,8 @@ import msgspec
 import structlog
 
 from hermes_gateway import outside_json
-from hermes_gateway.chat.sessions.manager import KEY_PREFIX
 from hermes_gateway.config.paths import Home
+from hermes_gateway.envelope import SessionKey
 from hermes_gateway.extensions.loaders.sources import Sources, subfolders
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.events import Event, SessionStart
@@ -47,12 +47,12 @@ class SessionsFile:
         if isinstance(event, SessionStart) and scope.source:
             now = datetime.now().timestamp()
             self._begun.append(
-                SessionRow(event.session_id, event.session_key, scope.source, now, active_at=now)
+                SessionRow(event.session_id, SessionKey(event.session_key), scope.source, now, active_at=now)
             )
             self._changed.set()
 
     async def keep_forever(self) -> None:
-        rows = await self._database.scan(lambda connection: sessions.all_open(connection, KEY_PREFIX))
+        rows = await self._database.scan(sessions.all_open)
         while True:
             self._changed.clear()
             rows, self._begun = rows + self._begun, []
@@ -70,7 +70,7 @@ class SessionsFile:
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
             known = outside_json.decode(self._path.read_bytes(), dict[str, Any])
         entries = {key: entry for key, entry in known.items() if isinstance(entry, dict)}
-        entries |= {row.key: _entry(row) for row in rows}
+        entries |= {row.key.text: _entry(row) for row in rows}
         newest = sorted(entries.items(), key=lambda item: str(item[1].get("updated_at")))[-NEWEST:]
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
         replace_file(self._path, msgspec.json.encode(dict(newest)).decode())
@@ -78,7 +78,7 @@ class SessionsFile:
 
 def _entry(row: SessionRow) -> dict[str, Any]:
     return {
-        "session_key": row.key,
+        "session_key": row.key.text,
         "session_id": row.id,
         "created_at": datetime.fromtimestamp(row.started_at).isoformat(),
         "updated_at": datetime.fromtimestamp(row.active_at).isoformat(),

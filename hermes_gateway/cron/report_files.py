@@ -15,7 +15,7 @@ from hermes_gateway.chat.outbound.media_markers import MARKER
 from hermes_gateway.config.roles import Role
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.cron.job import Job
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.store.cron import Run
 from hermes_gateway.store.outbox import Outgoing
@@ -55,7 +55,7 @@ def _unattended_turn(core: Core, job: Job, role: Role, uow: UnitOfWork) -> Turn:
     """It calls no model, and so also serves a job that is only a script."""
     source = uow.scope.source or Source("cron", job.id)
     uow.scope.role = role
-    row = SessionRow(uow.scope.session_id, f"cron:{job.id}", source, time.time())
+    row = SessionRow(uow.scope.session_id, SessionKey.headless("cron", job.id), source, time.time())
     return Turn(
         id=uow.scope.turn_id or core.database.new_id(),
         uow=uow,

@@ -97,7 +97,7 @@ class JobReporter:
     def recap(self, turn: Turn) -> None:
         """Before a message from a chat, add the reports that its conversation has not seen yet."""
         reader, session, source = self._core.database.reader, turn.session, turn.source
-        seen = max(state.get(reader, "cron.seen", session.row.key) or 0, _oldest_id())
+        seen = max(state.get(reader, "cron.seen", session.row.key.text) or 0, _oldest_id())
         chats = [f"{source.platform}:{name}" for name in (*source.chat_ids, *source.thread_names)]
         found = cron.reports(reader, chats, seen)
         for _, heading, text in found:
@@ -105,7 +105,7 @@ class JobReporter:
             session.append(turn.uow, Message("user", heading))
             session.append(turn.uow, Message("assistant", text))
         if found:
-            turn.uow.stage(state.put("cron.seen", session.row.key, found[-1][0]))
+            turn.uow.stage(state.put("cron.seen", session.row.key.text, found[-1][0]))
 
     def last_saved(self, job_id: str) -> str:
         saved = self._saved(job_id)

@@ -116,7 +116,7 @@ class CauseTracker:
             log.info(f"[hooks] Background work of {key or 'an extension'} has the rights of a {role.name}")
         token = cause.set(chain)
         try:
-            yield Scope(origin.source, "", origin.session_id, role=role)
+            yield Scope(origin.source, session_id=origin.session_id, role=role)
         finally:
             cause.reset(token)
             if key in self._given:

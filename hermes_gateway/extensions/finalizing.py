@@ -12,9 +12,7 @@ MAX_SESSIONS = 1000
 PATIENCE = 2.0
 
 
-async def finalize_sessions(
-    extensions: ExtensionManager, recorder: EventRecorder, key_prefix: str, since: float
-) -> None:
+async def finalize_sessions(extensions: ExtensionManager, recorder: EventRecorder, since: float) -> None:
     """For the sessions that were used since then. They stay open, and go on after the next start."""
     slots = [
         entry.slot
@@ -25,7 +23,7 @@ async def finalize_sessions(
     ]
     if not slots:
         return
-    rows = await recorder.database.scan(lambda reader: sessions.all_open(reader, key_prefix))
+    rows = await recorder.database.scan(sessions.all_open)
     used = sorted(
         (row for row in rows if row.next_seq and row.active_at >= since), key=lambda it: -it.active_at
     )

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import structlog
 
+from hermes_gateway.envelope import SessionKey, Source
+
 if TYPE_CHECKING:
     from hermes_gateway.config.roles import Role
-    from hermes_gateway.envelope import Source
     from hermes_gateway.hooks.effects import Effect
     from hermes_gateway.hooks.extension import Extension, Handler, Subscription
 
@@ -24,7 +25,7 @@ class Scope(msgspec.Struct, eq=False):
     """Whose event it is. The gateway's own events have no source."""
 
     source: Source | None = None
-    session_key: str = ""
+    session_key: SessionKey = SessionKey()
     session_id: str = ""
     turn_id: int | None = None
     #: What its turn may use, once there is one. An agent that a hook runs for it gets no more.

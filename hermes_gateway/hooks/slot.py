@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection
 
 import structlog
 
+from hermes_gateway.envelope import SessionKey
 from hermes_gateway.extensions.missing_imports import cure_for
 from hermes_gateway.hooks.call import Call, TimedOut, Unavailable
 from hermes_gateway.hooks.extension import DEFAULT_TIMEOUT, Extension, Subscription
@@ -41,7 +42,7 @@ class ExtensionSlot:
         self._backlog_bytes = 0
         self._paused = False
         #: By session. The head is running unless the slot is paused.
-        self._queues: dict[str, deque[Call]] = {}
+        self._queues: dict[SessionKey, deque[Call]] = {}
         self.running: set[Call] = set()
 
     @property

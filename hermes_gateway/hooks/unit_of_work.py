@@ -9,7 +9,7 @@ import msgspec
 
 from hermes_gateway import outside_json
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.envelope import Address, Source
+from hermes_gateway.envelope import Address, SessionKey, Source
 from hermes_gateway.hooks.call import CauseLink, Scope, cause
 from hermes_gateway.hooks.events import Command, Event, MessageInbound, PreGatewayDispatch
 from hermes_gateway.hooks.registry import E, HookRegistry, Outcome
@@ -33,7 +33,7 @@ class EventRecorder:
     def begin(
         self,
         source: Source | None = None,
-        session_key: str = "",
+        session_key: SessionKey = SessionKey(),
         session_id: str = "",
         turn_id: int | None = None,
     ) -> "UnitOfWork":

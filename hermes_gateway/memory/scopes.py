@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.roles import split_account
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.store import state
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.known_ids import KnownIds
@@ -49,7 +49,7 @@ class MemoryScopes:
         """On chat platforms. Unless the settings name them, it is whoever once had the bot to themselves."""
         return self._named or self._listed & {self._first_owner or self._sole}
 
-    def of(self, source: Source, session_key: str, has_owner_role: bool = False) -> str | None:
+    def of(self, source: Source, session_key: SessionKey, has_owner_role: bool = False) -> str | None:
         """None for a hook's own work, if it may be for anybody but the owner."""
         now, place = self._settings.now, place_of(source, session_key)
         is_personal = source.chat_type == "dm" or (now.memory.in_groups and source.user_id)
@@ -69,7 +69,7 @@ class MemoryScopes:
             return OWNER
         return f"{source.platform}:{self._known_ids.ids_of_sender(source)[0]}"
 
-    def own_places(self, source: Source, session_key: str) -> set[str]:
+    def own_places(self, source: Source, session_key: SessionKey) -> set[str]:
         """The conversations that one may search from here. Sharing memory does not share these."""
         place = place_of(source, session_key)
         accounts = {place, *(f"{source.platform}:{alias}" for alias in source.user_aliases)}

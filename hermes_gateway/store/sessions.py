@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.models.base import Extras, Message
 from hermes_gateway.store.schema import Write
 
@@ -44,7 +44,7 @@ class Adaptation(Struct, frozen=True):
 
 class SessionRow(Struct):
     id: str
-    key: str
+    key: SessionKey
     source: Source
     started_at: float
     title: str = ""
@@ -95,32 +95,42 @@ def _row(
 ) -> SessionRow:
     decoded = msgspec.json.decode(source, type=Source)
     row = SessionRow(
-        id_, key, decoded, started, title, model, ended, active or started, length or 0, bool(has_owner)
+        id_,
+        SessionKey(key),
+        decoded,
+        started,
+        title,
+        model,
+        ended,
+        active or started,
+        length or 0,
+        bool(has_owner),
     )
     row.adaptation = msgspec.json.decode(adaptation, type=Adaptation) if adaptation else None
     return row
 
 
-def current(connection: sqlite3.Connection, key: str) -> SessionRow | None:
-    return next(iter(select(connection, "WHERE key = ? AND ended_at IS NULL", key)), None)
+def current(connection: sqlite3.Connection, key: SessionKey) -> SessionRow | None:
+    return next(iter(select(connection, "WHERE key = ? AND ended_at IS NULL", key.text)), None)
 
 
 def by_id(connection: sqlite3.Connection, session_id: str) -> SessionRow | None:
     return next(iter(select(connection, "WHERE id = ?", session_id)), None)
 
 
-def all_open(connection: sqlite3.Connection, key_prefix: str) -> list[SessionRow]:
+def all_open(connection: sqlite3.Connection, key_prefix: str = SessionKey.CHAT_PREFIX) -> list[SessionRow]:
+    """The open sessions whose keys start with the prefix: by default, those of all chats."""
     return select(connection, "WHERE key >= ?1 AND key < ?1 || x'ff' AND ended_at IS NULL", key_prefix)
 
 
-def of_key(connection: sqlite3.Connection, key: str, most: int) -> list[SessionRow]:
+def of_key(connection: sqlite3.Connection, key: SessionKey, most: int) -> list[SessionRow]:
     """The current one, then those that ended last."""
-    return select(connection, "WHERE key = ? ORDER BY ended_at DESC NULLS FIRST LIMIT ?", key, most)
+    return select(connection, "WHERE key = ? ORDER BY ended_at DESC NULLS FIRST LIMIT ?", key.text, most)
 
 
-def named(connection: sqlite3.Connection, key: str, title_or_id: str) -> SessionRow | None:
+def named(connection: sqlite3.Connection, key: SessionKey, title_or_id: str) -> SessionRow | None:
     clause = "WHERE key = ?1 AND (id = ?2 OR title = ?2 COLLATE NOCASE) ORDER BY started_at DESC LIMIT 1"
-    return next(iter(select(connection, clause, key, title_or_id)), None)
+    return next(iter(select(connection, clause, key.text, title_or_id)), None)
 
 
 def turns_of(connection: sqlite3.Connection, session_id: str) -> list[TurnRow]:
@@ -140,9 +150,9 @@ def last_said(connection: sqlite3.Connection, session_id: str) -> tuple[str, str
     return found
 
 
-def last_end_reason(connection: sqlite3.Connection, key: str) -> str:
+def last_end_reason(connection: sqlite3.Connection, key: SessionKey) -> str:
     query = "SELECT end_reason FROM sessions WHERE key = ? ORDER BY ended_at DESC LIMIT 1"
-    return str((connection.execute(query, (key,)).fetchone() or [""])[0] or "")
+    return str((connection.execute(query, (key.text,)).fetchone() or [""])[0] or "")
 
 
 def transcript(
@@ -168,7 +178,7 @@ def context(connection: sqlite3.Connection, row: SessionRow) -> list[Message]:
 
 def add(row: SessionRow) -> Write:
     return "INSERT INTO sessions (id, key, source, title, model, started_at) VALUES (?, ?, ?, ?, ?, ?)", [
-        (row.id, row.key, msgspec.json.encode(row.source), row.title, row.model, row.started_at)
+        (row.id, row.key.text, msgspec.json.encode(row.source), row.title, row.model, row.started_at)
     ]
 
 

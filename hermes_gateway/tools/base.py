@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
+from hermes_gateway.envelope import SessionKey
 from hermes_gateway.outside_json import whole_characters
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ class ToolContext(Struct, frozen=True):
     settings: Settings
     source: Source
     session_id: str
-    session_key: str
+    session_key: SessionKey
     #: The name of the role that the turn runs with.
     role: str
     call_id: str

@@ -19,7 +19,7 @@ from hermes_gateway.app import Gateway
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.paths import SCRATCH
 from hermes_gateway.config.platforms import PlatformSettings
-from hermes_gateway.envelope import Address, Part, Source
+from hermes_gateway.envelope import Address, Part, SessionKey, Source
 from hermes_gateway.extensions.entry import ExtensionEntry, is_startup_hook
 from hermes_gateway.hooks import catalog
 from hermes_gateway.hooks.call import Call, Scope
@@ -129,7 +129,7 @@ class Rehearsal(Gateway):
         for_tool = {"args": samples.arguments_for(tool.schema.parameters) if tool else {}}
         event = samples.sample(name, source, for_tool if "tool_name" in changes else {}, changes)
         is_gateways = name.startswith(("gateway:", "hooks:"))
-        return event, Scope() if is_gateways else Scope(source, "workbench", samples.SESSION)
+        return event, Scope() if is_gateways else Scope(source, SessionKey("workbench"), samples.SESSION)
 
     def subscribers(self, event: Event) -> list[tuple[ExtensionEntry, Subscription, str]]:
         """Whatever their filters say, each with the event's name as it knows it."""

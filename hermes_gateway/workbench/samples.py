@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.hooks import catalog, events
 from hermes_gateway.hooks.events import Event
 
@@ -127,7 +127,7 @@ def sample(name: str, source: Source, *changes: Mapping[str, Any]) -> Event:
     known = _STORY | _EXCEPTIONS.get(event, {}) | {"started_at": now - 0.8, "ended_at": now}
     known |= {key: getattr(source, key) for key in ("platform", "chat_id", "user_id", "chat_type")}
     known |= {"platforms": [source.platform], "sender_id": source.user_id}
-    known["session_key"] = f"agent:main:{source.platform}:dm:{source.chat_id}"
+    known["session_key"] = SessionKey.of_chat(Source(source.platform, source.chat_id)).text
     if event is events.Command:
         typed = "new" if catalog.is_glob(name) else name.removeprefix("command:")
         known |= {"command": typed, "raw_command": typed, "args": ""}

@@ -7,7 +7,7 @@ from hermes_gateway.chat.inbound import pairing
 from hermes_gateway.chat.sessions.manager import expiry_reason
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.service.run_history import RunHistory
 from hermes_gateway.store import events, retention, state
 from hermes_gateway.store.database import Database
@@ -42,7 +42,7 @@ def test_a_small_step_back_does_not_repeat_the_daily_reset(tmp_path):
     config = f"timezone: UTC\nsession_reset: {{mode: daily, at_hour: {hour.hour}}}"
     settings, reset_at = load_settings(Home(tmp_path), config_text=config), hour.timestamp()
     for started_at, reason in ((reset_at + 1, None), (reset_at - 60, "daily"), (reset_at + 10**7, "daily")):
-        row = SessionRow("id", "key", Source("fake"), started_at, active_at=reset_at - 5)
+        row = SessionRow("id", SessionKey("key"), Source("fake"), started_at, active_at=reset_at - 5)
         assert expiry_reason(row, settings) == reason
 
 

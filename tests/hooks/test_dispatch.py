@@ -8,7 +8,7 @@ import pytest
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.extensions.runtime.loop_thread import LoopThread
 from hermes_gateway.hooks import events, slot
 from hermes_gateway.hooks.call import Scope
@@ -34,7 +34,7 @@ class Hooks:
         self.registry.swap(self.slots.values())
 
     async def emit(self, event, session="s", source=None):
-        return await self.registry.emit(event, Scope(source, session))
+        return await self.registry.emit(event, Scope(source, SessionKey(session)))
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import random
 import msgspec
 import pytest
 
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.models.base import Message
 from hermes_gateway.store import sessions
 from hermes_gateway.store.schema import connect, transact
@@ -15,7 +15,7 @@ from tests.memory.test_search import QUERIES, TEXTS
 
 
 def write(database, user, messages):
-    row = sessions.SessionRow(user, f"agent:main:fake:dm:{user}", Source("fake", user, user), 1)
+    row = sessions.SessionRow(user, SessionKey(f"agent:main:fake:dm:{user}"), Source("fake", user, user), 1)
     said = [sessions.append(user, seq, seq, msgspec.json.encode(it)) for seq, it in enumerate(messages)]
     transact(database, [sessions.add(row), *said])
 

@@ -4,7 +4,7 @@ import pytest
 
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.tools.base import ToolContext
 from hermes_gateway.tools.builtin.background import BackgroundCommands
 from hermes_gateway.tools.builtin.catalog import builtin_tools
@@ -43,7 +43,7 @@ class Bench:
         )
         source = Source("fake", "chat-1", "ada")
         return ToolContext(
-            *(settings, source, "session-1", self.session_key, "owner", "call-1"),
+            *(settings, source, "session-1", SessionKey(self.session_key), "owner", "call-1"),
             *(self.granted, self.hook_scripts, unchanged, notify),
         )
 

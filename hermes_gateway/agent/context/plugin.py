@@ -96,7 +96,7 @@ class PluginEngine(Engine):
                 platform=turn.source.platform,
                 model=model.name,
                 context_length=model.context_length,
-                conversation_id=session.row.key,
+                conversation_id=session.row.key.text,
             )
 
         engine = await self._copies.get(session.id, begin)

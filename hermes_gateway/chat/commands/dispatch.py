@@ -8,6 +8,7 @@ from hermes_gateway.chat.commands.registry import Command, CommandRegistry, Invo
 from hermes_gateway.chat.inbound.inbox import Inbox, answer
 from hermes_gateway.chat.sessions.queues import Job
 from hermes_gateway.chat.sessions.workers import SessionWorkers
+from hermes_gateway.envelope import SessionKey
 from hermes_gateway.store import sessions
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.inbox import Accepted, Item, Prompt
@@ -60,7 +61,7 @@ class CommandDispatcher:
         message = msgspec.structs.replace(call.message, text=reply.text, addressed=True)
         body = Accepted(message, screened=True, prompt=reply)
         await self._inbox.rewrite(item, body, uow, *answer(call.message, uow, reply.notice, "command"))
-        key = reply.session_key or call.session_key
+        key = SessionKey(reply.session_key) or call.session_key
         if command.urgent:
             self._workers.put_turn(key, item, call.role, uow, "steer" if reply.steers else "queue")
         else:

@@ -11,7 +11,7 @@ from hermes_gateway.agent.budget import CapReached
 from hermes_gateway.chat.sessions.manager import is_shared
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.roles import OWNER, Role
-from hermes_gateway.envelope import Inbound, Source
+from hermes_gateway.envelope import Inbound, SessionKey, Source
 from hermes_gateway.hooks import events
 from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.store import sessions
@@ -31,7 +31,7 @@ class Invocation(Struct, frozen=True):
     name: str
     args: str
     role: Role
-    session_key: str
+    session_key: SessionKey
     #: What is staged on it commits together with the reply, so it happens exactly once.
     uow: UnitOfWork
 

@@ -2,7 +2,6 @@
 
 from hermes_gateway.chat.commands.more import Parts
 from hermes_gateway.chat.commands.registry import Invocation
-from hermes_gateway.chat.sessions.manager import ON_THE_SIDE
 from hermes_gateway.store.inbox import Prompt
 
 MOST_IN_BACKGROUND = 3
@@ -21,8 +20,8 @@ async def background(parts: Parts, call: Invocation) -> str | Prompt:
         return "Send /background with the task."
     if len(parts.workers.on_the_side(call.session_key)) >= MOST_IN_BACKGROUND:
         return f"{MOST_IN_BACKGROUND} tasks are running already. Wait for one, or send /stop."
-    key = f"{call.session_key}{ON_THE_SIDE}{call.id:x}"
-    return Prompt(call.args, session_key=key, notice="Started in the background.")
+    key = call.session_key.for_background_task(call.id)
+    return Prompt(call.args, session_key=key.text, notice="Started in the background.")
 
 
 async def yolo(parts: Parts, call: Invocation) -> str:

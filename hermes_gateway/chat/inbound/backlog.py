@@ -19,7 +19,7 @@ from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.queues import KeyedQueues
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.envelope import Address, Inbound, Source
+from hermes_gateway.envelope import Address, Inbound, SessionKey, Source
 from hermes_gateway.platforms.log_throttle import LogThrottle
 from hermes_gateway.store.inbox import Accepted, Item
 
@@ -50,9 +50,9 @@ class Backlog:
         inbox: Inbox,
         outbox: Outbox,
         workers: SessionWorkers,
-        screening: KeyedQueues,
+        screening: KeyedQueues[SessionKey],
         gathering: Mapping[Source, MessageMerger],
-        key: Callable[[Accepted], str],
+        key: Callable[[Accepted], SessionKey],
         release: Callable[[Item], None],
     ) -> None:
         """`gathering` holds the senders whose next piece is awaited. `release` takes what leaves a line."""
@@ -70,20 +70,22 @@ class Backlog:
         #: The latest senders with a piece in line whose next piece may still come.
         self.continuing: deque[Source] = deque(maxlen=MOST_PIECES)
 
-    def refuses(self, key: str, message: Inbound) -> bool:
+    def refuses(self, key: SessionKey, message: Inbound) -> bool:
         line = self._lines.get(key)
         return bool(line and len(line.ids) >= LONGEST_LINE and not self.may_pass(key, message))
 
-    def notice(self, key: str) -> str:
+    def notice(self, key: SessionKey) -> str:
         """What to tell a sender whose message is refused: nothing, but for once a minute."""
         line = self._lines[key]
         refusals = line.refusals = line.refusals or LogThrottle(seconds=60)
         if not refusals.add():
             return ""
-        log.warning("Refused a message from a chat with too many waiting", chat=key, so_far=refusals.count)
+        log.warning(
+            "Refused a message from a chat with too many waiting", chat=key.text, so_far=refusals.count
+        )
         return TOO_MANY
 
-    def may_pass(self, key: str, message: Inbound) -> bool:
+    def may_pass(self, key: SessionKey, message: Inbound) -> bool:
         """Whether it is an urgent command for which there is room."""
         meant = self._commands.resolve(registry.name_in(message.text), "")
         if not (meant and meant[0].urgent and self._is_within(RESERVE)):
@@ -93,7 +95,7 @@ class Backlog:
         is_needed = ends_turn or self._workers.approvals.awaits(message)
         return is_needed or self._load(key, message.source.address) < 2 * FOR_A_CHAT
 
-    def keeps(self, key: str, item: Item, message: Inbound) -> bool:
+    def keeps(self, key: SessionKey, item: Item, message: Inbound) -> bool:
         """Put it in line, unless it is to be worked on now."""
         self._follow_settings()
         line, to = self._lines.get(key), message.source.address
@@ -146,7 +148,7 @@ class Backlog:
             while line.ids and self._may_add(self._load(key, line.to)):
                 self._advance(key)
 
-    def _advance(self, key: str) -> None:
+    def _advance(self, key: SessionKey) -> None:
         """Release the line's first message, with the other pieces of its series."""
         unfinished: set[Source] = set()
         for _ in range(MOST_PIECES):
@@ -157,10 +159,10 @@ class Backlog:
             if not (unfinished and key in self._lines):
                 return
 
-    def _work_in(self, key: str) -> int:
+    def _work_in(self, key: SessionKey) -> int:
         return self._screening.depth(key) + self._workers.depth(key)
 
-    def _load(self, key: str, to: Address) -> int:
+    def _load(self, key: SessionKey, to: Address) -> int:
         """Replies count, since a chat can write faster than its platform lets it be answered."""
         return self._work_in(key) + self._outbox.waiting_for(to)
 

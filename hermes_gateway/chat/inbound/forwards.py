@@ -15,24 +15,24 @@ from collections.abc import Iterator, Mapping
 
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.chat.inbound.inbox import Inbox
-from hermes_gateway.envelope import WRITTEN_WITHIN, Inbound
+from hermes_gateway.envelope import WRITTEN_WITHIN, Inbound, SessionKey
 from hermes_gateway.store.inbox import Item
 
 
 class ForwardMerger:
     """Knows each session's newest message, and holds it while a second part is screened."""
 
-    def __init__(self, inbox: Inbox, running: Mapping[str, Turn]) -> None:
+    def __init__(self, inbox: Inbox, running: Mapping[SessionKey, Turn]) -> None:
         self._inbox = inbox
         self._running = running
         #: By session key, the last thing queued, if that is a message's turn.
-        self._newest: dict[str, Item] = {}
+        self._newest: dict[SessionKey, Item] = {}
         #: By the id of a first part: its second part once that is queued, or None if that was dropped.
         self._held: dict[int, asyncio.Future[Item | None]] = {}
         #: The same futures by the id of the second part, with the session key of both.
-        self._arriving: dict[int, tuple[str, asyncio.Future[Item | None]]] = {}
+        self._arriving: dict[int, tuple[SessionKey, asyncio.Future[Item | None]]] = {}
 
-    def queued(self, key: str, item: Item | None) -> None:
+    def queued(self, key: SessionKey, item: Item | None) -> None:
         """`item` is None for anything but a message's turn, such as a command."""
         if item is None:
             self._newest.pop(key, None)
@@ -41,7 +41,7 @@ class ForwardMerger:
         if (arriving := self._arriving.get(item.id)) and arriving[0] == key:
             arriving[1].set_result(item)
 
-    def ended(self, key: str, item: Item) -> bool:
+    def ended(self, key: SessionKey, item: Item) -> bool:
         """Returns whether it left its answer to a second part."""
         if self._newest.get(key) is item:
             del self._newest[key]
@@ -67,7 +67,7 @@ class ForwardMerger:
         return second
 
     @contextlib.contextmanager
-    def holding(self, key: str, item: Item, message: Inbound) -> Iterator[bool]:
+    def holding(self, key: SessionKey, item: Item, message: Inbound) -> Iterator[bool]:
         """To be put around the screening of a message. Yields whether it is a second part."""
         first = self._newest.get(key)
         if first is None or not self._belong_together(first, message):

@@ -13,7 +13,7 @@ import msgspec
 import structlog
 
 from hermes_gateway.chat.outbound.outbox import Outbox
-from hermes_gateway.envelope import Address, Inbound
+from hermes_gateway.envelope import Address, Inbound, SessionKey
 from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.platforms.log_throttle import LogThrottle
 from hermes_gateway.store import inbox, state
@@ -51,7 +51,7 @@ class Inbox:
         #: Ids of the messages that are not yet fully handled, but for those in line.
         self.open: set[int] = set()
         #: By session key, in the order of their turns. None is empty.
-        self.lines: OrderedDict[str, SessionQueue] = OrderedDict()
+        self.lines: OrderedDict[SessionKey, SessionQueue] = OrderedDict()
         self._in_line = 0
         #: By message id. Whatever ends a message also hands its preview to the outbox.
         self.previews = {
@@ -63,7 +63,7 @@ class Inbox:
     def waiting(self) -> int:
         return len(self.open) + self._in_line
 
-    def holds(self, key: str, item_id: int) -> bool:
+    def holds(self, key: SessionKey, item_id: int) -> bool:
         """Whether this message of that session is still to be handled."""
         return item_id in self.open or (key in self.lines and item_id in self.lines[key].ids)
 
@@ -72,7 +72,7 @@ class Inbox:
         line.ids.append(item.id)
         self._in_line += 1
 
-    def next_in_line(self, key: str) -> Item | None:
+    def next_in_line(self, key: SessionKey) -> Item | None:
         """None if the database refused to store it."""
         ids = self.lines[key].ids
         item = self._waiting_item(ids[0])
@@ -84,9 +84,9 @@ class Inbox:
             self.open.add(item.id)
         return item
 
-    def regroup(self, key_of: Callable[[Accepted], str]) -> None:
+    def regroup(self, key_of: Callable[[Accepted], SessionKey]) -> None:
         """Form the lines of groups anew, in the order of arrival. It reads every message in them."""
-        keys = [key for key in self.lines if ":dm:" not in key]
+        keys = [key for key in self.lines if not key.is_direct_chat]
         ids = sorted(each for key in keys for each in self.lines.pop(key).ids)
         self._in_line -= len(ids)
         for item in filter(None, map(self._waiting_item, ids)):
@@ -204,7 +204,7 @@ def answer(message: Inbound, uow: UnitOfWork, text: str | None, origin: str) -> 
             origin,
             reply_to=message.message_id,
             user_id=message.source.user_id,
-            session_key=scope.session_key,
+            session_key=scope.session_key.text,
             session_id=scope.session_id,
             turn_id=scope.turn_id,
         ),

@@ -22,7 +22,7 @@ from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.queues import Job, KeyedQueues
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.envelope import Inbound, Source
+from hermes_gateway.envelope import Inbound, SessionKey, Source
 from hermes_gateway.hooks.events import PreGatewayDispatch
 from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.platforms.base import BasePlatformAdapter
@@ -70,7 +70,7 @@ class Ingress:
         self._inbox = inbox
         self._outbox = outbox
         self._workers = workers
-        self._queues = KeyedQueues(paused=True)
+        self._queues = KeyedQueues[SessionKey](paused=True)
         self._times_full = LogThrottle(seconds=60)
         #: Keeps in order the callers who wait for room in a full backlog.
         self._held_back = asyncio.Lock()

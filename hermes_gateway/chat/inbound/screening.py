@@ -18,7 +18,7 @@ from hermes_gateway.chat.sessions.manager import session_key
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.roles import Role, role_named
-from hermes_gateway.envelope import Inbound
+from hermes_gateway.envelope import Inbound, SessionKey
 from hermes_gateway.hooks.events import MessageInbound, PreGatewayDispatch
 from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork
 from hermes_gateway.platforms.base import BasePlatformAdapter
@@ -56,9 +56,11 @@ class Screening:
         self._workers = workers
         self._adapters = adapters
 
-    def key(self, body: Accepted) -> str:
+    def key(self, body: Accepted) -> SessionKey:
         given = body.assignment or body.prompt
-        return (given and given.session_key) or session_key(body.message.source, self._settings.now)
+        return SessionKey(given.session_key if given else "") or session_key(
+            body.message.source, self._settings.now
+        )
 
     async def screen(self, item: Item, resumed: bool = False, was_in_line: bool = False) -> None:
         body = self._inbox.body(item)

@@ -1,10 +1,10 @@
 """The text that the model gets for a person's message."""
 
 from hermes_gateway.chat.sessions.manager import is_shared
-from hermes_gateway.envelope import Inbound, block_quote
+from hermes_gateway.envelope import Inbound, SessionKey, block_quote
 
 
-def as_the_model_reads_it(message: Inbound, key: str) -> str:
+def as_the_model_reads_it(message: Inbound, key: SessionKey) -> str:
     """The sender's own words come first, for hooks that see an excerpt."""
     source, text = message.source, message.text
     if is_shared(source, key):

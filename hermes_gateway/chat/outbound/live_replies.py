@@ -22,7 +22,7 @@ from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.outbound.overflow import MOST_CHARACTERS
 from hermes_gateway.chat.sessions.presence import Presence
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.envelope import Address, Inbound, Part
+from hermes_gateway.envelope import Address, Inbound, Part, SessionKey
 from hermes_gateway.hooks.events import TransformLlmOutput
 from hermes_gateway.hooks.registry import HookRegistry
 from hermes_gateway.platforms.base import BasePlatformAdapter
@@ -77,13 +77,18 @@ class LiveReplies:
 
     def _notice(self, message: Outgoing) -> None:
         for live in self.running:
-            if live.to == message.to and message.session_key in ("", live.session_key):
+            if live.to == message.to and message.session_key in ("", live.session_key.text):
                 live.is_buried = live.is_buried or bool(live.preview.key)
 
 
 class LiveReply(Presence):
     def __init__(
-        self, shared: LiveReplies, adapter: BasePlatformAdapter, item_id: int, message: Inbound, key: str
+        self,
+        shared: LiveReplies,
+        adapter: BasePlatformAdapter,
+        item_id: int,
+        message: Inbound,
+        key: SessionKey,
     ) -> None:
         self.to, self.session_key = message.source.address, key
         super().__init__(shared.outbox, adapter, self.to)

@@ -19,7 +19,7 @@ from hermes_gateway.chat.outbound.delivery import Delivery, Later, Progress
 from hermes_gateway.chat.outbound.rendering import Renderer
 from hermes_gateway.chat.outbound.send_order import Outcome, Pending, SendOrder
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.envelope import Address
+from hermes_gateway.envelope import Address, SessionKey
 from hermes_gateway.hooks.call import cause
 from hermes_gateway.hooks.events import MessageSent
 from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork
@@ -199,7 +199,7 @@ class Outbox:
         to = message.to
         source = self._recorder.known_ids.as_remembered(at or to, message.user_id)
         return self._recorder.begin(
-            source, message.session_key or str(to), message.session_id, message.turn_id
+            source, SessionKey(message.session_key or str(to)), message.session_id, message.turn_id
         )
 
     async def _attempt(

@@ -77,7 +77,7 @@ class SendOrder:
         self._known_ids = known_ids
         self._faults = faults
         self._sender = sender
-        self.queues = KeyedQueues(paused=True)
+        self.queues = KeyedQueues[Address](paused=True)
         self._held: dict[Address, list[Pending]] = {}
         #: For each chat with held messages, how often they were tried and the timer of the next try.
         self._retries: dict[Address, tuple[int, asyncio.TimerHandle]] = {}

@@ -11,7 +11,7 @@ from msgspec import Struct
 from hermes_gateway.agent.turn import Choice, Turn
 from hermes_gateway.chat.commands.registry import Invocation, name_in
 from hermes_gateway.chat.outbound.outbox import Outbox
-from hermes_gateway.envelope import Button, Inbound
+from hermes_gateway.envelope import Button, Inbound, SessionKey
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.store.outbox import Outgoing
 from hermes_gateway.system.printable import printable
@@ -39,7 +39,7 @@ class ChatApprovals:
         self._outbox = outbox
         self._open: dict[str, _Question] = {}
 
-    def is_asking(self, session_key: str) -> bool:
+    def is_asking(self, session_key: SessionKey) -> bool:
         return any(
             each.turn.session.row.key == session_key and not each.answer.done()
             for each in self._open.values()
@@ -69,7 +69,7 @@ class ChatApprovals:
             "approval",
             buttons=buttons,
             user_id=turn.source.user_id,
-            session_key=turn.session.row.key,
+            session_key=turn.session.row.key.text,
             session_id=turn.session.id,
             turn_id=turn.id,
             question=request.id,

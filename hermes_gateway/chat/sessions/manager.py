@@ -11,41 +11,29 @@ from hermes_gateway.agent.session import Session, new_session_id
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.platforms import ChatSettings
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.hooks import events
 from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.store import sessions
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.sessions import SessionRow
 
-KEY_PREFIX = "agent:main:"
-#: Between a conversation's key and the id of a task that runs beside it.
-ON_THE_SIDE = "#background:"
 CACHED_SESSIONS = 256
 #: As stored. In memory they take up to four times as much.
 CACHED_BYTES = 4 << 20
 _PLAIN = ChatSettings()
 
 
-def session_key(source: Source, settings: Settings) -> str:
+def session_key(source: Source, settings: Settings) -> SessionKey:
     per_user = source.chat_type != "dm" and settings.group_sessions_per_user
     if source.thread_id:
         per_user = per_user and settings.thread_sessions_per_user
-    # A group stays the same chat when its topics are switched on or off.
-    kind = "dm" if source.chat_type == "dm" else "group"
-    parts = (
-        source.platform,
-        kind,
-        source.lasting_address.chat_id,
-        source.thread_id,
-        source.user_id * per_user,
-    )
-    return KEY_PREFIX + ":".join(filter(None, parts))
+    return SessionKey.of_chat(source, per_user)
 
 
-def is_shared(source: Source, key: str) -> bool:
+def is_shared(source: Source, key: SessionKey) -> bool:
     """Whether other people than this sender write in the session."""
-    return source.chat_type != "dm" and not key.endswith(f":{source.user_id}") and ON_THE_SIDE not in key
+    return source.chat_type != "dm" and not key.is_personal(source.user_id) and not key.is_background_task
 
 
 def expiry_reason(row: SessionRow, settings: Settings) -> str | None:
@@ -72,12 +60,12 @@ class SessionManager:
         self._settings = settings
         self._database = database
         #: Sessions that nobody is working on, least recently used first. All they hold is on disk.
-        self._idle: OrderedDict[str, Session] = OrderedDict()
+        self._idle: OrderedDict[SessionKey, Session] = OrderedDict()
         self._idle_bytes = 0
         #: By key, the users who have sent /yolo in the current session.
-        self.unguarded: dict[str, set[str]] = {}
+        self.unguarded: dict[SessionKey, set[str]] = {}
 
-    def peek(self, key: str) -> SessionRow | None:
+    def peek(self, key: SessionKey) -> SessionRow | None:
         """As last committed. Safe outside the session's worker."""
         return sessions.current(self._database.reader, key)
 
@@ -92,7 +80,7 @@ class SessionManager:
         )
         return ChatSettings(thread.model or chat.model, thread.prompt or chat.prompt)
 
-    def take(self, key: str) -> Session | None:
+    def take(self, key: SessionKey) -> Session | None:
         """The current session, to be handed back with `release` once its changes are committed."""
         if session := self._idle.pop(key, None):
             self._idle_bytes -= session.size
@@ -110,11 +98,13 @@ class SessionManager:
         while len(self._idle) > CACHED_SESSIONS or self._idle_bytes > CACHED_BYTES:
             self.forget(next(iter(self._idle)))
 
-    def forget(self, key: str) -> None:
+    def forget(self, key: SessionKey) -> None:
         if session := self._idle.pop(key, None):
             self._idle_bytes -= session.size
 
-    async def take_or_begin(self, uow: UnitOfWork, source: Source, key: str) -> tuple[Session, str | None]:
+    async def take_or_begin(
+        self, uow: UnitOfWork, source: Source, key: SessionKey
+    ) -> tuple[Session, str | None]:
         """Also returns why the conversation before it expired, if the user should be told."""
         settings, session, expired = self._settings.now, self.take(key), None
         if session and session.row.next_seq and (expired := expiry_reason(session.row, settings)):
@@ -147,7 +137,7 @@ class SessionManager:
         await uow.emit(events.SessionEnd(**about, reason=reason))
         await uow.emit(events.SessionReset(**about, reason=reason))
 
-    async def start_over(self, uow: UnitOfWork, source: Source, key: str) -> None:
+    async def start_over(self, uow: UnitOfWork, source: Source, key: SessionKey) -> None:
         """What /new does. The caller commits."""
         old, new_id = self.peek(key), new_session_id()
         self.unguarded.pop(key, None)
@@ -165,7 +155,8 @@ class SessionManager:
         )
 
     def has_any_in_group(self, platform: str, chat_id: str) -> bool:
-        rows = sessions.all_open(self._database.reader, f"{KEY_PREFIX}{platform}:group:{chat_id}")
+        group = SessionKey.of_chat(Source(platform, chat_id, chat_type="group"))
+        rows = sessions.all_open(self._database.reader, group.text)
         return any(row.source.chat_id == chat_id for row in rows)
 
 
@@ -174,5 +165,5 @@ def _about(row: SessionRow, source: Source) -> dict[str, Any]:
         "platform": source.platform,
         "user_id": source.user_id,
         "session_id": row.id,
-        "session_key": row.key,
+        "session_key": row.key.text,
     }

@@ -3,34 +3,36 @@
 import asyncio
 import contextvars
 from collections import deque
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from typing import Generic, TypeVar
 
 import structlog
 
 log = structlog.get_logger("hermes.chat")
 
+K = TypeVar("K", bound=Hashable)
 Job = Callable[[], Awaitable[object]]
 
 
-class KeyedQueues:
+class KeyedQueues(Generic[K]):
     """A key with no work costs nothing. Callers bound how much they put."""
 
     def __init__(self, paused: bool = False) -> None:
-        self._queues: dict[Hashable, deque[Job]] = {}
-        self._tasks: dict[Hashable, asyncio.Task[None]] = {}
+        self._queues: dict[K, deque[Job]] = {}
+        self._tasks: dict[K, asyncio.Task[None]] = {}
         self.is_paused = paused
 
     def __len__(self) -> int:
         return len(self._queues)
 
-    def depth(self, key: Hashable) -> int:
+    def depth(self, key: K) -> int:
         """Including the job that is running."""
         return len(self._queues.get(key, ()))
 
-    def keys(self) -> list[Hashable]:
-        return list(self._queues)
+    def __iter__(self) -> Iterator[K]:
+        return iter(list(self._queues))
 
-    def put(self, key: Hashable, job: Job) -> None:
+    def put(self, key: K, job: Job) -> None:
         self._queues.setdefault(key, deque()).append(job)
         if not self.is_paused:
             self._start(key)
@@ -55,12 +57,12 @@ class KeyedQueues:
             task.cancel()
         await self.drain(1)
 
-    def _start(self, key: Hashable) -> None:
+    def _start(self, key: K) -> None:
         if key not in self._tasks:
             # An empty context, or the first job's log fields and causes would cling to all that follow.
             self._tasks[key] = asyncio.create_task(self._work(key), context=contextvars.Context())
 
-    async def _work(self, key: Hashable) -> None:
+    async def _work(self, key: K) -> None:
         queue = self._queues[key]
         try:
             while queue and not self.is_paused:

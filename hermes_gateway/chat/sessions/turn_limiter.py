@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 
 from hermes_gateway.agent.session import Session
 from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.envelope import SessionKey
 
 
 class TurnLimiter:
@@ -16,11 +17,11 @@ class TurnLimiter:
         self._settings = settings
         self._count = settings.now.gateway.max_concurrent_turns
         #: By session key. None until the history is loaded.
-        self._taken: dict[str, Session | None] = {}
+        self._taken: dict[SessionKey, Session | None] = {}
         self._next_in_line, self._freed = asyncio.Lock(), asyncio.Event()
 
     @contextlib.asynccontextmanager
-    async def taken(self, key: str) -> AsyncIterator[None]:
+    async def taken(self, key: SessionKey) -> AsyncIterator[None]:
         async with self._next_in_line:
             while self._is_full():
                 self._freed.clear()
@@ -31,11 +32,11 @@ class TurnLimiter:
         finally:
             self.leave(key)
 
-    def occupy(self, key: str, session: Session) -> None:
+    def occupy(self, key: SessionKey, session: Session) -> None:
         """For a turn that has been let in. It does not wait again, even if it has left meanwhile."""
         self._taken[key] = session
 
-    def leave(self, key: str) -> None:
+    def leave(self, key: SessionKey) -> None:
         self._taken.pop(key, None)
         self._freed.set()
 

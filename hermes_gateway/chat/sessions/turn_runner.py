@@ -11,12 +11,12 @@ from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it
 from hermes_gateway.chat.outbound.media_markers import may_have_markers
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
-from hermes_gateway.chat.sessions.manager import ON_THE_SIDE, SessionManager, is_shared
+from hermes_gateway.chat.sessions.manager import SessionManager, is_shared
 from hermes_gateway.chat.sessions.presence import Presence
 from hermes_gateway.chat.sessions.turn_limiter import TurnLimiter
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.roles import Role
-from hermes_gateway.envelope import Inbound
+from hermes_gateway.envelope import Inbound, SessionKey
 from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.store import sessions as stored_sessions
@@ -59,11 +59,11 @@ class TurnRunner:
         self._adapters = adapters
         self._places = TurnLimiter(settings)
         #: By session key.
-        self.running: dict[str, Turn] = {}
+        self.running: dict[SessionKey, Turn] = {}
 
     async def run(
         self,
-        key: str,
+        key: SessionKey,
         item: Item,
         role: Role,
         uow: UnitOfWork,
@@ -84,7 +84,7 @@ class TurnRunner:
             finally:
                 self.running.pop(key, None)
                 presence.close()
-        if body.assignment or ON_THE_SIDE in key:
+        if body.assignment or key.is_background_task:
             # What one payload talks the model into must not reach the next.
             await self._sessions.end(uow, turn.session.row, "completed")
         await self._inbox.finish(item, uow, *replies, seq=seq)
@@ -101,7 +101,7 @@ class TurnRunner:
         )
 
     async def _ask(
-        self, key: str, presence: Presence, turn: Turn, request: Request, concern: Concern
+        self, key: SessionKey, presence: Presence, turn: Turn, request: Request, concern: Concern
     ) -> Choice:
         """A person may take minutes, in which the turn is not at work and must not look it."""
         presence.stop_typing()
@@ -112,12 +112,12 @@ class TurnRunner:
             self._places.occupy(key, turn.session)
             presence.start_typing()
 
-    def _presence(self, key: str, item: Item, body: Accepted) -> Presence:
+    def _presence(self, key: SessionKey, item: Item, body: Accepted) -> Presence:
         source = body.message.source
         adapter = self._adapters.get(source.platform)
         if body.assignment:
             return Presence(self._outbox, adapter, next(iter(body.assignment.deliver_to), None))
-        if ON_THE_SIDE in key:
+        if key.is_background_task:
             return Presence(self._outbox, None, source.address)
         if adapter and self._settings.now.streams_on(source.platform):
             from hermes_gateway.chat.outbound.live_replies import LiveReply
@@ -140,7 +140,7 @@ class TurnRunner:
         return Attachments()
 
     async def _prepare(
-        self, key: str, item: Item, body: Accepted, role: Role, uow: UnitOfWork, presence: Presence
+        self, key: SessionKey, item: Item, body: Accepted, role: Role, uow: UnitOfWork, presence: Presence
     ) -> Turn:
         message, source = body.message, body.message.source
         reader = self._recorder.database.reader
@@ -213,7 +213,12 @@ def _replies(body: Accepted, turn: Turn, result: TurnResult) -> tuple[Outgoing, 
     text, origin = "\n\n".join((result.text, *turn.refusals)), turn.source.platform
     return tuple(
         Outgoing(
-            to, text, origin, session_key=turn.session.row.key, session_id=turn.session.id, turn_id=turn.id
+            to,
+            text,
+            origin,
+            session_key=turn.session.row.key.text,
+            session_id=turn.session.id,
+            turn_id=turn.id,
         )
         for to in body.assignment.deliver_to
     )

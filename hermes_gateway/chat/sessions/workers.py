@@ -12,11 +12,12 @@ from hermes_gateway.chat.inbound.inbox import Inbox
 from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
-from hermes_gateway.chat.sessions.manager import KEY_PREFIX, ON_THE_SIDE, SessionManager, expiry_reason
+from hermes_gateway.chat.sessions.manager import SessionManager, expiry_reason
 from hermes_gateway.chat.sessions.queues import Job, KeyedQueues
 from hermes_gateway.chat.sessions.turn_runner import TurnRunner
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.roles import Role
+from hermes_gateway.envelope import SessionKey
 from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.store import sessions as stored_sessions
@@ -43,32 +44,32 @@ class SessionWorkers:
         self._sessions = sessions
         self._inbox = inbox
         self.approvals = approvals
-        self._queues = KeyedQueues()
+        self._queues = KeyedQueues[SessionKey]()
         self._runner = TurnRunner(settings, recorder, agent, sessions, inbox, outbox, approvals, adapters)
         self.running = self._runner.running
         self.first_parts = ForwardMerger(inbox, self.running)
         #: Sessions whose current turn, begun or not, is to stop if it is of one of these users.
-        self._stopping: dict[str, set[str | None]] = {}
+        self._stopping: dict[SessionKey, set[str | None]] = {}
 
     @property
     def busy_sessions(self) -> int:
         return len(self._queues)
 
-    def depth(self, key: str) -> int:
+    def depth(self, key: SessionKey) -> int:
         return self._queues.depth(key)
 
-    def waiting(self, key: str) -> int:
+    def waiting(self, key: SessionKey) -> int:
         """`depth`, and the messages that still stand in line."""
         return self.depth(key) + (len(line.ids) if (line := self._inbox.lines.get(key)) else 0)
 
-    def put(self, key: str, job: Job, turn_of: Item | None = None) -> None:
+    def put(self, key: SessionKey, job: Job, turn_of: Item | None = None) -> None:
         """Anything that reads or changes a session takes its place among the session's turns."""
         self.first_parts.queued(key, turn_of)
         self._queues.put(key, partial(self._run_job, key, job, turn_of))
 
     def put_turn(
         self,
-        key: str,
+        key: SessionKey,
         item: Item,
         role: Role,
         uow: UnitOfWork,
@@ -90,11 +91,11 @@ class SessionWorkers:
                 job = partial(self._run_unless_heard, turn.steering, key, item, role, uow)
         self.put(key, job, item)
 
-    def on_the_side(self, key: str) -> list[str]:
+    def on_the_side(self, key: SessionKey) -> list[SessionKey]:
         """The keys of this conversation's background tasks."""
-        return [each for each in map(str, self._queues.keys()) if each.startswith(key + ON_THE_SIDE)]
+        return [each for each in self._queues if each != key and each.conversation == key]
 
-    def stop_turn(self, key: str, only_of: str | None = None) -> bool:
+    def stop_turn(self, key: SessionKey, only_of: str | None = None) -> bool:
         """Whether there was one to stop. `only_of` is a user's id."""
         if turn := self.running.get(key):
             if only_of not in (None, turn.source.user_id):
@@ -118,20 +119,18 @@ class SessionWorkers:
             reset = self._settings.now.session_reset
             await asyncio.sleep(min(60, reset.idle_minutes * 30))
             if reset.mode != "none":
-                rows = await self._recorder.database.scan(
-                    partial(stored_sessions.all_open, key_prefix=KEY_PREFIX)
-                )
+                rows = await self._recorder.database.scan(stored_sessions.all_open)
                 for row in rows:
                     if row.next_seq and not self.depth(row.key) and expiry_reason(row, self._settings.now):
                         self.put(row.key, partial(self._expire, row.key))
 
-    async def _expire(self, key: str) -> None:
+    async def _expire(self, key: SessionKey) -> None:
         if (row := self._sessions.peek(key)) and (reason := expiry_reason(row, self._settings.now)):
             uow = self._recorder.begin(row.source, key)
             await self._sessions.end(uow, row, reason)
             await uow.commit()
 
-    async def _run_job(self, key: str, job: Job, turn_of: Item | None) -> None:
+    async def _run_job(self, key: SessionKey, job: Job, turn_of: Item | None) -> None:
         try:
             await job()
         finally:
@@ -140,7 +139,7 @@ class SessionWorkers:
                 self._stopping.pop(key, None)
 
     async def _run_unless_heard(
-        self, unheard: Mapping[int, str], key: str, item: Item, role: Role, uow: UnitOfWork
+        self, unheard: Mapping[int, str], key: SessionKey, item: Item, role: Role, uow: UnitOfWork
     ) -> None:
         if item.id in unheard:
             await self.run_turn(key, item, role, uow)
@@ -148,7 +147,7 @@ class SessionWorkers:
             self._inbox.discard(item, uow)
             await uow.commit()
 
-    async def run_turn(self, key: str, item: Item, role: Role, uow: UnitOfWork) -> None:
+    async def run_turn(self, key: SessionKey, item: Item, role: Role, uow: UnitOfWork) -> None:
         """Only from within the session's worker."""
         try:
             # A turn that began before a restart has its message in the transcript already.
@@ -157,7 +156,7 @@ class SessionWorkers:
             else:
                 await self._runner.run(key, item, role, uow, partial(self._run_agent, key, item))
         except Exception as error:
-            await self._inbox.give_up(item, uow.branch(), error, tells=key.startswith(KEY_PREFIX))
+            await self._inbox.give_up(item, uow.branch(), error, tells=key.is_chat)
 
     async def _hand_over(self, first: Item, second: Item, uow: UnitOfWork) -> None:
         """The second part's turn, which is next, answers both."""
@@ -167,7 +166,7 @@ class SessionWorkers:
         self._inbox.discard(first, uow)
         await self._inbox.rewrite(second, Accepted(whole, screened=True), uow)
 
-    async def _run_agent(self, key: str, item: Item, turn: Turn) -> TurnResult:
+    async def _run_agent(self, key: SessionKey, item: Item, turn: Turn) -> TurnResult:
         turn.stopped = self._is_told_to_stop(key, turn) or self.first_parts.leaves_answer(turn)
         result = await self._agent.run(turn)
         is_waiting = result.outcome == "stopped" and self.first_parts.is_held(item)
@@ -176,5 +175,5 @@ class SessionWorkers:
             return await self._run_agent(key, item, turn)
         return result
 
-    def _is_told_to_stop(self, key: str, turn: Turn) -> bool:
+    def _is_told_to_stop(self, key: SessionKey, turn: Turn) -> bool:
         return not {None, turn.source.user_id}.isdisjoint(self._stopping.get(key, ()))

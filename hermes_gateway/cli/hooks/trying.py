@@ -19,6 +19,7 @@ from hermes_gateway.cli.common.output import as_literal, coloured, indented, jso
 from hermes_gateway.cli.hooks.rehearsing import Choice, rehearse, say
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.text_file import read_text
+from hermes_gateway.envelope import SessionKey
 from hermes_gateway.hooks import catalog
 from hermes_gateway.store import events as event_log
 from hermes_gateway.store.schema import connect
@@ -158,7 +159,7 @@ def replay(name: str, since: float, limit: int, wait: float, as_json: bool) -> N
                 click.echo(why, file=sys.__stderr__)
                 continue
             source = gateway.core.recorder.source_of(logged)
-            scope = Scope(source, "workbench", logged.session_id, logged.turn_id)
+            scope = Scope(source, SessionKey("workbench"), logged.session_id, logged.turn_id)
             linger = wait if logged is found[0] else 0
             firing = await gateway.fire(event, scope, logged_as=(logged.id, logged.at), linger=linger)
             if not (firing.calls or firing.sent):

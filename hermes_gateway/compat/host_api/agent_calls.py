@@ -12,7 +12,7 @@ from hermes_gateway.agent.session import Session
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.compat.host_api import host, wait_for
 from hermes_gateway.compat.host_api.llm import choose_model, read_messages
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.models.base import Function, ToolCall
 from hermes_gateway.store import sessions
@@ -97,7 +97,9 @@ async def _call_tool(call: ToolCall, caller: str) -> str:
     try:
         with host().causes.acting(caller) as scope:
             # The causing session under another key, so that its events do not queue behind their cause.
-            row = sessions.SessionRow(scope.session_id, call.id, scope.source or _NOBODY, time.time())
+            row = sessions.SessionRow(
+                scope.session_id, SessionKey(call.id), scope.source or _NOBODY, time.time()
+            )
             turn = _turn_for(scope, "", session=Session(row, []))
             text = await core.tool_calls.run_call(turn, turn.uow, core.agent.toolbox(turn), call)
     except RecursionError as error:

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hermes_gateway.chat.sessions.manager import KEY_PREFIX
 from hermes_gateway.compat.host_api import host
 from hermes_gateway.compat.host_api.adapters import lend
 from hermes_gateway.compat.host_api.registries import HookRegistry
@@ -40,7 +39,7 @@ class SessionStore:
     def list_sessions(self) -> list[Any]:
         return [
             SimpleNamespace(
-                session_key=row.key,
+                session_key=row.key.text,
                 session_id=row.id,
                 created_at=datetime.fromtimestamp(row.started_at),
                 updated_at=datetime.fromtimestamp(row.active_at),
@@ -48,7 +47,7 @@ class SessionStore:
                 chat_type=row.source.chat_type,
                 origin=SessionSource.of(row.source),
             )
-            for row in _read(lambda reader: sessions.all_open(reader, KEY_PREFIX))
+            for row in _read(sessions.all_open)
         ]
 
     @property

@@ -118,7 +118,7 @@ class SessionSource:
 def build_session_key(source: SessionSource, *_: Any, **__: Any) -> str:
     """Always by the settings in force."""
     core = host().core
-    return session_key(core.recorder.known_ids.after_moves(source.as_source()), core.settings.now)
+    return session_key(core.recorder.known_ids.after_moves(source.as_source()), core.settings.now).text
 
 
 class MessageType(enum.Enum):

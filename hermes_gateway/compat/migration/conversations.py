@@ -11,7 +11,7 @@ from hermes_gateway.agent.tool_calls import INTERRUPTED
 from hermes_gateway.compat.migration import state_db
 from hermes_gateway.compat.migration.state_db import Record
 from hermes_gateway.config.paths import Home
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.models.base import Function, Message, ToolCall
 from hermes_gateway.store import sessions, state
 from hermes_gateway.store.schema import Write, connect, transact
@@ -60,7 +60,7 @@ def _session(record: Record) -> SessionRow:
         key = key.replace(f":thread:{facts['chat_id']}:", f":group:{channel}:")
         facts["chat_id"] = str(channel)
     source = Source(platform, **facts)
-    return SessionRow(record["id"], key, source, record["started_at"], record.get("title") or "")
+    return SessionRow(record["id"], SessionKey(key), source, record["started_at"], record.get("title") or "")
 
 
 def _opening(row: SessionRow, record: Record, is_taken: bool) -> list[Write]:

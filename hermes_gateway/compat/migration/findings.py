@@ -13,7 +13,7 @@ from hermes_gateway.config.loader import READ_BY_NAME
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.cron.jobs_file import read_entries
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.store import approvals
 from hermes_gateway.store.schema import connect
 from hermes_gateway.tools.base import ToolContext
@@ -68,7 +68,9 @@ def needing_approval(settings: Settings) -> list[str]:
         for job in read_entries(settings.home.jobs):
             texts[f"job {job.get('name') or job['id']}"] = str(job.get("prompt") or "")
     granted = approvals.granted(connect(settings.home.database)) if settings.home.database.exists() else []
-    context = ToolContext(settings, Source("cron"), "", "", "owner", "", granted, (), _unused, _unused)
+    context = ToolContext(
+        settings, Source("cron"), "", SessionKey(), "owner", "", granted, (), _unused, _unused
+    )
     found = []
     for place, text in texts.items():
         for block, inline in _CODE.findall(text.replace("\r\n", "\n")):

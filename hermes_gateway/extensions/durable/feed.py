@@ -185,7 +185,7 @@ class DurableFeed:
                     each.handler, (each, name if catalog.is_glob(each.pattern) else each.pattern)
                 )
         payload = self._settings.secrets.mask_json(msgspec.json.encode(fields))
-        scope = Scope(source, "", event.session_id, event.turn_id)
+        scope = Scope(source, session_id=event.session_id, turn_id=event.turn_id)
         cause.set(self._causes.get(event.at, ()))
         return [Call(extension, each, name, payload, scope) for each, name in wanted.values()]
 

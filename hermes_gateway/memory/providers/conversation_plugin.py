@@ -14,7 +14,7 @@ import msgspec
 import structlog
 
 from hermes_gateway.agent.context.plain import plain_messages
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.extensions.runtime.hosted import HostedObject, SessionCopies, scope_of
 from hermes_gateway.hooks import events
 from hermes_gateway.hooks.call import Scope
@@ -96,7 +96,7 @@ class ConversationPluginProvider:
 
     def tell(self, scope: Scope, method: str, *values: Any) -> None:
         if scope.source and self.serves(scope):
-            call = _Call(method, scope.source, scope.session_key, scope.session_id, list(values))
+            call = _Call(method, scope.source, scope.session_key.text, scope.session_id, list(values))
             with contextlib.suppress(ProviderDown):  # It has been logged.
                 self.link.write({str(self._core.database.new_id()): msgspec.to_builtins(call)})
 
@@ -141,7 +141,7 @@ class ConversationPluginProvider:
 
     async def _deliver(self, stored: Any) -> None:
         call = msgspec.convert(stored, _Call)
-        scope = Scope(call.source, call.session_key, call.session_id)
+        scope = Scope(call.source, SessionKey(call.session_key), call.session_id)
         if call.method == "on_session_end":
             read = partial(sessions.transcript, session_id=call.session_id)
             if transcript := await self._core.database.scan(read):
@@ -167,7 +167,7 @@ class ConversationPluginProvider:
         names = ("platform", "user_id", "user_name", "chat_id", "chat_type", "thread_id")
         about = {name: value for name in names if (value := getattr(source, name))}
         about |= {"hermes_home": str(home.root), "agent_context": "primary", "agent_identity": home.profile}
-        about["gateway_session_key"] = scope.session_key
+        about["gateway_session_key"] = scope.session_key.text
         await self._hosted.call(provider, "initialize", scope, scope.session_id, **about)
         await self._offer_tools(provider)
 

@@ -13,13 +13,12 @@ from aiohttp import web
 
 from hermes_gateway.chat.inbound.ingress import Ingress
 from hermes_gateway.chat.outbound.messenger import Messenger
-from hermes_gateway.chat.sessions.manager import KEY_PREFIX
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.options import read_options
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.config.roles import WEBHOOK
 from hermes_gateway.config.webhooks import Route, WebhookSettings, read_route
-from hermes_gateway.envelope import Address, Inbound, Part, Source
+from hermes_gateway.envelope import Address, Inbound, Part, SessionKey, Source
 from hermes_gateway.platforms.base import BasePlatformAdapter, Host
 from hermes_gateway.platforms.errors import Refused
 from hermes_gateway.platforms.listener import listen_on
@@ -52,7 +51,7 @@ class WebhookAdapter(BasePlatformAdapter):
         ingress: Ingress,
         messenger: Messenger,
         faults: Faults,
-        backlog: Callable[[str], int],
+        backlog: Callable[[SessionKey], int],
     ) -> None:
         """`backlog` counts what waits in a session and in the outbox."""
         super().__init__(settings, host)
@@ -119,7 +118,7 @@ class WebhookAdapter(BasePlatformAdapter):
         if not text.strip():
             return "ignored"
 
-        key = f"{KEY_PREFIX}{self.name}:dm:{name}"
+        key = SessionKey.of_chat(Source(self.name, name))
         self._count(name, route, key)
         if (targets := await self.checks.targets(name)) is None:
             raise _Refusal(503, "the route's target cannot be reached; see the gateway's status")
@@ -129,7 +128,7 @@ class WebhookAdapter(BasePlatformAdapter):
             text=text,
             sent_at=time.time(),
         )
-        assignment = Assignment(key, targets, WEBHOOK.name, route.tools, verbatim=route.deliver_only)
+        assignment = Assignment(key.text, targets, WEBHOOK.name, route.tools, verbatim=route.deliver_only)
         if await self._ingress.accept([message], assignment):
             return "accepted"
         return "duplicate"
@@ -143,7 +142,7 @@ class WebhookAdapter(BasePlatformAdapter):
             pass
         raise _Refusal(413, f"the body is larger than max_body_bytes ({limit})")
 
-    def _count(self, name: str, route: Route, key: str) -> None:
+    def _count(self, name: str, route: Route, key: SessionKey) -> None:
         """Only authentic deliveries count, so a stranger cannot use up a route's rate."""
         taken, now = self._taken[name], time.monotonic()
         if len(taken) == route.rate_limit and (wait := taken[0] + 60 - now) > 0:

@@ -9,6 +9,7 @@ from hermes_gateway.chat.inbound.ingress import Ingress
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.manager import SessionManager
 from hermes_gateway.chat.sessions.workers import SessionWorkers
+from hermes_gateway.envelope import SessionKey
 from hermes_gateway.service.control.client import ControlError
 from hermes_gateway.service.housekeeping import STEP
 from hermes_gateway.store import archive, inbox, outbox
@@ -36,7 +37,7 @@ class OperatorActions:
 
         async def delete() -> None:
             try:
-                self._sessions.forget(key)
+                self._sessions.forget(SessionKey(key))
                 events, *rest = await self._database.scan(partial(archive.deletion, session_id=session_id))
                 for at in range(0, len(events[1]), STEP):
                     await self._database.commit((events[0], events[1][at : at + STEP]))
@@ -47,7 +48,7 @@ class OperatorActions:
             else:
                 done.set_result(None)
 
-        self._workers.put(key, delete)
+        self._workers.put(SessionKey(key), delete)
         await asyncio.shield(done)
 
     async def retry_parked(self, ids: list[int]) -> None:

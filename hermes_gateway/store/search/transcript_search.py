@@ -15,7 +15,7 @@ from typing import TypeVar
 
 import msgspec
 
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.store.ownership import place_of
 from hermes_gateway.store.search import transcript_scan
 from hermes_gateway.store.search.text_index import TextIndex
@@ -142,5 +142,6 @@ def _add_batch(connection: sqlite3.Connection, index: TextIndex) -> bool:
 
 def _place(source: bytes, session_key: str) -> str:
     # An agent that a hook ran for somebody is not that person's conversation.
-    is_theirs = session_key.startswith(("agent:main:", "cli:", "cron:"))
-    return place_of(msgspec.json.decode(source, type=Source), session_key) if is_theirs else ""
+    key = SessionKey(session_key)
+    is_theirs = key.is_chat or key.is_headless_on("cli") or key.is_headless_on("cron")
+    return place_of(msgspec.json.decode(source, type=Source), key) if is_theirs else ""

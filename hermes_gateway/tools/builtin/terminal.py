@@ -67,7 +67,7 @@ def _environment(context: ToolContext, folder: str) -> dict[str, str]:
         "THREAD_ID": source.thread_id,
         "USER_ID": source.user_id,
         "USER_NAME": source.user_name,
-        "KEY": context.session_key,
+        "KEY": context.session_key.text,
         "ID": context.session_id,
     }
     variables = {f"HERMES_SESSION_{name}": value.replace("\0", "") for name, value in session.items()}

@@ -9,5 +9,5 @@ def get_session_env(name: str, default: str = "") -> str:
         return default
     scope = chain[-1].scope
     facts = {key: getattr(scope.source, key) for key in _OF_SOURCE} if scope.source else {}
-    facts |= {"key": scope.session_key, "id": scope.session_id}
+    facts |= {"key": scope.session_key.text, "id": scope.session_id}
     return facts.get(name.removeprefix("HERMES_SESSION_").lower()) or default

@@ -1,7 +1,7 @@
 from typing import Any
 
 from hermes_gateway.compat.host_api import host
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.extensions.runtime.cross_thread import blocking
 from hermes_gateway.store import approvals
 from hermes_gateway.tools.base import ToolContext
@@ -21,7 +21,17 @@ def check_dangerous_command(command: str, env_type: str = "local", **_: Any) -> 
 
     async def judge() -> dict[str, Any]:
         granted = approvals.granted(core.database.reader, "")
-        about = (Source("extension"), "", "", "", "", granted, core.extensions.scripts, unused, unused)
+        about = (
+            Source("extension"),
+            "",
+            SessionKey(),
+            "",
+            "",
+            granted,
+            core.extensions.scripts,
+            unused,
+            unused,
+        )
         concern = terminal.review({"command": command}, ToolContext(core.settings.now, *about))
         if concern and (concern.forbidden or _get_approval_mode() != "off"):
             return {"approved": False, "message": concern.reason}

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from hermes_gateway.config.amounts import Allowance, Count, Seconds
+from hermes_gateway.config.internal_limits import InternalLimits
 from hermes_gateway.config.mcp import McpServerSettings
 from hermes_gateway.config.memory import CompressionSettings, ContextSettings, MemorySettings
 from hermes_gateway.config.model import (
@@ -184,6 +185,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     web: Web = Web()
     retention: Retention = Retention()
     metrics: Metrics = Metrics()
+    internal_limits: InternalLimits = InternalLimits()
 
     def streams_on(self, platform: str) -> bool:
         """Whether replies on that platform are shown while they are being written."""

@@ -1,0 +1,36 @@
+"""The gateway's internal limits, as the section `internal_limits` of config.yaml.
+
+The section exists so that a test can reach a limit with a few messages. Its keys may change in any release.
+"""
+
+from msgspec import Struct
+
+from hermes_gateway.config.amounts import Allowance, Count, Seconds
+
+
+class InternalLimits(Struct, frozen=True):
+    #: Messages and replies of one chat that are in memory. Further messages wait on disk.
+    messages_per_chat: Allowance = 100
+    #: Sessions that may be ready for a turn, besides those that are running one.
+    ready_sessions: Allowance = 500
+    #: Chats in memory, incoming and outgoing together. Each costs about 8 KB.
+    chats_in_memory: Count = 4000
+    #: Messages in memory, incoming and outgoing together. Each costs about 1 KB.
+    messages_in_memory: Count = 20_000
+    #: Past this many messages in memory, a chat gets its next message from disk only when it has none.
+    read_ahead: Count = 5000
+    #: Past this many accepted messages in memory, their texts are kept on disk only.
+    texts_in_memory: Allowance = 1000
+    #: One session's messages that may wait on disk. Further ones are refused.
+    backlog_per_session: Count = 5000
+    #: Past either of these only urgent commands are acknowledged, so the rest waits at the platform.
+    backlog_messages: Allowance = 500_000
+    backlog_sessions: Count = 25_000
+
+    #: How long the next piece of an album or of a split paste is waited for.
+    next_piece_timeout: Seconds = 1.0
+    #: A message is parked once this many crashes have interrupted it.
+    park_after_crashes: Count = 8
+
+    #: The most that the saved rests of long replies take on disk, unless more is still waiting to be sent.
+    saved_reply_bytes: Allowance = 64 << 20

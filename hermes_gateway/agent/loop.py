@@ -5,7 +5,7 @@ for the caller to commit together with the reply.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import msgspec
 import structlog
@@ -31,6 +31,9 @@ log = structlog.get_logger("hermes.agent")
 
 VERIFICATIONS = 3
 
+#: May add to a chat's history ahead of the new message, as the reports of scheduled jobs do.
+Opener = Callable[[Turn], None]
+
 
 class Agent:
     def __init__(
@@ -42,6 +45,7 @@ class Agent:
         tool_calls: ToolRunner,
         budget: TokenBudget,
         contexts: ContextEngines,
+        openers: Sequence[Opener],
     ) -> None:
         self._settings = settings
         self._models = models
@@ -52,8 +56,7 @@ class Agent:
         self._contexts = contexts
         self._message_info = MessageInfo(settings)
         self._known_steps: KnownSteps = {}
-        #: They may add to a chat's history, ahead of its new message.
-        self.openers: list[Callable[[Turn], None]] = []
+        self._openers = openers
 
     def toolbox(self, turn: Turn) -> Toolbox:
         platform = turn.source.platform if turn.obeys_platform_toolsets else ""
@@ -106,7 +109,7 @@ class Agent:
     def _begin(self, turn: Turn) -> None:
         session = turn.session
         self._tool_calls.interrupt(turn, session.open_calls()[1])
-        for opener in self.openers if turn.in_chat else ():
+        for opener in self._openers if turn.in_chat else ():
             opener(turn)
         extras = Extras(turn.images, facts=self._facts(turn))
         # Strict servers refuse a blank message, and would then refuse this history for good.

@@ -1,7 +1,7 @@
 """The system prompt. It holds no clock and no ids, so that providers can cache it."""
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 import structlog
@@ -22,6 +22,11 @@ GUIDANCE = (
 UNATTENDED = "Nobody can answer questions or approve anything during this run."
 SOUL_LIMIT = 20_000
 
+#: Returns one paragraph of the system prompt, or "" for none. It must be quick, and steady between turns.
+Section = Callable[[Turn], str]
+#: Runs before a turn's prompt is built, for what takes waiting: a section's text, or notes for the message.
+Preparer = Callable[[Turn], Awaitable[None]]
+
 
 class SystemPrompt(NamedTuple):
     """The system prompt of one turn."""
@@ -32,22 +37,26 @@ class SystemPrompt(NamedTuple):
 
 
 class PromptBuilder:
-    def __init__(self, settings: LiveSettings) -> None:
+    """Builds a turn's system prompt: the persona, the guidance, then `sections` in the order given."""
+
+    def __init__(
+        self, settings: LiveSettings, sections: Sequence[Section], preparers: Sequence[Preparer]
+    ) -> None:
         self._settings = settings
+        self._sections = sections
+        self._preparers = preparers
         self._soul_path = str(settings.now.home.root / "SOUL.md")
         self._soul: tuple[object, str] = (None, "")
-        #: Further paragraphs, such as the list of skills. Each must be quick, and steady between turns.
-        self.sections: list[Callable[[Turn], str]] = []
-        #: Run before each turn, for what takes waiting: a section's text, or notes for the user's message.
-        self.preparers: list[Callable[[Turn], Awaitable[None]]] = []
+        #: The paragraphs of plugins.
+        self.sections: list[Section] = []
 
     async def prepare(self, turn: Turn) -> None:
-        for preparer in self.preparers:
+        for preparer in self._preparers:
             await preparer(turn)
 
     def system(self, turn: Turn) -> SystemPrompt:
         persona = ("" if turn.bare else self._read_soul()) or PERSONA
-        sections = [section(turn) for section in self.sections]
+        sections = [section(turn) for section in self._sections]
         unattended = "" if turn.approver or turn.in_chat else UNATTENDED
         return SystemPrompt(
             "\n\n".join(filter(None, (persona, GUIDANCE, *sections, unattended, turn.instructions))),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from hermes_gateway.agent.budget import TokenBudget
 from hermes_gateway.agent.context import ContextEngines
 from hermes_gateway.agent.headless_turns import HeadlessTurns
-from hermes_gateway.agent.loop import Agent
+from hermes_gateway.agent.loop import Agent, Opener
 from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.agent.prompt import PromptBuilder
 from hermes_gateway.agent.tool_calls import ToolRunner
@@ -34,6 +34,7 @@ from hermes_gateway.tools.builtin.send_message import Messenger, send_message_to
 from hermes_gateway.tools.registry import ToolRegistry
 
 if TYPE_CHECKING:
+    from hermes_gateway.agent.turn import Turn
     from hermes_gateway.config.roles import Role
     from hermes_gateway.config.settings import Settings
     from hermes_gateway.models.embeddings.client import Embeddings
@@ -54,7 +55,12 @@ def _configured_hooks(settings: Settings) -> list[Candidate]:
 
 class Core:
     def __init__(
-        self, settings: LiveSettings, *, hook_folders: bool, strikes: LoadCrashCounter | None = None
+        self,
+        settings: LiveSettings,
+        *,
+        hook_folders: bool,
+        strikes: LoadCrashCounter | None = None,
+        openers: Sequence[Opener] = (),
     ) -> None:
         home = settings.now.home
         self.settings = settings
@@ -70,7 +76,6 @@ class Core:
             settings, self.hooks, [plugins.find, *loaders], strikes or LoadCrashCounter(None)
         )
         self.models = ModelClients(settings, plugins.build_model)
-        self.prompt = PromptBuilder(settings)
         self.tools = ToolRegistry(settings)
         self._background = BackgroundCommands()
         self.mcp: McpServers | None = None
@@ -80,9 +85,20 @@ class Core:
         self.budget = TokenBudget(settings, self.database)
         self.memory = Memory(self)
         self.contexts = ContextEngines(self)
-        self.prompt.preparers += [self.memory.prepare, self.contexts.prepare]
+        self.prompt = PromptBuilder(
+            settings,
+            sections=(self._skills_section, self._plugins_section, self.memory.prompt_section),
+            preparers=(self.memory.prepare, self.contexts.prepare),
+        )
         self.agent = Agent(
-            settings, self.models, self.prompt, self.tools, self.tool_calls, self.budget, self.contexts
+            settings,
+            self.models,
+            self.prompt,
+            self.tools,
+            self.tool_calls,
+            self.budget,
+            self.contexts,
+            openers,
         )
         self.headless_turns = HeadlessTurns(self.recorder, self.agent)
 
@@ -142,11 +158,15 @@ class Core:
     def skills(self) -> SkillLibrary:
         from hermes_gateway.tools.skills.library import SkillLibrary
 
-        skills = SkillLibrary(self.settings)
-        self.prompt.sections.append(
-            lambda turn: skills.prompt(turn.source.platform, self.agent.toolbox(turn))
-        )
-        return skills
+        return SkillLibrary(self.settings)
+
+    def _skills_section(self, turn: Turn) -> str:
+        if "skills" not in vars(self):
+            return ""
+        return self.skills.prompt(turn.source.platform, self.agent.toolbox(turn))
+
+    def _plugins_section(self, turn: Turn) -> str:
+        return "\n\n".join(filter(None, (section(turn) for section in self.prompt.sections)))
 
     def skill_called_by(self, command: str, platform: str, role: Role) -> str:
         """The name of the skill that a slash command stands for, if the role can read it on that platform."""

@@ -49,7 +49,10 @@ class Gateway:
     def __init__(self, settings: LiveSettings) -> None:
         self.settings = settings
         strikes = LoadCrashCounter(settings.now.home.strikes)
-        self.core = core = Core(settings, hook_folders=True, strikes=strikes)
+        self.on_demand = OnDemand(self)
+        self.core = core = Core(
+            settings, hook_folders=True, strikes=strikes, openers=[self.on_demand.recap_job_reports]
+        )
         database, recorder = core.database, core.recorder
         self.history = RunHistory(database)
         self.call_stats = CallStats(recorder)
@@ -148,7 +151,6 @@ class Gateway:
         self.ending = asyncio.Event()
         #: `stop` or `restart`, once `ending` is set.
         self.reason = ""
-        self.on_demand = OnDemand(self)
         #: The time that a restart gives running turns, which a stop cuts short.
         self.restart_wait: asyncio.Timeout | None = None
 

@@ -6,7 +6,9 @@ import asyncio
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from hermes_gateway.agent.turn import Turn
     from hermes_gateway.app.gateway import Gateway
+    from hermes_gateway.cron.reports import JobReporter
     from hermes_gateway.cron.scheduler import Scheduler
     from hermes_gateway.extensions.durable.feeds import DurableHooks
 
@@ -15,6 +17,7 @@ class OnDemand:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self.scheduler: Scheduler | None = None
+        self._reports: JobReporter | None = None
         self.durable: DurableHooks | None = None
         self._keeps_sessions_file = False
 
@@ -27,11 +30,14 @@ class OnDemand:
             from hermes_gateway.cron.runs import JobRunner
             from hermes_gateway.cron.scheduler import Scheduler
 
-            reports = JobReporter(core, self._gateway.messenger, self._gateway.outbox)
-            core.agent.openers.append(reports.recap)
-            runs = JobRunner(core, self._gateway.access, reports)
+            self._reports = JobReporter(core, self._gateway.messenger, self._gateway.outbox)
+            runs = JobRunner(core, self._gateway.access, self._reports)
             self.scheduler = Scheduler(self._gateway.settings, core.recorder, core.faults, runs)
             self._gateway.spawn(self.scheduler.serve())
+
+    def recap_job_reports(self, turn: Turn) -> None:
+        if self._reports:
+            self._reports.recap(turn)
 
     def feed_durable_hooks(self) -> None:
         core = self._gateway.core

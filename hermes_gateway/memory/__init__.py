@@ -85,6 +85,10 @@ class Memory:
         if scope and not turn.bare and (self._service or self._is_used()):
             await self._start().prepare(turn, scope)
 
+    def prompt_section(self, turn: Turn) -> str:
+        """Return the notes that `prepare` chose for the system prompt of this turn's session."""
+        return "" if turn.bare else str(turn.session.attached.get("memory", ""))
+
     async def close(self, patience: float) -> None:
         if self._session_search:
             self._session_search.close()

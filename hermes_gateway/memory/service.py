@@ -57,7 +57,6 @@ class MemoryService:
         self.follower: ConversationPluginProvider | None = None
         self._built_from: object = None
         self._closing: set[asyncio.Task[None]] = set()
-        core.prompt.sections.append(lambda turn: "" if turn.bare else turn.session.attached.get("memory", ""))
         core.contexts.before_compression = self._before_compression
 
     def configure(self) -> None:

@@ -120,6 +120,11 @@ class SessionKey(Struct, frozen=True, gc=False):
     def is_direct_chat(self) -> bool:
         return self.is_chat and self.text.split(":")[3:4] == ["dm"]
 
+    @property
+    def headless_platform(self) -> str:
+        """The platform that `headless` was given. It is empty for a chat's key."""
+        return "" if self.is_chat else self.text.partition(":")[0]
+
     def is_headless_on(self, platform: str) -> bool:
         return self.text.startswith(f"{platform}:")
 

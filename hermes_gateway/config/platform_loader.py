@@ -15,6 +15,7 @@ from hermes_gateway.config.files.env_file import EnvFile
 from hermes_gateway.config.files.yaml_file import YamlFile
 from hermes_gateway.config.platforms import ChatSettings, GroupRule, PlatformSettings
 from hermes_gateway.config.spellings import gateway_json
+from hermes_gateway.config.traits import Traits
 from hermes_gateway.envelope import Address
 
 #: Any of these switches a built-in platform on.
@@ -23,6 +24,14 @@ CREDENTIALS = {
     "discord": ("token",),
     "feishu": ("app_id", "app_secret"),
     "dingtalk": ("client_id", "client_secret"),
+}
+TRAITS = {
+    "fake": Traits(local=True, always_on=True),
+    "webhook": Traits(unattended=True),
+    "cli": Traits(local=True, headless=True),
+    "cron": Traits(unattended=True, headless=True),
+    "boot": Traits(headless=True),
+    "extension": Traits(headless=True),
 }
 _MENTION_BY_DEFAULT = ("discord", "feishu")
 _SYNONYMS = {

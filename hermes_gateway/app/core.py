@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,8 @@ from hermes_gateway.agent.prompt import PromptBuilder
 from hermes_gateway.agent.tool_calls import ToolRunner
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.cron.offer import cronjob_tool
+from hermes_gateway.envelope import Source
+from hermes_gateway.extensions.cause_tracker import CauseTracker
 from hermes_gateway.extensions.load_crashes import LoadCrashCounter
 from hermes_gateway.extensions.loaders.folders import find_hook_folders
 from hermes_gateway.extensions.manager import ExtensionManager
@@ -61,6 +63,7 @@ class Core:
         hook_folders: bool,
         strikes: LoadCrashCounter | None = None,
         openers: Sequence[Opener] = (),
+        role_of: Callable[[Source], Role | None] | None = None,
     ) -> None:
         home = settings.now.home
         self.settings = settings
@@ -77,6 +80,7 @@ class Core:
         )
         self.models = ModelClients(settings, plugins.build_model)
         self.tools = ToolRegistry(settings)
+        self.causes = CauseTracker(self.hooks, self.extensions, self.tools, role_of)
         self._background = BackgroundCommands()
         self.mcp: McpServers | None = None
         #: No MCP server is started, and their SDK not imported, until this is set.

@@ -50,14 +50,18 @@ class Gateway:
         self.settings = settings
         strikes = LoadCrashCounter(settings.now.home.strikes)
         self.on_demand = OnDemand(self)
+        self.access = AccessControl(settings)
         self.core = core = Core(
-            settings, hook_folders=True, strikes=strikes, openers=[self.on_demand.recap_job_reports]
+            settings,
+            hook_folders=True,
+            strikes=strikes,
+            openers=[self.on_demand.recap_job_reports],
+            role_of=self.access.role_of,
         )
         database, recorder = core.database, core.recorder
         self.history = RunHistory(database)
         self.call_stats = CallStats(recorder)
         self.adapters: dict[str, BasePlatformAdapter] = {}
-        self.access = AccessControl(settings)
         self.sessions = SessionManager(settings, database)
         self.commands = CommandRegistry(settings, database)
         self.outbox = Outbox(settings, recorder, self.adapters, core.extensions.steady, core.faults)

@@ -57,5 +57,5 @@ class OnDemand:
             if await asyncio.to_thread(sessions_file.is_wanted, home):
                 self._keeps_sessions_file = True
                 file = sessions_file.SessionsFile(home, self._gateway.core.database)
-                self._gateway.core.recorder.watchers.append(file.watch)
+                self._gateway.core.recorder.subscribe(file.watch)
                 self._gateway.spawn(file.keep_forever())

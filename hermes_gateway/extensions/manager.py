@@ -66,6 +66,10 @@ class ExtensionManager:
         self._sweeper = OldVersionCollector()
         self._background: set[asyncio.Task[None]] = set()
 
+    @property
+    def has_started(self) -> bool:
+        return self.start_late is not None
+
     def provided(self, sort: str) -> list[Any]:
         return [
             item for entry in self.entries.values() for item in entry.slot.extension.provides.get(sort, ())

@@ -62,7 +62,7 @@ class CallStats:
         self._span_count = 0
         self._pruned_in = 0
         self._timer: asyncio.TimerHandle | None = None
-        recorder.hooks.listeners.append(self._count)
+        recorder.hooks.subscribe(self._count)
 
     async def flush(self) -> dict[str, dict[str, Any]]:
         """Bring the database up to date for a reader. Returns each extension's last failure."""

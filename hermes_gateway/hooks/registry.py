@@ -62,8 +62,15 @@ class HookRegistry:
         self.table: dict[str, tuple[Route, ...]] = {}
         #: Whether any subscription is for some chats only.
         self.tells_chats_apart = False
-        #: Told of every call once it is settled, and its value read.
         self.listeners: list[Callable[[Call], None]] = []
+
+    def subscribe(self, subscriber: Callable[[Call], None]) -> None:
+        """Call `subscriber` with each handler call once it is settled. It must be quick and never raise."""
+        # The list is replaced, so that a subscriber may come or go while a call is handed out.
+        self.listeners = [*self.listeners, subscriber]
+
+    def unsubscribe(self, subscriber: Callable[[Call], None]) -> None:
+        self.listeners = [each for each in self.listeners if each != subscriber]
 
     def new_slot(self, extension: Extension) -> ExtensionSlot:
         return ExtensionSlot(extension, self._on_settled)

@@ -18,6 +18,9 @@ from hermes_gateway.store.database import Database
 from hermes_gateway.store.known_ids import KnownIds
 from hermes_gateway.store.schema import Write
 
+#: Given the event's name in the log, the event, and whose event it is.
+EventSubscriber = Callable[[str, Event, Scope], None]
+
 
 class EventRecorder:
     def __init__(self, settings: LiveSettings, hooks: HookRegistry, database: Database) -> None:
@@ -25,10 +28,17 @@ class EventRecorder:
         self.hooks = hooks
         self.database = database
         self.known_ids = KnownIds(database)
-        #: See each event as it happens, before it is committed. They must be quick.
-        self.watchers: list[Callable[[str, Event, Scope], None]] = []
+        self.watchers: list[EventSubscriber] = []
         #: Told the time under which an event that extensions caused is logged, and their chain.
         self.on_caused: Callable[[float, tuple[CauseLink, ...]], None] | None = None
+
+    def subscribe(self, subscriber: EventSubscriber) -> None:
+        """Call `subscriber` with each event, before that is committed. It must be quick and never raise."""
+        # The list is replaced, so that a subscriber may come or go while an event is handed out.
+        self.watchers = [*self.watchers, subscriber]
+
+    def unsubscribe(self, subscriber: EventSubscriber) -> None:
+        self.watchers = [each for each in self.watchers if each != subscriber]
 
     def begin(
         self,

@@ -13,6 +13,7 @@ import structlog
 
 from hermes_gateway import outside_json
 from hermes_gateway.compat.host_api import host
+from hermes_gateway.extensions.cause_tracker import CauseTracker
 from hermes_gateway.extensions.runtime.thread_pool import PluginThreadPool
 from hermes_gateway.extensions.signatures import accepted_by, as_text
 from hermes_gateway.hooks.call import Scope
@@ -48,13 +49,14 @@ def scope_of(context: ToolContext) -> Scope:
 
 
 class HostedObject:
-    def __init__(self, extension: Extension, original: Any) -> None:
+    def __init__(self, extension: Extension, original: Any, causes: CauseTracker | None = None) -> None:
+        self._causes = causes or host().causes
         self.extension = extension
         self.original = original
         self._pool = PluginThreadPool(extension.name)
 
     async def run(self, function: Callable[[], Any], scope: Scope | None = None, what: str = "set-up") -> Any:
-        with host().causes.serving(self.extension, what, scope or Scope()):
+        with self._causes.serving(self.extension, what, scope or Scope()):
             async with asyncio.timeout(PATIENCE):
                 return await self._pool.run(function)
 

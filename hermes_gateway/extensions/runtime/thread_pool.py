@@ -12,7 +12,7 @@ from typing import Any
 
 import structlog
 
-from hermes_gateway.extensions.causes import blocked
+from hermes_gateway.extensions.cause_tracker import blocked
 from hermes_gateway.extensions.runtime.loop_thread import LoopThread
 from hermes_gateway.hooks.call import Call
 from hermes_gateway.hooks.extension import Handler

@@ -19,8 +19,8 @@ from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.service.control import client as control_client
 from hermes_gateway.service.health import checks, verdict
-from hermes_gateway.service.health.checks import Finding
 from hermes_gateway.store.sqlite.failures import cause_in
+from hermes_gateway.system.health import Finding
 
 if TYPE_CHECKING:
     from hermes_gateway.app.core import Core

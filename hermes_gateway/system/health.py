@@ -1,6 +1,7 @@
 """What is wrong right now, kept in one place so that no fault can hide from `status`."""
 
 import time
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -23,6 +24,14 @@ class Faults:
 
     def clear(self, part: str) -> None:
         self.current.pop(part, None)
+
+
+class Finding(NamedTuple):
+    """One line in the report of `hermes doctor` or `hermes migrate`."""
+
+    level: Literal["ok", "warning", "problem"]
+    area: str
+    text: str
 
 
 class Direction(Struct):

@@ -15,9 +15,9 @@ from hermes_gateway.config.settings import Settings
 from hermes_gateway.hooks.extension import Extension
 from hermes_gateway.memory import provider_name
 from hermes_gateway.service.health import verdict
-from hermes_gateway.service.health.checks import Finding
 from hermes_gateway.service.lock import AlreadyRunning, refuse_beside_hermes_agent
 from hermes_gateway.service.logs.lean_imports import import_structlog
+from hermes_gateway.system.health import Finding
 
 BUILT_IN_MEMORY = ("sqlite", "redis", "chromadb")
 CANNOT_START = "The gateway cannot start: "
@@ -53,7 +53,7 @@ def check_readiness(settings: Settings, *, with_plugins: bool = True) -> Iterato
 async def _try_start(settings: LiveSettings, with_plugins: bool) -> list[Finding]:
     from hermes_gateway.app.assembly import assemble
     from hermes_gateway.app.gateway import Gateway
-    from hermes_gateway.compat.migration.jobs_and_skills import Needs
+    from hermes_gateway.compat.migration.jobs_and_skills import RequirementChecker
 
     findings: list[Finding] = []
     # A memory provider would begin to connect, and to write its files, as soon as it is built.
@@ -97,8 +97,9 @@ async def _try_start(settings: LiveSettings, with_plugins: bool) -> list[Finding
                 "counts as missing. `hermes doctor --offline` loads them."
             )
             findings.append(Finding("warning", "extensions", text))
-        needs = Needs(core)
-        return [*findings, *needs.of_jobs(), *needs.of_boot_file(), *needs.of_skills()]
+        providers = dict(core.extensions.provided("model_providers"))
+        checker = RequirementChecker(settings.now, core.tools, core.skills, core.models, providers)
+        return [*findings, *checker.check_jobs(), *checker.check_boot_file(), *checker.check_skills()]
     finally:
         await gateway.close()
 

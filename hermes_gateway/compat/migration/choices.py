@@ -18,9 +18,9 @@ from hermes_gateway.config.files.edit import Changes, dotted
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.config.settings import Agent, Settings
 from hermes_gateway.config.text_file import read_text
-from hermes_gateway.service.health.checks import Finding
 from hermes_gateway.store import state, turns
 from hermes_gateway.store.schema import connect, transact
+from hermes_gateway.system.health import Finding
 
 ALLOWLIST = "shell-hooks-allowlist.json"
 #: The owner and key under which `migrate` stores the shell hooks that had consent when it last ran.

@@ -1,43 +1,51 @@
 """What jobs and skills need that this gateway does not have."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
+from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.compat.migration.imports import missing_in_script
 from hermes_gateway.compat.migration.tool_names import missing_tools
 from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.config.settings import Settings
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.jobs_file import job_from, read_entries
 from hermes_gateway.cron.runs import base_url_problem, model_name, script_command
 from hermes_gateway.models.base import ModelError
 from hermes_gateway.models.resolve import Resolver
-from hermes_gateway.service.health.checks import Finding
+from hermes_gateway.system.health import Finding
 from hermes_gateway.tools.base import ToolError
+from hermes_gateway.tools.registry import ToolRegistry
 from hermes_gateway.tools.skills.front_matter import Skill
-
-if TYPE_CHECKING:
-    from hermes_gateway.app.core import Core
+from hermes_gateway.tools.skills.library import SkillLibrary
 
 #: So many skills get a line of their own. The rest share one.
 MAX_SKILL_LINES = 8
 _CURE = "Reword it, or add a plugin or MCP server that does this."
 
 
-class Needs:
+class RequirementChecker:
     """Compares jobs and skills with the tools, skills, models and platforms of a gateway that has loaded."""
 
-    def __init__(self, core: Core) -> None:
-        self._core = core
-        self._settings = core.settings.now
-        tools = core.tools.all()
-        self._offered = {*tools, *(tool.toolset for tool in tools.values()), "skill_view", "skills"}
+    def __init__(
+        self,
+        settings: Settings,
+        tools: ToolRegistry,
+        skills: SkillLibrary,
+        models: ModelClients,
+        model_providers: Mapping[str, Any],
+    ) -> None:
+        self._settings = settings
+        self._skills = skills
+        self._models = models
+        self._resolver = Resolver(settings, dict(model_providers))
+        toolsets = {tool.toolset for tool in tools.all().values()}
+        self._offered = {*tools.all(), *toolsets, "skill_view", "skills"}
 
-    def of_jobs(self) -> Iterator[Finding]:
+    def check_jobs(self) -> Iterator[Finding]:
         for job in self._current_jobs():
             about = f'The job "{job.title}"'
             for text in self._failures(job):
@@ -45,15 +53,15 @@ class Needs:
             for text in () if job.no_agent else self._handicaps(job):
                 yield Finding("warning", "cron", f"{about} {text}")
 
-    def of_boot_file(self) -> Iterator[Finding]:
+    def check_boot_file(self) -> Iterator[Finding]:
         text = _text_of(self._settings.home.root / "BOOT.md")
         if tools := missing_tools(text, self._offered):
             yield Finding("warning", "BOOT.md", f"BOOT.md names {_absent(tools)}. {_CURE}")
 
-    def of_skills(self) -> Iterator[Finding]:
+    def check_skills(self) -> Iterator[Finding]:
         """hermes-agent copies dozens of its own skills into every home. They get one line together."""
-        bundled_names = self._core.skills.bundled
-        lacking = {each.name: tools for each in self._core.skills.listed("") if (tools := self._lacks(each))}
+        bundled_names = self._skills.bundled
+        lacking = {each.name: tools for each in self._skills.listed("") if (tools := self._lacks(each))}
         own = [name for name in lacking if name not in bundled_names]
         for name in own[:MAX_SKILL_LINES]:
             yield Finding("warning", "skills", f"The skill {name} names {_absent(lacking[name])}.")
@@ -69,7 +77,7 @@ class Needs:
 
     def _current_jobs(self) -> Iterator[Job]:
         path = self._settings.home.jobs
-        # `check_jobs` reports what cannot be read.
+        # Another check of `hermes doctor` reports the jobs that cannot be read.
         with contextlib.suppress(ConfigError):
             for entry in read_entries(path):
                 with contextlib.suppress(ConfigError):
@@ -97,16 +105,15 @@ class Needs:
                 yield f"its report goes to {platform}, which is not served here. Change its `deliver`."
 
     def _model_failures(self, job: Job) -> Iterator[str]:
-        name, models = model_name(job, self._settings), self._core.models
-        resolver = Resolver(self._settings, dict(self._core.extensions.provided("model_providers")))
-        if name != job.model and resolver.renamed(name).default == name:
+        name = model_name(job, self._settings)
+        if name != job.model and self._resolver.renamed(name).default == name:
             yield f'there is no provider "{job.provider}". Change or remove its `provider` and `model`.'
             return
         # A mistake in the main model's settings has been reported once already.
         with contextlib.suppress(ModelError):
-            models.configured()
+            self._models.configured()
             try:
-                models.configured(name)
+                self._models.configured(name)
             except ModelError as error:
                 yield str(error)
 
@@ -117,7 +124,7 @@ class Needs:
             yield f"names {_absent(tools)}. {_CURE}"
         for name in job.skills:
             try:
-                if tools := self._lacks(self._core.skills.named(name, "cron")):
+                if tools := self._lacks(self._skills.named(name, "cron")):
                     yield f"follows the skill {name}, which names {_absent(tools)}."
             except ToolError:
                 yield f"follows the skill {name}, which is missing or switched off. Take it out, or add it."

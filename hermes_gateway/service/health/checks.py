@@ -6,7 +6,6 @@ import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal, NamedTuple
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.files.env_file import EnvFile
@@ -23,14 +22,9 @@ from hermes_gateway.service.systemd.unit import Unit, lingering_advice
 from hermes_gateway.store.search import transcript_search
 from hermes_gateway.store.sqlite import integrity
 from hermes_gateway.store.sqlite.failures import unwritable
+from hermes_gateway.system.health import Finding
 
 _LOW_DISK = 100 << 20
-
-
-class Finding(NamedTuple):
-    level: Literal["ok", "warning", "problem"]
-    area: str
-    text: str
 
 
 def check_files(settings: Settings) -> Iterator[Finding]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
 import structlog
@@ -46,8 +46,9 @@ log = structlog.get_logger("hermes.gateway")
 
 
 class Gateway:
-    def __init__(self, settings: LiveSettings) -> None:
+    def __init__(self, settings: LiveSettings, on_new_settings: Callable[[], object] = lambda: None) -> None:
         self.settings = settings
+        self._on_new_settings = on_new_settings
         strikes = LoadCrashCounter(settings.now.home.strikes)
         self.on_demand = OnDemand(self)
         self.access = AccessControl(settings)
@@ -88,7 +89,15 @@ class Gateway:
             self.workers,
             self.adapters,
         )
-        self.reloader = Reloader(settings, core.extensions, recorder, core.faults, core.check, self._refresh)
+        self.reloader = Reloader(
+            settings,
+            core.extensions,
+            recorder,
+            core.faults,
+            core.check,
+            self._refresh,
+            self._use_new_settings,
+        )
         self.status = Status(
             settings,
             database,
@@ -131,9 +140,7 @@ class Gateway:
         )
         self.housekeeping = Housekeeping(settings, database, core.extensions, core.faults)
         operator_actions = OperatorActions(database, self.sessions, self.workers, self.ingress, self.outbox)
-        self.reloader.listeners.append(self._refresh_adapters)
-        self.control = ControlServer(settings.now.home)
-        self.control.methods |= {
+        control_methods: dict[str, Callable[..., Any]] = {
             "status": self.status.snapshot,
             "reload": lambda: self.monitor.reloading(self.reloader.reload),
             "libraries.added": host_api.retry_failed,
@@ -151,6 +158,7 @@ class Gateway:
             "fake.post": self.fake_chat.post,
             "fake.watch": self.fake_chat.watch,
         }
+        self.control = ControlServer(settings.now.home, control_methods)
         self._tasks: set[asyncio.Task[None]] = set()
         self.ending = asyncio.Event()
         #: `stop` or `restart`, once `ending` is set.
@@ -222,9 +230,10 @@ class Gateway:
         states = self.core.mcp and await self.core.mcp.reconnect(MCP_PATIENCE)
         return states or "No MCP server is switched on."
 
-    def _refresh_adapters(self) -> None:
+    def _use_new_settings(self) -> None:
         for name, adapter in self.adapters.items():
             adapter.settings = self.settings.now.platforms.get(name, adapter.settings)
+        self._on_new_settings()
 
     def _tail(self, pattern: str = "*") -> AsyncIterator[object]:
         from hermes_gateway.service.control.tail import tail

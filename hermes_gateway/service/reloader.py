@@ -31,6 +31,7 @@ class Reloader:
         faults: Faults,
         check: Callable[[Settings], object],
         refresh: Callable[[], Awaitable[object]],
+        on_new_settings: Callable[[], object],
     ) -> None:
         self._settings = settings
         self._extensions = extensions
@@ -41,6 +42,7 @@ class Reloader:
         self._at_start = _read_only_at_start(settings.now)
         self._lock = asyncio.Lock()
         self._wanted = asyncio.Event()
+        self._on_new_settings = on_new_settings
         #: Called after new settings are in force.
         self.listeners: list[Callable[[], object]] = []
 
@@ -110,6 +112,7 @@ class Reloader:
     def _apply(self, old: Settings, new: Settings) -> None:
         self._settings.replace(new)
         apply_environment(new)
+        self._on_new_settings()
         for listener in self.listeners:
             listener()
         log.info("Reloaded the settings")

@@ -61,8 +61,7 @@ class Database:
         self._writer = connect(path)
         self._writer.execute("PRAGMA busy_timeout = 0")
         #: For look-ups by key, on the loop. It sees only what is committed.
-        self.reader = connect(path)
-        self.reader.on_damage = self.report_damage
+        self.reader = connect(path, self.report_damage)
         #: Called after each sync.
         self.listeners: list[Callable[[], None]] = []
         #: Writes that are not worth a sync of their own. They go with the next commit.
@@ -111,6 +110,10 @@ class Database:
         if self._writer.locks.lost_files():
             await self.commit()
         return await asyncio.to_thread(run)
+
+    def subscribe_to_commits(self, subscriber: Callable[[], None]) -> None:
+        """Call `subscriber` on the loop each time that transactions have reached the disk."""
+        self.listeners.append(subscriber)
 
     def report_damage(self, damage: Damaged) -> None:
         self._report("database:damage", str(damage))

@@ -1,12 +1,13 @@
 """Opening gateway.db, and bringing its schema up to date."""
 
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.store.sqlite.connection import Connection
+from hermes_gateway.store.sqlite.failures import Damaged
 
 #: A statement and the rows of parameters to run it with. Queries return these instead of running
 #: them, so that callers can put several into one transaction.
@@ -15,8 +16,9 @@ Write = tuple[str, Sequence[Sequence[Any]]]
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 
-def connect(path: Path) -> Connection:
-    connection = Connection(path)
+def connect(path: Path, on_damage: Callable[[Damaged], None] | None = None) -> Connection:
+    """Open gateway.db, creating or migrating it first if it needs that."""
+    connection = Connection(path, on_damage)
     try:
         _migrate(connection)
     except BaseException:

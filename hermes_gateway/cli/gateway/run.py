@@ -48,12 +48,11 @@ def run(verbose: int, quiet: bool, replace: bool) -> None:
     from hermes_gateway.app import Gateway, lifecycle
     from hermes_gateway.service.logs import setup as logs
 
+    def configure_logging() -> None:
+        logs.configure_logging(settings.now, settings.secrets, level=level, console=not quiet)
+
     async def serve() -> bool:
-        gateway = Gateway(settings)
-        gateway.reloader.listeners.append(
-            lambda: logs.configure_logging(settings.now, settings.secrets, level=level, console=not quiet)
-        )
-        return await lifecycle.run(gateway)
+        return await lifecycle.run(Gateway(settings, on_new_settings=configure_logging))
 
     under_systemd, folder = "NOTIFY_SOCKET" in os.environ, os.getcwd()
     faulthandler.enable()

@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import os
 import socket
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -29,10 +29,10 @@ class _Request(msgspec.Struct):
 
 
 class ControlServer:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, methods: Mapping[str, Callable[..., Any]]) -> None:
+        """Each method takes keyword arguments, and returns a value, an awaitable or an async generator."""
         self._home = home
-        #: Each takes keyword arguments and gives a value, an awaitable or an async generator.
-        self.methods: dict[str, Callable[..., Any]] = {}
+        self._methods = methods
         #: Until then only `status` and `stop` are served: what is stored earlier would be resumed as well.
         self.recovered = asyncio.Event()
         self._server: asyncio.Server | None = None
@@ -78,9 +78,9 @@ class ControlServer:
                 request = outside_json.decode(await reader.readline(), _Request)
                 if request.method not in ("status", "stop"):
                     await self.recovered.wait()
-                if request.method not in self.methods:
+                if request.method not in self._methods:
                     raise ControlError(f"The running gateway cannot do {request.method}. Restart it.")
-                answer = self.methods[request.method](**request.params)
+                answer = self._methods[request.method](**request.params)
                 if inspect.isasyncgen(answer):
                     await _stream(answer, send, reader)
                 else:

@@ -31,11 +31,13 @@ class Connection(sqlite3.Connection):
     """A connection in WAL mode with full syncs, which makes the file if there is none."""
 
     _locks: FileLocks | None = None
-    #: Told when a statement meets a damaged page.
-    on_damage: Callable[[Damaged], None] | None = None
 
-    def __init__(self, path: Path, patience: float = PATIENCE) -> None:
+    def __init__(
+        self, path: Path, on_damage: Callable[[Damaged], None] | None = None, *, patience: float = PATIENCE
+    ) -> None:
+        """`on_damage` is called whenever a statement meets a damaged page."""
         self.path = path
+        self._on_damage = on_damage
         self._has_abandoned_wal = False
         with explained(path):
             if not path.exists():
@@ -96,8 +98,8 @@ class Connection(sqlite3.Connection):
             return super().execute(sql, parameters)
         except sqlite3.Error as error:
             failure = explain(error, self.path) or error
-        if self.on_damage and isinstance(failure, Damaged):
-            self.on_damage(failure)
+        if self._on_damage and isinstance(failure, Damaged):
+            self._on_damage(failure)
         raise failure
 
     def close(self) -> None:
@@ -195,7 +197,7 @@ def reopen(*connections: Connection) -> None:
         each.close()
     try:
         for each in connections:
-            Connection.__init__(each, each.path, patience=0)
+            Connection.__init__(each, each.path, each._on_damage, patience=0)
     except ConfigError:
         first.close()
         raise

@@ -15,6 +15,7 @@ from hermes_gateway.agent.loop import Agent, Opener
 from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.agent.prompt import PromptBuilder
 from hermes_gateway.agent.tool_calls import ToolRunner
+from hermes_gateway.app.plugins import Plugins
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.cron.offer import cronjob_tool
 from hermes_gateway.envelope import Source
@@ -26,7 +27,6 @@ from hermes_gateway.hooks.extension import Candidate, Loader
 from hermes_gateway.hooks.registry import HookRegistry
 from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.memory import Memory
-from hermes_gateway.plugins import Plugins
 from hermes_gateway.store.database import Database
 from hermes_gateway.system import net
 from hermes_gateway.system.health import Faults
@@ -73,11 +73,12 @@ class Core:
         self.http = net.open_session()
         self.hooks = HookRegistry(settings)
         self.recorder = EventRecorder(settings, self.hooks, self.database)
-        plugins = Plugins(self)
+        self.plugins = plugins = Plugins(self)
         loaders: Sequence[Loader] = [_configured_hooks, *([find_hook_folders] if hook_folders else [])]
         self.extensions = ExtensionManager(
             settings, self.hooks, [plugins.find, *loaders], strikes or LoadCrashCounter(None)
         )
+        self.extensions.listeners.append(plugins.publish)
         self.models = ModelClients(settings, plugins.build_model)
         self.tools = ToolRegistry(settings)
         self.causes = CauseTracker(self.hooks, self.extensions, self.tools, role_of)
@@ -91,7 +92,7 @@ class Core:
         self.contexts = ContextEngines(self)
         self.prompt = PromptBuilder(
             settings,
-            sections=(self._skills_section, self._plugins_section, self.memory.prompt_section),
+            sections=(self._skills_section, plugins.prompt_section, self.memory.prompt_section),
             preparers=(self.memory.prepare, self.contexts.prepare),
         )
         self.agent = Agent(
@@ -168,9 +169,6 @@ class Core:
         if "skills" not in vars(self):
             return ""
         return self.skills.prompt(turn.source.platform, self.agent.toolbox(turn))
-
-    def _plugins_section(self, turn: Turn) -> str:
-        return "\n\n".join(filter(None, (section(turn) for section in self.prompt.sections)))
 
     def skill_called_by(self, command: str, platform: str, role: Role) -> str:
         """The name of the skill that a slash command stands for, if the role can read it on that platform."""

@@ -9,8 +9,8 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.extensions.loaders.sources import subfolders
 from hermes_gateway.hooks.extension import Extension
-from hermes_gateway.plugins import memory_provider, names_any_plugin
 from hermes_gateway.plugins.manifest import MANIFESTS, Found, Manifest, options_in, read_folder
+from hermes_gateway.plugins.presence import memory_provider, names_any_plugin
 
 GROUP = "hermes_agent.plugins"
 

@@ -15,14 +15,13 @@ from hermes_gateway.compat.host_api import host
 from hermes_gateway.extensions.loaders.sources import Package
 from hermes_gateway.hooks import catalog
 from hermes_gateway.hooks.extension import Candidate, Extension, ExtensionLoadError, Options, Subscription
-from hermes_gateway.plugins import memory_provider
 from hermes_gateway.plugins.callbacks import with_one_dict
 from hermes_gateway.plugins.context import PluginContext
 from hermes_gateway.plugins.discovery import discover
 from hermes_gateway.plugins.manifest import Found
-from hermes_gateway.plugins.offers import PluginContributions
 from hermes_gateway.plugins.own_settings import OwnSettings
 from hermes_gateway.plugins.plugin import Plugin
+from hermes_gateway.plugins.presence import memory_provider
 
 if TYPE_CHECKING:
     from hermes_gateway.app.core import Core
@@ -49,7 +48,6 @@ class PluginLoader:
         self._own_settings: dict[str, OwnSettings] = {}
         #: For each installed module, the fingerprint that it was imported with.
         self._imported: dict[str, str] = {}
-        core.extensions.listeners.append(PluginContributions(core).publish)
 
     def find(self, settings: Settings) -> list[Candidate]:
         plugins = discover(settings)

@@ -13,7 +13,7 @@ import msgspec
 import structlog
 
 from hermes_gateway.compat.host_api import llm
-from hermes_gateway.extensions.causes import STRANGER
+from hermes_gateway.extensions.cause_tracker import STRANGER
 from hermes_gateway.extensions.runtime.hosted import scope_of
 from hermes_gateway.extensions.signatures import accepted_by, as_text
 from hermes_gateway.hooks.call import Scope, cause

@@ -32,6 +32,7 @@ NO_TIMEOUT = 365 * 86400.0
 class Plugin:
     def __init__(self, core: Core, found: Found, settings: OwnSettings) -> None:
         self.core = core
+        self.loop = core.loop
         self.found = found
         self.settings = settings
         self.pool = PluginThreadPool(found.declared.name, found.declared.key)

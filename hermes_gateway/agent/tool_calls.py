@@ -189,6 +189,7 @@ class ToolRunner:
             notify=turn.watcher.tell,
             scope=uow.scope,
             turn=turn,
+            workdir=turn.workdir,
         )
 
         def review() -> Concern | None:

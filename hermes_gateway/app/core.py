@@ -80,7 +80,7 @@ class Core:
         )
         self.extensions.listeners.append(plugins.publish)
         self.models = ModelClients(settings, plugins.build_model)
-        self.tools = ToolRegistry(settings)
+        self.tools = ToolRegistry(settings, self.mcp_settled)
         self.causes = CauseTracker(self.hooks, self.extensions, self.tools, role_of)
         self._background = BackgroundCommands()
         self.mcp: McpServers | None = None
@@ -136,7 +136,6 @@ class Core:
             from hermes_gateway.tools.mcp.servers import McpServers
 
             self.mcp = McpServers(self.settings, self.tools, self.faults, self.mcp_may_connect)
-            self.tools.latecomers.append(self.mcp_settled)
         if self.mcp:
             await self.mcp.apply()
         if has_skills:

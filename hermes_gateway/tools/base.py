@@ -27,6 +27,18 @@ class ToolError(Exception):
     """A failure that the model should read: its text becomes `{"error": text}`."""
 
 
+class PolicyContext(Struct, frozen=True, kw_only=True):
+    """All that the policy needs to judge a path or a command. It can be built without a turn."""
+
+    settings: Settings
+    #: Standing and session approvals, in the form of `Concern.grants`.
+    granted: Collection[str] = ()
+    #: Files that extensions run, which no tool may change unasked.
+    hook_scripts: Collection[Path] = ()
+    #: Where commands run and relative paths start, if not in the workspace. It grants no access.
+    workdir: Path | None = None
+
+
 class ToolContext(Struct, frozen=True):
     settings: Settings
     source: Source
@@ -47,6 +59,7 @@ class ToolContext(Struct, frozen=True):
     scope: Scope | None = None
     #: For a tool that has other calls made with the rights of its own.
     turn: Turn | None = None
+    workdir: Path | None = None
 
 
 class Concern(Struct, frozen=True):

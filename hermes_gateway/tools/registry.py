@@ -17,12 +17,21 @@ class Toolbox(msgspec.Struct, frozen=True):
 
 
 class ToolRegistry:
-    def __init__(self, settings: LiveSettings) -> None:
+    """All tools, grouped by their provider: the built-in ones, memory, plugins, MCP servers and so on."""
+
+    def __init__(
+        self, settings: LiveSettings, wait_for_servers: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
         self._settings = settings
+        self._wait_for_servers = wait_for_servers
         self._groups: dict[str, Sequence[Tool]] = {}
         self._boxes: dict[object, Toolbox] = {}
-        #: Each waits, for a bounded time, for a provider whose tools come some time after a start.
-        self.latecomers: list[Callable[[], Awaitable[None]]] = []
+        self.latecomers = [self.wait_until_complete]
+
+    async def wait_until_complete(self) -> None:
+        """Wait, for a bounded time, for the tools of MCP servers, which arrive some time after a start."""
+        if self._wait_for_servers:
+            await self._wait_for_servers()
 
     def provide(self, provider: str, tools: Iterable[Tool]) -> None:
         """Replace all that this provider offers. Of two with one name, the later provider's counts."""

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from hermes_gateway.tools import files
-from hermes_gateway.tools.base import Concern, ToolContext
+from hermes_gateway.tools.base import Concern, PolicyContext, ToolContext
 from hermes_gateway.tools.policy import prefixes
 from hermes_gateway.tools.policy.forms import Usage, known_usage, program_name
 from hermes_gateway.tools.policy.path_rule import resolve, within
@@ -23,7 +23,7 @@ _RUNS_A_COMMAND = re.compile(r"--(upl|rece|exe|config)|-(tool)?exec")
 Concerns = Iterator[Concern | None]
 
 
-def review_command(command: str, folder: str, context: ToolContext) -> Concern | None:
+def review_command(command: str, folder: str, context: PolicyContext | ToolContext) -> Concern | None:
     """`folder` is the resolved working folder."""
     settings = context.settings
     action = (
@@ -44,7 +44,7 @@ def review_command(command: str, folder: str, context: ToolContext) -> Concern |
 
 
 class _Review:
-    def __init__(self, folder: str, context: ToolContext) -> None:
+    def __init__(self, folder: str, context: PolicyContext | ToolContext) -> None:
         self._context = context
         self._lister = Lister()
         # A `cd` may fail, be skipped or end with its subshell, so every folder so far stays possible.

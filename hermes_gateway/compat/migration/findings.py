@@ -13,11 +13,10 @@ from hermes_gateway.config.loader import READ_BY_NAME
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.cron.jobs_file import read_entries
-from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.store import approvals
 from hermes_gateway.store.schema import connect
-from hermes_gateway.tools.base import ToolContext
-from hermes_gateway.tools.policy.review import review_command
+from hermes_gateway.tools.base import PolicyContext
+from hermes_gateway.tools.policy.commands import judge_command
 
 _CODE = re.compile(r"```(?:sh|bash|shell)?\n(.*?)```|`([^`\n]+)`", re.DOTALL)
 #: Read in a way that the types of `Settings` do not show.
@@ -68,14 +67,12 @@ def needing_approval(settings: Settings) -> list[str]:
         for job in read_entries(settings.home.jobs):
             texts[f"job {job.get('name') or job['id']}"] = str(job.get("prompt") or "")
     granted = approvals.granted(connect(settings.home.database)) if settings.home.database.exists() else []
-    context = ToolContext(
-        settings, Source("cron"), "", SessionKey(), "owner", "", granted, (), _unused, _unused
-    )
+    context = PolicyContext(settings=settings, granted=granted)
     found = []
     for place, text in texts.items():
         for block, inline in _CODE.findall(text.replace("\r\n", "\n")):
             for command in filter(_looks_like_a_command, (block or inline).splitlines()):
-                if concern := review_command(command, str(settings.workspace), context):
+                if concern := judge_command(command, context):
                     found.append(
                         f"{place}: `{command.strip()}`: {concern.reason}. {concern.how_to_allow}".strip()
                     )
@@ -84,7 +81,3 @@ def needing_approval(settings: Settings) -> list[str]:
 
 def _looks_like_a_command(text: str) -> bool:
     return bool(re.match(r"\s*([a-z][\w.-]*\s+\S|[~./]\S*\.(sh|py)\b)", text))
-
-
-async def _unused(*_: object) -> str:
-    raise NotImplementedError("only a tool that runs calls this")

@@ -19,7 +19,6 @@ from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.feishu import MockFeishu
 from hermes_gateway.testing.model import Step
 from hermes_gateway.testing.waiting import until
-from tests.chat.test_backlog import shrink
 
 WORD = re.compile(r"w\d+")
 
@@ -180,11 +179,7 @@ async def test_a_rest_survives_a_kill_and_one_that_cannot_go_is_kept_for_a_while
 
 
 async def test_saved_rests_take_a_bounded_room(gateway, model, waiting):
-    shrink(
-        gateway,
-        "from hermes_gateway.chat.outbound import outgoing_files",
-        "outgoing_files.KEPT_BYTES = 50_000",
-    )
+    gateway.configure(internal_limits={"saved_reply_bytes": 50_000})
     await gateway.start()
     for _ in range(4):
         model.will(streamed(words(10_000)))

@@ -16,8 +16,6 @@ from hermes_gateway.store.database import Database
 from hermes_gateway.store.outbox import Item
 
 DAY = 86_400
-#: The most that the rests take on disk, unless more than that is still waiting to be sent.
-KEPT_BYTES = 64 << 20
 REST_NAME = "rest-of-message.md"
 _COPIES, _RESTS = "cache/uploads", "cache/replies"
 
@@ -55,7 +53,8 @@ async def prune_rests(settings: Settings, database: Database) -> None:
     if paths := sorted(_paths_in(f"{home.root}/{_RESTS}"), reverse=True):
         waiting = {rest_path(home, item_id) for item_id in await database.scan(outbox.waiting_ids)}
         oldest = time.time() - settings.retention.attachment_days * DAY
-        await asyncio.to_thread(_delete_surplus, paths, waiting, oldest, KEPT_BYTES)
+        room = settings.internal_limits.saved_reply_bytes
+        await asyncio.to_thread(_delete_surplus, paths, waiting, oldest, room)
 
 
 async def prune(settings: Settings, database: Database) -> None:

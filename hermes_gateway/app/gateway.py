@@ -109,7 +109,7 @@ class Gateway:
             core.faults,
             self.ingress.is_full,
         )
-        self.monitor = Monitor(self.status, recorder, core.faults, self.messenger)
+        self.monitor = Monitor(settings, database, self.status, recorder, core.faults, self.messenger)
         self.fake = FakeAdapter(PlatformSettings("fake"), self.host("fake"))
         self.fake_chat = FakeChat(
             settings, self.fake, self.ingress, self.inbox, self.outbox, self.workers, self.approvals

@@ -80,6 +80,7 @@ async def _start(gateway: Gateway, watcher: FileWatcher) -> None:
         home=gateway.settings.now.home.root,
     )
     gateway.monitor.start(gateway.spawn)
+    gateway.on_demand.serve_metrics()
     core.mcp_may_connect.set()
     gateway.spawn(gateway.reloader.serve_requests())
     gateway.spawn(gateway.housekeeping.run_forever())

@@ -49,6 +49,14 @@ class OnDemand:
         if self.durable:
             self.durable.follow()
 
+    def serve_metrics(self) -> None:
+        gateway, core = self._gateway, self._gateway.core
+        if (wanted := gateway.settings.now.metrics).enabled:
+            from hermes_gateway.service.health.metrics import Metrics
+
+            metrics = Metrics(wanted.port, gateway.status.snapshot, core.recorder, core.hooks, core.faults)
+            gateway.spawn(metrics.serve())
+
     async def keep_sessions_file(self) -> None:
         home = self._gateway.settings.now.home
         if not self._keeps_sessions_file and (home.hooks.is_dir() or home.plugins.is_dir()):

@@ -96,7 +96,8 @@ class Rehearsal(Gateway):
         self.errors: list[BaseException] = []
         self._calls: list[Handled] = []
         self._sent: list[Sent] = []
-        self.core.hooks.listeners.append(self._note_call)
+        self._call_settled = asyncio.Event()
+        self.core.hooks.subscribe(self._note_call)
 
     @contextlib.asynccontextmanager
     async def running(self, is_wanted: Callable[[Extension], bool]) -> AsyncIterator[None]:
@@ -106,7 +107,7 @@ class Rehearsal(Gateway):
             with contextlib.ExitStack() as views:
                 # With a control socket, so that `hermes send` in a shell hook ends up here too.
                 await self.load()
-                for name in dict.fromkeys([*self.settings.now.platforms, "fake"]):
+                for name in dict.fromkeys([*self.settings.now.platforms, FakeAdapter.name]):
                     own = self.settings.now.platforms.get(name) or PlatformSettings(name)
                     stand_in = type("StandIn", (FakeAdapter,), {"name": name})(own, self.host(name))
                     views.enter_context(stand_in.viewed_by(self._note_send))
@@ -192,7 +193,8 @@ class Rehearsal(Gateway):
     async def _calls_ended(self) -> None:
         entries = self.core.extensions.entries.values()
         while any(not call.settled for entry in entries for call in entry.slot.running):
-            await asyncio.sleep(0.001)
+            self._call_settled.clear()
+            await self._call_settled.wait()
 
     def _shown(self, value: object) -> Any:
         try:
@@ -202,7 +204,9 @@ class Rehearsal(Gateway):
 
     def _note_call(self, call: Call) -> None:
         extension, error = call.extension, call.error
-        self.errors += [error] if error else []
+        self._call_settled.set()
+        if error:
+            self.errors.append(error)
         self._calls.append(
             Handled(
                 extension.name,

@@ -16,6 +16,7 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service.control.client import ControlError, socket_address
 from hermes_gateway.service.lock import AlreadyRunning, hold_lock, holder
+from hermes_gateway.system.tasks import start_task
 from hermes_gateway.tools.builtin.send_message import Undeliverable
 
 log = structlog.get_logger("hermes.control")
@@ -107,7 +108,7 @@ async def _stream(
             await reader.read(1)
         task.cancel()
 
-    watching = asyncio.create_task(cancel_on_hangup())
+    watching = start_task(cancel_on_hangup())
     try:
         async with contextlib.aclosing(items):
             async for item in items:

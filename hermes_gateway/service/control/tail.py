@@ -58,8 +58,8 @@ async def tail(recorder: EventRecorder, pattern: str = "*") -> AsyncIterator[lis
 
         offer(call.name, call.scope, details, call.extension.name)
 
-    recorder.watchers.append(on_event)
-    recorder.hooks.listeners.append(on_call)
+    recorder.subscribe(on_event)
+    recorder.hooks.subscribe(on_call)
     try:
         yield []
         while True:
@@ -72,5 +72,5 @@ async def tail(recorder: EventRecorder, pattern: str = "*") -> AsyncIterator[lis
             # So that a busy gateway writes a few large batches, not one for each event.
             await asyncio.sleep(0.02)
     finally:
-        recorder.watchers.remove(on_event)
-        recorder.hooks.listeners.remove(on_call)
+        recorder.unsubscribe(on_event)
+        recorder.hooks.unsubscribe(on_call)

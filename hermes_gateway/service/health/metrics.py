@@ -11,6 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 
 from hermes_gateway.hooks import events
 from hermes_gateway.hooks.call import Call, Scope
+from hermes_gateway.hooks.registry import HookRegistry
 from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.service.health import verdict
 from hermes_gateway.system import net
@@ -18,8 +19,8 @@ from hermes_gateway.system.health import Faults
 
 log = structlog.get_logger("hermes.metrics")
 
-_SLOW = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 180, 600)
-_QUICK = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 30)
+_SLOW_BUCKETS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 180, 600)
+_QUICK_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 30)
 _LAG_INTERVAL = 0.5
 _RETRY_INTERVAL = 5
 #: A turn that is cancelled never ends, so its start must not be kept for ever.
@@ -27,9 +28,17 @@ _MAX_OPEN_TURNS = 10_000
 
 
 class Metrics:
-    def __init__(self, snapshot: Callable[[], verdict.Snapshot], recorder: EventRecorder) -> None:
+    def __init__(
+        self,
+        port: int,
+        snapshot: Callable[[], verdict.Snapshot],
+        recorder: EventRecorder,
+        hooks: HookRegistry,
+        faults: Faults,
+    ) -> None:
+        self._port = port
         self._snapshot = snapshot
-        self._settings = recorder.settings
+        self._faults = faults
         self._registry = registry = prometheus.CollectorRegistry()
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         prometheus.ProcessCollector(registry=registry)
@@ -48,19 +57,19 @@ class Metrics:
         self._model_errors = counter("model_errors", "Failed attempts at a model call.", "model")
         self._tool_calls = counter("tool_calls", "Tool calls.", "status")
         self._hook_errors = counter("hook_errors", "Handler calls that raised or timed out.", "hook")
-        self._turn_time = seconds("turn", "Length of a turn.", _SLOW, "platform")
-        self._model_time = seconds("model", "Length of a model call.", _SLOW, "model")
+        self._turn_time = seconds("turn", "Length of a turn.", _SLOW_BUCKETS, "platform")
+        self._model_time = seconds("model", "Length of a model call.", _SLOW_BUCKETS, "model")
         self._delivery_time = seconds(
-            "delivery", "From storing a message to its acceptance.", _SLOW, "platform"
+            "delivery", "From storing a message to its acceptance.", _SLOW_BUCKETS, "platform"
         )
-        self._hook_time = seconds("hook", "Length of a handler call.", _QUICK, "hook")
-        self._lag = seconds("loop_lag", "How late the event loop's timers fire.", _QUICK)
+        self._hook_time = seconds("hook", "Length of a handler call.", _QUICK_BUCKETS, "hook")
+        self._lag = seconds("loop_lag", "How late the event loop's timers fire.", _QUICK_BUCKETS)
         self._turn_starts: dict[str, float] = {}
-        recorder.watchers.append(self._count_event)
-        recorder.hooks.listeners.append(self._count_call)
+        recorder.subscribe(self._count_event)
+        hooks.subscribe(self._count_call)
 
-    async def serve(self, faults: Faults) -> None:
-        port = self._settings.now.metrics.port
+    async def serve(self) -> None:
+        port, faults = self._port, self._faults
         routes = [
             web.get("/healthz", _alive),
             web.get("/readyz", self._ready),
@@ -151,6 +160,7 @@ class Metrics:
 
     def _count_call(self, call: Call) -> None:
         name = call.extension.name
+        # Adding zero makes the series exist before the first error.
         self._hook_errors.labels(name).inc(call.error is not None)
         if call.started_at:
             self._hook_time.labels(name).observe((call.ended_at or time.monotonic()) - call.started_at)

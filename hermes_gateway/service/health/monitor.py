@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import structlog
 
 from hermes_gateway.chat.outbound.messenger import Messenger
+from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.events import ApiRequestError, Event
 from hermes_gateway.hooks.unit_of_work import EventRecorder
@@ -15,6 +16,7 @@ from hermes_gateway.service.health import verdict
 from hermes_gateway.service.health.status import Status
 from hermes_gateway.service.systemd.notify import Notifier
 from hermes_gateway.store import state
+from hermes_gateway.store.database import Database
 from hermes_gateway.store.outbox import Outgoing
 from hermes_gateway.system.health import Faults
 from hermes_gateway.tools.builtin.send_message import Undeliverable
@@ -25,14 +27,22 @@ T = TypeVar("T")
 
 
 class Monitor:
-    def __init__(self, status: Status, recorder: EventRecorder, faults: Faults, messenger: Messenger) -> None:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        database: Database,
+        status: Status,
+        recorder: EventRecorder,
+        faults: Faults,
+        messenger: Messenger,
+    ) -> None:
+        self._settings = settings
+        self._database = database
         self._status = status
-        self._recorder = recorder
-        self._settings = recorder.settings
         self._faults = faults
         self._messenger = messenger
         self._notifier = Notifier()
-        recorder.watchers.append(self._watch_model)
+        recorder.subscribe(self._watch_model)
 
     def start(self, spawn: Callable[[Coroutine[Any, Any, None]], None]) -> None:
         """Once the gateway is ready. No platform need be reachable."""
@@ -41,10 +51,6 @@ class Monitor:
             self._notifier.ready(self._summary())
             spawn(self._notifier.feed_watchdog())
             spawn(self._keep_systemd_informed())
-        if self._settings.now.metrics.enabled:
-            from hermes_gateway.service.health.metrics import Metrics
-
-            spawn(Metrics(self._status.snapshot, self._recorder).serve(self._faults))
 
     async def reloading(self, reload: Callable[[], Awaitable[T]]) -> T:
         if not (self._notifier.supervised and self._status.ready):
@@ -69,16 +75,16 @@ class Monitor:
         try:
             while True:
                 await asyncio.sleep(2 if shown else 0.5)
-                if shown != (shown := self._summary()):
-                    self._notifier.status(shown)
+                if (summary := self._summary()) != shown:
+                    self._notifier.status(summary)
+                    shown = summary
         finally:
-            # No sooner: this starts systemd's stop timer, and a restart first waits for running turns.
+            # It must not be sent sooner: it starts systemd's stop timer, and a restart first waits for running turns.
             self._notifier.stopping()
 
     async def _report_lasting_faults(self) -> None:
         """Each is reported once, also across restarts, and once more when it is over."""
-        database = self._recorder.database
-        reported: set[str] = set(state.get(database.reader, "gateway", "reported") or ())
+        reported: set[str] = set(state.get(self._database.reader, "gateway", "reported") or ())
         first_seen: dict[str, float] = {}
         while True:
             delay = self._settings.now.gateway.fault_report_delay
@@ -86,18 +92,19 @@ class Monitor:
             if not delay:
                 continue
             now, problems = time.monotonic(), verdict.problems(self._status.snapshot())
-            # Whoever was chatting has been told, and with no further call nobody knows if it lasts.
+            # A model's failure was shown in its chat, and only another call could tell whether it lasts.
             problems.pop("model", None)
             first_seen = {part: first_seen.get(part, now) for part in problems}
             lasting = [part for part in problems if part not in reported and now - first_seen[part] >= delay]
             over = sorted(reported - problems.keys())
             lines = [f"The gateway needs attention: {problems[part][:500]}" for part in lasting]
-            lines += [f"No longer a problem: {', '.join(over)}."] if over else []
-            if lines and await self._tell_home("\n\n".join(lines), problems):
+            if over:
+                lines.append(f"No longer a problem: {', '.join(over)}.")
+            if lines and await self._send_to_home_channel("\n\n".join(lines), problems):
                 reported = reported.difference(over).union(lasting)
-                database.commit(state.put("gateway", "reported", sorted(reported)))
+                self._database.commit(state.put("gateway", "reported", sorted(reported)))
 
-    async def _tell_home(self, text: str, problems: dict[str, str]) -> bool:
+    async def _send_to_home_channel(self, text: str, problems: dict[str, str]) -> bool:
         """False when it cannot be done now. A report that waited out the outage would only be stale."""
         homes = self._messenger.home_channels()
         if not homes:

@@ -26,6 +26,13 @@ class InternalLimits(Struct, frozen=True):
     #: Past either of these only urgent commands are acknowledged, so the rest waits at the platform.
     backlog_messages: Allowance = 500_000
     backlog_sessions: Count = 25_000
+    #: How long the backlog lets changes gather before it looks for messages that have room.
+    backlog_wake_delay: Seconds = 0.05
+
+    #: A turn whose tools take longer gives up its slot among the running turns until they are done.
+    slow_tool_seconds: Seconds = 0.5
+    #: Turns that may wait for tools without a slot. Further ones keep theirs.
+    turns_waiting_for_tools: Allowance = 128
 
     #: How long the next piece of an album or of a split paste is waited for.
     next_piece_timeout: Seconds = 1.0

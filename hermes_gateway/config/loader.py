@@ -13,7 +13,7 @@ from hermes_gateway.config.files.repeated_keys import loses_no_rule
 from hermes_gateway.config.files.yaml_file import YamlFile
 from hermes_gateway.config.mcp import load_mcp_servers
 from hermes_gateway.config.paths import Home
-from hermes_gateway.config.platform_loader import CREDENTIALS, load_platforms
+from hermes_gateway.config.platform_loader import CREDENTIALS, TRAITS, load_platforms
 from hermes_gateway.config.roles import members
 from hermes_gateway.config.settings import Agent, Settings
 from hermes_gateway.config.spellings import gateway_json
@@ -22,7 +22,7 @@ from hermes_gateway.config.spellings.settings import respell, variables_in
 from hermes_gateway.config.text_file import read_text
 
 #: The fields of `Settings` that are not keys of config.yaml.
-DERIVED = ("home", "workspace", "environment", "raw", "warnings")
+DERIVED = ("home", "workspace", "environment", "raw", "warnings", "platform_traits")
 READ_BY_NAME = ("platforms", "custom_providers", "unauthorized_dm_behavior", *CREDENTIALS)
 #: Meant for the gateway's own process, and so no part of what it passes on.
 _FROM_SYSTEMD = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM")
@@ -68,6 +68,7 @@ def load_settings(home: Home, *, config_text: str | None = None, env_text: str |
         raw=raw,
         warnings=tuple(dict.fromkeys(env.warnings + config.warnings)),
         platforms=platforms,
+        platform_traits=TRAITS,
         **fields,
     )
 

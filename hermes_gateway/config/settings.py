@@ -20,6 +20,7 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.config.roles import Limits, RoleSettings
 from hermes_gateway.config.skills import SkillSettings
+from hermes_gateway.config.traits import Traits
 
 
 class Agent(Struct, frozen=True):
@@ -142,6 +143,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     raw: dict[str, Any]
     #: Things worth telling the operator that do not stop start-up, such as a near miss of a key.
     warnings: tuple[str, ...] = ()
+    #: The traits of every built-in platform by name, whether or not it is switched on.
+    platform_traits: dict[str, Traits] = {}
 
     #: Only those that are switched on.
     platforms: dict[str, PlatformSettings] = {}
@@ -186,6 +189,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     retention: Retention = Retention()
     metrics: Metrics = Metrics()
     internal_limits: InternalLimits = InternalLimits()
+
+    def traits_of(self, platform: str) -> Traits:
+        """The traits of a platform. One that a plugin provides is an ordinary chat service."""
+        return self.platform_traits.get(platform) or Traits()
 
     def streams_on(self, platform: str) -> bool:
         """Whether replies on that platform are shown while they are being written."""

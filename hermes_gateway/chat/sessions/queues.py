@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 
 import structlog
 
+from hermes_gateway.system.tasks import start_task
+
 log = structlog.get_logger("hermes.chat")
 
 K = TypeVar("K", bound=Hashable)
@@ -15,18 +17,23 @@ Job = Callable[[], Awaitable[object]]
 
 
 class KeyedQueues(Generic[K]):
-    """A key with no work costs nothing. Callers bound how much they put."""
+    """A queue of jobs for each key, with a task that runs them one after the other.
 
-    def __init__(self, paused: bool = False) -> None:
+    A key with no work has neither queue nor task. The queues have no limit, so callers bound what they put.
+    """
+
+    def __init__(self, paused: bool = False, after_job: Callable[[], None] = lambda: None) -> None:
+        """`after_job` is called each time a job has ended and left its queue."""
         self._queues: dict[K, deque[Job]] = {}
         self._tasks: dict[K, asyncio.Task[None]] = {}
+        self._after_job = after_job
         self.is_paused = paused
 
     def __len__(self) -> int:
         return len(self._queues)
 
     def depth(self, key: K) -> int:
-        """Including the job that is running."""
+        """Count the key's jobs, including the one that is running."""
         return len(self._queues.get(key, ()))
 
     def __iter__(self) -> Iterator[K]:
@@ -45,22 +52,23 @@ class KeyedQueues(Generic[K]):
         for key in self._queues:
             self._start(key)
 
-    async def drain(self, patience: float | None) -> None:
+    async def drain(self, timeout: float | None) -> None:
+        """Wait until the queues that are at work have run empty or paused, or the timeout has passed."""
         if self._tasks:
-            await asyncio.wait(self._tasks.values(), timeout=patience)
+            await asyncio.wait(self._tasks.values(), timeout=timeout)
 
-    async def stop(self, patience: float) -> None:
-        """Start nothing more. What is running gets this long, and is then cancelled."""
+    async def stop(self, timeout: float) -> None:
+        """Start no more jobs. Those that are running get `timeout` seconds, and are then cancelled."""
         self.pause()
-        await self.drain(patience)
+        await self.drain(timeout)
         for task in self._tasks.values():
             task.cancel()
         await self.drain(1)
 
     def _start(self, key: K) -> None:
         if key not in self._tasks:
-            # An empty context, or the first job's log fields and causes would cling to all that follow.
-            self._tasks[key] = asyncio.create_task(self._work(key), context=contextvars.Context())
+            # The context is empty, or the first job's log fields and causes would cling to all that follow.
+            self._tasks[key] = start_task(self._work(key), context=contextvars.Context())
 
     async def _work(self, key: K) -> None:
         queue = self._queues[key]
@@ -72,6 +80,7 @@ class KeyedQueues(Generic[K]):
                     # What it was working on is still in the database, and comes back at the next start.
                     log.exception("A queued job failed", queue=str(key))
                 queue.popleft()
+                self._after_job()
         finally:
             del self._tasks[key]
             if not queue:

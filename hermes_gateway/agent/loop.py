@@ -12,7 +12,7 @@ import structlog
 
 from hermes_gateway.agent import turn_events
 from hermes_gateway.agent.budget import CapReached, TokenBudget
-from hermes_gateway.agent.context import ContextEngines
+from hermes_gateway.agent.context.engines import ContextEngines
 from hermes_gateway.agent.message_info import MessageInfo
 from hermes_gateway.agent.model_call import KnownSteps, ModelCall
 from hermes_gateway.agent.models import ModelClients

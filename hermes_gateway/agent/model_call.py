@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from hermes_gateway.agent.context import ContextEngines, Fitting
+from hermes_gateway.agent.context.engine import Fitting
+from hermes_gateway.agent.context.engines import ContextEngines
 from hermes_gateway.agent.history import for_request, last_question, with_notes, with_system_prompt
 from hermes_gateway.agent.prompt import SystemPrompt
 from hermes_gateway.agent.turn import Turn

@@ -1,5 +1,7 @@
 """What the agent remembers and how its history is made to fit, as written in config.yaml."""
 
+import os
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -7,10 +9,24 @@ from msgspec import Struct
 from hermes_gateway.config.amounts import Allowance, Count, Seconds, Share
 from hermes_gateway.config.roles import split_account
 
+_PROVIDER_ALIASES = {
+    "builtin": "sqlite",
+    "built-in": "sqlite",
+    "chroma": "chromadb",
+    "off": "none",
+    "false": "none",
+}
+
 
 class SqliteSettings(Struct, frozen=True):
+    """The `memory.sqlite` section."""
+
     #: A relative path starts at the home folder.
     path: str = "memory.db"
+
+    def file(self, home: Path) -> Path:
+        """Return the database file that `path` names, for the home folder at `home`."""
+        return home / os.path.expanduser(self.path)
 
 
 class RedisSettings(Struct, frozen=True):
@@ -27,6 +43,8 @@ class ChromaSettings(Struct, frozen=True):
 
 
 class MemorySettings(Struct, frozen=True):
+    """The `memory` section."""
+
     memory_enabled: bool = True
     user_profile_enabled: bool = True
     memory_char_limit: Count = 2200
@@ -54,6 +72,12 @@ class MemorySettings(Struct, frozen=True):
                 raise ValueError(
                     f'owner has "{account}". Write the platform and the id, like telegram:12345.'
                 )
+
+    @property
+    def provider_name(self) -> str:
+        """The chosen provider in lower case, with a built-in provider under its usual name."""
+        name = self.provider.strip().lower()
+        return _PROVIDER_ALIASES.get(name, name)
 
 
 class ContextSettings(Struct, frozen=True):

@@ -1,68 +1,48 @@
-"""The chosen provider, behind deadlines and a queue of writes."""
-
-from __future__ import annotations
+"""The archive: any number of entries, which a provider holds and which are recalled by searching."""
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.memory import sqlite_path
+from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.memory.providers.base import Entry, Provider, key_of
 from hermes_gateway.memory.providers.connection import ProviderConnection
-from hermes_gateway.memory.providers.sqlite import SqliteProvider
 from hermes_gateway.store import state
+from hermes_gateway.store.database import Database
 from hermes_gateway.store.schema import Write
+from hermes_gateway.system.health import Faults
 
-if TYPE_CHECKING:
-    from hermes_gateway.app.core import Core
-
-#: The kind of key that a copy of an entry of MEMORY.md or USER.md has.
+#: Begins the key of each entry that is a copy of a note in MEMORY.md or USER.md.
 NOTE = "note"
 
 
-class _Missing(Provider):
-    """Its writes wait, and go to whichever provider is named next."""
-
-    async def _refuse(self, *_: Any) -> Any:
-        raise ConfigError(
-            "there is none of that name. Set memory.provider to sqlite, redis, chromadb or the name of a "
-            "plugin that `hermes plugins list` shows as loaded"
-        )
-
-    store = retrieve = search = _refuse  # type: ignore[assignment]
-
-
-def built_in(name: str, core: Core) -> Provider:
-    settings = core.settings.now
-    if name == "redis":
-        from hermes_gateway.memory.providers.redis import RedisProvider
-
-        return RedisProvider(settings.memory.redis)
-    if name == "chromadb":
-        from hermes_gateway.memory.providers.chroma import ChromaProvider
-
-        return ChromaProvider(settings.memory.chromadb, core.http, core.embeddings)
-    return SqliteProvider(sqlite_path(settings)) if name == "sqlite" else _Missing()
-
-
 class Archive:
-    def __init__(self, name: str, provider: Provider, core: Core) -> None:
+    """Reads from the chosen provider within a timeout, and writes to it through a stored queue."""
+
+    def __init__(
+        self, name: str, provider: Provider, settings: LiveSettings, database: Database, faults: Faults
+    ) -> None:
         self.provider = provider
         self._name = name
-        self._database = core.database
-        self.link = ProviderConnection(
-            name, "memory_writes", core.settings, core.database, core.faults, self._deliver, provider.check
+        self._database = database
+        self.connection = ProviderConnection(
+            name, "memory_writes", settings, database, faults, self._deliver, provider.check
         )
+        self.link = self.connection
 
     async def search(self, scope: str, query: str, limit: int) -> list[Entry]:
-        """Raises `Down`."""
-        found = await self.link.read(lambda: self.provider.search(scope, query, limit))
-        waiting = (self.link.pending.get(f"{scope} {entry.key}") for entry in found)
-        return [entry for entry, write in zip(found, waiting, strict=True) if not write or write[1][2]]
+        """Return the entries that match best. Raises `ProviderDown` if the provider fails."""
+        found = await self.connection.read(lambda: self.provider.search(scope, query, limit))
+        return [entry for entry in found if not self._is_being_deleted(scope, entry.key)]
 
     async def write(self, scope: str, texts: Mapping[str, str | None], *along: Write) -> None:
-        """By key; None deletes. Returns once they cannot be lost. Raises `Down`."""
-        await self.link.write({f"{scope} {key}": (scope, key, text) for key, text in texts.items()}, *along)
+        """Store each text under its key, or delete the key if the text is None.
+
+        This returns once the writes are safely queued, in one transaction with `along`. It raises
+        `ProviderDown` if the queue is full.
+        """
+        await self.connection.write(
+            {f"{scope} {key}": (scope, key, text) for key, text in texts.items()}, *along
+        )
 
     async def mirror(self, scope: str, notes: Collection[str]) -> None:
         """Keep the provider's copies of the files in step with them, however they were edited."""
@@ -72,5 +52,20 @@ class Archive:
         if changes := {key: wanted.get(key) for key in sorted(copied ^ wanted.keys())}:
             await self.write(scope, changes, state.put("memory_copies", record, list(wanted) or None))
 
+    async def settle(self) -> bool:
+        """Wait a little for the queued writes, and return whether all have reached the provider."""
+        return await self.connection.settle()
+
+    def _is_being_deleted(self, scope: str, key: str) -> bool:
+        if queued := self.connection.pending.get(f"{scope} {key}"):
+            _, (_, _, text) = queued
+            return not text
+        return False
+
     async def _deliver(self, write: tuple[str, str, str | None]) -> None:
         await self.provider.store(*write)
+
+
+def built_in(name: str, core: Any) -> Provider:
+    provider: Provider = core.build_memory_provider(name)
+    return provider

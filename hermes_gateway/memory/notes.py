@@ -16,11 +16,14 @@ _SEPARATORS = re.compile(r"^[ \t]*§[ \t]*$", re.MULTILINE)
 
 
 def limits(settings: Settings) -> dict[str, int]:
-    """Characters that each file may hold, for those that are switched on."""
+    """Return how many characters each file may hold, by target, for the files that are switched on."""
     memory = settings.memory
-    return ({"memory": memory.memory_char_limit} if memory.memory_enabled else {}) | (
-        {"user": memory.user_char_limit} if memory.user_profile_enabled else {}
-    )
+    enabled = {}
+    if memory.memory_enabled:
+        enabled["memory"] = memory.memory_char_limit
+    if memory.user_profile_enabled:
+        enabled["user"] = memory.user_char_limit
+    return enabled
 
 
 def path_of(settings: Settings, scope: str, target: str) -> Path:
@@ -29,6 +32,7 @@ def path_of(settings: Settings, scope: str, target: str) -> Path:
 
 
 def split(text: str) -> list[str]:
+    """Return the entries of a file's text, without blank and repeated ones."""
     entries = map(str.strip, _SEPARATORS.split(text.replace("\r\n", "\n")))
     return list(dict.fromkeys(filter(None, entries)))
 
@@ -38,12 +42,15 @@ def size(entries: list[str]) -> int:
 
 
 def read(path: Path) -> list[str]:
-    """Raises `ConfigError`."""
+    """Return the file's entries, or none if it is missing. Raises `ConfigError` if it cannot be read."""
     return split(read_text(path)) if os.path.lexists(path) else []
 
 
 def edit(path: Path, change: Callable[[list[str]], list[str]]) -> list[str]:
-    """Blocks. The lock is against other sessions and `hermes chat`."""
+    """Apply `change` to the file's entries, and return the new ones.
+
+    This blocks, since it takes a lock against other sessions and `hermes chat`.
+    """
     for folder in reversed(path.parents[:3]):
         folder.mkdir(mode=0o700, exist_ok=True)
     with locked(path.parent):

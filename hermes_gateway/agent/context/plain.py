@@ -17,7 +17,11 @@ def plain_messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
 
 
 def read_messages(plain: Any, originals: Sequence[Message]) -> list[Message]:
-    """A history that every server takes. An unchanged message gets back its images and its reasoning."""
+    """Turn a plugin's messages into a history that every server accepts.
+
+    A message that is unchanged from `originals` gets back its images and its reasoning. Raises `ValueError`
+    if the plugin has dropped the end of the conversation.
+    """
 
     def bare(message: Message) -> Message:
         return msgspec.structs.replace(message, extras=None)
@@ -41,7 +45,7 @@ def read_messages(plain: Any, originals: Sequence[Message]) -> list[Message]:
 
 
 def _paired(messages: Sequence[Message]) -> list[Message]:
-    """Without calls that lack their results, results that lack their calls, and empty messages."""
+    """Return the messages without empty ones, calls that lack a result, and results that lack a call."""
     kept: list[Message] = []
     for at, message in enumerate(messages):
         if message.role == "tool":

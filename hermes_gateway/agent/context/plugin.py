@@ -1,53 +1,69 @@
-"""A plugin's context engine. Each session has its own copy of it."""
+"""Adapting a context engine that a plugin provides."""
 
 from __future__ import annotations
 
 import asyncio
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hermes_gateway.agent.context.engine import AskMemory, Engine, Fitting
 from hermes_gateway.agent.context.plain import plain_messages, read_messages
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.extensions.cause_tracker import CauseTracker
+from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.extensions.runtime.hosted import HostedObject, SessionCopies, scope_of
 from hermes_gateway.hooks import events
 from hermes_gateway.hooks.call import Scope
+from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.models.base import Message
 from hermes_gateway.store import sessions
+from hermes_gateway.store.database import Database
 from hermes_gateway.tools.base import Arguments, ToolContext, ToolError
-
-if TYPE_CHECKING:
-    from hermes_gateway.app.core import Core
+from hermes_gateway.tools.registry import ToolRegistry
 
 
-async def find_engine(name: str, core: Core, ask_memory: AskMemory) -> Engine | None:
-    for extension in [entry.slot.extension for entry in core.extensions.entries.values()]:
+async def find_engine(name: str, extensions: ExtensionManager, causes: CauseTracker) -> HostedObject | None:
+    """Return the engine of that name that a loaded plugin provides, if there is one."""
+    for extension in [entry.slot.extension for entry in extensions.entries.values()]:
         for original in extension.provides.get("context_engines", ()):
-            hosted = HostedObject(extension, original)
+            hosted = HostedObject(extension, original, causes)
             if str(await hosted.run(partial(getattr, original, "name", ""))).lower() == name.lower():
-                engine = PluginEngine(hosted, core, ask_memory)
-                await engine.start()
-                return engine
+                return hosted
             hosted.close()
     return None
 
 
 class PluginEngine(Engine):
-    def __init__(self, hosted: HostedObject, core: Core, ask_memory: AskMemory) -> None:
+    """Calls a plugin's engine off the loop. Each session has its own copy of the plugin's object."""
+
+    def __init__(
+        self,
+        hosted: HostedObject,
+        settings: LiveSettings,
+        database: Database,
+        recorder: EventRecorder,
+        tools: ToolRegistry,
+        ask_memory: AskMemory,
+    ) -> None:
         self._hosted = hosted
-        self._core = core
+        self._settings = settings
+        self._database = database
+        self._recorder = recorder
+        self._tools = tools
         self._ask_memory = ask_memory
         self._copies = SessionCopies(hosted)
 
     async def start(self) -> None:
+        """Check that the engine can be copied, offer its tools, and begin to follow events."""
         await self._hosted.run(self._copies.copy)
         tools = await self._hosted.tools(self._hosted.original, "context_engine", self._handle_tool)
-        self._core.tools.provide("context_engine", tools)
-        self._core.recorder.watchers.append(self._watch)
+        self._tools.provide("context_engine", tools)
+        self._recorder.subscribe(self._on_event)
 
     async def is_due(self, fitting: Fitting) -> bool:
         turn = fitting.turn
-        async with asyncio.timeout(self._core.settings.now.context.timeout):
-            call = partial(self._call, await self._copy(fitting), turn.uow.scope)
+        async with asyncio.timeout(self._settings.now.context.timeout):
+            call = partial(self._call, await self._session_copy(fitting), turn.uow.scope)
             is_due = await call("should_compress", prompt_tokens=_tokens(fitting))
             if not is_due and not turn.model_calls:
                 is_due = await call("should_compress_preflight", plain_messages(turn.session.messages))
@@ -55,7 +71,7 @@ class PluginEngine(Engine):
 
     async def compact(self, fitting: Fitting) -> list[Message]:
         turn, messages = fitting.turn, fitting.turn.session.messages
-        call = partial(self._call, await self._copy(fitting), turn.uow.scope)
+        call = partial(self._call, await self._session_copy(fitting), turn.uow.scope)
         if await call("has_content_to_compress", plain_messages(messages)) is False:
             return messages
         compressed = await call(
@@ -69,21 +85,22 @@ class PluginEngine(Engine):
         return read_messages(compressed, messages)
 
     async def close(self) -> None:
-        self._core.recorder.watchers.remove(self._watch)
-        self._core.tools.provide("context_engine", ())
+        self._recorder.unsubscribe(self._on_event)
+        self._tools.provide("context_engine", ())
         await self._copies.close()
 
     async def _call(self, engine: Any, scope: Scope, method: str, /, *values: Any, **offered: Any) -> Any:
         return await self._hosted.call(engine, method, scope, *values, **offered)
 
-    async def _copy(self, fitting: Fitting) -> Any:
+    async def _session_copy(self, fitting: Fitting) -> Any:
+        """Return the session's copy of the engine, started and told of the current model."""
         turn, model, session = fitting.turn, fitting.model, fitting.turn.session
-        told = (model.name, model.context_length)
+        model_info = (model.name, model.context_length)
 
         async def update_model(engine: Any) -> None:
             about = {"base_url": model.base_url, "provider": model.provider, "api_mode": model.api_mode}
-            await self._call(engine, turn.uow.scope, "update_model", *told, **about)
-            session.attached["engine_model"] = told
+            await self._call(engine, turn.uow.scope, "update_model", *model_info, **about)
+            session.attached["engine_model"] = model_info
 
         async def begin(engine: Any) -> None:
             await update_model(engine)
@@ -92,7 +109,7 @@ class PluginEngine(Engine):
                 turn.uow.scope,
                 "on_session_start",
                 session.id,
-                hermes_home=str(self._core.settings.now.home.root),
+                hermes_home=str(self._settings.now.home.root),
                 platform=turn.source.platform,
                 model=model.name,
                 context_length=model.context_length,
@@ -100,7 +117,7 @@ class PluginEngine(Engine):
             )
 
         engine = await self._copies.get(session.id, begin)
-        if session.attached.get("engine_model") != told:
+        if session.attached.get("engine_model") != model_info:
             await update_model(engine)
         return engine
 
@@ -108,7 +125,7 @@ class PluginEngine(Engine):
         async def refuse(_: Any) -> None:
             raise ToolError("The context engine has not started in this conversation.")
 
-        reader = self._core.database.reader
+        reader = self._database.reader
         row = sessions.by_id(reader, context.session_id)
         messages = plain_messages(sessions.context(reader, row) if row else [])
         engine = await self._copies.get(context.session_id, refuse)
@@ -116,7 +133,7 @@ class PluginEngine(Engine):
             engine, scope_of(context), "handle_tool_call", name, arguments, messages=messages
         )
 
-    def _watch(self, name: str, event: events.Event, scope: Scope) -> None:
+    def _on_event(self, name: str, event: events.Event, scope: Scope) -> None:
         session_id = scope.session_id
 
         async def report_usage(usage: dict[str, int], engine: Any) -> None:
@@ -125,7 +142,7 @@ class PluginEngine(Engine):
 
         async def end(engine: Any) -> None:
             read = partial(sessions.transcript, session_id=session_id)
-            transcript = plain_messages(await self._core.database.scan(read))
+            transcript = plain_messages(await self._database.scan(read))
             await self._call(engine, scope, "on_session_end", session_id, transcript)
             await self._call(engine, scope, "on_session_reset")
 

@@ -10,10 +10,9 @@ import math
 import operator
 import time
 from array import array
-from collections.abc import Coroutine, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import structlog
 
@@ -26,26 +25,32 @@ from hermes_gateway.store import recall
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.recall import Passage
 from hermes_gateway.system.health import Faults
+from hermes_gateway.system.tasks import TaskSet
 
 log = structlog.get_logger("hermes.agent")
 
-PASSAGE = 700
+PASSAGE_CHARS = 700
 PASSAGES_PER_MESSAGE = 30
 CANDIDATES = 48
-#: Seconds for which turns go without after a failure, so that they do not each wait for the next.
-REST = 15.0
+#: After a timeout, turns skip retrieval for this many seconds, so that they do not each wait for it.
+COOLDOWN_SECONDS = 15.0
 
 
 @dataclass
 class _Index:
+    """The signs of one session's vectors by passage id, and the task that embeds its new passages."""
+
     model: str
     signs: dict[int, int] | None = None
     #: Passages have been added since `filling` began.
     is_behind: bool = True
+    has_failed: bool = False
     filling: asyncio.Task[None] | None = None
 
 
 class Retrieval(SlidingWindow):
+    """A sliding window that stores what it drops as passages, and recalls those nearest to each message."""
+
     def __init__(
         self, settings: LiveSettings, database: Database, embeddings: Embeddings, faults: Faults
     ) -> None:
@@ -53,10 +58,10 @@ class Retrieval(SlidingWindow):
         self._database = database
         self._embeddings = embeddings
         self._faults = faults
-        self._rest_until = 0.0
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._cooldown_until = 0.0
+        self._tasks = TaskSet()
         # This also has a local model downloaded and loaded before a turn needs it.
-        self._spawn(self._warm_up())
+        self._tasks.start(self._warm_up(), context=contextvars.Context())
 
     def note_dropped(self, turn: Turn, before: Sequence[Message], after: Sequence[Message]) -> None:
         kept = set(map(id, after))
@@ -66,7 +71,7 @@ class Retrieval(SlidingWindow):
             index.is_behind = True
 
     async def recall(self, turn: Turn) -> str:
-        if time.monotonic() < self._rest_until or not turn.text.strip():
+        if time.monotonic() < self._cooldown_until or not turn.text.strip():
             return ""
         index = turn.session.attached.get("retrieval")
         if turn.session.compressions and (index is None or index.is_behind):
@@ -77,15 +82,14 @@ class Retrieval(SlidingWindow):
             found = await self._search(turn)
         except Exception as error:
             # The turn goes on with the window alone.
-            self._failed(error)
+            self._report_failure(error)
             return ""
         lines = (f"{it.role}: {it.text}" + (f"\nassistant: {it.reply}" if it.reply else "") for it in found)
         text = "\n\n".join(lines).replace("</earlier-conversation>", "")
-        return text and f"<earlier-conversation>\n{text}\n</earlier-conversation>"
+        return f"<earlier-conversation>\n{text}\n</earlier-conversation>" if text else ""
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
         self._faults.clear("context:retrieval")
 
     async def _search(self, turn: Turn) -> list[Passage]:
@@ -95,11 +99,13 @@ class Retrieval(SlidingWindow):
             index = session.attached["retrieval"] = _Index(embedder.name)
         deadline = time.monotonic() + settings.timeout
         async with asyncio.timeout(settings.timeout):
-            query = _unit((await embedder.embed([turn.text[: 2 * PASSAGE]]))[0])
+            query = _unit((await embedder.embed([turn.text[: 2 * PASSAGE_CHARS]]))[0])
         self._faults.clear("context:retrieval")
-        if index.filling is None or (index.filling.done() and (index.filling.exception() or index.is_behind)):
-            index.is_behind = False
-            index.filling = self._spawn(self._fill(session.id, index))
+        if index.filling is None or (index.filling.done() and (index.has_failed or index.is_behind)):
+            index.is_behind = index.has_failed = False
+            index.filling = self._tasks.start(
+                self._fill_in_background(session.id, index), context=contextvars.Context()
+            )
         if not index.filling.done():
             await asyncio.wait([index.filling], timeout=max(deadline - time.monotonic(), 0))
         signs, wanted = index.signs or {}, _signs(query)
@@ -113,6 +119,7 @@ class Retrieval(SlidingWindow):
         return [passage for _, _, passage in sorted(best)]
 
     async def _fill(self, session_id: str, index: _Index) -> None:
+        """Embed and store every passage of the session that has no vector from the current model."""
         database, embedder = self._database, self._embeddings.current()
         if index.signs is None:
             index.signs = await database.scan(partial(recall.signs, session_id=session_id, model=index.model))
@@ -127,21 +134,22 @@ class Retrieval(SlidingWindow):
             index.signs |= signs
 
     async def _warm_up(self) -> None:
-        await self._embeddings.current().embed(["hello"])
+        try:
+            await self._embeddings.current().embed(["hello"])
+        except Exception as error:
+            self._report_failure(error)
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        def ended(task: asyncio.Task[None]) -> None:
-            self._tasks.discard(task)
-            if not task.cancelled() and (error := task.exception()):
-                self._failed(error)
+    async def _fill_in_background(self, session_id: str, index: _Index) -> None:
+        try:
+            await self._fill(session_id, index)
+        except Exception as error:
+            # The session's next turn tries again.
+            index.has_failed = True
+            self._report_failure(error)
 
-        self._tasks.add(task := asyncio.create_task(work, context=contextvars.Context()))
-        task.add_done_callback(ended)
-        return task
-
-    def _failed(self, error: BaseException) -> None:
+    def _report_failure(self, error: BaseException) -> None:
         is_slow = isinstance(error, TimeoutError)
-        self._rest_until = time.monotonic() + REST * is_slow
+        self._cooldown_until = time.monotonic() + COOLDOWN_SECONDS if is_slow else 0.0
         cause = "Embedding took longer than context.timeout." if is_slow else str(error) or repr(error)
         log.error("Earlier turns cannot be retrieved", error=type(error).__name__)
         text = self._settings.shown(f"Earlier turns are kept, but cannot be retrieved for now. {cause[:500]}")
@@ -152,10 +160,10 @@ def _passages(messages: Sequence[Message]) -> Iterator[Passage]:
     for at, message in enumerate(messages):
         text, answer = message.content or "", messages[at + 1 : at + 2]
         is_answered = message.role == "user" and answer and answer[0].role == "assistant"
-        reply = (answer[0].content or "")[: PASSAGE // 2] if is_answered else ""
+        reply = (answer[0].content or "")[: PASSAGE_CHARS // 2] if is_answered else ""
         # They overlap, so that a sentence is whole in at least one.
-        for start in range(0, max(len(text) - 100, 1), PASSAGE - 100)[:PASSAGES_PER_MESSAGE]:
-            yield Passage(message.role, text[start : start + PASSAGE], reply)
+        for start in range(0, max(len(text) - 100, 1), PASSAGE_CHARS - 100)[:PASSAGES_PER_MESSAGE]:
+            yield Passage(message.role, text[start : start + PASSAGE_CHARS], reply)
 
 
 def _unit(vector: Sequence[float]) -> list[float]:
@@ -164,4 +172,5 @@ def _unit(vector: Sequence[float]) -> list[float]:
 
 
 def _signs(vector: Sequence[float]) -> int:
+    """Pack the signs of the vector's components into the bits of one number."""
     return int("".join(["1" if value > 0 else "0" for value in vector]), 2)

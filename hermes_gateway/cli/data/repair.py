@@ -10,7 +10,6 @@ from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.timezone import zone_of
-from hermes_gateway.memory import sqlite_path
 from hermes_gateway.service.lock import AlreadyRunning, hold_lock
 from hermes_gateway.store.schema import connect
 from hermes_gateway.store.search.text_index import TextIndex
@@ -28,7 +27,7 @@ def repair() -> None:
     except AlreadyRunning:
         raise click.ClickException("A gateway is running. Run `hermes gateway stop` first.") from None
     settings = load_settings(home)
-    for path in (home.database, sqlite_path(settings)):
+    for path in (home.database, settings.memory.sqlite.file(home.root)):
         if (problem := integrity.examine(path, with_indexes=True)) is None:
             click.echo(f"{path} is not damaged." if path.exists() else f"There is no {path}.")
         elif isinstance(problem, Damaged):

@@ -1,4 +1,4 @@
-"""What holds the archive: any number of entries, each under a scope and a key."""
+"""The interface of a provider, which holds the archive's entries, each under a scope and a key."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -11,29 +11,29 @@ class Entry(NamedTuple):
 
 
 def key_of(text: str, kind: str = "fact") -> str:
-    """From the text, so that a write which is repeated after a crash stores nothing twice."""
+    """Derive a key from the text, so that a write which is repeated after a crash stores nothing twice."""
     return f"{kind}-{hashlib.sha256(text.encode()).hexdigest()[:20]}"
 
 
 class Provider(ABC):
-    """Any method may raise or hang: the caller keeps deadlines, and retries writes."""
+    """Stores and searches entries. Any method may raise or hang: the caller sets timeouts and retries."""
 
-    #: One that does not is used only for the owner.
+    #: A provider that cannot keep users apart is used only for the owner.
     separates_users = True
 
     @abstractmethod
     async def store(self, scope: str, key: str, text: str | None) -> None:
-        """None deletes."""
+        """Store the text under the key, or delete the entry if the text is None."""
 
     @abstractmethod
     async def retrieve(self, scope: str, key: str) -> str | None: ...
 
     @abstractmethod
     async def search(self, scope: str, query: str, limit: int) -> list[Entry]:
-        """The best first."""
+        """Return up to `limit` entries that match the query, the best first."""
 
     async def check(self) -> None:
-        """Raises unless it works."""
+        """Raise an exception unless the provider works."""
         await self.search("owner", "check", 1)
 
     async def close(self) -> None:

@@ -1,6 +1,8 @@
 """Memory in a Chroma server, found by meaning. Its HTTP API is called directly: the client is 46 MB."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from aiohttp import ClientSession
 from yarl import URL
@@ -8,14 +10,18 @@ from yarl import URL
 from hermes_gateway import outside_json
 from hermes_gateway.config.memory import ChromaSettings
 from hermes_gateway.memory.providers.base import Entry, Provider
-from hermes_gateway.models.embeddings.client import Embeddings
 from hermes_gateway.system.net import proxy_for, read_limited
 
+if TYPE_CHECKING:
+    from hermes_gateway.models.embeddings.client import Embeddings
+
 #: The cosine distance past which an entry has nothing to do with the question.
-FARTHEST = 0.8
+MAX_DISTANCE = 0.8
 
 
 class ChromaProvider(Provider):
+    """Keeps the entries of all scopes in one collection, with vectors that the gateway computes."""
+
     def __init__(self, settings: ChromaSettings, http: ClientSession, embeddings: Embeddings) -> None:
         self._settings = settings
         self._http = http
@@ -43,7 +49,7 @@ class ChromaProvider(Provider):
             "query", query_embeddings=vectors, n_results=limit, where={"scope": scope}, include=wanted
         )
         rows = zip(*(found[name][0] for name in wanted), strict=True)
-        return [Entry(about["key"], text) for about, text, distance in rows if distance <= FARTHEST]
+        return [Entry(about["key"], text) for about, text, distance in rows if distance <= MAX_DISTANCE]
 
     async def _call(self, action: str, **body: Any) -> Any:
         if not self._collection:

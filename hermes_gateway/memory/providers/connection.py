@@ -1,6 +1,7 @@
-"""The way to a provider that may be down: no turn waits for it twice, and no write to it is lost.
+"""Calling a provider that may be down, so that no turn waits for it twice and no write to it is lost.
 
-A write is committed to gateway.db first, and delivered from there in order, at least once.
+After a read fails, further reads fail at once, until a check in the background finds the provider working. A
+write is committed to gateway.db first, and delivered from there in order, at least once.
 """
 
 import asyncio
@@ -17,21 +18,28 @@ from hermes_gateway.store.database import Database
 from hermes_gateway.store.schema import Write
 from hermes_gateway.system.backoff import backoff
 from hermes_gateway.system.health import Faults
+from hermes_gateway.system.tasks import start_task
 
 log = structlog.get_logger("hermes.memory")
 T = TypeVar("T")
 
-BACKLOG = 10_000
+MAX_QUEUED_WRITES = 10_000
 WRITE_TIMEOUT = 120.0
-#: How often a write may fail while later ones work, before it is given up on.
-STRIKES = 5
+#: A write is dropped once it has failed this often while later writes worked.
+MAX_WRITE_FAILURES = 5
 
 
 class ProviderDown(Exception):
-    """The text gives the cause."""
+    """The provider cannot be used at present. The text gives the cause."""
 
 
 class ProviderConnection:
+    """Tracks the health of one provider, and delivers the stored queue of writes to it.
+
+    `queue` names the stored queue. `deliver` performs one write, and `check` raises unless the provider
+    works.
+    """
+
     def __init__(
         self,
         name: str,
@@ -49,87 +57,93 @@ class ProviderConnection:
         self._faults = faults
         self._deliver = deliver
         self._check = check
-        #: Writes by subject, the oldest first, each with its number.
+        #: The queued writes by subject, the oldest first. Each is paired with an id that keeps the order.
         self.pending: dict[str, tuple[int, Any]] = dict(
             sorted(state.get_all(database.reader, queue).items(), key=lambda item: item[1][0])
         )
-        self._strikes: Counter[str] = Counter()
-        self._trouble = ""
+        self._write_failures: Counter[str] = Counter()
+        self._problem = ""
         self._is_down = False
-        #: Reads that failed in a row. A provider may pass its check and still hang on each of them.
-        self._relapses = 0
+        #: Counts reads that failed in a row. A provider may pass its check and still hang on reads.
+        self._read_failures = 0
         self._is_checked = False
         self._worker: asyncio.Task[None] | None = None
-        self._wake()
+        self._ensure_worker()
 
     async def read(self, work: Callable[[], Awaitable[T]]) -> T:
-        """Raises `ProviderDown`, and at once if that is already known."""
+        """Return the result of `work`. Raises `ProviderDown` if it fails or the provider is down."""
         if not self._is_down:
             try:
                 async with asyncio.timeout(self._settings.now.memory.timeout):
                     answer = await work()
             except Exception as error:
                 # The turn goes on without, and the worker finds out when the provider is back.
-                self._failed(error)
+                self._report_failure(error)
                 self._is_down, self._is_checked = True, False
-                self._relapses += 1
-                self._wake()
+                self._read_failures += 1
+                self._ensure_worker()
             else:
-                self._relapses = 0
+                self._read_failures = 0
                 return answer
-        raise ProviderDown(self._trouble)
+        raise ProviderDown(self._problem)
 
     def write(self, writes: dict[str, Any], *along: Write) -> asyncio.Future[None]:
-        """Replaces a waiting write on the same subject. Raises `ProviderDown` if too many writes wait."""
-        if len(self.pending) >= BACKLOG:
+        """Queue writes by subject, each in place of any queued write on the same subject.
+
+        The future is done once they and `along` are committed. Raises `ProviderDown` if the queue is full.
+        """
+        if len(self.pending) >= MAX_QUEUED_WRITES:
             log.error("A memory write was refused: too many are waiting", provider=self._name)
-            raise ProviderDown(f"{BACKLOG} writes are already waiting for {self._name}.")
+            raise ProviderDown(f"{MAX_QUEUED_WRITES} writes are already waiting for {self._name}.")
         for subject, value in writes.items():
             self.pending.pop(subject, None)
             self.pending[subject] = (self._database.new_id(), value)
-        self._wake()
+        self._ensure_worker()
         return self._database.commit(*(state.put(self._queue, it, self.pending[it]) for it in writes), *along)
 
     async def settle(self) -> bool:
-        """Wait a little for the writes. Returns whether they have all arrived."""
-        if self._worker and self.pending and not self._trouble:
+        """Wait a little for the queued writes, and return whether all have been delivered."""
+        if self._worker and self.pending and not self._problem:
             await asyncio.wait([self._worker], timeout=self._settings.now.memory.timeout)
         return not self.pending
 
     def close(self) -> None:
         if self._worker:
             self._worker.cancel()
-        self._faults.clear(self._part)
+        self._faults.clear(self._fault_name)
 
     @property
-    def _part(self) -> str:
+    def _fault_name(self) -> str:
         return f"memory:{self._name}"
 
-    def _wake(self) -> None:
+    def _ensure_worker(self) -> None:
         if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work(), context=contextvars.Context())
+            self._worker = start_task(self._work(), context=contextvars.Context())
 
     async def _work(self) -> None:
         rounds = 0
         while self.pending or not self._is_checked:
-            if self._trouble:
+            if self._problem:
                 rounds += 1
-                await asyncio.sleep(backoff(rounds + 3 * max(self._relapses - 1, 0), 0.2, 30))
+                await asyncio.sleep(backoff(rounds + 3 * max(self._read_failures - 1, 0), 0.2, 30))
             if not self._is_checked:
                 self._is_checked = await self._attempt(self._check)
                 self._is_down = not self._is_checked
-            if self._is_checked and await self._deliver_all(patience=rounds) and self._is_checked:
-                if self._trouble:
+            if self._is_checked and await self._deliver_all(failures_to_skip=rounds) and self._is_checked:
+                if self._problem:
                     log.info("The memory provider works again", provider=self._name)
-                self._trouble = ""
-                self._faults.clear(self._part)
+                self._problem = ""
+                self._faults.clear(self._fault_name)
 
-    async def _deliver_all(self, patience: int) -> bool:
-        """The longer it has failed, the further it looks past failures, so a bad write blocks no other."""
+    async def _deliver_all(self, failures_to_skip: int) -> bool:
+        """Try the queued writes in order, and return whether no failed write remains.
+
+        `failures_to_skip` grows with each round, so that one bad write cannot block the others for good.
+        """
         failed: list[str] = []
-        struck = 0
+        counted = 0
         for subject, write in list(self.pending.items()):
-            if len(failed) > patience:
+            if len(failed) > failures_to_skip:
                 break
             if self.pending.get(subject) is not write:
                 continue
@@ -137,17 +151,17 @@ class ProviderConnection:
                 failed.append(subject)
                 continue
             if self.pending.get(subject) is write:
-                self._forget(subject)
-            self._strikes.update(failed[struck:])
-            struck = len(failed)
+                self._dequeue(subject)
+            self._write_failures.update(failed[counted:])
+            counted = len(failed)
         for subject in failed:
-            if self._strikes[subject] >= STRIKES:
+            if self._write_failures[subject] >= MAX_WRITE_FAILURES:
                 log.error("Gave up on a memory write that alone keeps failing", provider=self._name)
-                self._forget(subject)
+                self._dequeue(subject)
         return not any(subject in self.pending for subject in failed)
 
-    def _forget(self, subject: str) -> None:
-        del self.pending[subject], self._strikes[subject]
+    def _dequeue(self, subject: str) -> None:
+        del self.pending[subject], self._write_failures[subject]
         self._database.commit(state.put(self._queue, subject, None))
 
     async def _attempt(self, work: Callable[[], Awaitable[object]]) -> bool:
@@ -155,17 +169,17 @@ class ProviderConnection:
             async with asyncio.timeout(WRITE_TIMEOUT):
                 await work()
         except Exception as error:
-            # It is tried again.
-            self._failed(error)
+            # The worker tries again after a pause.
+            self._report_failure(error)
             return False
         return True
 
-    def _failed(self, error: Exception) -> None:
+    def _report_failure(self, error: Exception) -> None:
         cause = "it does not answer in time" if isinstance(error, TimeoutError) else str(error) or repr(error)
-        trouble = self._settings.shown(f"The memory provider {self._name} fails: {cause[:400].rstrip('.')}.")
-        if trouble != self._trouble:
-            log.error(trouble)
-        self._trouble = trouble
+        problem = self._settings.shown(f"The memory provider {self._name} fails: {cause[:400].rstrip('.')}.")
+        if problem != self._problem:
+            log.error(problem)
+        self._problem = problem
         self._faults.report(
-            self._part, f"{trouble} Chats go on without it, and its writes are kept for later."
+            self._fault_name, f"{problem} Chats go on without it, and its writes are kept for later."
         )

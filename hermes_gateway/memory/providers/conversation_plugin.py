@@ -1,4 +1,4 @@
-"""A plugin's provider that follows each conversation: `initialize`, `prefetch`, `sync_turn` and the rest.
+"""Adapting a plugin's provider that follows each conversation, by `initialize`, `prefetch` and `sync_turn`.
 
 It serves only the owner, unless the operator says that it keeps users apart.
 """
@@ -8,34 +8,35 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import structlog
 
 from hermes_gateway.agent.context.plain import plain_messages
+from hermes_gateway.agent.turn import Turn
+from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.extensions.runtime.hosted import HostedObject, SessionCopies, scope_of
 from hermes_gateway.hooks import events
 from hermes_gateway.hooks.call import Scope
+from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.memory.providers.connection import ProviderConnection, ProviderDown
 from hermes_gateway.memory.scopes import OWNER, MemoryScopes
 from hermes_gateway.models.base import Message
 from hermes_gateway.store import sessions
-from hermes_gateway.store.ownership import UNATTENDED
+from hermes_gateway.store.database import Database
+from hermes_gateway.system.health import Faults
 from hermes_gateway.tools.base import Arguments, ToolContext, ToolError
-
-if TYPE_CHECKING:
-    from hermes_gateway.agent.turn import Turn
-    from hermes_gateway.app.core import Core
+from hermes_gateway.tools.registry import ToolRegistry
 
 log = structlog.get_logger("hermes.memory")
 
-_TOLD_THE_SESSION = ("prefetch", "queue_prefetch", "sync_turn", "handle_tool_call")
+_TAKE_SESSION_ID = ("prefetch", "queue_prefetch", "sync_turn", "handle_tool_call")
 
 
-class _Call(msgspec.Struct):
-    """A call that is stored until it has worked. Its session may have been out of memory for long by then."""
+class _QueuedCall(msgspec.Struct):
+    """A call that is stored until it has worked. Its session may have left memory long before that."""
 
     method: str
     source: Source
@@ -45,39 +46,56 @@ class _Call(msgspec.Struct):
 
 
 class ConversationPluginProvider:
-    def __init__(self, hosted: HostedObject, core: Core, scopes: MemoryScopes) -> None:
+    """Calls the plugin's provider as turns begin and end. Each user in each session gets a copy of it."""
+
+    def __init__(
+        self,
+        hosted: HostedObject,
+        settings: LiveSettings,
+        database: Database,
+        faults: Faults,
+        recorder: EventRecorder,
+        tools: ToolRegistry,
+        scopes: MemoryScopes,
+    ) -> None:
         self._hosted = hosted
-        self._core = core
+        self._settings = settings
+        self._database = database
+        self._recorder = recorder
+        self._tools = tools
         self._scopes = scopes
         self._copies = SessionCopies(hosted)
-        #: Turns that are running with memory.
+        #: The ids of the running turns that use memory, and whose exchanges the plugin is therefore sent.
         self._turns: set[int | None] = set()
         name = hosted.extension.name
-        self.link = ProviderConnection(
+        self.connection = ProviderConnection(
             name,
             f"memory_calls:{name}",
-            core.settings,
-            core.database,
-            core.faults,
+            settings,
+            database,
+            faults,
             self._deliver,
             self._check,
         )
-        core.recorder.watchers.append(self._watch)
+        recorder.subscribe(self._on_event)
 
     def serves(self, scope: Scope) -> bool:
+        """Return whether the plugin may see the conversation of `scope`."""
         if scope.source is None:
             return False
         whose = self._scopes.of(scope.source, scope.session_key, bool(scope.role and scope.role.is_owner))
-        is_private = scope.source.chat_type == "dm" or self._core.settings.now.memory.in_groups
+        is_private = scope.source.chat_type == "dm" or self._settings.now.memory.in_groups
         # Even one that tells users apart would bring a user's private memory into a group.
-        is_trusted = self._core.settings.now.memory.plugin_separates_users
-        is_person = whose and scope.source.platform not in UNATTENDED
+        is_trusted = self._settings.now.memory.plugin_separates_users
+        is_person = whose and not self._settings.now.traits_of(scope.source.platform).unattended
         return whose == OWNER or bool(is_person and is_trusted and is_private)
 
     async def prompt(self, turn: Turn) -> str:
+        """Return the plugin's paragraph for the system prompt of a new session."""
         return await self._read(turn.uow.scope, partial(self._call, turn.uow.scope, "system_prompt_block"))
 
     async def recall(self, turn: Turn) -> str:
+        """Tell the plugin that a turn begins, and return what it recalls for the message."""
         self._turns.add(turn.id)
         number = sum(message.role == "user" for message in turn.session.messages)
         scope = turn.uow.scope
@@ -95,20 +113,22 @@ class ConversationPluginProvider:
         )
 
     def tell(self, scope: Scope, method: str, *values: Any) -> None:
+        """Queue a call whose result nobody waits for. It is retried until it works, across restarts too."""
         if scope.source and self.serves(scope):
-            call = _Call(method, scope.source, scope.session_key.text, scope.session_id, list(values))
+            call = _QueuedCall(method, scope.source, scope.session_key.text, scope.session_id, list(values))
             with contextlib.suppress(ProviderDown):  # It has been logged.
-                self.link.write({str(self._core.database.new_id()): msgspec.to_builtins(call)})
+                self.connection.write({str(self._database.new_id()): msgspec.to_builtins(call)})
 
     async def close(self) -> None:
         await self._copies.close()
 
     def detach(self) -> None:
-        self._core.recorder.watchers.remove(self._watch)
-        self._core.tools.provide("memory_plugin", ())
-        self.link.close()
+        """Stop following events and offering tools, at once. `close` then shuts the copies down."""
+        self._recorder.unsubscribe(self._on_event)
+        self._tools.provide("memory_plugin", ())
+        self.connection.close()
 
-    def _watch(self, name: str, event: events.Event, scope: Scope) -> None:
+    def _on_event(self, name: str, event: events.Event, scope: Scope) -> None:
         if isinstance(event, events.PostLlmCall) and scope.turn_id in self._turns:
             self.tell(scope, "sync_turn", event.user_message, event.assistant_response)
         elif isinstance(event, events.OnSessionEnd):
@@ -126,7 +146,7 @@ class ConversationPluginProvider:
 
     async def _offer_tools(self, provider: Any) -> None:
         if tools := await self._hosted.tools(provider, "memory", self._handle_tool):
-            self._core.tools.provide("memory_plugin", tools)
+            self._tools.provide("memory_plugin", tools)
 
     async def _handle_tool(self, name: str, arguments: Arguments, context: ToolContext) -> Any:
         if not self.serves(scope := scope_of(context)):
@@ -136,15 +156,15 @@ class ConversationPluginProvider:
     async def _read(self, scope: Scope, ask: Callable[[], Awaitable[Any]]) -> str:
         with contextlib.suppress(ProviderDown):
             if self.serves(scope):
-                return str(await self.link.read(ask) or "")
+                return str(await self.connection.read(ask) or "")
         return ""
 
     async def _deliver(self, stored: Any) -> None:
-        call = msgspec.convert(stored, _Call)
+        call = msgspec.convert(stored, _QueuedCall)
         scope = Scope(call.source, SessionKey(call.session_key), call.session_id)
         if call.method == "on_session_end":
             read = partial(sessions.transcript, session_id=call.session_id)
-            if transcript := await self._core.database.scan(read):
+            if transcript := await self._database.scan(read):
                 await self._call(scope, call.method, plain_messages(transcript))
             self._copies.retire(_copy_key(scope))
             return
@@ -158,11 +178,11 @@ class ConversationPluginProvider:
 
     async def _call(self, scope: Scope, method: str, *values: Any) -> Any:
         provider = await self._copies.get(_copy_key(scope), partial(self._initialize, scope))
-        about = {"session_id": scope.session_id} if method in _TOLD_THE_SESSION else {}
+        about = {"session_id": scope.session_id} if method in _TAKE_SESSION_ID else {}
         return await self._hosted.call(provider, method, scope, *values, **about)
 
     async def _initialize(self, scope: Scope, provider: Any) -> None:
-        home, source = self._core.settings.now.home, scope.source or Source("")
+        home, source = self._settings.now.home, scope.source or Source("")
         await self._require_available(provider)
         names = ("platform", "user_id", "user_name", "chat_id", "chat_type", "thread_id")
         about = {name: value for name in names if (value := getattr(source, name))}
@@ -173,5 +193,5 @@ class ConversationPluginProvider:
 
 
 def _copy_key(scope: Scope) -> str:
-    """People who share a session do not share a copy, which was told who its user is."""
+    """Return the key of a copy. People in one session get separate copies, since each knows its user."""
     return f"{scope.session_id} {scope.source.user_id if scope.source else ''}"

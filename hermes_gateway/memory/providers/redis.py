@@ -14,6 +14,8 @@ from hermes_gateway.store.search.fulltext import POSTINGS, Ranking, query_terms,
 
 
 class RedisProvider(Provider):
+    """Keeps entries in Redis, and finds them by the words that they share with the query."""
+
     def __init__(self, settings: RedisSettings) -> None:
         self._settings = settings
         self._client: Any = None
@@ -25,7 +27,11 @@ class RedisProvider(Provider):
                 batch.zrem(self._name(scope, term), key)
             for term in terms_of(text or ""):
                 batch.zadd(self._name(scope, term), {key: time.time()})
-            await (batch.hdel(texts, key) if text is None else batch.hset(texts, key, text)).execute()
+            if text is None:
+                batch.hdel(texts, key)
+            else:
+                batch.hset(texts, key, text)
+            await batch.execute()
 
     async def retrieve(self, scope: str, key: str) -> str | None:
         text: str | None = await (await self._connected()).hget(self._name(scope), key)
@@ -53,6 +59,7 @@ class RedisProvider(Provider):
     async def _connected(self) -> Any:
         if self._client is None:
             try:
+                # The client is optional, and so slow to import that it would stall the loop.
                 redis = await asyncio.to_thread(importlib.import_module, "redis.asyncio")
             except ImportError:
                 raise ConfigError(

@@ -16,11 +16,13 @@ T = TypeVar("T")
 
 
 class SqliteProvider(Provider):
+    """Keeps entries in a full-text index, which it reads and writes on a thread of its own."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._thread = ThreadPoolExecutor(1, "memory")
         self._index: TextIndex | None = None
-        #: For one look-up by key on the loop, which spares those who have stored nothing the thread.
+        #: The loop asks this whether a scope has any entry, so that an empty scope needs no thread.
         self._reader: TextIndex | None = None
         #: Keeps the thread from closing `_reader` while the loop uses it.
         self._reading = threading.Lock()
@@ -54,7 +56,7 @@ class SqliteProvider(Provider):
             return self._path.exists() and (self._reader is None or self._reader.has_scope(scope))
 
     def _watch(self) -> None:
-        """No other process can open the file until this one has let go of a WAL that was deleted."""
+        """Disconnect if the WAL was deleted, since no other process can open the file until then."""
         with self._reading:
             if self._reader and self._reader.connection.locks.lost_files():
                 self._thread.submit(self._disconnect)

@@ -1,4 +1,4 @@
-"""A plugin's provider with `store`, `retrieve` and `search`. Unless they take a user, it is the owner's."""
+"""Adapting a plugin's provider that has the methods `store`, `retrieve` and `search`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,8 @@ _NAMES_FOR_SCOPE = ("user", "user_id", "scope")
 _NAMES_FOR_VALUES = ("key", "text", "value", "query", "limit", "top_k", "k", "n", "n_results")
 
 
-def has_three_methods(provider: object) -> bool:
+def is_store(provider: object) -> bool:
+    """Return whether the object stores entries, as opposed to following conversations."""
     kind = type(provider)
     return not hasattr(kind, "initialize") and all(
         hasattr(kind, it) for it in ("store", "retrieve", "search")
@@ -20,6 +21,8 @@ def has_three_methods(provider: object) -> bool:
 
 
 class StorePluginProvider(Provider):
+    """Holds the archive in a plugin. Unless all its methods take a user, it serves only the owner."""
+
     def __init__(self, hosted: HostedObject) -> None:
         self._hosted = hosted
         self._parameters = {
@@ -30,7 +33,7 @@ class StorePluginProvider(Provider):
         self.separates_users = all(set(it) & set(_NAMES_FOR_SCOPE) for it in self._parameters.values())
 
     async def check(self) -> None:
-        if len(self._fillable("store")) < 2:
+        if len(self._value_parameters("store")) < 2:
             raise ProviderDown(
                 "its store() must take a key and a text. Define it as store(self, user, key, text)"
             )
@@ -54,13 +57,13 @@ class StorePluginProvider(Provider):
         self._hosted.close()
 
     async def _call(self, method: str, scope: str, *values: object) -> Any:
-        """The scope goes to the parameter that is named for it, and the values to the others, in order."""
-        given = dict(zip(self._fillable(method), values, strict=False))
+        """Call the method with the scope in the parameter named for it, and `values` in the others."""
+        given = dict(zip(self._value_parameters(method), values, strict=False))
         given |= {name: scope for name in self._parameters[method] if name in _NAMES_FOR_SCOPE}
         return await self._hosted.call(self._hosted.original, method, None, **given)
 
-    def _fillable(self, method: str) -> list[str]:
-        """Other optional parameters, such as `metadata` or `filters`, keep their defaults."""
+    def _value_parameters(self, method: str) -> list[str]:
+        """Return the parameters to fill in. Other optional ones, such as `metadata`, keep their defaults."""
         return [
             name
             for name, is_required in self._parameters[method].items()
@@ -69,6 +72,7 @@ class StorePluginProvider(Provider):
 
 
 def _entry(found: Any) -> Entry:
+    """Read an entry from a mapping, a pair of key and text, or a bare text."""
     key, text = None, found
     if isinstance(found, Mapping):
         key = found.get("key") or found.get("id")

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -25,14 +26,46 @@ class Session:
     def __init__(self, row: SessionRow, messages: list[Message]) -> None:
         self.row = row
         self.id = row.id
+        #: While the session is unloaded, this reads the messages that come before those in `_messages`.
+        self._read_older: Callable[[], list[Message]] | None = None
         self.messages = messages
-        #: The same messages as hooks and plugins get them, without the extras that are private to the agent.
-        self.public_messages = [each.public() for each in messages]
         #: Of `messages`, in bytes.
         self.size = sum(map(size_of, messages))
         self.compressions = 0
         #: What other parts keep for as long as it is in memory, each under its own name.
         self.attached: dict[str, Any] = {}
+
+    @property
+    def messages(self) -> list[Message]:
+        """The history that the model is shown."""
+        self._reload()
+        return self._messages
+
+    @messages.setter
+    def messages(self, messages: list[Message]) -> None:
+        self._messages, self._read_older = messages, None
+        self._public_messages = [each.public() for each in messages]
+
+    @property
+    def public_messages(self) -> list[Message]:
+        """The same messages as hooks and plugins get them, without the extras that only the agent sees."""
+        self._reload()
+        return self._public_messages
+
+    def unload(self, read_history: Callable[[], list[Message]]) -> None:
+        """Free the memory of all messages before the current round of tools, until somebody reads them.
+
+        Those messages must be on disk, from where `read_history` reads the whole history.
+        """
+        if self._read_older:
+            return
+        older = max((at for at, each in enumerate(self._messages) if each.role != "tool"), default=0)
+        self.messages = self._messages[older:]
+        self._read_older = lambda: read_history()[:older]
+
+    def _reload(self) -> None:
+        if self._read_older:
+            self.messages = self._read_older() + self._messages
 
     @classmethod
     def begin(
@@ -55,8 +88,8 @@ class Session:
         seq, row.active_at = row.next_seq, time.time()
         uow.stage(sessions.append(row.id, seq, row.active_at, body, extras))
         row.next_seq += 1
-        self.messages.append(message)
-        self.public_messages.append(public)
+        self._messages.append(message)
+        self._public_messages.append(public)
         self.size += size_of(message) if message.extras else len(body)
         return seq
 
@@ -70,7 +103,6 @@ class Session:
     def show_instead(self, uow: UnitOfWork, messages: list[Message]) -> None:
         """Change what the model is shown from now on. The transcript stays whole."""
         self.messages, self.size = messages, sum(map(size_of, messages))
-        self.public_messages = [each.public() for each in messages]
         uow.stage(sessions.set_context(self.id, self.row.next_seq, messages))
 
     @property
@@ -89,7 +121,7 @@ class Session:
     def open_calls(self) -> tuple[int, list[ToolCall]]:
         """Tool calls that have no result, and the place of the message that made them."""
         answered: set[str] = set()
-        for message in reversed(self.messages):
+        for message in reversed(self._messages):
             if message.role != "tool":
                 calls = [call for call in message.tool_calls if call.id not in answered]
                 return self.row.next_seq - 1 - len(answered), calls

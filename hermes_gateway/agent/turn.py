@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Literal
 
@@ -91,6 +92,8 @@ class Turn(Struct, eq=False, kw_only=True):
     model: Model | None = None
     max_iterations: int | None = None
     watcher: TurnObserver = field(default_factory=TurnObserver)
+    #: Entered around each round of tools, once the history is on disk. Leaving it may wait.
+    while_tools_run: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
     #: Whose tokens it uses, if not its source's: a job's creator, for one.
     payer: Source | None = None
 

@@ -127,8 +127,7 @@ class Agent:
     async def _work(self, turn: Turn, model: Model, resumed: bool) -> TurnResult:
         settings, session = self._settings.now.agent, turn.session
         if resumed and any(call.function.name not in self._tools.all() for call in session.open_calls()[1]):
-            for arrived in self._tools.latecomers:
-                await arrived()
+            await self._tools.wait_until_complete()
         await self._prompt.prepare(turn)
         keep_notes(turn)
         system, toolbox = self._prompt.system(turn), self.toolbox(turn)

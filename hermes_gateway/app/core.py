@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hermes_gateway.agent.budget import TokenBudget
-from hermes_gateway.agent.context import ContextEngines
+from hermes_gateway.agent.context.compressor import Compressor
+from hermes_gateway.agent.context.engines import ContextEngines
 from hermes_gateway.agent.headless_turns import HeadlessTurns
 from hermes_gateway.agent.loop import Agent, Opener
 from hermes_gateway.agent.models import ModelClients
@@ -26,7 +27,8 @@ from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.hooks.extension import Candidate, Loader
 from hermes_gateway.hooks.registry import HookRegistry
 from hermes_gateway.hooks.unit_of_work import EventRecorder
-from hermes_gateway.memory import Memory
+from hermes_gateway.memory.manager import Memory
+from hermes_gateway.memory.scopes import MemoryScopes
 from hermes_gateway.store.database import Database
 from hermes_gateway.system import net
 from hermes_gateway.system.health import Faults
@@ -36,9 +38,12 @@ from hermes_gateway.tools.builtin.send_message import Messenger, send_message_to
 from hermes_gateway.tools.registry import ToolRegistry
 
 if TYPE_CHECKING:
+    from hermes_gateway.agent.context.engine import Engine
     from hermes_gateway.agent.turn import Turn
     from hermes_gateway.config.roles import Role
     from hermes_gateway.config.settings import Settings
+    from hermes_gateway.memory.providers.base import Provider
+    from hermes_gateway.memory.service import MemoryService
     from hermes_gateway.models.embeddings.client import Embeddings
     from hermes_gateway.tools.mcp.servers import McpServers
     from hermes_gateway.tools.skills.library import SkillLibrary
@@ -88,8 +93,21 @@ class Core:
         self.mcp_may_connect = asyncio.Event()
         self.tool_calls = ToolRunner(settings, self.database, self.extensions)
         self.budget = TokenBudget(settings, self.database)
-        self.memory = Memory(self)
-        self.contexts = ContextEngines(self)
+        self.memory = Memory(
+            settings,
+            self.database,
+            self.tools,
+            MemoryScopes(settings, self.database, self.recorder.known_ids),
+            self._build_memory_service,
+        )
+        self.contexts = ContextEngines(
+            settings,
+            self.faults,
+            self.extensions,
+            Compressor(settings, self.models, self.memory.before_compression),
+            self._build_retrieval,
+            self._find_plugin_engine,
+        )
         self.prompt = PromptBuilder(
             settings,
             sections=(self._skills_section, plugins.prompt_section, self.memory.prompt_section),
@@ -147,6 +165,48 @@ class Core:
     def _choose_providers(self) -> None:
         self.memory.configure()
         self.contexts.configure()
+
+    def _build_memory_service(self, scopes: MemoryScopes) -> MemoryService:
+        # Memory is an optional feature, which a gateway that has stored nothing does not load.
+        from hermes_gateway.memory.providers.conversation_plugin import ConversationPluginProvider
+        from hermes_gateway.memory.providers.plugins import MemoryPlugins
+        from hermes_gateway.memory.service import MemoryService
+
+        plugins = MemoryPlugins(
+            self.extensions,
+            self.causes,
+            lambda hosted: ConversationPluginProvider(
+                hosted, self.settings, self.database, self.faults, self.recorder, self.tools, scopes
+            ),
+        )
+        return MemoryService(
+            self.settings, self.database, self.faults, scopes, plugins, self.build_memory_provider
+        )
+
+    def build_memory_provider(self, name: str) -> Provider:
+        # The providers load the full-text index, which only memory needs.
+        from hermes_gateway.memory.providers.built_in import built_in_provider
+
+        return built_in_provider(name, self.settings.now, self.http, lambda: self.embeddings)
+
+    def _build_retrieval(self) -> Engine:
+        # This optional engine loads the clients for embeddings.
+        from hermes_gateway.agent.context.retrieval import Retrieval
+
+        return Retrieval(self.settings, self.database, self.embeddings, self.faults)
+
+    async def _find_plugin_engine(self, name: str) -> Engine | None:
+        # Only a gateway with plugins needs their runtime.
+        from hermes_gateway.agent.context.plugin import PluginEngine, find_engine
+
+        hosted = await find_engine(name, self.extensions, self.causes)
+        if hosted is None:
+            return None
+        engine = PluginEngine(
+            hosted, self.settings, self.database, self.recorder, self.tools, self.memory.before_compression
+        )
+        await engine.start()
+        return engine
 
     @functools.cached_property
     def embeddings(self) -> Embeddings:

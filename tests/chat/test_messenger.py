@@ -19,5 +19,5 @@ async def test_a_platform_that_cannot_list_its_channels_hides_no_others(tmp_path
 
     settings = LiveSettings(load_settings(Home(tmp_path), config_text="", env_text=""))
     adapters = {"one": SimpleNamespace(channels=broken), "two": SimpleNamespace(channels=working)}
-    *_, first, second = await Messenger(settings, adapters, outbox=None, agent=None).targets()
+    *_, first, second = await Messenger(settings, adapters, outbox=None, attach_files=None).targets()
     assert (first, second) == ("The channels of one cannot be listed now: no list", "two:7 (#general)")

@@ -1,1 +1,1 @@
-"""Slash commands."""
+"""Slash commands: recognising them, checking who may run them, and running them."""

@@ -4,7 +4,8 @@ from functools import partial
 
 import msgspec
 
-from hermes_gateway.chat.commands.registry import Command, CommandRegistry, Invocation
+from hermes_gateway.chat.commands.command import Command, Invocation
+from hermes_gateway.chat.commands.registry import CommandRegistry
 from hermes_gateway.chat.inbound.inbox import Inbox, answer
 from hermes_gateway.chat.sessions.queues import Job
 from hermes_gateway.chat.sessions.workers import SessionWorkers
@@ -15,6 +16,8 @@ from hermes_gateway.store.inbox import Accepted, Item, Prompt
 
 
 class CommandDispatcher:
+    """Runs an urgent command at once, and any other in order with the turns of its session."""
+
     def __init__(
         self, database: Database, commands: CommandRegistry, inbox: Inbox, workers: SessionWorkers
     ) -> None:
@@ -24,12 +27,13 @@ class CommandDispatcher:
         self._workers = workers
 
     async def take(self, item: Item, command: Command, call: Invocation) -> None:
+        """Run the command of an inbox item, or queue it behind its session's other work."""
         if command.urgent:
-            await self._decide_and_run(item, command, call, in_order=False)
+            await self._decide_and_run(item, command, call, is_in_worker=False)
         else:
-            self._put(item, call, partial(self._decide_and_run, item, command, call, in_order=True))
+            self._queue(item, call, partial(self._decide_and_run, item, command, call, is_in_worker=True))
 
-    def _put(self, item: Item, call: Invocation, job: Job) -> None:
+    def _queue(self, item: Item, call: Invocation, job: Job) -> None:
         async def run() -> None:
             try:
                 await job()
@@ -38,16 +42,19 @@ class CommandDispatcher:
 
         self._workers.put(call.session_key, run)
 
-    async def _decide_and_run(self, item: Item, command: Command, call: Invocation, in_order: bool) -> None:
+    async def _decide_and_run(
+        self, item: Item, command: Command, call: Invocation, is_in_worker: bool
+    ) -> None:
         if row := sessions.current(self._database.reader, call.session_key):
             call.uow.scope.session_id = row.id
         decided = await self._commands.decide(command, call)
         if isinstance(decided, str):
             await self._inbox.finish(item, call.uow, *answer(call.message, call.uow, decided, "command"))
-        elif in_order or decided[0].urgent:
+        elif is_in_worker or decided[0].urgent:
             await self._run(item, *decided)
         else:
-            self._put(item, call, partial(self._run, item, *decided))
+            # A hook has turned an urgent command into one that must wait for the running turn.
+            self._queue(item, call, partial(self._run, item, *decided))
 
     async def _run(self, item: Item, command: Command, call: Invocation) -> None:
         reply, uow = await self._commands.run(command, call), call.uow

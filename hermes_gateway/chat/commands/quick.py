@@ -1,15 +1,22 @@
-"""The operator's own slash commands, from `quick_commands` in config.yaml."""
+"""The operator's own slash commands, from `quick_commands` in config.yaml.
+
+Each one either runs a shell command or is an alias of another slash command.
+"""
 
 from functools import partial
 
-from hermes_gateway.chat.commands.registry import Command, Invocation, parse
-from hermes_gateway.chat.sessions.approvals import fenced
+from hermes_gateway.chat.commands.command import Command, Invocation
+from hermes_gateway.chat.commands.parsing import parse
+from hermes_gateway.chat.outbound.quoting import fenced
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.store import state
 from hermes_gateway.store.database import Database
+from hermes_gateway.system.child_process import run_child
+from hermes_gateway.tools.builtin.terminal import command_environment
 
 TIMEOUT = 30
-MOST_BYTES = 16_000
+MAX_OUTPUT_BYTES = 16_000
+#: The owner of the rows in the `state` table that mark a shell command as started.
 _STARTED = "quick_commands"
 
 
@@ -23,19 +30,17 @@ def quick_commands(settings: LiveSettings, database: Database) -> list[Command]:
         else:
             target = f"/{quick.target.strip().lstrip('/')}"
             description = quick.description or f"Short for {target}"[:100]
-            commands.append(Command(name, description, _dead_end, stands_for=parse(target)))
+            commands.append(Command(name, description, _report_missing_target, stands_for=parse(target)))
     return commands
 
 
-async def _dead_end(call: Invocation) -> str:
+async def _report_missing_target(call: Invocation) -> str:
+    """An alias is run itself only when the registry has found no target to run in its stead."""
     return f"/{call.name} stands for no command. Mend its target under quick_commands in config.yaml."
 
 
-async def _execute(settings: LiveSettings, database: Database, command: str, call: Invocation) -> str:
-    from hermes_gateway.system.child_process import run_child
-    from hermes_gateway.tools.builtin.terminal import command_environment
-
-    # It may be what stopped the gateway, and must not run twice for one message.
+async def _execute(settings: LiveSettings, database: Database, script: str, call: Invocation) -> str:
+    # The script may itself stop the gateway, and must not run again when its message is resumed.
     was_started = state.get(database.reader, _STARTED, str(call.id))
     await call.uow.commit(state.put(_STARTED, str(call.id), True))
     call.uow.stage(state.put(_STARTED, str(call.id), None))
@@ -44,15 +49,20 @@ async def _execute(settings: LiveSettings, database: Database, command: str, cal
     now = settings.now
     now.workspace.mkdir(parents=True, exist_ok=True)
     # What the user typed is `$1`, and never part of the script.
-    argv = ("/bin/sh", "-c", command, call.name, call.args.replace("\0", ""))
+    argv = ("/bin/sh", "-c", script, call.name, call.args.replace("\0", ""))
     done = await run_child(
         argv,
         env=command_environment(now),
         timeout=TIMEOUT,
         cwd=now.workspace,
         merge_stderr=True,
-        max_bytes=MOST_BYTES,
+        max_bytes=MAX_OUTPUT_BYTES,
     )
-    ending = f"Killed after {TIMEOUT} s." if done.timed_out else f"Exit status {done.code}." * bool(done.code)
-    output = settings.shown(done.stdout).rstrip()
-    return "\n\n".join(filter(None, (output and fenced(output), ending))) or "Done."
+    paragraphs = []
+    if output := settings.shown(done.stdout).rstrip():
+        paragraphs.append(fenced(output))
+    if done.timed_out:
+        paragraphs.append(f"Killed after {TIMEOUT} s.")
+    elif done.code:
+        paragraphs.append(f"Exit status {done.code}.")
+    return "\n\n".join(paragraphs) or "Done."

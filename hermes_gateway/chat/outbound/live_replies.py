@@ -16,10 +16,10 @@ from msgspec.structs import replace
 
 from hermes_gateway.agent.turn import may_become_silent
 from hermes_gateway.chat.inbound.inbox import Inbox
-from hermes_gateway.chat.outbound.excerpt import excerpt
 from hermes_gateway.chat.outbound.media_markers import without_markers
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.outbound.overflow import MOST_CHARACTERS
+from hermes_gateway.chat.outbound.quoting import excerpt
 from hermes_gateway.chat.sessions.presence import Presence
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.envelope import Address, Inbound, Part, SessionKey

@@ -1,10 +1,9 @@
 """Sending to a chat that is named by a target, for tools, jobs, extensions and the command line."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from hermes_gateway.agent.loop import Agent
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.chat.outbound.media_markers import may_have_markers
 from hermes_gateway.chat.outbound.outbox import Outbox
@@ -26,12 +25,12 @@ class Messenger:
         settings: LiveSettings,
         adapters: Mapping[str, BasePlatformAdapter],
         outbox: Outbox,
-        agent: Agent,
+        attach_files: Callable[[Turn, Outgoing], Awaitable[Outgoing]],
     ) -> None:
         self._settings = settings
         self._adapters = adapters
         self._outbox = outbox
-        self._agent = agent
+        self._attach_files = attach_files
 
     def home_channels(self) -> list[Address]:
         platforms = self._settings.now.platforms
@@ -76,9 +75,7 @@ class Messenger:
         to = await self.resolve(target)
         message = Outgoing(to, text, origin)
         if turn and may_have_markers(text):
-            from hermes_gateway.chat.outbound.media import MediaAttacher
-
-            message = await MediaAttacher(self._settings, self._agent, self._outbox).attach_all(turn, message)
+            message = await self._attach_files(turn, message)
         return {"platform": to.platform, "chat_id": to.chat_id, "message_id": await self.post(message)}
 
     async def post(self, message: Outgoing) -> str:

@@ -103,6 +103,11 @@ class Outbox:
     def is_sending_to(self, address: Address) -> bool:
         return bool(self._queues.depth(self._order.queue_of(address)))
 
+    async def wait_until_all_idle(self) -> None:
+        """Wait until nothing is queued for any chat, or the outbox is closed."""
+        while self._queues and not self._queues.is_paused:
+            await self._queues.drain(None)
+
     def takes_files(self, address: Address) -> bool:
         adapter = self._adapters.get(address.platform)
         return adapter is not None and adapter.capabilities.uploads

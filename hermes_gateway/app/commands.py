@@ -1,0 +1,58 @@
+"""Wiring of the built-in slash commands: each group is given the parts that it uses."""
+
+from collections.abc import Awaitable, Callable
+
+from hermes_gateway.app.core import MCP_PATIENCE, Core
+from hermes_gateway.chat.commands.builtin.admin import AdminCommands
+from hermes_gateway.chat.commands.builtin.approvals import ApprovalCommands
+from hermes_gateway.chat.commands.builtin.compress import CompressCommands
+from hermes_gateway.chat.commands.builtin.conversation import ConversationCommands
+from hermes_gateway.chat.commands.builtin.help import HelpCommands
+from hermes_gateway.chat.commands.builtin.history import HistoryCommands
+from hermes_gateway.chat.commands.builtin.status import StatusCommands
+from hermes_gateway.chat.commands.builtin.turns import TurnCommands
+from hermes_gateway.chat.commands.builtin.usage import UsageCommands
+from hermes_gateway.chat.commands.command import Command, commands_of
+from hermes_gateway.chat.commands.registry import CommandRegistry
+from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.sessions.approvals import ChatApprovals
+from hermes_gateway.chat.sessions.manager import SessionManager
+from hermes_gateway.chat.sessions.workers import SessionWorkers
+
+#: These commands come first in /help and in the platforms' menus. Any others follow in the order of `groups`.
+MENU_ORDER = (
+    "new stop approve deny status help whoami sethome restart start retry undo model title sessions resume "
+    "queue steer background yolo approvals usage version reload-mcp compress"
+)
+
+
+def builtin_commands(
+    core: Core,
+    registry: CommandRegistry,
+    sessions: SessionManager,
+    workers: SessionWorkers,
+    outbox: Outbox,
+    approvals: ChatApprovals,
+    reload_settings: Callable[[], Awaitable[object]],
+    restart: Callable[[], object],
+) -> list[Command]:
+    """Return every built-in command, in the order of the menu."""
+    settings, database = core.settings, core.database
+
+    async def reconnect_mcp() -> str:
+        return await core.mcp.reconnect(MCP_PATIENCE) if core.mcp else ""
+
+    groups = [
+        ConversationCommands(settings, database, sessions, core.models),
+        HistoryCommands(settings, database, sessions),
+        CompressCommands(sessions, workers, core.models, core.contexts, core.budget),
+        TurnCommands(workers, outbox),
+        StatusCommands(sessions, workers, approvals, core.models),
+        ApprovalCommands(database, approvals, sessions, workers),
+        UsageCommands(settings, database),
+        HelpCommands(registry.all),
+        AdminCommands(settings, reload_settings, restart, reconnect_mcp),
+    ]
+    commands = [each for group in groups for each in commands_of(group)]
+    positions = {name: position for position, name in enumerate(MENU_ORDER.split())}
+    return sorted(commands, key=lambda each: positions.get(each.name, len(positions)))

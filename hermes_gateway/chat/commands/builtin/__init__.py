@@ -1,0 +1,1 @@
+"""The built-in slash commands, in one module for each subject. `app/commands.py` registers them."""

@@ -1,0 +1,56 @@
+"""/stop, /queue, /steer and /background: directing what the agent works on."""
+
+from msgspec import Struct
+
+from hermes_gateway.chat.commands.command import Invocation, command
+from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.sessions.workers import SessionWorkers
+from hermes_gateway.store.inbox import Prompt
+
+MAX_BACKGROUND_TASKS = 3
+
+
+class TurnCommands(Struct, frozen=True):
+    """The commands that stop a turn, or choose when a message gets one."""
+
+    workers: SessionWorkers
+    outbox: Outbox
+
+    @command("stop", "Stop what the agent is doing", urgent=True, reply_overtakes=True)
+    async def stop(self, call: Invocation) -> str:
+        """An owner can stop anybody's turn, and everyone else only their own."""
+        key, only_of = call.session_key, None if call.role.is_owner else call.source.user_id
+        has_dropped = self.outbox.drop_answers(call.source.address, call.source.user_id, call.uow)
+        has_stopped = self.workers.stop_turn(key, only_of)
+        if has_dropped:
+            return "Stopped. The rest of the answer is not sent."
+        if has_stopped:
+            return "Stopped."
+        background_keys = self.workers.on_the_side(key)
+        stopped = [each for each in background_keys if self.workers.stop_turn(each, only_of)]
+        if stopped:
+            return "Stopped what ran in the background."
+        if background_keys or self.workers.depth(key):
+            return "That is someone else's work, which only they or an owner can stop."
+        return "Nothing is running."
+
+    @command("queue", "Say something once the agent is done", aliases=("q",), args_hint="text")
+    async def queue(self, call: Invocation) -> str | Prompt:
+        if not call.args:
+            return "Send /queue with the text to queue."
+        return Prompt(call.args)
+
+    @command("steer", "Say something to the agent while it works", args_hint="text", urgent=True)
+    async def steer(self, call: Invocation) -> str | Prompt:
+        if not call.args:
+            return "Send /steer with what the agent should know."
+        return Prompt(call.args, steers=True)
+
+    @command("background", "Run a task on the side", aliases=("bg",), args_hint="text", urgent=True)
+    async def background(self, call: Invocation) -> str | Prompt:
+        if not call.args:
+            return "Send /background with the task."
+        if len(self.workers.on_the_side(call.session_key)) >= MAX_BACKGROUND_TASKS:
+            return f"{MAX_BACKGROUND_TASKS} tasks are running already. Wait for one, or send /stop."
+        key = call.session_key.for_background_task(call.id)
+        return Prompt(call.args, session_key=key.text, notice="Started in the background.")

@@ -5,27 +5,28 @@ from __future__ import annotations
 import asyncio
 import contextvars
 from collections.abc import AsyncIterator, Callable, Coroutine
+from functools import partial
 from typing import Any
 
 import structlog
 
-from hermes_gateway.app.core import MCP_PATIENCE, Core
+from hermes_gateway.app.commands import builtin_commands
+from hermes_gateway.app.core import Core
 from hermes_gateway.app.on_demand import OnDemand
-from hermes_gateway.chat.commands.basic import basic_commands
-from hermes_gateway.chat.commands.compress import compress_command
-from hermes_gateway.chat.commands.more import Parts, more_commands, send_file_tool
-from hermes_gateway.chat.commands.registry import Command, CommandRegistry
+from hermes_gateway.chat.activity import ChatActivity
+from hermes_gateway.chat.commands.registry import CommandRegistry
 from hermes_gateway.chat.inbound.access import AccessControl
 from hermes_gateway.chat.inbound.connections import AdapterHost
 from hermes_gateway.chat.inbound.inbox import Inbox
 from hermes_gateway.chat.inbound.ingress import Ingress
+from hermes_gateway.chat.outbound import send_file
+from hermes_gateway.chat.outbound.media import MediaAttacher
 from hermes_gateway.chat.outbound.messenger import Messenger
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
 from hermes_gateway.chat.sessions.manager import SessionManager
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.compat import host_api
-from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.extensions import child_causes
@@ -41,6 +42,8 @@ from hermes_gateway.service.health.status import Status
 from hermes_gateway.service.housekeeping import Housekeeping
 from hermes_gateway.service.reloader import Reloader
 from hermes_gateway.service.run_history import RunHistory
+from hermes_gateway.tools.base import Tool
+from hermes_gateway.tools.builtin.send_message import SEND_FILE
 
 log = structlog.get_logger("hermes.gateway")
 
@@ -64,9 +67,13 @@ class Gateway:
         self.call_stats = CallStats(recorder)
         self.adapters: dict[str, BasePlatformAdapter] = {}
         self.sessions = SessionManager(settings, database)
-        self.commands = CommandRegistry(settings, database)
-        self.outbox = Outbox(settings, recorder, self.adapters, core.extensions.steady, core.faults)
-        self.messenger = Messenger(settings, self.adapters, self.outbox, core.agent)
+        self.commands = CommandRegistry(settings, database, core.skill_called_by)
+        self.activity = ChatActivity()
+        self.outbox = Outbox(
+            settings, recorder, self.adapters, core.extensions.steady, core.faults, self.activity
+        )
+        self.media = MediaAttacher(settings, core.agent, self.outbox)
+        self.messenger = Messenger(settings, self.adapters, self.outbox, self.media.attach_all)
         self.inbox = Inbox(database, self.outbox)
         self.approvals = ChatApprovals(self.outbox)
         self.workers = SessionWorkers(
@@ -115,25 +122,20 @@ class Gateway:
             settings, self.fake, self.ingress, self.inbox, self.outbox, self.workers, self.approvals
         )
         self.commands.provide(
-            "basic",
-            basic_commands(
-                settings,
+            "builtin",
+            builtin_commands(
+                core,
                 self.commands,
                 self.sessions,
                 self.workers,
                 self.outbox,
                 self.approvals,
-                core.models,
                 self.reloader.reload,
                 self.restart,
             ),
         )
-        parts = Parts(settings, database, self.sessions, self.workers, core.models)
-        self.commands.skill_called_by = core.skill_called_by
-        self.commands.provide("more", more_commands(parts))
-        self.commands.provide("mcp", [Command("reload-mcp", "Reconnect the MCP servers", self._reload_mcp)])
-        self.commands.provide("context", [compress_command(parts, core.contexts, core.budget)])
-        core.tools.provide("chat", [send_file_tool(settings, self.adapters, self.messenger)])
+        run_send_file = partial(send_file.run, settings, self.adapters, self.messenger)
+        core.tools.provide("chat", [Tool(SEND_FILE, "file", run_send_file, send_file.review)])
         core.extensions.listeners.append(self.outbox.retry_held)
         core.extensions.listeners.append(
             lambda: self.commands.provide("plugins", core.extensions.provided("commands"))
@@ -221,14 +223,6 @@ class Gateway:
         await self.on_demand.keep_sessions_file()
         if self.status.ready:
             self.on_demand.follow_jobs()
-
-    async def _reload_mcp(self, _call: object) -> str:
-        try:
-            await self.reloader.reload()
-        except ConfigError as error:
-            return str(error)
-        states = self.core.mcp and await self.core.mcp.reconnect(MCP_PATIENCE)
-        return states or "No MCP server is switched on."
 
     def _use_new_settings(self) -> None:
         for name, adapter in self.adapters.items():

@@ -17,6 +17,7 @@ from typing import TypeVar
 import msgspec
 import structlog
 
+from hermes_gateway.chat.activity import ChatActivity
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.envelope import Address, Part
 from hermes_gateway.platforms.base import BasePlatformAdapter
@@ -76,7 +77,8 @@ class Later(Exception):
 
 
 class Delivery:
-    def __init__(self, settings: LiveSettings, database: Database) -> None:
+    def __init__(self, settings: LiveSettings, database: Database, activity: ChatActivity) -> None:
+        self._activity = activity
         self._settings = settings
         self._database = database
         #: Sends that have left and are not yet marked. Stopping waits for these, so that none repeats.
@@ -139,6 +141,7 @@ class Delivery:
                 key, reply_to = f"{item.id:x}-{item.sent}", item.body.reply_to * quotes
                 deliver = partial(adapter._deliver, to, part, key=key, reply_to=reply_to)
                 message_id = await self._try(adapter, to, progress, deliver, adapter.capabilities.idempotent)
+            self._activity.part_sent(to, part)
             if part.buttons and item.body.question and adapter.capabilities.edit_interval:
                 shown = ShownButtons(to, message_id, msgspec.structs.replace(part, buttons=()))
                 await self._database.commit(state.put(_BUTTONS, f"{item.body.question}:{item.id}", shown))

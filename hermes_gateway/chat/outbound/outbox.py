@@ -13,8 +13,8 @@ from functools import partial
 import msgspec
 import structlog
 
-from hermes_gateway.chat.inbound import parking
-from hermes_gateway.chat.outbound import outgoing_files
+from hermes_gateway.chat.activity import ChatActivity
+from hermes_gateway.chat.outbound import outgoing_files, parking
 from hermes_gateway.chat.outbound.delivery import Delivery, Later, Progress
 from hermes_gateway.chat.outbound.rendering import Renderer
 from hermes_gateway.chat.outbound.send_order import Outcome, Pending, SendOrder
@@ -47,14 +47,16 @@ class Outbox:
         adapters: Mapping[str, BasePlatformAdapter],
         hooks_steady: asyncio.Event,
         faults: Faults,
+        activity: ChatActivity,
     ) -> None:
         self._settings = settings
         self._recorder = recorder
         self._database = recorder.database
         self._adapters = adapters
-        self._delivery = Delivery(settings, recorder.database)
+        self._activity = activity
+        self._delivery = Delivery(settings, recorder.database, activity)
         self.rendering = Renderer(settings, recorder.database, recorder.hooks, adapters, hooks_steady, faults)
-        self._order = SendOrder(settings, recorder.known_ids, faults, self)
+        self._order = SendOrder(settings, recorder.known_ids, faults, self, activity)
         self._queues = self._order.queues
         self._is_open = False
         #: The agent's answers that are not yet over, by id.
@@ -282,7 +284,9 @@ class Outbox:
         item = pending.item
         adapter, to = self._adapters[item.body.to.platform], item.body.to
         try:
-            await adapter._deliver(to, adapter.render(HELD_NOTICE)[0], key=f"{item.id:x}-held", reply_to="")
+            notice = adapter.render(HELD_NOTICE)[0]
+            await adapter._deliver(to, notice, key=f"{item.id:x}-held", reply_to="")
+            self._activity.part_sent(to, notice)
         except PlatformError as error:
             log.warning(f"Could not say that a message is waiting: {error}", chat=str(to))
 

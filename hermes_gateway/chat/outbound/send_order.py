@@ -13,6 +13,7 @@ from typing import Literal, Protocol
 
 import msgspec
 
+from hermes_gateway.chat.activity import ChatActivity
 from hermes_gateway.chat.outbound.delivery import Progress
 from hermes_gateway.chat.sessions.queues import KeyedQueues
 from hermes_gateway.config.live import LiveSettings
@@ -72,12 +73,19 @@ class Sender(Protocol):
 class SendOrder:
     """One queue for each chat. They are paused until the gateway has started."""
 
-    def __init__(self, settings: LiveSettings, known_ids: KnownIds, faults: Faults, sender: Sender) -> None:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        known_ids: KnownIds,
+        faults: Faults,
+        sender: Sender,
+        activity: ChatActivity,
+    ) -> None:
         self._settings = settings
         self._known_ids = known_ids
         self._faults = faults
         self._sender = sender
-        self.queues = KeyedQueues[Address](paused=True)
+        self.queues = KeyedQueues[Address](paused=True, after_job=activity.notify)
         self._held: dict[Address, list[Pending]] = {}
         #: For each chat with held messages, how often they were tried and the timer of the next try.
         self._retries: dict[Address, tuple[int, asyncio.TimerHandle]] = {}

@@ -1,6 +1,7 @@
 """Messages, addresses and session keys as the gateway sees them, whatever the platform."""
 
 import re
+from collections.abc import Callable
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct, structs
@@ -9,6 +10,24 @@ from msgspec import Struct, structs
 #: arrive together too.
 WRITTEN_WITHIN = 3.0
 _BACKGROUND_SUFFIX = re.compile(r"#background:[0-9a-f]+\Z")
+#: A Matrix room or user, such as `!room:example.org` or `@ada:[::1]:8448`. A server's name is never a
+#: plain number, which keeps `@channel:7` a chat and its thread.
+_MATRIX_ID = re.compile(
+    r"""
+    [!@][^:]+
+    : (?: \[[0-9a-f:.]+\] | \d+\.\d+\.\d+\.\d+ | [\d.-]*[a-z][a-z\d.-]* )
+    (?: :\d{1,5} )?
+    (?= : | \Z )
+    """,
+    re.VERBOSE | re.IGNORECASE | re.ASCII,
+)
+
+
+def split_chat_and_thread(text: str) -> tuple[str, str]:
+    """Split `CHAT` or `CHAT:THREAD` at the first colon that is not part of a Matrix id."""
+    matrix_id = _MATRIX_ID.match(text)
+    chat_id = matrix_id[0] if matrix_id else text.partition(":")[0]
+    return chat_id, text[len(chat_id) + 1 :]
 
 
 class Address(Struct, frozen=True, omit_defaults=True):
@@ -20,6 +39,28 @@ class Address(Struct, frozen=True, omit_defaults=True):
 
     def __str__(self) -> str:
         return ":".join(filter(None, (self.platform, self.chat_id, self.thread_id)))
+
+    @classmethod
+    def parse(cls, target: str, split: Callable[[str], tuple[str, str]] = split_chat_and_thread) -> "Address":
+        """Parse `PLATFORM`, `PLATFORM:CHAT`, `PLATFORM:CHAT:THREAD` or `PLATFORM:#name`.
+
+        Whatever the target leaves out is empty, and a `#name` is left in `chat_id` to be looked up.
+        To read the chat and the thread, call `platforms.registry.parse_target`, which passes the `split`
+        of the platform's spec.
+        """
+        platform, _, rest = target.strip().partition(":")
+        chat_id, thread_id = (rest, "") if rest.startswith("#") else split(rest)
+        return cls(platform.lower(), chat_id, thread_id)
+
+    @property
+    def names_chat(self) -> bool:
+        """Whether a parsed target goes beyond the platform. If not, it stands for a home channel."""
+        return bool(self.chat_id or self.thread_id)
+
+    @property
+    def channel_name(self) -> str | None:
+        """The `name` in a parsed `PLATFORM:#name`, or None for any other target."""
+        return self.chat_id[1:] if self.chat_id.startswith("#") else None
 
 
 class Source(Struct, frozen=True, omit_defaults=True):

@@ -117,7 +117,7 @@ class Gateway:
             self.ingress.is_full,
         )
         self.monitor = Monitor(settings, database, self.status, recorder, core.faults, self.messenger)
-        self.fake = FakeAdapter(PlatformSettings("fake"), self.host("fake"))
+        self.fake = FakeAdapter(PlatformSettings(FakeAdapter.name), self.host(FakeAdapter.name))
         self.fake_chat = FakeChat(
             settings, self.fake, self.ingress, self.inbox, self.outbox, self.workers, self.approvals
         )
@@ -137,6 +137,7 @@ class Gateway:
         run_send_file = partial(send_file.run, settings, self.adapters, self.messenger)
         core.tools.provide("chat", [Tool(SEND_FILE, "file", run_send_file, send_file.review)])
         core.extensions.listeners.append(self.outbox.retry_held)
+        core.extensions.listeners.append(self._tell_adapters_of_reload)
         core.extensions.listeners.append(
             lambda: self.commands.provide("plugins", core.extensions.provided("commands"))
         )
@@ -171,7 +172,7 @@ class Gateway:
     @property
     def platforms(self) -> list[str]:
         """Those that are switched on. The fake one is always there for the control socket."""
-        return [name for name in self.settings.now.platforms if name in self.adapters] or ["fake"]
+        return [name for name in self.settings.now.platforms if name in self.adapters] or [self.fake.name]
 
     async def load(self) -> None:
         """Open the control socket and load extensions. Platforms come after: plugins may add some."""
@@ -227,7 +228,12 @@ class Gateway:
     def _use_new_settings(self) -> None:
         for name, adapter in self.adapters.items():
             adapter.settings = self.settings.now.platforms.get(name, adapter.settings)
+        self._tell_adapters_of_reload()
         self._on_new_settings()
+
+    def _tell_adapters_of_reload(self) -> None:
+        for adapter in self.adapters.values():
+            adapter.after_reload()
 
     def _tail(self, pattern: str = "*") -> AsyncIterator[object]:
         from hermes_gateway.service.control.tail import tail

@@ -84,9 +84,9 @@ def set_(key: str, value: str | None) -> None:
         if not value:
             raise click.UsageError('There is no value on standard input. To empty a setting, pass "".')
     if _VARIABLE.fullmatch(key):
-        edit.set_env(home, key, value)
+        edit.set_env(home, key, value, load_settings)
     else:
-        edit.set_config(home, keys, _typed(value))
+        edit.set_config(home, keys, _typed(value), load_settings)
     click.echo(f"Saved {key} in {home.env if _VARIABLE.fullmatch(key) else home.config}.")
     for warning in load_settings(home).warnings:
         click.echo(warning, err=True)

@@ -13,10 +13,10 @@ from hermes_gateway.cli.common.readiness import BUILT_IN_MEMORY, CANNOT_START, c
 from hermes_gateway.cli.common.standalone import with_core
 from hermes_gateway.cli.gateway.run import exit_for_certain
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.platforms.registry import CHAT_SERVICES, load_settings
 from hermes_gateway.service.control import client as control_client
 from hermes_gateway.service.health import checks, verdict
 from hermes_gateway.store.sqlite.failures import cause_in
@@ -145,7 +145,6 @@ async def _try_memory(core: "Core") -> None:
 
 async def _probe(settings: Settings, skip: list[str], providers: dict[str, Any]) -> list[Finding]:
     """A platform that the running gateway holds is left alone: a second connection takes its messages."""
-    from hermes_gateway.platforms.registry import ADAPTERS
     from hermes_gateway.service.health import probes
 
     async def outcome(area: str, probe: Awaitable[str], needed: bool = True) -> Finding:
@@ -156,11 +155,11 @@ async def _probe(settings: Settings, skip: list[str], providers: dict[str, Any])
                 "problem" if needed or "No model" not in str(error) else "warning", area, str(error)
             )
 
-    real = [each for name, each in settings.platforms.items() if name != "fake"]
+    real = [each for name, each in settings.platforms.items() if not settings.traits_of(name).local]
     tries = [
         outcome(each.name, probes.try_platform(each))
         for each in real
-        if each.name in ADAPTERS and each.name not in skip
+        if each.name in CHAT_SERVICES and each.name not in skip
     ]
     return await asyncio.gather(
         *tries, outcome("model", probes.try_model(settings, providers), needed=bool(real))

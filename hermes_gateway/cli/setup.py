@@ -12,27 +12,26 @@ import click
 from hermes_gateway.cli.common.startup import prepare
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.files import edit
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.config.platform_loader import CREDENTIALS
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.models.providers import PROVIDERS
+from hermes_gateway.models.resolve import Resolver
+from hermes_gateway.platforms.registry import CHAT_SERVICES, load_settings
+from hermes_gateway.platforms.spec import PlatformSpec
 from hermes_gateway.service import lock
+from hermes_gateway.service.health import probes
 from hermes_gateway.system.printable import printable
 
 T = TypeVar("T")
 
-_WHERE = {
-    "telegram": "Write /newbot to @BotFather to get a token.",
-    "discord": "Make a bot at https://discord.com/developers/applications, with the Message Content intent.",
-    "feishu": "Make an app with a bot at https://open.feishu.cn/app.",
-    "dingtalk": "Make an app with a robot in Stream mode at https://open-dev.dingtalk.com.",
-}
-_CODE_PATIENCE = 300
+#: Seconds that the person has to send the code to the bot.
+_CODE_TIMEOUT = 300
+_PLATFORM_CHOICES = click.Choice([*CHAT_SERVICES, "none"], case_sensitive=False)
 
 
 @click.command()
-@click.option("--platform", type=click.Choice([*CREDENTIALS, "none"], case_sensitive=False))
+@click.option("--platform", type=_PLATFORM_CHOICES)
 @click.option(
     "--token", envvar="HERMES_SETUP_TOKEN", show_envvar=True, help="Bot token, or the app's secret."
 )
@@ -57,6 +56,8 @@ def setup(check: bool, **given: str | None) -> None:
 
 
 class _Wizard:
+    """The steps of `hermes setup`. Each answer comes from an option or, on a terminal, from a question."""
+
     def __init__(self, given: dict[str, str | None], check: bool) -> None:
         self._given, self._check = given, check
         self._attended = sys.stdin.isatty()
@@ -66,6 +67,7 @@ class _Wizard:
         prepare(console=False)
 
     def repeat(self, step: Callable[[], None]) -> None:
+        """Run a step. On a terminal, offer to run it again for as long as it fails."""
         while True:
             try:
                 return step()
@@ -76,33 +78,43 @@ class _Wizard:
                 click.confirm("Try again?", default=True, abort=True)
 
     def platform(self) -> None:
-        from hermes_gateway.service.health import probes
-
+        """Ask for a platform and its credentials, try and save them, and go on to its owner."""
         present = load_settings(self.home).platforms
-        choices = click.Choice([*CREDENTIALS, "none"], case_sensitive=False)
-        implied = "telegram" if self._given.get("token") or self._given.get("owner") else ""
-        name = self._ask("platform", "Platform", "none" if present else "telegram", implied, type=choices)
+        first = next(iter(CHAT_SERVICES))
+        implied = first if self._given.get("token") or self._given.get("owner") else ""
+        name = self._ask(
+            "platform", "Platform", "none" if present else first, implied, type=_PLATFORM_CHOICES
+        )
         if name in ("", "none"):
             return
-        if self._attended:
-            click.echo(_WHERE[name])
-        *id_key, secret_key = (
-            f"{name}_{key}".upper().replace("_TOKEN", "_BOT_TOKEN") for key in CREDENTIALS[name]
-        )
-        variables = {key: self._ask("app_id", key) for key in id_key}
-        variables[secret_key] = self._ask("token", secret_key, hide_input=True)
+        spec = CHAT_SERVICES[name]
+        if self._attended and spec.setup_hint:
+            click.echo(spec.setup_hint)
+        variables = self._ask_for_credentials(spec)
         changes = edit.Changes(env={key: value for key, value in variables.items() if value})
-        settings = changes.preview(self.home)
+        settings = changes.preview(self.home, load_settings)
         if name not in settings.platforms:
             cure = f"Give {' and '.join(variables)}, and remove any `enabled: false` for it from config.yaml."
             raise click.ClickException(f"{name} would stay off. {cure}")
         platform = settings.platforms[name]
         # A second connection would take messages from the gateway that has the first.
-        in_use = lock.holder(self.home) and present.get(name) == platform
+        in_use = bool(lock.holder(self.home)) and present.get(name) == platform
         if self._check and not in_use:
             click.echo(_run(probes.try_platform(platform), settings))
-        changes.save(self.home)
+        changes.save(self.home, load_settings)
+        self._owner(spec, settings, in_use)
 
+    def _ask_for_credentials(self, spec: PlatformSpec) -> dict[str, str]:
+        """Return the variables that switch the platform on, with the values that were given for them."""
+        if not spec.credentials:
+            return {f"{spec.name.upper()}_ENABLED": "true"}
+        *ids, secret = spec.credential_variables
+        variables = {key: self._ask("app_id", key) for key in ids}
+        return variables | {secret: self._ask("token", secret, hide_input=True)}
+
+    def _owner(self, spec: PlatformSpec, settings: Settings, in_use: bool) -> None:
+        """Put the person on the allow-list, and make their direct chat the home channel if it is known."""
+        name, platform = spec.name, settings.platforms[spec.name]
         question = "Your user id there (`learn` finds it out from a message)"
         owner = self._ask("owner", question, "" if platform.allowed_users or in_use else "learn")
         changes = edit.Changes()
@@ -113,29 +125,26 @@ class _Wizard:
                 )
             code = f"{secrets.randbelow(10**8):08}"
             click.echo(f"Send {code} to the bot now, in a direct chat.")
-            sender = _run(probes.learn_sender(self.home, platform, code, _CODE_PATIENCE), settings)
+            sender = _run(probes.learn_sender(self.home, platform, code, _CODE_TIMEOUT), settings)
             owner = sender.user_id
             click.echo(printable(f"That was {sender.user_name or 'user'} ({owner})."))
             if not platform.home_channel and sender.chat_type == "dm":
                 changes.env[f"{name.upper()}_HOME_CHANNEL"] = sender.chat_id
-        elif owner and name == "telegram" and not platform.home_channel:
-            if not owner.isdecimal():
-                raise click.ClickException("A Telegram user id is a number, not a name. Answer `learn`.")
-            # There a person's id is also that of their direct chat.
-            changes.env["TELEGRAM_HOME_CHANNEL"] = owner
+        elif owner and spec.direct_chat_of and not platform.home_channel:
+            try:
+                changes.env[f"{name.upper()}_HOME_CHANNEL"] = spec.direct_chat_of(owner)
+            except ValueError as error:
+                raise click.ClickException(f"{error} Answer `learn`.") from None
         if owner:
             everywhere = settings.environment.get("GATEWAY_ALLOWED_USERS", "").replace(" ", "").split(",")
             listed = platform.allowed_users.difference(everywhere) | {owner}
             changes.env[f"{name.upper()}_ALLOWED_USERS"] = ",".join(sorted(listed))
-            changes.save(self.home)
+            changes.save(self.home, load_settings)
         elif not platform.allowed_users:
             click.echo("Nobody is on the allow-list yet. Add yourself with --owner.")
 
     def model(self) -> None:
-        from hermes_gateway.models.providers import PROVIDERS
-        from hermes_gateway.models.resolve import Resolver
-        from hermes_gateway.service.health import probes
-
+        """Ask for a provider, a model and a key, and try and save them."""
         settings = load_settings(self.home)
         current, endpoint = settings.model, None
         if (resolver := Resolver(settings)).is_configured(current):
@@ -169,12 +178,12 @@ class _Wizard:
             values["api_key"] = f"${{{variable}}}" if variable == "MODEL_API_KEY" else ""
         changes.config = {("model", key): new for key, new in values.items() if new != getattr(current, key)}
         if self._check:
-            settings = changes.preview(self.home)
+            settings = changes.preview(self.home, load_settings)
             click.echo(_run(probes.try_model(settings), settings))
-        changes.save(self.home)
+        changes.save(self.home, load_settings)
 
     def _ask(self, option: str, question: str, suggested: str = "", unattended: str = "", **how: Any) -> str:
-        """An option answers once, so that a second try asks."""
+        """Return the option's value, or else ask. An option answers only once, so a second try asks."""
         if answer := self._given.pop(option, None):
             return answer.strip()
         if not self._attended:
@@ -183,9 +192,7 @@ class _Wizard:
 
 
 def _run(probe: Coroutine[Any, Any, T], settings: Settings) -> T:
-    from hermes_gateway.service.health.probes import ProbeFailed
-
     try:
         return asyncio.run(probe)
-    except ProbeFailed as error:
+    except probes.ProbeFailed as error:
         raise click.ClickException(Secrets(settings).mask(str(error))) from None

@@ -1,6 +1,7 @@
 """Reads config.yaml and .env into `Settings`. A new field of `Settings` needs no code here."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from hermes_gateway.config.files.repeated_keys import loses_no_rule
 from hermes_gateway.config.files.yaml_file import YamlFile
 from hermes_gateway.config.mcp import load_mcp_servers
 from hermes_gateway.config.paths import Home
-from hermes_gateway.config.platform_loader import CREDENTIALS, TRAITS, load_platforms
+from hermes_gateway.config.platform_loader import load_platforms
+from hermes_gateway.config.platforms import KnownPlatform
 from hermes_gateway.config.roles import members
 from hermes_gateway.config.settings import Agent, Settings
 from hermes_gateway.config.spellings import gateway_json
@@ -23,7 +25,9 @@ from hermes_gateway.config.text_file import read_text
 
 #: The fields of `Settings` that are not keys of config.yaml.
 DERIVED = ("home", "workspace", "environment", "raw", "warnings", "platform_traits")
-READ_BY_NAME = ("platforms", "custom_providers", "unauthorized_dm_behavior", *CREDENTIALS)
+#: Top-level keys that have code of their own to read them. The name of each chat service is one too.
+SPECIAL_KEYS = ("platforms", "custom_providers", "unauthorized_dm_behavior")
+READ_BY_NAME = (*SPECIAL_KEYS, "telegram", "discord", "feishu", "dingtalk")
 #: Meant for the gateway's own process, and so no part of what it passes on.
 _FROM_SYSTEMD = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM")
 
@@ -32,7 +36,19 @@ _shadowed: dict[str, str | None] = {}
 
 
 def load_settings(home: Home, *, config_text: str | None = None, env_text: str | None = None) -> Settings:
-    """Changes nothing. A text that is given stands in for its file, to try an edit before it is saved."""
+    from hermes_gateway.platforms import registry
+
+    return registry.load_settings(home, config_text=config_text, env_text=env_text)
+
+
+def read_settings(
+    home: Home, known: Sequence[KnownPlatform], *, config_text: str | None = None, env_text: str | None = None
+) -> Settings:
+    """Read the settings, and change nothing. A text that is given stands in for its file.
+
+    `known` describes the built-in platforms. `platforms.registry.load_settings` passes them in.
+    """
+    chat_services = {each.name: each for each in known if each.is_chat_service}
     if env_text is None:
         env_text = read_text(home.env, missing_ok=True)
     if config_text is None:
@@ -43,7 +59,7 @@ def load_settings(home: Home, *, config_text: str | None = None, env_text: str |
     config.data = dict(raw)
     for name, value in variables_in(config).items():
         env.environment.setdefault(name, value)
-    _regularize(config)
+    _regularize(config, (*SPECIAL_KEYS, *chat_services))
     respell(config)
     respell_models(config)
 
@@ -60,7 +76,7 @@ def load_settings(home: Home, *, config_text: str | None = None, env_text: str |
         config.warnings.append(
             f"{older} is not read, except for restrictions. Move its settings to config.yaml, and delete it."
         )
-    platforms = load_platforms(config, env)
+    platforms = load_platforms(config, env, chat_services)
     return Settings(
         home=home,
         workspace=_workspace(home, fields["terminal"].cwd if "terminal" in fields else ""),
@@ -68,13 +84,13 @@ def load_settings(home: Home, *, config_text: str | None = None, env_text: str |
         raw=raw,
         warnings=tuple(dict.fromkeys(env.warnings + config.warnings)),
         platforms=platforms,
-        platform_traits=TRAITS,
+        platform_traits={each.name: each.traits for each in known},
         **fields,
     )
 
 
 def inherited_environment() -> dict[str, str]:
-    """The process's environment without what `apply_environment` laid over it."""
+    """Return the process's environment without what `apply_environment` laid over it."""
     variables = {**os.environ, **_shadowed}.items()
     return {name: value for name, value in variables if value is not None and name not in _FROM_SYSTEMD}
 
@@ -105,7 +121,7 @@ def _expanded(value: Any, keys: Keys, config: YamlFile, environment: dict[str, s
     return text
 
 
-def _regularize(config: YamlFile) -> None:
+def _regularize(config: YamlFile, special_keys: Sequence[str]) -> None:
     """Bring the other ways to write a top-level key into the one that is read."""
     keys_of_settings = [name for name in Settings.__struct_fields__ if name not in DERIVED]
     section = ""
@@ -113,8 +129,8 @@ def _regularize(config: YamlFile) -> None:
         name = plain_key(key)
         if key in (*MODEL_KEYS_AT_TOP, "max_turns"):
             continue
-        if name not in (*READ_BY_NAME, *keys_of_settings):
-            config.converter.point_out((key,), READ_BY_NAME)
+        if name not in (*special_keys, *keys_of_settings):
+            config.converter.point_out((key,), special_keys)
             _point_out_lost_indent(config, key, section)
             continue
         section = name
@@ -130,7 +146,7 @@ def _point_out_lost_indent(config: YamlFile, key: str, section: str) -> None:
 
 
 def _withhold_unisolated_tools(fields: dict[str, Any], config: YamlFile, env: EnvFile) -> None:
-    """Whoever chose a container for hermes-agent's commands must not find them running on the host."""
+    """Switch off the terminal and file tools if the settings ask for a container, which is not offered."""
     written = config.convert(str, "terminal", "backend")
     if (backend := written or env.environment.get("TERMINAL_ENV", "")).lower() in ("", "local"):
         return
@@ -146,6 +162,7 @@ def _withhold_unisolated_tools(fields: dict[str, Any], config: YamlFile, env: En
 def _check_timezone(name: str, config: YamlFile) -> None:
     if not name:
         return
+    # Most homes set no time zone, and are spared this slow import.
     from zoneinfo import ZoneInfo
 
     try:

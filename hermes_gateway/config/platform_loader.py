@@ -5,6 +5,7 @@ Later ones win: a top-level `<name>:` block, `gateway.platforms.<name>`, `platfo
 """
 
 import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,27 +14,11 @@ from hermes_gateway.config.convert import Converter, Keys, is_blank, near_miss, 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.files.env_file import EnvFile
 from hermes_gateway.config.files.yaml_file import YamlFile
-from hermes_gateway.config.platforms import ChatSettings, GroupRule, PlatformSettings
+from hermes_gateway.config.platforms import ChatSettings, GroupRule, KnownPlatform, PlatformSettings
 from hermes_gateway.config.spellings import gateway_json
-from hermes_gateway.config.traits import Traits
 from hermes_gateway.envelope import Address
 
-#: Any of these switches a built-in platform on.
-CREDENTIALS = {
-    "telegram": ("token",),
-    "discord": ("token",),
-    "feishu": ("app_id", "app_secret"),
-    "dingtalk": ("client_id", "client_secret"),
-}
-TRAITS = {
-    "fake": Traits(local=True, always_on=True),
-    "webhook": Traits(unattended=True),
-    "cli": Traits(local=True, headless=True),
-    "cron": Traits(unattended=True, headless=True),
-    "boot": Traits(headless=True),
-    "extension": Traits(headless=True),
-}
-_MENTION_BY_DEFAULT = ("discord", "feishu")
+CREDENTIALS = ("telegram", "discord", "feishu", "dingtalk")
 _SYNONYMS = {
     "bot_token": "token",
     "allow_from": "allowed_users",
@@ -75,31 +60,42 @@ class _Written(NamedTuple):
     name: str
 
 
-def load_platforms(config: YamlFile, env: EnvFile) -> dict[str, PlatformSettings]:
+def load_platforms(
+    config: YamlFile, env: EnvFile, chat_services: Mapping[str, KnownPlatform]
+) -> dict[str, PlatformSettings]:
+    """Return the settings of the platforms that are switched on.
+
+    A built-in chat service is switched on by its credentials. Any other platform, such as a plugin's, is
+    switched on by being listed under `platforms`. In both cases `enabled` has the last word.
+    """
     listed: dict[str, list[Keys]] = {}
     for parent in (("gateway", "platforms"), ("platforms",)):
         for key in config.convert(dict[str, Any], *parent):
             name = key.lower()
             listed.setdefault(name, []).append((*parent, key))
-            if name not in CREDENTIALS:
-                config.converter.point_out((*parent, key), CREDENTIALS)
+            if name not in chat_services:
+                config.converter.point_out((*parent, key), chat_services)
     platforms = {}
     older = gateway_json.older_platforms(config.path.parent)
-    for name in dict.fromkeys([*CREDENTIALS, *listed]):
+    for name in dict.fromkeys([*chat_services, *listed]):
+        known = chat_services.get(name) or KnownPlatform(name=name)
         own_block: list[Keys] = [(name,)] if isinstance(config.data.get(name), dict | bool) else []
-        entries = _Entries(name, own_block + listed.get(name, []), config, env, older.get(name, {}))
-        implied = name not in CREDENTIALS or any(key in entries.written for key in CREDENTIALS[name])
-        if entries.get("enabled", bool, implied):
+        entries = _Entries(known, own_block + listed.get(name, []), config, env, older.get(name, {}))
+        has_credentials = any(key in entries.written for key in known.credentials)
+        if entries.get("enabled", bool, has_credentials if known.credentials else name in listed):
             platforms[name] = entries.settings()
     return platforms
 
 
 class _Entries:
+    """Everything that is written about one platform, each value with the place that an error should name."""
+
     def __init__(
-        self, name: str, blocks: list[Keys], config: YamlFile, env: EnvFile, older: dict[str, Any]
+        self, known: KnownPlatform, blocks: list[Keys], config: YamlFile, env: EnvFile, older: dict[str, Any]
     ) -> None:
         self.written: dict[str, _Written] = {}
-        self._name = name
+        self._known = known
+        self._name = known.name
         self._extra: dict[str, _Written] = {}
         self._warnings = config.warnings
         self._converter = Converter(self._subject, config.warnings)
@@ -130,9 +126,9 @@ class _Entries:
                 self.written[variable] = entry
             elif variable.upper().startswith(prefix):
                 key = variable[len(prefix) :].lower()
-                if key == "token" and self._name in CREDENTIALS:
+                if key == "token" and self._known.credentials:
                     # Other bots use DISCORD_TOKEN and the like. Using theirs would take their messages.
-                    meant = "bot_token" if "token" in CREDENTIALS[self._name] else None
+                    meant = "bot_token" if "token" in self._known.credentials else None
                 else:
                     self._add(key, entry)
                     meant = None if key in _SPELLINGS else near_miss(key, _SPELLINGS)
@@ -159,7 +155,7 @@ class _Entries:
         return self._converter.convert(kind, self.written[key].value, (key,))
 
     def _default_group_policy(self) -> Any:
-        """What holds in groups that have no entry in `group_rules`."""
+        """Return the policy for groups without an entry in `group_rules`, and narrow `group_policy` to it."""
         general = plain_key(self.get("group_policy", str, ""))
         default = plain_key(self.get("default_group_policy", str, "")) or general
         if general == "admin_only" or (general == "open" and default != "open"):
@@ -175,7 +171,7 @@ class _Entries:
     def settings(self) -> PlatformSettings:
         default_policy = self._default_group_policy()
         self._replace_values_we_lack()
-        rules = {
+        rules = self._known.defaults | {
             field.name: self.get(field.name, field.type, None)
             for field in msgspec.structs.fields(PlatformSettings)
             if field.name in _RULES and field.name in self.written
@@ -191,9 +187,8 @@ class _Entries:
         rules.setdefault("unauthorized_dm_behavior", "pair" if offers_codes else "ignore")
         if rules.get("dm_policy") == "disabled":
             rules["unauthorized_dm_behavior"] = "ignore"
-        rules.setdefault("require_mention", self._name in _MENTION_BY_DEFAULT)
         prompts = self.get("channel_prompts", dict[str, str], {})
-        chats = rules.setdefault("chats", {})
+        chats = rules["chats"] = dict(rules.get("chats", {}))
         for chat_id, override in self.get("channel_overrides", dict[str, _ChannelOverride], {}).items():
             model = ":".join(filter(None, (override.provider, override.model))) if override.model else ""
             chats.setdefault(chat_id, ChatSettings(model, override.system_prompt))

@@ -1,13 +1,37 @@
-"""One platform's settings, gathered from config.yaml and its `<PLATFORM>_*` variables."""
+"""One platform's settings, and what the loader has to be told about a built-in platform to read them."""
 
 from typing import Any, Literal
 
 from msgspec import Struct
 
+from hermes_gateway.config.traits import Traits
 from hermes_gateway.envelope import Address
 
 
+class KnownPlatform(Struct, frozen=True, kw_only=True):
+    """The part of a built-in platform's spec that the settings depend on."""
+
+    name: str
+    #: The keys of its settings that hold credentials, with the secret last. Any of them switches it on.
+    credentials: tuple[str, ...] = ()
+    #: Values for the fields of `PlatformSettings` whose default differs on this platform.
+    defaults: dict[str, Any] = {}
+    traits: Traits = Traits()
+
+    @property
+    def is_chat_service(self) -> bool:
+        """Whether it is a service on which people, strangers among them, can write to the bot."""
+        return not (self.traits.local or self.traits.unattended or self.traits.headless)
+
+    @property
+    def credential_variables(self) -> list[str]:
+        """The variables of .env that hold `credentials`, in the same order."""
+        return [f"{self.name}_{'bot_token' if key == 'token' else key}".upper() for key in self.credentials]
+
+
 class ChatSettings(Struct, frozen=True):
+    """The model and the added prompt of one chat."""
+
     model: str = ""
     prompt: str = ""
 
@@ -30,6 +54,8 @@ class GroupRule(Struct, frozen=True):
 
 
 class PlatformSettings(Struct, frozen=True):
+    """One platform's settings, gathered from config.yaml and its `<PLATFORM>_*` variables."""
+
     name: str
     token: str = ""
     home_channel: Address | None = None

@@ -10,6 +10,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from msgspec import Struct
@@ -48,6 +49,18 @@ class SendResult:
     error: str | None = None
     raw_response: Any = None
     retryable: bool = False
+
+
+class Receiving(Direction, dict=True):
+    """The state of an adapter's connection, with an event for whoever waits for it to come up."""
+
+    @cached_property
+    def has_succeeded(self) -> asyncio.Event:
+        return asyncio.Event()
+
+    def succeeded(self) -> None:
+        super().succeeded()
+        self.has_succeeded.set()
 
 
 class Host(Protocol):
@@ -99,7 +112,7 @@ class BasePlatformAdapter(ABC):
         """Check the settings, raising `ConfigError`. No network yet."""
         self.settings = settings
         self.host = host
-        self.receiving = Direction()
+        self.receiving = Receiving()
         self.sending = Direction()
 
     def __init_subclass__(cls) -> None:
@@ -196,6 +209,10 @@ class BasePlatformAdapter(ABC):
     async def channels(self) -> Mapping[str, str]:
         """Chat ids and their names, for targets such as `discord:#general`."""
         return {}
+
+    def after_reload(self) -> None:
+        """Called whenever the settings or the extensions have changed. `self.settings` is current by then."""
+        return
 
     async def close(self) -> None:
         """Release what outlives `listen`."""

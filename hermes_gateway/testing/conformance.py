@@ -89,9 +89,9 @@ class Conformance:
     @pytest.fixture
     def can(self, platform: MockPlatform) -> Capabilities:
         """Override it for a plugin's platform that has buttons, uploads or live replies."""
-        if platform.name not in registry.ADAPTERS:
+        if platform.name not in registry.SPECS:
             return Capabilities()
-        return registry.adapter_class(platform.name).capabilities
+        return registry.SPECS[platform.name].adapter_class().capabilities
 
     async def test_approvals_files_and_live_replies(self, stage: Stage, can: Capabilities) -> None:
         await stage.start()

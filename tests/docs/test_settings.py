@@ -9,8 +9,8 @@ from hermes_gateway.config.loader import DERIVED, load_settings
 from hermes_gateway.config.options import read_options
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.config.webhooks import Route, WebhookSettings, read_route
 from hermes_gateway.extensions.loaders.folders import Manifest
+from hermes_gateway.platforms.webhook.routes import Route, WebhookSettings, read_route
 from tests.docs.manual import PAGES, ROOT, blocks, words_in_code
 
 ENV = """

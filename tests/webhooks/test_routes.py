@@ -5,9 +5,9 @@ from multidict import CIMultiDict
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.platforms import PlatformSettings
-from hermes_gateway.config.webhooks import WebhookSettings, read_route
 from hermes_gateway.markdown import to_spans
 from hermes_gateway.platforms.webhook.request import is_authentic, payload_of
+from hermes_gateway.platforms.webhook.routes import WebhookSettings, read_route
 from hermes_gateway.platforms.webhook.template import MAX_VALUE_LENGTH, as_markdown, fill
 
 

@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from hermes_gateway.config.convert import Keys
 from hermes_gateway.config.errors import ConfigError
@@ -26,21 +26,29 @@ from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.text_file import read_text
 
 
+class LoadSettings(Protocol):
+    """Loads the settings from these texts in place of the files: `platforms.registry.load_settings`."""
+
+    def __call__(self, home: Home, *, config_text: str, env_text: str) -> Settings: ...
+
+
 @dataclass
 class Changes:
+    """New values for variables of .env and for keys of config.yaml, which are saved together."""
+
     #: None removes the variable.
     env: dict[str, str | None] = field(default_factory=dict)
     config: dict[Keys, Any] = field(default_factory=dict)
 
-    def preview(self, home: Home) -> Settings:
+    def preview(self, home: Home, load: LoadSettings) -> Settings:
         """The settings as they would be."""
         env_text, config_text = self._texts(home)
-        return load_settings(home, env_text=env_text, config_text=config_text)
+        return load(home, env_text=env_text, config_text=config_text)
 
-    def save(self, home: Home) -> None:
+    def save(self, home: Home, load: LoadSettings = load_settings) -> None:
         with _editing(home):
             env_text, config_text = self._texts(home)
-            load_settings(home, env_text=env_text, config_text=config_text)
+            load(home, env_text=env_text, config_text=config_text)
             if self.env:
                 replace_file(home.env, env_text)
             if self.config:
@@ -59,16 +67,16 @@ def dotted(keys: Keys) -> str:
     return ".".join(map(str, keys))
 
 
-def set_env(home: Home, key: str, value: str | None) -> None:
-    update_env(home, {key: value})
+def set_env(home: Home, key: str, value: str | None, load: LoadSettings = load_settings) -> None:
+    Changes(env={key: value}).save(home, load)
 
 
 def update_env(home: Home, values: Mapping[str, str | None]) -> None:
     Changes(env=dict(values)).save(home)
 
 
-def set_config(home: Home, keys: Sequence[str], value: Any) -> None:
-    Changes(config={tuple(keys): value}).save(home)
+def set_config(home: Home, keys: Sequence[str], value: Any, load: LoadSettings = load_settings) -> None:
+    Changes(config={tuple(keys): value}).save(home, load)
 
 
 def replace_file(path: Path, text: str, mode: int = 0o600, only_if: Callable[[], bool] | None = None) -> bool:

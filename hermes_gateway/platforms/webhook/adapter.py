@@ -6,27 +6,23 @@ It is a platform that only receives, so the gateway keeps it listening and repor
 import os
 import time
 from collections import deque
-from collections.abc import Callable
 
 import structlog
 from aiohttp import web
 
-from hermes_gateway.chat.inbound.ingress import Ingress
-from hermes_gateway.chat.outbound.messenger import Messenger
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.options import read_options
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.config.roles import WEBHOOK
-from hermes_gateway.config.webhooks import Route, WebhookSettings, read_route
-from hermes_gateway.envelope import Address, Inbound, Part, SessionKey, Source
-from hermes_gateway.platforms.base import BasePlatformAdapter, Host
-from hermes_gateway.platforms.errors import Refused
+from hermes_gateway.envelope import Inbound, SessionKey, Source
+from hermes_gateway.platforms.base import Host
 from hermes_gateway.platforms.listener import listen_on
 from hermes_gateway.platforms.log_throttle import LogThrottle
+from hermes_gateway.platforms.unattended import TurnStarter, UnattendedAdapter
 from hermes_gateway.platforms.webhook import request as reading
 from hermes_gateway.platforms.webhook.checks import RouteChecks
+from hermes_gateway.platforms.webhook.routes import Route, WebhookSettings, read_route
 from hermes_gateway.platforms.webhook.template import as_markdown, fill
-from hermes_gateway.store.inbox import Assignment
 from hermes_gateway.system.health import Faults
 
 log = structlog.get_logger("hermes.webhooks")
@@ -36,27 +32,20 @@ MAX_BACKLOG = 1000
 
 
 class _Refusal(Exception):
+    """A delivery is turned down with this HTTP status. A `wait` in seconds becomes its Retry-After."""
+
     def __init__(self, status: int, reason: str, wait: float = 0) -> None:
         super().__init__(reason)
         self.status, self.wait = status, wait
 
 
-class WebhookAdapter(BasePlatformAdapter):
+class WebhookAdapter(UnattendedAdapter):
+    """Turns each authentic POST into a turn, or into a message that is passed on as it is."""
+
     name = "webhook"
 
-    def __init__(
-        self,
-        settings: PlatformSettings,
-        host: Host,
-        ingress: Ingress,
-        messenger: Messenger,
-        faults: Faults,
-        backlog: Callable[[SessionKey], int],
-    ) -> None:
-        """`backlog` counts what waits in a session and in the outbox."""
-        super().__init__(settings, host)
-        self._ingress = ingress
-        self._backlog = backlog
+    def __init__(self, settings: PlatformSettings, host: Host, turns: TurnStarter, faults: Faults) -> None:
+        super().__init__(settings, host, turns, faults)
         self._options = read_options(settings, WebhookSettings)
         self._routes: dict[str, Route] = {}
         problems = {}
@@ -67,9 +56,9 @@ class WebhookAdapter(BasePlatformAdapter):
                 problems[name] = str(error)
         if not self._routes:
             raise ConfigError("\n".join(problems.values()) or "platforms.webhook has no routes. Add one.")
-        self.checks = RouteChecks(self._routes, messenger, faults)
+        self._checks = RouteChecks(self.name, self._routes, turns, faults)
         for name, problem in problems.items():
-            self.checks.report(name, problem)
+            self._checks.report(name, problem)
         #: When each route's latest deliveries were taken.
         self._taken = {name: deque[float](maxlen=route.rate_limit) for name, route in self._routes.items()}
         self._refusals = LogThrottle()
@@ -78,11 +67,11 @@ class WebhookAdapter(BasePlatformAdapter):
         options, route = self._options, web.post("/webhooks/{route}", self._handle)
         await listen_on(options.host, options.port, route, self.receiving, "WEBHOOK", options.max_body_bytes)
 
-    def render(self, markdown: str) -> list[Part]:
-        return [Part(markdown)]
+    async def keep_checking(self) -> None:
+        await self._checks.run()
 
-    async def _deliver(self, to: Address, part: Part, *, key: str, reply_to: str) -> str:
-        raise Refused("a webhook is not a chat, so nothing can be sent to it")
+    def after_reload(self) -> None:
+        self._checks.check_again()
 
     async def _handle(self, request: web.Request) -> web.Response:
         name = request.match_info["route"]
@@ -100,6 +89,7 @@ class WebhookAdapter(BasePlatformAdapter):
         return web.json_response({"status": outcome}, status=202 if outcome == "accepted" else 200)
 
     async def _take(self, name: str, request: web.Request) -> str:
+        """Return `accepted`, `duplicate` or `ignored`, or raise `_Refusal`."""
         if (route := self._routes.get(name)) is None:
             raise _Refusal(404, "there is no such route")
         body = await self._read(request)
@@ -120,7 +110,7 @@ class WebhookAdapter(BasePlatformAdapter):
 
         key = SessionKey.of_chat(Source(self.name, name))
         self._count(name, route, key)
-        if (targets := await self.checks.targets(name)) is None:
+        if (targets := await self._checks.targets(name)) is None:
             raise _Refusal(503, "the route's target cannot be reached; see the gateway's status")
         message = Inbound(
             key=f"{name}:{reading.delivery_id_of(request.headers) or os.urandom(12).hex()}",
@@ -128,10 +118,10 @@ class WebhookAdapter(BasePlatformAdapter):
             text=text,
             sent_at=time.time(),
         )
-        assignment = Assignment(key.text, targets, WEBHOOK.name, route.tools, verbatim=route.deliver_only)
-        if await self._ingress.accept([message], assignment):
-            return "accepted"
-        return "duplicate"
+        is_new = await self.turns.start(
+            message, deliver_to=targets, role=WEBHOOK.name, tools=route.tools, verbatim=route.deliver_only
+        )
+        return "accepted" if is_new else "duplicate"
 
     async def _read(self, request: web.Request) -> bytes:
         limit = self._options.max_body_bytes
@@ -143,10 +133,10 @@ class WebhookAdapter(BasePlatformAdapter):
         raise _Refusal(413, f"the body is larger than max_body_bytes ({limit})")
 
     def _count(self, name: str, route: Route, key: SessionKey) -> None:
-        """Only authentic deliveries count, so a stranger cannot use up a route's rate."""
+        """Apply the rate limit. Only authentic deliveries count, so a stranger cannot use it up."""
         taken, now = self._taken[name], time.monotonic()
         if len(taken) == route.rate_limit and (wait := taken[0] + 60 - now) > 0:
             raise _Refusal(429, f"the route's rate_limit is {route.rate_limit} a minute", wait)
-        if self._backlog(key) >= MAX_BACKLOG:
+        if self.turns.backlog(key) >= MAX_BACKLOG:
             raise _Refusal(503, f"{MAX_BACKLOG} turns or messages are already waiting", wait=59)
         taken.append(now)

@@ -9,7 +9,6 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from hermes_gateway import outside_json
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.platforms import PlatformSettings
@@ -18,27 +17,28 @@ from hermes_gateway.envelope import Inbound, Source
 from hermes_gateway.models.base import Message, ModelError, Request
 from hermes_gateway.models.factory import build_model
 from hermes_gateway.models.providers import Provider
-from hermes_gateway.platforms.base import BasePlatformAdapter, SendResult
+from hermes_gateway.platforms.base import BasePlatformAdapter, Host, SendResult
 from hermes_gateway.platforms.errors import PlatformError
-from hermes_gateway.platforms.registry import adapter_class
+from hermes_gateway.platforms.registry import SPECS
 from hermes_gateway.store import inbox
 from hermes_gateway.store.database import Database
 from hermes_gateway.system import net
 from hermes_gateway.system.health import Faults
+from hermes_gateway.system.tasks import start_task
 
-CONNECT_PATIENCE = 20
+CONNECT_TIMEOUT = 20
 #: A local model may have to be loaded first.
-MODEL_PATIENCE = 90
+MODEL_TIMEOUT = 90
 
 
 class ProbeFailed(Exception):
-    """The text gives cause and cure."""
+    """A probe did not succeed. The text gives the cause and the cure."""
 
 
 async def try_model(settings: Settings, providers: Mapping[str, Provider] | None = None) -> str:
-    """Asks it one short question, and says which model answered."""
+    """Ask the model one short question, and return a sentence that says which model answered."""
     once = msgspec.structs.replace(settings, agent=msgspec.structs.replace(settings.agent, api_max_retries=0))
-    async with _explained("the model", MODEL_PATIENCE), net.open_session() as http:
+    async with _explained("the model", MODEL_TIMEOUT), net.open_session() as http:
         if (model := build_model(once, http, "", providers)) is None:
             raise ProbeFailed("No model is configured. Run `hermes setup`.")
         await model.complete(Request("Answer in one word.", [Message("user", "Say OK.")], max_tokens=64))
@@ -46,22 +46,23 @@ async def try_model(settings: Settings, providers: Mapping[str, Provider] | None
 
 
 async def try_platform(settings: PlatformSettings) -> str:
-    """Takes no message: whatever waits at the platform stays there."""
-    async with _explained(settings.name, CONNECT_PATIENCE), net.open_session() as http:
-        if settings.name == "telegram":
-            return await _ask_telegram(settings, http)
-        host = _Visitor(http)
-        async with _listening(settings, host) as (adapter, wait):
-            await wait(lambda: adapter.receiving.state == "ok" or host.was_offered)
+    """Try a built-in platform's credentials. Messages that wait at the platform stay there."""
+    async with _explained(settings.name, CONNECT_TIMEOUT), net.open_session() as http:
+        if probe := SPECS[settings.name].probe:
+            return await probe(settings, http)
+        host = _ProbeHost(http)
+        adapter = _build_adapter(settings, host)
+        await _listen_until(adapter, adapter.receiving.has_succeeded, host.was_offered)
         return f"The credentials work. {adapter.unfinished_setup}".rstrip()
 
 
-async def learn_sender(home: Home, settings: PlatformSettings, code: str, patience: float) -> Source:
-    """Who sends `code` to the bot. Anyone can write to a bot, so being first proves nothing.
+async def learn_sender(home: Home, settings: PlatformSettings, code: str, timeout: float) -> Source:
+    """Wait until somebody sends `code` to the bot, and return who. Writing first would prove nothing.
 
     Other messages go to the inbox, where the gateway's next start finds them and applies its access rules.
     """
     senders: list[Source] = []
+    has_arrived = asyncio.Event()
     database = Database(home.database, Faults())
 
     async def take(message: Inbound) -> None:
@@ -71,79 +72,71 @@ async def learn_sender(home: Home, settings: PlatformSettings, code: str, patien
         if code in message.text and message.source.user_id and not message.source.is_bot:
             await database.commit(seen)
             senders.append(message.source)
+            has_arrived.set()
         else:
             await database.commit(seen, inbox.add(inbox.Item(database.new_id(), inbox.Accepted(message))))
 
     try:
-        async with (
-            _explained("the message", patience),
-            net.open_session() as http,
-            _listening(settings, _Visitor(http, take)) as (_, wait),
-        ):
-            await wait(lambda: bool(senders))
+        async with _explained("the message", timeout), net.open_session() as http:
+            await _listen_until(_build_adapter(settings, _ProbeHost(http, take)), has_arrived)
     finally:
         await database.close()
     return senders[0]
 
 
-async def _ask_telegram(settings: PlatformSettings, http: aiohttp.ClientSession) -> str:
-    """Not by polling, which would remove a webhook or cut off a gateway on another machine."""
-    from hermes_gateway.platforms.telegram.api import BotApi
-    from hermes_gateway.platforms.telegram.options import checked_options
-
-    bot = outside_json.decode(await BotApi(settings.token, checked_options(settings), http).call("getMe", {}))
-    return f"The token works: the bot is @{bot['username']}."
-
-
 @contextlib.asynccontextmanager
-async def _explained(what: str, patience: float) -> AsyncIterator[None]:
+async def _explained(what: str, timeout: float) -> AsyncIterator[None]:
+    """Turn the failures that a probe expects, a timeout among them, into `ProbeFailed`."""
     try:
-        async with asyncio.timeout(patience):
+        async with asyncio.timeout(timeout):
             yield
     except (ConfigError, ModelError, PlatformError) as error:
         raise ProbeFailed(str(error)) from None
     except TimeoutError:
-        raise ProbeFailed(f"Waited {patience:g} s for {what}. Check the network, and try again.") from None
+        raise ProbeFailed(f"Waited {timeout:g} s for {what}. Check the network, and try again.") from None
 
 
-@contextlib.asynccontextmanager
-async def _listening(
-    settings: PlatformSettings, host: "_Visitor"
-) -> AsyncIterator[tuple[BasePlatformAdapter, Callable[[Callable[[], bool]], Any]]]:
-    # The bot's command menu is the gateway's to write.
-    extra = settings.extra | {"command_menu": False, "slash_commands": False}
-    adapter = adapter_class(settings.name)(msgspec.structs.replace(settings, extra=extra), host)
-    listening = asyncio.create_task(adapter.listen())
+def _build_adapter(settings: PlatformSettings, host: Host) -> BasePlatformAdapter:
+    spec = SPECS[settings.name]
+    extra = settings.extra | spec.probe_options
+    return spec.adapter_class()(msgspec.structs.replace(settings, extra=extra), host)
 
-    async def wait(condition: Callable[[], bool]) -> None:
-        nonlocal listening
-        while not condition():
-            await asyncio.wait([listening], timeout=0.02)
-            if listening.done():
-                listening.result()
-                listening = asyncio.create_task(adapter.listen())
 
+async def _listen_until(adapter: BasePlatformAdapter, *events: asyncio.Event) -> None:
+    """Keep the adapter listening until one of the events is set, or it fails. Then close it."""
+
+    async def listen() -> None:
+        while True:
+            await adapter.listen()
+            # An adapter that returns without having waited must not keep the loop to itself.
+            await asyncio.sleep(0)
+
+    listening = start_task(listen(), platform=adapter.name)
+    tasks: list[asyncio.Task[Any]] = [listening, *(start_task(event.wait()) for event in events)]
     try:
-        yield adapter, wait
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        if listening.done():
+            listening.result()
     finally:
-        listening.cancel()
-        await asyncio.gather(listening, return_exceptions=True)
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
         await adapter.close()
 
 
-class _Visitor:
+class _ProbeHost:
     """An adapter's host outside a gateway. Without `take` it lets no message be acknowledged."""
 
     def __init__(
         self, http: aiohttp.ClientSession, take: Callable[[Inbound], Awaitable[None]] | None = None
     ) -> None:
         self.http = http
-        self.was_offered = False
+        self.was_offered = asyncio.Event()
         self._take = take
 
     async def accept(self, messages: Sequence[Inbound]) -> None:
         for message in messages:
-            self.was_offered = True
+            self.was_offered.set()
             if self._take is None:
                 await asyncio.Future()
             else:

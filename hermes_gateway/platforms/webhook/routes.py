@@ -1,4 +1,4 @@
-"""Inbound webhooks: `platforms.webhook.extra` in config.yaml, and the `WEBHOOK_*` variables."""
+"""The settings of inbound webhooks: `platforms.webhook.extra` and the `WEBHOOK_*` variables."""
 
 import re
 from typing import Annotated, Any
@@ -10,10 +10,11 @@ from hermes_gateway.config.amounts import Count
 from hermes_gateway.config.convert import Converter, Keys, is_blank, plain_key
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.platforms import PlatformSettings
+from hermes_gateway.envelope import Address
 
 log = structlog.get_logger("hermes.config")
 
-#: In `deliver`: nowhere but the transcript.
+#: As a target in `deliver`, it keeps the reply in the transcript and sends it nowhere.
 NO_TARGET = "log"
 
 
@@ -21,7 +22,7 @@ class WebhookSettings(Struct, frozen=True):
     routes: dict[str, Any]
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=1, le=65535)] = 8644
-    #: For routes that have none of their own, as is `rate_limit`.
+    #: This and `rate_limit` hold for the routes that have none of their own.
     secret: str = ""
     rate_limit: Count = 30
     max_body_bytes: Count = 1 << 20
@@ -33,13 +34,15 @@ class _Chat(Struct, frozen=True):
 
 
 class Route(Struct, frozen=True):
+    """One URL that takes deliveries: who may call it, which events it takes, and what becomes of them."""
+
     secret: str
     #: Deliveries a minute.
     rate_limit: Count
-    #: Empty is all but GitHub's `ping`.
+    #: If this is empty, the route takes every event but GitHub's `ping`.
     events: frozenset[str] = frozenset()
     prompt: str = "The webhook sent the event {__event__}, with this payload:\n\n{__raw__}"
-    #: Targets. With none, the first home channel.
+    #: The targets of the reply. If there are none, it goes to the first home channel.
     deliver: tuple[str, ...] = ()
     #: hermes-agent's way to name the chat of a bare platform in `deliver`.
     deliver_extra: _Chat = _Chat()
@@ -52,13 +55,19 @@ class Route(Struct, frozen=True):
 
     @property
     def targets(self) -> list[str]:
-        chat = ":".join(filter(None, (self.deliver_extra.chat_id, self.deliver_extra.thread_id)))
-        named = (target for target in self.deliver or ("",) if target.lower() != NO_TARGET)
-        return [f"{target}:{chat}" if chat and target and ":" not in target else target for target in named]
+        """The targets in `deliver`. One that names only a platform gets the chat of `deliver_extra`."""
+        extra, targets = self.deliver_extra, []
+        for target in self.deliver or ("",):
+            if target.lower() == NO_TARGET:
+                continue
+            if target and not Address.parse(target).names_chat:
+                target = str(Address(target.removesuffix(":"), extra.chat_id, extra.thread_id))
+            targets.append(target)
+        return targets
 
 
 def read_route(platform: PlatformSettings, settings: WebhookSettings, name: str) -> Route:
-    """Routes are read one by one, so that a `ConfigError` in one stops no other."""
+    """Read one route. They are read one by one, so that a `ConfigError` in one stops no other."""
 
     def subject(keys: Keys) -> str:
         place = platform.places.get("routes", "config.yaml")

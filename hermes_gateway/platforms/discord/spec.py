@@ -1,0 +1,28 @@
+"""The spec of Discord."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hermes_gateway.platforms.spec import PlatformSpec
+
+if TYPE_CHECKING:
+    from hermes_gateway.platforms.base import BasePlatformAdapter
+
+
+def _adapter_class() -> type[BasePlatformAdapter]:
+    # Only a process that uses this platform pays for importing it.
+    from hermes_gateway.platforms.discord.adapter import DiscordAdapter
+
+    return DiscordAdapter
+
+
+SPEC = PlatformSpec(
+    name="discord",
+    adapter_class=_adapter_class,
+    credentials=("token",),
+    defaults={"require_mention": True},
+    setup_hint="Make a bot at https://discord.com/developers/applications, with the Message Content intent.",
+    # The bot's command menu is the gateway's to write.
+    probe_options={"slash_commands": False},
+)

@@ -5,7 +5,8 @@ import asyncio
 from msgspec import Struct
 
 from hermes_gateway.agent.budget import CapReached, TokenBudget
-from hermes_gateway.agent.context import ContextEngines, Fitting
+from hermes_gateway.agent.context.engine import Fitting
+from hermes_gateway.agent.context.engines import ContextEngines
 from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.chat.commands.command import Invocation, command

@@ -29,7 +29,6 @@ from aiohttp.test_utils import RawTestServer
 from benchmarks.memory import Language
 from hermes_gateway.app.core import Core
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.memory import ChromaSettings, RedisSettings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.envelope import SessionKey, Source
@@ -38,6 +37,7 @@ from hermes_gateway.memory.providers.chroma import ChromaProvider
 from hermes_gateway.memory.providers.redis import RedisProvider
 from hermes_gateway.memory.providers.sqlite import SqliteProvider
 from hermes_gateway.models.base import Message
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.store import sessions
 from hermes_gateway.store.search.transcript_search import BATCH
 from hermes_gateway.testing.gateway import GatewayProcess

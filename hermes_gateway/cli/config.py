@@ -14,11 +14,12 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.files import edit
 from hermes_gateway.config.files.env_file import EnvFile
 from hermes_gateway.config.files.yaml_file import YamlFile
-from hermes_gateway.config.loader import DERIVED, load_settings
+from hermes_gateway.config.loader import DERIVED
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets, without_secrets
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.text_file import read_text
+from hermes_gateway.platforms.registry import load_settings
 
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9_]*")
 _ABSENT = object()

@@ -12,7 +12,6 @@ from typing import Any
 import click
 
 from hermes_gateway.cli.common.output import json_option
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.config.settings import Settings
@@ -22,6 +21,7 @@ from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
 from hermes_gateway.cron.overview import current_progress, describe, has_failed, is_current
 from hermes_gateway.cron.progress import open_request
 from hermes_gateway.cron.schedule import iso, moment
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.lock import holder
 from hermes_gateway.store import cron as stored
 from hermes_gateway.store.schema import connect

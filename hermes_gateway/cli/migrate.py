@@ -11,9 +11,9 @@ import click
 from hermes_gateway.cli.common.readiness import check_readiness
 from hermes_gateway.cli.gateway.run import exit_for_certain
 from hermes_gateway.config.errors import EXIT_BAD_CONFIG, ConfigError
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.health import checks
 from hermes_gateway.service.lock import AlreadyRunning, hold_lock
 from hermes_gateway.store.sqlite.snapshot import copy_own

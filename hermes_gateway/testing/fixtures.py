@@ -88,9 +88,9 @@ class Workbench:
 
     async def _start(self, running: contextlib.AsyncExitStack) -> Rehearsal:
         from hermes_gateway.config.live import LiveSettings
-        from hermes_gateway.config.loader import load_settings
         from hermes_gateway.config.paths import Home
         from hermes_gateway.extensions.loaders.folders import BUILTIN
+        from hermes_gateway.platforms.registry import load_settings
         from hermes_gateway.workbench.rehearsal import Rehearsal, scratch_folder
 
         running.enter_context(scratch_folder())

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import pytest
 
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.cron import overview
 from hermes_gateway.cron.jobs_file import read_entries
 from hermes_gateway.envelope import Address, Upload
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.store import cron, events, inbox, outbox, state
 from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.testing.discord import MockDiscord

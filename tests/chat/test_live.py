@@ -3,9 +3,9 @@
 import asyncio
 import random
 
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.testing.waiting import until
 
 TAIL = " and so on" * 4

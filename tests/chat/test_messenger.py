@@ -4,9 +4,9 @@ import pytest
 
 from hermes_gateway.chat.outbound.messenger import Messenger
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.platforms.errors import PlatformError
+from hermes_gateway.platforms.registry import load_settings
 
 
 @pytest.mark.parametrize("error", [PlatformError, RuntimeError])

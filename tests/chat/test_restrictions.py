@@ -4,9 +4,9 @@ import pytest
 
 from hermes_gateway.chat.inbound.access import AccessControl
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.envelope import Inbound, Source
+from hermes_gateway.platforms.registry import load_settings
 
 ENV = "TELEGRAM_BOT_TOKEN=1:abc\nTELEGRAM_ALLOWED_USERS=ada,bob\nTELEGRAM_ALLOW_ALL_USERS=true\n"
 PEOPLE = ["ada", "bob", "eve"]

@@ -10,10 +10,10 @@ from click.testing import CliRunner
 from hermes_gateway.chat.inbound import pairing as rules
 from hermes_gateway.cli.pairing import pairing
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.roles import GUEST, members
 from hermes_gateway.envelope import Source
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.store import state
 from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.testing.model import Step

@@ -15,9 +15,9 @@ from hermes_gateway.compat.migration.findings import abridged
 from hermes_gateway.compat.migration.imports import missing_in_script
 from hermes_gateway.compat.migration.tool_names import missing_tools
 from hermes_gateway.config.files.edit import set_config
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.missing_platforms import missing_platforms
 from hermes_gateway.config.paths import Home
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.testing.waiting import until
 from tests.plugins.test_loading import wheel_of
 from tests.upgrade.test_home_of_0_1_0 import FIXTURE

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 from hermes_gateway.chat.inbound import pairing
 from hermes_gateway.chat.sessions.manager import expiry_reason
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.envelope import SessionKey, Source
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.run_history import RunHistory
 from hermes_gateway.store import events, retention, state
 from hermes_gateway.store.database import Database

@@ -5,7 +5,7 @@ import yaml
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.files.edit import set_config, set_env
-from hermes_gateway.config.loader import load_settings
+from hermes_gateway.platforms.registry import load_settings
 
 CONFIG = """\
 # My settings

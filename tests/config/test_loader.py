@@ -4,9 +4,10 @@ import pytest
 from msgspec import Struct
 
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.config.loader import apply_environment, load_settings
+from hermes_gateway.config.loader import apply_environment
 from hermes_gateway.config.options import read_options
 from hermes_gateway.envelope import Address
+from hermes_gateway.platforms.registry import load_settings
 
 
 def test_a_home_with_no_files_has_the_defaults(home):

@@ -5,8 +5,8 @@ import random
 import msgspec
 
 from hermes_gateway.config.files.edit import set_env
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.secrets import MASK, Secrets, scrubbed_environment
+from hermes_gateway.platforms.registry import load_settings
 
 CONFIG = """
 model: {api_key: key-in-yaml, default: a-long-model-name}

@@ -1,7 +1,7 @@
 import pytest
 
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
+from hermes_gateway.platforms.registry import load_settings
 
 
 @pytest.mark.parametrize(

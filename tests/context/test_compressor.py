@@ -8,9 +8,9 @@ from hermes_gateway.agent.context.engine import Fitting
 from hermes_gateway.agent.context.plain import plain_messages
 from hermes_gateway.agent.session import Session
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.models.base import Message, Reply, Usage
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.testing.model import Seen
 from hermes_gateway.testing.model.chat_completions import check_history
 from tests.agent.test_window import conversation

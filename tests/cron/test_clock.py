@@ -9,13 +9,13 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.cron import editing
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.jobs_file import job_from
 from hermes_gateway.cron.progress import JobProgress, open_request, past_due_time, progress_of
 from hermes_gateway.cron.schedule import iso, moment, parse_schedule
+from hermes_gateway.platforms.registry import load_settings
 
 START = moment("2030-01-10T08:58", UTC)
 MINUTE, HOUR, DAY = 60, 3600, 86400

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.cron import editing
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.store import cron
 from hermes_gateway.store.schema import connect
 from hermes_gateway.testing.discord import MockDiscord

@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.cron import editing
 from hermes_gateway.cron.jobs_file import change_entries, job_from, read_entries
 from hermes_gateway.cron.overview import describe
+from hermes_gateway.platforms.registry import load_settings
 
 #: With the fields that hermes-agent writes.
 EXISTING = {

@@ -5,11 +5,12 @@ import msgspec
 import pytest
 import yaml
 
-from hermes_gateway.config.loader import DERIVED, load_settings
+from hermes_gateway.config.loader import DERIVED
 from hermes_gateway.config.options import read_options
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.extensions.loaders.folders import Manifest
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.platforms.webhook.routes import Route, WebhookSettings, read_route
 from tests.docs.manual import PAGES, ROOT, blocks, words_in_code
 

@@ -13,8 +13,8 @@ import yaml
 from aiohttp import web
 
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.system.health import Faults
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.base import ToolError

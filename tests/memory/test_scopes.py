@@ -1,8 +1,8 @@
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.envelope import Source
 from hermes_gateway.memory.scopes import OWNER, MemoryScopes
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.known_ids import KnownIds
 from hermes_gateway.system.health import Faults

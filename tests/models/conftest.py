@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.models.factory import build_model
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.system import net
 from hermes_gateway.testing.model import MockModel
 

@@ -8,9 +8,9 @@ import zipfile
 import pytest
 import yaml
 
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.extensions.runtime.thread_pool import MAX_THREADS
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.plugins.discovery import discover
 from hermes_gateway.testing.waiting import until
 

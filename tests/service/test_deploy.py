@@ -10,9 +10,9 @@ import msgspec
 import pytest
 import yaml
 
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.models.resolve import Resolver
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.testing.ports import reserve_port
 from hermes_gateway.testing.waiting import until
 

@@ -13,7 +13,7 @@ PRELUDE = """
 from hermes_gateway.service.logs.lean_imports import import_structlog
 import_structlog()
 import logging, sys, threading, structlog
-from hermes_gateway.config.loader import load_settings
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.service.logs.setup import capture_prints, configure_logging

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.health import probes
 from hermes_gateway.testing.dingtalk import MockDingTalk
 from hermes_gateway.testing.discord import MockDiscord

@@ -3,8 +3,9 @@
 import click
 
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import apply_environment, load_settings
+from hermes_gateway.config.loader import apply_environment
 from hermes_gateway.config.paths import Home
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.logs.lean_imports import import_structlog
 
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.timezone import zone_of
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.lock import AlreadyRunning, hold_lock
 from hermes_gateway.store.schema import connect
 from hermes_gateway.store.search.text_index import TextIndex

@@ -9,8 +9,8 @@ import click
 from hermes_gateway.cli.common import output
 from hermes_gateway.cli.common.output import clock, coloured, duration, one_line
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.control import client as control_client
 from hermes_gateway.store.schema import connect
 from hermes_gateway.workbench import history

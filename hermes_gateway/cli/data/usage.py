@@ -8,8 +8,8 @@ import msgspec
 
 from hermes_gateway.agent.budget import today
 from hermes_gateway.cli.common.output import json_option
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.store import sessions
 from hermes_gateway.store import usage as stored
 from hermes_gateway.store.schema import connect

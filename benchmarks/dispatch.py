@@ -17,7 +17,6 @@ from aiohttp import web
 
 from hermes_gateway.app.core import Core
 from hermes_gateway.cli.common.standalone import RemoteMessenger
-from hermes_gateway.compat import host_api
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
@@ -78,7 +77,6 @@ async def core_with(set_up: SetUp) -> AsyncIterator[Core]:
         settings = LiveSettings(load_settings(Home(files.home)))
         configure_logging(settings.now, settings.secrets, console=False)
         core = Core(settings, hook_folders=True)
-        host_api.install(core, None)
         await core.start(RemoteMessenger(settings.now.home))
         await core.extensions.settle()
         yield core

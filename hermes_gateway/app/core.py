@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,10 +16,10 @@ from hermes_gateway.agent.loop import Agent, Opener
 from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.agent.prompt import PromptBuilder
 from hermes_gateway.agent.tool_calls import ToolRunner
+from hermes_gateway.app.host import GatewayView, install_host
 from hermes_gateway.app.plugins import Plugins
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.cron.offer import cronjob_tool
-from hermes_gateway.envelope import Source
 from hermes_gateway.extensions.cause_tracker import CauseTracker
 from hermes_gateway.extensions.load_crashes import LoadCrashCounter
 from hermes_gateway.extensions.loaders.folders import find_hook_folders
@@ -68,17 +68,19 @@ class Core:
         hook_folders: bool,
         strikes: LoadCrashCounter | None = None,
         openers: Sequence[Opener] = (),
-        role_of: Callable[[Source], Role | None] | None = None,
+        gateway: GatewayView | None = None,
+        cli_commands: Collection[str] = (),
     ) -> None:
         home = settings.now.home
         self.settings = settings
+        self._gateway = gateway
         self.loop = asyncio.get_running_loop()
         self.faults = Faults()
         self.database = Database(home.database, self.faults)
         self.http = net.open_session()
         self.hooks = HookRegistry(settings)
         self.recorder = EventRecorder(settings, self.hooks, self.database)
-        self.plugins = plugins = Plugins(self)
+        self.plugins = plugins = Plugins(self, gateway, cli_commands)
         loaders: Sequence[Loader] = [_configured_hooks, *([find_hook_folders] if hook_folders else [])]
         self.extensions = ExtensionManager(
             settings, self.hooks, [plugins.find, *loaders], strikes or LoadCrashCounter(None)
@@ -86,7 +88,9 @@ class Core:
         self.extensions.listeners.append(plugins.publish)
         self.models = ModelClients(settings, plugins.build_model)
         self.tools = ToolRegistry(settings, self.mcp_settled)
-        self.causes = CauseTracker(self.hooks, self.extensions, self.tools, role_of)
+        self.causes = CauseTracker(
+            self.hooks, self.extensions, self.tools, gateway.role_of if gateway else None
+        )
         self._background = BackgroundCommands()
         self.mcp: McpServers | None = None
         #: No MCP server is started, and their SDK not imported, until this is set.
@@ -127,6 +131,7 @@ class Core:
 
     async def start(self, messenger: Messenger) -> None:
         self.messenger = messenger
+        install_host(self, self._gateway)
         await self.apply_settings()
         await self.extensions.sync(self.extensions.scan())
         self.extensions.listeners.append(self._choose_providers)

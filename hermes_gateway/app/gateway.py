@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ import structlog
 
 from hermes_gateway.app.commands import builtin_commands
 from hermes_gateway.app.core import Core
+from hermes_gateway.app.host import GatewayView, load_with_new_libraries
 from hermes_gateway.app.on_demand import OnDemand
 from hermes_gateway.chat.activity import ChatActivity
 from hermes_gateway.chat.commands.registry import CommandRegistry
@@ -26,7 +27,6 @@ from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
 from hermes_gateway.chat.sessions.manager import SessionManager
 from hermes_gateway.chat.sessions.workers import SessionWorkers
-from hermes_gateway.compat import host_api
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.extensions import child_causes
@@ -49,7 +49,12 @@ log = structlog.get_logger("hermes.gateway")
 
 
 class Gateway:
-    def __init__(self, settings: LiveSettings, on_new_settings: Callable[[], object] = lambda: None) -> None:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        on_new_settings: Callable[[], object] = lambda: None,
+        cli_commands: Collection[str] = (),
+    ) -> None:
         self.settings = settings
         self._on_new_settings = on_new_settings
         strikes = LoadCrashCounter(settings.now.home.strikes)
@@ -60,7 +65,8 @@ class Gateway:
             hook_folders=True,
             strikes=strikes,
             openers=[self.on_demand.recap_job_reports],
-            role_of=self.access.role_of,
+            gateway=GatewayView(self),
+            cli_commands=cli_commands,
         )
         database, recorder = core.database, core.recorder
         self.history = RunHistory(database)
@@ -146,7 +152,7 @@ class Gateway:
         control_methods: dict[str, Callable[..., Any]] = {
             "status": self.status.snapshot,
             "reload": lambda: self.monitor.reloading(self.reloader.reload),
-            "libraries.added": host_api.retry_failed,
+            "libraries.added": partial(load_with_new_libraries, self),
             "stop": self.stop,
             "restart": self.restart,
             "send": child_causes.send,
@@ -176,7 +182,6 @@ class Gateway:
 
     async def load(self) -> None:
         """Open the control socket and load extensions. Platforms come after: plugins may add some."""
-        host_api.install(self.core, self)
         await self.control.open()
         await self.core.start(self.messenger)
 

@@ -22,7 +22,7 @@ from hermes_gateway.service.control import client as control_client
 from hermes_gateway.system.printable import printable
 
 if TYPE_CHECKING:
-    from hermes_gateway.plugins.manifest import Found
+    from hermes_gateway.plugins.manifest import FoundPlugin
 
 
 @click.group()
@@ -33,11 +33,11 @@ def plugins() -> None:
 plugins.add_command(new_plugin)
 
 
-def _on_disk() -> list[Found]:
+def _on_disk() -> list[FoundPlugin]:
     return discover(load_settings(Home.current()), everything=True)
 
 
-def _named(name: str) -> Found:
+def _named(name: str) -> FoundPlugin:
     everything = _on_disk()
     for found in reversed(everything):
         if found.is_called(name):
@@ -46,7 +46,7 @@ def _named(name: str) -> Found:
     raise click.ClickException(f'There is no plugin called "{name}". There is: {known}.')
 
 
-def _describe(wanted: list[Found]) -> list[dict[str, Any]]:
+def _describe(wanted: list[FoundPlugin]) -> list[dict[str, Any]]:
     loaded = {it["id"]: it for it in describe_extensions() if it["kind"] == "plugin"} if wanted else {}
     described = []
     for found in wanted:
@@ -99,7 +99,7 @@ def info(name: str) -> None:
             click.echo(f"    {label}: {printable(str(value))}")
 
 
-def _switch(found: Found, on: bool | None) -> None:
+def _switch(found: FoundPlugin, on: bool | None) -> None:
     """None takes it off both lists."""
     settings = load_settings(home := Home.current())
     lists, key = settings.plugins, found.manifest.key
@@ -127,7 +127,7 @@ def _apply(method: str = "reload") -> list[str]:
     return []
 
 
-def _confirm_running(found: Found, done: str) -> None:
+def _confirm_running(found: FoundPlugin, done: str) -> None:
     now = _named(found.manifest.key).declared
     if f"{now.kind} {now.name}" in _apply() or (now.error and not now.disabled):
         sys.exit(f"{done}, but it does not load. `hermes plugins info {found.manifest.key}` says why.")

@@ -4,7 +4,7 @@ import abc
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,7 @@ class ForeignBase(BasePlatformAdapter):
         return [content] if measure(content) <= max_length else to_markdown(content, max_length, measure)
 
 
-def rebase_foreign_classes() -> None:
+def _rebase_foreign_classes() -> None:
     """They name our base class, because hooks that patch `send` need that name to mean ours."""
 
     def refresh(kind: Any) -> None:
@@ -90,6 +90,20 @@ def rebase_foreign_classes() -> None:
     for kind in filter(is_foreign, BasePlatformAdapter.__subclasses__()):
         kind.__bases__ = tuple(ForeignBase if it is BasePlatformAdapter else it for it in kind.__bases__)
         refresh(kind)
+
+
+def build_foreign_adapter(
+    settings: PlatformSettings,
+    host: Host,
+    factory: Callable[[PlatformConfig], Any],
+    validate: Callable[[PlatformConfig], None],
+    max_length: int,
+) -> BasePlatformAdapter:
+    """Build the plugin's adapter from settings in hermes-agent's shape, and wrap it in one of ours."""
+    config = PlatformConfig.of(settings)
+    validate(config)
+    _rebase_foreign_classes()
+    return ForeignAdapter(settings, host, factory(config), max_length)
 
 
 class ForeignAdapter(BasePlatformAdapter):

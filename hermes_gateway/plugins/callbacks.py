@@ -10,8 +10,9 @@ import msgspec
 from hermes_gateway.extensions.signatures import as_text, keywords_of
 from hermes_gateway.hooks import catalog, events
 from hermes_gateway.hooks.call import Unavailable
+from hermes_gateway.plugins.interfaces import DispatchObjects
 
-Function = Callable[[str, dict[str, Any]], object]
+EventHandler = Callable[[str, dict[str, Any]], object]
 
 SCHEMA_VERSION = "hermes.observer.v1"
 #: Given only to a callback that names them.
@@ -43,7 +44,10 @@ def never_given(callback: Callable[..., object], pattern: str) -> list[str]:
     return [name for name, required in keywords_of(callback)[0].items() if required and name not in given]
 
 
-def with_keywords(callback: Callable[..., object], pattern: str) -> Function:
+def with_keywords(
+    callback: Callable[..., object], pattern: str, dispatch_objects: DispatchObjects | None = None
+) -> EventHandler:
+    """Wrap a callback that takes an event's keys as keyword arguments, and may name only some of them."""
     named, takes_all = keywords_of(callback)
     wants_name = "event_type" in named or catalog.is_glob(pattern)
     wants_context = "context" in named
@@ -58,10 +62,8 @@ def with_keywords(callback: Callable[..., object], pattern: str) -> Function:
             payload = payload | {"context": payload}
         if wants_name:
             payload["event_type"] = name
-        if wants_objects:
-            from hermes_gateway.compat.host_api.runner_view import live_objects
-
-            payload |= live_objects(payload)
+        if wants_objects and dispatch_objects:
+            payload |= dispatch_objects(payload)
         payload["telemetry_schema_version"] = SCHEMA_VERSION
         if not takes_all:
             payload = {key: payload[key] for key in named if key in payload}
@@ -70,7 +72,7 @@ def with_keywords(callback: Callable[..., object], pattern: str) -> Function:
     return call
 
 
-def with_one_dict(handler: Callable[..., object], pattern: str) -> Function:
+def with_one_dict(handler: Callable[..., object], pattern: str) -> EventHandler:
     """For a handler that the manifest declares. It may return its dict, changed."""
     event = catalog.event_named(pattern)
 

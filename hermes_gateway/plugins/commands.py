@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from hermes_gateway.chat.commands.registry import Invocation
+from hermes_gateway.chat.commands.command import Invocation
 from hermes_gateway.extensions.signatures import as_text
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.plugins import callbacks
@@ -17,9 +17,9 @@ from hermes_gateway.plugins.plugin import Plugin
 async def run_slash_command(plugin: Plugin, handler: Callable[[str], object], call: Invocation) -> str | None:
     scope = Scope(call.source, call.session_key, call.uow.scope.session_id, call.id, call.role)
     # The chat's next message waits for this, so it cannot be left to hang.
-    async with asyncio.timeout(plugin.core.settings.now.plugins.hook_callback_timeout * 10 or None):
+    async with asyncio.timeout(plugin.settings.now.plugins.hook_callback_timeout * 10 or None):
         reply = await plugin.run_for(scope, f"/{call.name}", partial(handler, call.args))
-    return plugin.core.settings.shown(as_text(reply)) if reply else None
+    return plugin.settings.shown(as_text(reply)) if reply else None
 
 
 class CliCommand(msgspec.Struct, frozen=True):

@@ -5,29 +5,31 @@ from __future__ import annotations
 import re
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Generator, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Generator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
-from hermes_gateway.chat.commands.registry import Command
-from hermes_gateway.compat.host_api import host
+from hermes_gateway.chat.commands.command import Command
+from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.extensions.runtime.cross_thread import blocking
 from hermes_gateway.extensions.runtime.hosted import read_schema
 from hermes_gateway.extensions.signatures import keywords_of
 from hermes_gateway.hooks.extension import Options
-from hermes_gateway.outside_json import whole_characters, whole_throughout
-from hermes_gateway.plugins import callbacks
+from hermes_gateway.outside_json import whole_characters
+from hermes_gateway.plugins import callbacks, middleware
 from hermes_gateway.plugins.commands import CliCommand, run_slash_command
+from hermes_gateway.plugins.interfaces import DispatchObjects, GatewayState, Llm, Sender, ToolCaller
 from hermes_gateway.plugins.manifest import options_in
+from hermes_gateway.plugins.models import provider_of
+from hermes_gateway.plugins.platforms import PlatformRegistration, PluginPlatform
 from hermes_gateway.plugins.plugin import Plugin
+from hermes_gateway.plugins.state import PluginState
 from hermes_gateway.plugins.tools import PluginTool
-from hermes_gateway.store import state
-
-if TYPE_CHECKING:
-    from hermes_gateway.compat.host_api.llm import Llm
+from hermes_gateway.store.database import Database
+from hermes_gateway.tools.mcp import schemas as mcp_schemas
 
 SECTION_LIMIT = 4000
 SECTIONS_KEPT = 1024
@@ -57,36 +59,39 @@ class Sent(dict[str, Any]):
         return self
 
 
-class State:
-    """JSON values that outlast restarts."""
-
-    def __init__(self, plugin: Plugin) -> None:
-        self._core = plugin.core
-        self._owner = f"plugin:{plugin.found.manifest.key}"
-
-    def get(self, key: str, default: Any = None) -> Any:
-        async def read() -> Any:
-            return state.get(self._core.database.reader, self._owner, whole_characters(str(key)))
-
-        value = blocking(self._core.loop, read())
-        return default if value is None else value
-
-    def set(self, key: str, value: Any) -> None:
-        write = state.put(self._owner, whole_characters(str(key)), whole_throughout(value))
-
-        async def commit() -> None:
-            await self._core.database.commit(write)
-
-        blocking(self._core.loop, commit())
-
-
 class PluginContext:
-    def __init__(self, plugin: Plugin) -> None:
+    """What a plugin uses to register what it adds, and to reach the gateway.
+
+    docs/reference/plugins.md describes each member. Names and parameters follow hermes-agent's, so some
+    parameters are accepted and not used.
+    """
+
+    def __init__(
+        self,
+        plugin: Plugin,
+        *,
+        database: Database,
+        messenger: Sender,
+        extensions: ExtensionManager,
+        gateway: GatewayState | None,
+        built_in_cli_commands: Collection[str],
+        llm: Llm,
+        call_tool: ToolCaller,
+        dispatch_objects: DispatchObjects,
+        make_platform: Callable[[Plugin, PlatformRegistration], PluginPlatform],
+    ) -> None:
         self._plugin = plugin
-        self._core = plugin.core
+        self._messenger = messenger
+        self._extensions = extensions
+        self._gateway = gateway
+        self._built_in_cli_commands = built_in_cli_commands
+        self._call_tool = call_tool
+        self._dispatch_objects = dispatch_objects
+        self._make_platform = make_platform
         self.manifest = plugin.found.manifest
-        self.profile_name = plugin.core.settings.now.home.profile
-        self.state = State(plugin)
+        self.profile_name = plugin.settings.now.home.profile
+        self.state = PluginState(self.manifest.key, database, plugin.loop)
+        self.llm = llm
 
     def register_hook(self, hook_name: str, callback: Callable[..., object], **options: Any) -> None:
         """`options` are those of the manifest: `when`, `timeout`, `fail_closed`, `durable`, `enabled`."""
@@ -100,7 +105,7 @@ class PluginContext:
                 f"{place}: {hook_name} has no {', '.join(lacking)}, so the callback gets None for that. "
                 "`hermes hooks events` lists the keys."
             )
-        function = callbacks.with_keywords(callback, hook_name)
+        function = callbacks.with_keywords(callback, hook_name, self._dispatch_objects)
         plugin.subscribe(hook_name, function, callback, options_in(options, f"{place}: register_hook"), place)
 
     def register_tool(
@@ -129,9 +134,9 @@ class PluginContext:
     def register_command(
         self, name: str, handler: Callable[[str], object], description: str = "", args_hint: str = ""
     ) -> None:
-        plugin, gateway = self._plugin, host().gateway
+        plugin = self._plugin
         name = name.strip().lstrip("/").lower().replace(" ", "-")
-        taken = gateway.commands.find(name) if gateway else None
+        taken = self._gateway.find_command(name) if self._gateway else None
         if not re.fullmatch(r"[a-z][\w-]{0,63}", name):
             plugin.report(f"{_caller()}: nobody can type /{name}. Use letters, digits, _ and -.")
         elif taken and taken not in self._own_commands():
@@ -150,9 +155,7 @@ class PluginContext:
         handler_fn: Callable[[Any], object] | None = None,
         description: str = "",
     ) -> None:
-        from hermes_gateway.cli.main import COMMANDS
-
-        if name in COMMANDS:
+        if name in self._built_in_cli_commands:
             self._plugin.report(f"{_caller()}: `hermes {name}` is built in. Choose another name.")
         else:
             command = CliCommand(name, description or help, setup_fn, handler_fn, self._plugin)
@@ -197,14 +200,10 @@ class PluginContext:
             self._plugin.provide("context_engines", engine)
 
     def register_model_provider(self, name: str, **details: Any) -> None:
-        from hermes_gateway.plugins.models import provider_of
-
         self._plugin.provide("model_providers", (name.lower(), provider_of(self._plugin, **details)), name)
 
     def register_middleware(self, kind: str, callback: Callable[..., Any]) -> None:
-        from hermes_gateway.plugins.middleware import register
-
-        register(self._plugin, kind, callback, _caller())
+        middleware.register(self._plugin, kind, callback, _caller())
 
     def register_platform(
         self,
@@ -217,11 +216,17 @@ class PluginContext:
         install_hint: str = "",
         **extra: Any,
     ) -> None:
-        from hermes_gateway.plugins.platforms import PluginPlatform
-
-        needs = (check_fn, validate_config, tuple(required_env or ()), install_hint)
-        platform = PluginPlatform(self._plugin, name.lower(), adapter_factory, *needs, extra)
-        platform.point_out_problems()
+        registration = PlatformRegistration(
+            name=name.lower(),
+            adapter_factory=adapter_factory,
+            check=check_fn,
+            validate_config=validate_config,
+            required_env=tuple(required_env or ()),
+            install_hint=install_hint,
+            extra=extra,
+        )
+        platform = self._make_platform(self._plugin, registration)
+        platform.report_problems()
         self._plugin.provide("platforms", platform, name)
 
     def on_unload(self, callback: Callable[[], object]) -> None:
@@ -229,13 +234,13 @@ class PluginContext:
         self._plugin.extension.unload = self._plugin.unload
 
     def get_config(self, key: str, default: Any = None) -> Any:
-        return self._plugin.settings.get(key, default)
+        return self._plugin.own_settings.get(key, default)
 
     def set_config(self, key: str, value: Any) -> None:
-        self._plugin.settings.set(key, value)
+        self._plugin.own_settings.set(key, value)
 
     def has_plugin(self, name: str) -> bool:
-        others = [entry.slot.extension for entry in list(self._core.extensions.entries.values())]
+        others = [entry.slot.extension for entry in list(self._extensions.entries.values())]
         return any(
             it.kind == "plugin" and name in (it.id, it.name) and not (it.disabled or it.error)
             for it in others
@@ -249,28 +254,18 @@ class PluginContext:
 
     def send(self, target: str, text: str) -> Sent:
         """Returns once the message is stored. An empty target is the home channel."""
-        return Sent(blocking(self._core.loop, self._core.messenger.send(target, text, "extension")))
+        return Sent(blocking(self._plugin.loop, self._messenger.send(target, text, "extension")))
 
     def dispatch_tool(self, tool_name: str, args: dict[str, Any], **_about: Any) -> str:
-        from hermes_gateway.compat.host_api.agent_calls import call_tool
-
-        return call_tool(tool_name, args, self._plugin.extension.key)
+        return self._call_tool(tool_name, args, self._plugin.extension.key)
 
     def call_mcp(self, server: str, tool: str, arguments: dict[str, Any] | None = None, **_: Any) -> Any:
-        from hermes_gateway.tools.mcp.schemas import tool_name
-
-        answer = msgspec.json.decode(self.dispatch_tool(tool_name(server, tool), arguments or {}))
+        answer = msgspec.json.decode(self.dispatch_tool(mcp_schemas.tool_name(server, tool), arguments or {}))
         return {"ok": not answer.get("error"), **answer}
 
     def inject_message(self, content: str, role: str = "user", **_where: Any) -> bool:
         self._plugin.report(f"{_caller()}: inject_message does nothing here. Use ctx.send, or pre_llm_call.")
         return False
-
-    @cached_property
-    def llm(self) -> Llm:
-        from hermes_gateway.compat.host_api.llm import Llm
-
-        return Llm()
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         if name not in NOT_OFFERED:
@@ -279,7 +274,7 @@ class PluginContext:
 
     def _own_commands(self) -> list[Command]:
         """Those of the version that this one replaces."""
-        entry = self._core.extensions.entries.get(self._plugin.extension.key)
+        entry = self._extensions.entries.get(self._plugin.extension.key)
         return entry.slot.extension.provides.get("commands", []) if entry else []
 
 

@@ -9,13 +9,13 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.extensions.loaders.sources import subfolders
 from hermes_gateway.hooks.extension import Extension
-from hermes_gateway.plugins.manifest import MANIFESTS, Found, Manifest, options_in, read_folder
+from hermes_gateway.plugins.manifest import MANIFESTS, FoundPlugin, Manifest, options_in, read_folder
 from hermes_gateway.plugins.presence import memory_provider, names_any_plugin
 
 GROUP = "hermes_agent.plugins"
 
 
-def discover(settings: Settings, *, everything: bool = False) -> list[Found]:
+def discover(settings: Settings, *, everything: bool = False) -> list[FoundPlugin]:
     """In running order. An installed plugin is off unless named, so they are not always looked for."""
     plugins = list(_in_folder(settings.home.plugins, "home"))
     if settings.is_set("HERMES_ENABLE_PROJECT_PLUGINS"):
@@ -34,7 +34,7 @@ def discover(settings: Settings, *, everything: bool = False) -> list[Found]:
     return plugins
 
 
-def _in_folder(root: Path, origin: str) -> Iterator[Found]:
+def _in_folder(root: Path, origin: str) -> Iterator[FoundPlugin]:
     for folder in subfolders(root):
         members = [] if _is_plugin(folder) else list(filter(_is_plugin, subfolders(folder)))
         yield from (read_folder(member, f"{folder.name}/{member.name}", origin) for member in members)
@@ -44,7 +44,7 @@ def _in_folder(root: Path, origin: str) -> Iterator[Found]:
     for path in sorted(root.glob("[!._]*.py")):
         error = f"{path}: a plugin is a folder. Move this file to {root / path.stem / '__init__.py'}."
         declared = Extension(kind="plugin", id=path.name, name=path.stem, path=str(path), error=error)
-        yield Found(declared, Manifest(name=path.stem, key=path.name), origin)
+        yield FoundPlugin(declared, Manifest(name=path.stem, key=path.name), origin)
 
 
 def _is_plugin(folder: Path) -> bool:
@@ -55,7 +55,7 @@ def _is_plugin(folder: Path) -> bool:
         return True
 
 
-def _installed(libraries: Path) -> Iterator[Found]:
+def _installed(libraries: Path) -> Iterator[FoundPlugin]:
     """importlib.metadata is slow to import and to search with, so it sees only packages that matter."""
     seen = set()
     for place in dict.fromkeys([*sys.path, str(libraries)]):
@@ -75,7 +75,7 @@ def _mentions_group(info: str) -> bool:
         return False
 
 
-def _entry_points(info: Path) -> Iterator[Found]:
+def _entry_points(info: Path) -> Iterator[FoundPlugin]:
     from importlib.metadata import Distribution
 
     package = Distribution.at(info)
@@ -86,10 +86,12 @@ def _entry_points(info: Path) -> Iterator[Found]:
         manifest = Manifest(name=name, key=name, version=version, description=summary, path=path)
         main = f"{point.module}:{point.attr or ''}"
         installed_at = (info / "entry_points.txt").stat().st_mtime_ns
-        yield Found(declared, manifest, "installed", main=main, fingerprint=f"{info} {main} {installed_at}")
+        yield FoundPlugin(
+            declared, manifest, "installed", main=main, fingerprint=f"{info} {main} {installed_at}"
+        )
 
 
-def _apply_settings(found: Found, settings: Settings) -> None:
+def _apply_settings(found: FoundPlugin, settings: Settings) -> None:
     declared, entries = found.declared, settings.plugins.entries
     key = found.manifest.key
     key = key if key in entries else next(filter(found.is_called, entries), key)
@@ -109,7 +111,7 @@ def _apply_settings(found: Found, settings: Settings) -> None:
             declared.disabled = reason
 
 
-def _why_off(found: Found, settings: Settings) -> str:
+def _why_off(found: FoundPlugin, settings: Settings) -> str:
     lists, key = settings.plugins, found.manifest.key
     cure = f"`hermes plugins enable {key}` switches it on."
     if settings.is_set("HERMES_SAFE_MODE"):

@@ -14,11 +14,11 @@ from pathlib import Path
 from click import ClickException
 
 from hermes_gateway.config.paths import Home
-from hermes_gateway.plugins.manifest import Found, read_folder
+from hermes_gateway.plugins.manifest import FoundPlugin, read_folder
 
 
 @contextlib.contextmanager
-def fetched(home: Home, source: str) -> Iterator[Found]:
+def fetched(home: Home, source: str) -> Iterator[FoundPlugin]:
     """A copy that no gateway sees, which is gone afterwards unless it was put in place."""
     home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
     local = Path(source).expanduser()
@@ -54,18 +54,18 @@ def fetched(home: Home, source: str) -> Iterator[Found]:
         yield found
 
 
-def put_in_place(found: Found, target: Path) -> None:
+def put_in_place(found: FoundPlugin, target: Path) -> None:
     target.parent.mkdir(exist_ok=True)
     shutil.move(found.declared.path, target)
 
 
-def pull(found: Found) -> None:
+def pull(found: FoundPlugin) -> None:
     if not (_folder_of(found) / ".git").exists():
         raise ClickException(f"{found.declared.path} did not come from git. Remove it, and install it again.")
     _run("git", "-C", found.declared.path, "pull", "-q", "--ff-only")
 
 
-def delete(found: Found) -> None:
+def delete(found: FoundPlugin) -> None:
     """Of a link, only the link goes."""
     folder = _folder_of(found)
     if folder.is_symlink() or folder.is_file():
@@ -106,7 +106,7 @@ def _remove_library(libraries: Path, name: str) -> None:
             shutil.rmtree(info, ignore_errors=True)
 
 
-def _folder_of(found: Found) -> Path:
+def _folder_of(found: FoundPlugin) -> Path:
     if found.origin == "installed":
         raise ClickException(f"{found.manifest.key} is a Python package. Use pip on it, or disable it.")
     return Path(found.declared.path)

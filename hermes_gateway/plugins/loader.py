@@ -1,31 +1,26 @@
 """Turning each plugin that is found into a candidate, and running its code when it is loaded."""
 
-from __future__ import annotations
-
 import hashlib
 import importlib
 import inspect
 import re
 import sys
+from collections.abc import Callable
 from functools import partial
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
-from hermes_gateway.compat.host_api import host
+from hermes_gateway.config.settings import Settings
 from hermes_gateway.extensions.loaders.sources import Package
 from hermes_gateway.hooks import catalog
 from hermes_gateway.hooks.extension import Candidate, Extension, ExtensionLoadError, Options, Subscription
 from hermes_gateway.plugins.callbacks import with_one_dict
 from hermes_gateway.plugins.context import PluginContext
 from hermes_gateway.plugins.discovery import discover
-from hermes_gateway.plugins.manifest import Found
+from hermes_gateway.plugins.manifest import FoundPlugin
 from hermes_gateway.plugins.own_settings import OwnSettings
 from hermes_gateway.plugins.plugin import Plugin
 from hermes_gateway.plugins.presence import memory_provider
-
-if TYPE_CHECKING:
-    from hermes_gateway.app.core import Core
-    from hermes_gateway.config.settings import Settings
 
 NAMESPACE = "hermes_plugins"
 _REGISTRATION = re.compile(rb"""register_hook\(\s*(?:hook_name=)?["']([\w:*]+)["']([^()]{0,300})""")
@@ -43,8 +38,17 @@ class _Namespace(ModuleType):
 
 
 class PluginLoader:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    """Finds the plugins for the extension manager, and loads each version that the manager asks for."""
+
+    def __init__(
+        self,
+        make_plugin: Callable[[FoundPlugin, OwnSettings], Plugin],
+        make_context: Callable[[Plugin], PluginContext],
+    ) -> None:
+        self._make_plugin = make_plugin
+        self._make_context = make_context
+        #: The key and the `ctx` of each version that is loading or loaded, oldest first.
+        self._contexts: list[tuple[str, PluginContext]] = []
         self._own_settings: dict[str, OwnSettings] = {}
         #: For each installed module, the fingerprint that it was imported with.
         self._imported: dict[str, str] = {}
@@ -57,7 +61,11 @@ class PluginLoader:
         ]
         return candidates + [self._absent(name, settings) for name in dict.fromkeys(unknown)]
 
-    def _candidate(self, found: Found, settings: Settings) -> Candidate:
+    def context_of(self, key: str) -> PluginContext | None:
+        """Return the `ctx` of the newest version of the extension with this key, if that is a plugin."""
+        return next((context for owner, context in reversed(self._contexts) if owner == key), None)
+
+    def _candidate(self, found: FoundPlugin, settings: Settings) -> Candidate:
         declared, values = found.declared, found.entry.get("settings")
         own = self._own_settings.setdefault(
             found.entry_key, OwnSettings(settings.home, found.entry_key, values)
@@ -85,11 +93,11 @@ class PluginLoader:
 
         return Candidate(Extension(kind="plugin", id=name, name=name, disabled=why), why, load)
 
-    async def _load(self, found: Found, settings: OwnSettings) -> Extension:
-        plugin = Plugin(self._core, found, settings)
-        context = PluginContext(plugin)
-        host().plugins.append(known := (plugin.extension.key, context))
-        plugin.on_release.append(partial(host().plugins.remove, known))
+    async def _load(self, found: FoundPlugin, own_settings: OwnSettings) -> Extension:
+        plugin = self._make_plugin(found, own_settings)
+        context = self._make_context(plugin)
+        self._contexts.append(known := (plugin.extension.key, context))
+        plugin.on_release.append(partial(self._contexts.remove, known))
         try:
             module, register = await plugin.pool.run(partial(self._import, plugin))
             if register:
@@ -119,7 +127,7 @@ class PluginLoader:
         is_declared = found.handlers and found.main != "__init__.py"
         return module, None if is_declared else vars(module).get("register")
 
-    def _import_installed(self, found: Found) -> tuple[ModuleType, Any]:
+    def _import_installed(self, found: FoundPlugin) -> tuple[ModuleType, Any]:
         name, _, attribute = found.main.partition(":")
         if self._imported.setdefault(name, found.fingerprint) != found.fingerprint:
             self._imported[name], top = found.fingerprint, name.partition(".")[0]
@@ -150,7 +158,7 @@ def _take_declared(plugin: Plugin, module: ModuleType, context: PluginContext, h
             raise ExtensionLoadError(problem)
     classes = [it for it in list(names.values()) if isinstance(it, type) and not inspect.isabstract(it)]
     own = [it for it in classes if it.__module__.partition(".")[0] == module.__name__.partition(".")[0]]
-    is_chosen = found.is_called(memory_provider(plugin.core.settings.now))
+    is_chosen = found.is_called(memory_provider(plugin.settings.now))
     for kind in reversed(own):
         bases = {base.__name__ for base in kind.__mro__[1:]}
         is_memory = "MemoryProvider" in bases or {"store", "retrieve", "search"} <= set(dir(kind))
@@ -170,12 +178,12 @@ def _take_declared(plugin: Plugin, module: ModuleType, context: PluginContext, h
         plugin.on_unload.append(unload)
 
 
-def _as_guard(found: Found, own: dict[str, Any]) -> Options:
+def _as_guard(found: FoundPlugin, own: dict[str, Any]) -> Options:
     written = found.options | own | found.overrides
     return Options(when=written.get("when"), fail_closed=written.get("fail_closed"))
 
 
-def _guards(found: Found) -> list[Subscription]:
+def _guards(found: FoundPlugin) -> list[Subscription]:
     """What a plugin that cannot be loaded would have subscribed to, so that it can still fail closed."""
     listed = found.manifest.hooks if isinstance(found.manifest.hooks, list) else []
     wanted: list[tuple[str, dict[str, Any]]] = [(each.event, each.options) for each in found.handlers]

@@ -18,7 +18,7 @@ from hermes_gateway.hooks.extension import Extension, ExtensionLoadError, Option
 MANIFESTS = ("plugin.yaml", "plugin.yml")
 
 
-class Declared(Struct, frozen=True):
+class DeclaredHandler(Struct, frozen=True):
     """A function of the entry file, and the event that it takes as one dict."""
 
     event: str
@@ -51,7 +51,7 @@ class Manifest(Struct, kw_only=True):
         return [each if isinstance(each, str) else each.name for each in self.requires_env]
 
 
-class Found(Struct, eq=False):
+class FoundPlugin(Struct, eq=False):
     #: Its `id` is its folder's name, which stays the same while the manifest is being edited.
     declared: Extension
     manifest: Manifest
@@ -59,7 +59,7 @@ class Found(Struct, eq=False):
     origin: str
     #: Those of `Options` that the manifest sets.
     options: dict[str, Any] = {}
-    handlers: list[Declared] = []
+    handlers: list[DeclaredHandler] = []
     sources: Sources | None = None
     #: A file of `sources`, or an entry point's `module:function`.
     main: str = ""
@@ -90,9 +90,9 @@ def options_in(values: Any, subject: str) -> dict[str, Any]:
     return converter.fields(Options, values, ())
 
 
-def read_folder(folder: Path, label: str, origin: str) -> Found:
+def read_folder(folder: Path, label: str, origin: str) -> FoundPlugin:
     declared = Extension(kind="plugin", id=label, name=folder.name, path=str(folder))
-    found = Found(declared, Manifest(), origin)
+    found = FoundPlugin(declared, Manifest(), origin)
     try:
         path = manifest_in(folder, *MANIFESTS)
         found.sources = sources = Sources(folder, path)
@@ -109,7 +109,7 @@ def read_folder(folder: Path, label: str, origin: str) -> Found:
     return found
 
 
-def _read_manifest(found: Found, path: Path) -> None:
+def _read_manifest(found: FoundPlugin, path: Path) -> None:
     try:
         file = read_yaml(path)
         found.manifest = Manifest(**file.converter.fields(Manifest, file.data, (), skip=("path", "key")))
@@ -128,7 +128,7 @@ def _read_manifest(found: Found, path: Path) -> None:
         )
 
 
-def _handlers(file: YamlFile, hooks: Any) -> list[Declared]:
+def _handlers(file: YamlFile, hooks: Any) -> list[DeclaredHandler]:
     """Plain names under `hooks` only document a plugin."""
     handlers = []
     if isinstance(hooks, dict) and "event" not in map(plain_key, hooks):
@@ -140,12 +140,12 @@ def _handlers(file: YamlFile, hooks: Any) -> list[Declared]:
                 raise ConfigError(f"{place}: each of `hooks` needs an `event` and a `handler`.")
             options = file.converter.fields(Options, item, ("hooks", at))
             handlers.append(
-                Declared(str(item["event"]).strip(), str(item["handler"]).strip(), options, place)
+                DeclaredHandler(str(item["event"]).strip(), str(item["handler"]).strip(), options, place)
             )
     return handlers
 
 
-def _main_file(found: Found, sources: Sources) -> str:
+def _main_file(found: FoundPlugin, sources: Sources) -> str:
     if entry := found.manifest.entry:
         stem = Path(entry.partition(":")[0]).as_posix().removesuffix(".py")
         choices = [f"{stem}.py", f"{stem}/__init__.py"]

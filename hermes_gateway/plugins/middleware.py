@@ -12,7 +12,6 @@ from typing import Any
 import msgspec
 import structlog
 
-from hermes_gateway.compat.host_api import llm
 from hermes_gateway.extensions.cause_tracker import STRANGER
 from hermes_gateway.extensions.runtime.hosted import scope_of
 from hermes_gateway.extensions.signatures import accepted_by, as_text
@@ -20,6 +19,7 @@ from hermes_gateway.hooks.call import Scope, cause
 from hermes_gateway.hooks.extension import DEFAULT_TIMEOUT
 from hermes_gateway.models.base import Model, Progress, Reply, Request
 from hermes_gateway.plugins import callbacks
+from hermes_gateway.plugins.openai_shapes import read_request, read_response, write_request, write_response
 from hermes_gateway.plugins.plugin import Plugin
 from hermes_gateway.tools.base import Arguments, Tool, ToolContext
 
@@ -142,7 +142,7 @@ class _WrappedModel:
         if layer.is_the_cause:
             return await model.complete(request, progress)
         given = {
-            "request": llm.write_request(model.name, request),
+            "request": write_request(model.name, request),
             "model": model.name,
             "provider": model.provider,
         }
@@ -150,7 +150,7 @@ class _WrappedModel:
             try:
                 async with asyncio.timeout(DEFAULT_TIMEOUT):
                     returned = await layer.ask(_ANYONE, given)
-                request = llm.read_request(returned["request"]) if returned else request
+                request = read_request(returned["request"]) if returned else request
             except Exception as error:
                 layer.failed(error)
             return await model.complete(request, progress)
@@ -159,10 +159,10 @@ class _WrappedModel:
         async def inner(changed: dict[str, Any] | None) -> Any:
             # No text is shown early, since the middleware may replace it.
             quiet = progress and msgspec.structs.replace(progress, on_text=None)
-            replies.append(await model.complete(llm.read_request(changed) if changed else request, quiet))
-            return llm.write_response(replies[-1])
+            replies.append(await model.complete(read_request(changed) if changed else request, quiet))
+            return write_response(replies[-1])
 
-        reply: Reply = await layer.around(_ANYONE, given, inner, partial(llm.read_response, model=model.name))
+        reply: Reply = await layer.around(_ANYONE, given, inner, partial(read_response, model=model.name))
         if not replies:
             return reply
         # Reasoning and cache counts have no place in what the middleware is shown.

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from hermes_gateway.compat.host_api.llm import read_response, write_request
 from hermes_gateway.extensions.signatures import accepted_by
 from hermes_gateway.models.base import ModelError, Progress, Reply, Request
 from hermes_gateway.models.providers import Endpoint, Provider
+from hermes_gateway.plugins.openai_shapes import read_response, write_request
 from hermes_gateway.plugins.plugin import Plugin
 
 
@@ -45,5 +45,5 @@ class _Answering:
             return read_response(answer, self.name)
         except Exception as error:
             # As a model's failure, it reaches the chat and lets a fallback take over.
-            reason = self._plugin.core.settings.shown(repr(error))
+            reason = self._plugin.settings.shown(repr(error))
             raise ModelError(f"The plugin {self._plugin.extension.name} failed: {reason}") from error

@@ -27,13 +27,12 @@ from hermes_gateway.workbench import history
 from hermes_gateway.workbench.stats import stats
 
 TELLER = """
-    from hermes_gateway.extensions.runtime.cross_thread import blocking
-    from hermes_gateway.compat.host_api import host
+    from tools.send_message_tool import send_message_tool
 
     def handle(event_type, context):
         if "boom" in context["message"]:
             raise ValueError("it went boom")
-        blocking(host().core.loop, host().core.messenger.send("fake:ops", context["response"], "extension"))
+        send_message_tool({"target": "fake:ops", "message": context["response"]})
     """
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import uvloop
 from msgspec.structs import replace
 
+from hermes_gateway.cli.command_table import COMMANDS
 from hermes_gateway.cli.common.startup import log_level, prepare
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.live import LiveSettings
@@ -60,7 +61,7 @@ async def _try_start(settings: LiveSettings, with_plugins: bool) -> list[Finding
     memory = provider_name(settings.now)
     settings.replace(replace(settings.now, memory=replace(settings.now.memory, provider="none")))
     try:
-        gateway = Gateway(settings)
+        gateway = Gateway(settings, cli_commands=COMMANDS)
     except ConfigError as error:
         return _cannot_start(error)
     core = gateway.core

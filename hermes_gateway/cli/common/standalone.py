@@ -9,6 +9,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from hermes_gateway.cli.command_table import COMMANDS
 from hermes_gateway.cli.common.startup import log_level, prepare
 from hermes_gateway.config.paths import Home
 from hermes_gateway.hooks import CAUSE_VARIABLE
@@ -54,13 +55,11 @@ def with_core(work: Callable[[Core], Awaitable[T]], *, hook_folders: bool = Fals
     import uvloop
 
     from hermes_gateway.app.core import Core
-    from hermes_gateway.compat import host_api
     from hermes_gateway.extensions import child_causes
 
     async def main() -> T:
-        core = Core(settings, hook_folders=hook_folders)
+        core = Core(settings, hook_folders=hook_folders, cli_commands=COMMANDS)
         try:
-            host_api.install(core, None)
             await core.start(RemoteMessenger(settings.now.home))
             child_causes.adopt(os.environ.get(CAUSE_VARIABLE, ""))
             return await work(core)

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import click
 
+from hermes_gateway.cli.command_table import COMMANDS
 from hermes_gateway.cli.hermes_agent_commands import accept_hooks_option
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service.control import client as control_client
@@ -52,7 +53,8 @@ def run(verbose: int, quiet: bool, replace: bool) -> None:
         logs.configure_logging(settings.now, settings.secrets, level=level, console=not quiet)
 
     async def serve() -> bool:
-        return await lifecycle.run(Gateway(settings, on_new_settings=configure_logging))
+        gateway = Gateway(settings, on_new_settings=configure_logging, cli_commands=COMMANDS)
+        return await lifecycle.run(gateway)
 
     under_systemd, folder = "NOTIFY_SOCKET" in os.environ, os.getcwd()
     faulthandler.enable()

@@ -4,7 +4,13 @@ They lie in `modules/`, which is put on the import path at run time, so installi
 never adds a top-level `gateway` or `tools` to anyone's environment.
 """
 
-from hermes_gateway.compat.host_api.import_path import MODULES
-from hermes_gateway.compat.host_api.installed import host, install, retry_failed, wait_for
+from typing import Any
 
-__all__ = ["MODULES", "host", "install", "retry_failed", "wait_for"]
+from hermes_gateway.compat.host_api.import_path import MODULES
+from hermes_gateway.compat.host_api.installed import host, install_isolated
+
+__all__ = ["MODULES", "host"]
+
+
+def install(core: Any, _gateway: None) -> None:
+    install_isolated(core.settings, core.messenger)

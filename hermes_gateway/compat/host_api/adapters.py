@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hermes_gateway.compat.host_api import host
+from hermes_gateway.compat.host_api.installed import host
 from hermes_gateway.compat.host_api.shapes import MessageEvent, Platform, SessionSource
 from hermes_gateway.envelope import Address
 from hermes_gateway.extensions.runtime.cross_thread import on_loop
@@ -18,11 +18,11 @@ def build_source(self: Any, chat_id: str, *more: Any, **facts: Any) -> SessionSo
 
 
 async def handle_message(self: BasePlatformAdapter, event: MessageEvent) -> None:
-    await on_loop(host().core.loop, self.host.accept([event.as_inbound()]))
+    await on_loop(host().loop, self.host.accept([event.as_inbound()]))
 
 
 async def get_chat_info(self: BasePlatformAdapter, chat_id: str) -> dict[str, Any]:
-    names = await on_loop(host().core.loop, self.channels())
+    names = await on_loop(host().loop, self.channels())
     return {"chat_id": str(chat_id), "name": names.get(str(chat_id), str(chat_id))}
 
 
@@ -30,16 +30,18 @@ async def edit_message(
     self: BasePlatformAdapter, chat_id: str, message_id: str, content: str, **_: Any
 ) -> SendResult:
     """One attempt, after `message:outbound`. The id is the platform's, as `message:sent` gives it."""
-    core, to = host().core, Address(self.name, str(chat_id))
+    to = Address(self.name, str(chat_id))
 
     async def edit() -> SendResult:
         about = dict.fromkeys(("thread_id", "user_id", "session_id"), "")
-        text = core.settings.shown(content)
+        text = host().settings.shown(content)
         leaving = MessageOutbound(platform=to.platform, chat_id=to.chat_id, text=text, origin="edit", **about)
-        outcome = await core.recorder.announce(leaving, core.recorder.known_ids.as_remembered(to))
+        outcome = await host().recorder.announce(leaving, host().known_ids.as_remembered(to))
         if outcome.decision:
             return SendResult(False, error=f"Hook {outcome.by} blocked it.")
-        parts = await core.loop.run_in_executor(None, self.render, core.settings.shown(outcome.event.text))
+        parts = await host().loop.run_in_executor(
+            None, self.render, host().settings.shown(outcome.event.text)
+        )
         if len(parts) != 1:
             return SendResult(False, error="The text must fit one message.")
         try:
@@ -48,14 +50,14 @@ async def edit_message(
             return SendResult(False, error=str(error))
         return SendResult(True, str(message_id))
 
-    return await on_loop(core.loop, edit())
+    return await on_loop(host().loop, edit())
 
 
 def lend(adapter: BasePlatformAdapter) -> BasePlatformAdapter:
     """Make `send_typing`, which the gateway calls on its own loop, safe from any other."""
 
     async def send_typing(chat_id: str, metadata: Mapping[str, Any] | None = None) -> None:
-        await on_loop(host().core.loop, type(adapter).send_typing(adapter, str(chat_id), metadata))
+        await on_loop(host().loop, type(adapter).send_typing(adapter, str(chat_id), metadata))
 
     vars(adapter).setdefault("send_typing", send_typing)
     return adapter

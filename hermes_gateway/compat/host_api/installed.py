@@ -1,56 +1,74 @@
-"""The one object through which the modules that extensions import reach the running gateway."""
+"""The one object through which the modules that extensions import reach the running gateway.
+
+Those modules offer plain functions, which cannot be handed their parts. So each process installs one
+`Host` before it loads any extension. Only `compat/` and the built-in hook may ask for it.
+"""
 
 from __future__ import annotations
 
 import asyncio
-import importlib
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeVar, cast
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn, Protocol, cast
 
 from msgspec import Struct
 
 from hermes_gateway.compat.host_api.import_path import extend_import_path
-from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.extensions import child_causes
-from hermes_gateway.extensions.cause_tracker import CauseTracker, blocked
-from hermes_gateway.extensions.runtime.cross_thread import blocking
 
 if TYPE_CHECKING:
-    from hermes_gateway.app import Gateway
     from hermes_gateway.app.core import Core
+    from hermes_gateway.compat.host_api.agent_calls import AgentCalls
+    from hermes_gateway.compat.host_api.model_calls import ModelCalls
+    from hermes_gateway.config.live import LiveSettings
+    from hermes_gateway.config.roles import Role
+    from hermes_gateway.envelope import Source
+    from hermes_gateway.extensions.cause_tracker import CauseTracker
+    from hermes_gateway.extensions.manager import ExtensionManager
+    from hermes_gateway.hooks.registry import HookRegistry
+    from hermes_gateway.hooks.unit_of_work import EventRecorder
+    from hermes_gateway.platforms.base import BasePlatformAdapter
     from hermes_gateway.plugins.context import PluginContext
+    from hermes_gateway.plugins.interfaces import Sender
+    from hermes_gateway.store.database import Database
+    from hermes_gateway.store.known_ids import KnownIds
+    from hermes_gateway.tools.registry import ToolRegistry
 
-T = TypeVar("T")
+
+class RunningGateway(Protocol):
+    """What a gateway has, and a command such as `hermes chat` lacks."""
+
+    def adapters(self) -> dict[str, BasePlatformAdapter]:
+        """Return the adapters of the platforms that are switched on, by name."""
+
+    def role_of(self, source: Source) -> Role | None:
+        """Return the sender's role, or None if they may not talk to the bot. It needs the gateway's loop."""
+
+    def run_checklist(self, checklist: str) -> None:
+        """Start an unattended run of the text of BOOT.md, which reports to the home channel."""
 
 
-class Host(Struct, frozen=True):
-    core: Core
-    #: None in `hermes chat`.
-    gateway: Gateway | None
+class Host(Struct, frozen=True, kw_only=True):
+    """The parts that the modules in `modules/` use."""
+
+    loop: asyncio.AbstractEventLoop
+    settings: LiveSettings
+    messenger: Sender
+    gateway: RunningGateway | None
+
+    # A hook in a process of its own has none of the rest.
     causes: CauseTracker
-    #: The key and the `ctx` of each plugin that is loading or loaded.
-    plugins: list[tuple[str, PluginContext]] = []
-
-
-_host: Host | None = None
-
-
-def install(core: Core, gateway: Gateway | None) -> None:
-    global _host
-    if "causes" not in vars(core):
-        install_isolated(core.settings, core.messenger)
-        return
-    _host = Host(core, gateway, core.causes)
-    child_causes.pass_on()
-    extend_import_path(core.settings.now.home.libraries)
-
-
-class Sender(Protocol):
-    """Sends an extension's own messages."""
-
-    async def send(self, target: str, text: str, origin: str) -> dict[str, Any]: ...
-
-    async def targets(self) -> list[str]: ...
+    extensions: ExtensionManager
+    hooks: HookRegistry
+    recorder: EventRecorder
+    database: Database
+    known_ids: KnownIds
+    tools: ToolRegistry
+    #: These two are built on request, since few extensions call a model or the agent.
+    model_calls: Callable[[], ModelCalls]
+    agent_calls: Callable[[], AgentCalls]
+    #: Given an extension's key, it returns the `ctx` of that plugin's newest version, if it is a plugin.
+    plugin_context: Callable[[str], PluginContext | None]
+    core: Core
 
 
 class _IsolatedHost:
@@ -61,7 +79,6 @@ class _IsolatedHost:
         self.settings = settings
         self.messenger = messenger
         self.gateway = None
-        self.core = self
 
     def __getattr__(self, name: str) -> NoReturn:
         raise RuntimeError(
@@ -70,33 +87,23 @@ class _IsolatedHost:
         )
 
 
-def install_isolated(settings: LiveSettings, messenger: Sender) -> None:
+_host: Host | None = None
+
+
+def install(new: Host) -> None:
+    """Make hermes-agent's module names importable, and have them use these parts."""
     global _host
-    _host = cast(Host, _IsolatedHost(settings, messenger))
+    _host = new
     child_causes.pass_on()
-    extend_import_path(settings.now.home.libraries)
+    extend_import_path(new.settings.now.home.libraries)
+
+
+def install_isolated(settings: LiveSettings, messenger: Sender) -> None:
+    """Do the same in the process of an isolated hook, from that process's running loop."""
+    install(cast(Host, _IsolatedHost(settings, messenger)))
 
 
 def host() -> Host:
     if _host is None:
         raise RuntimeError("This works only inside `hermes gateway run` or `hermes chat`.")
     return _host
-
-
-def wait_for(work: Coroutine[Any, Any, T]) -> T:
-    """Block on work of the gateway's that may call back into the extension that asks for it."""
-    keys = {host().causes.caller()} if asyncio._get_running_loop() else set()
-    token = blocked.set(blocked.get() | keys)
-    try:
-        return blocking(host().core.loop, work)
-    finally:
-        blocked.reset(token)
-
-
-async def retry_failed() -> dict[str, list[str]]:
-    """Load again whatever failed to load, now that a library has been added."""
-    core, gateway = host().core, host().gateway
-    assert gateway is not None
-    extend_import_path(core.settings.now.home.libraries)
-    importlib.invalidate_caches()
-    return await gateway.reloader.reload(retry_failed=True)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, get_origin
 
 import msgspec
 
-from hermes_gateway.compat.host_api import host, wait_for
+from hermes_gateway.compat.host_api.installed import host
+from hermes_gateway.compat.host_api.waiting import wait_for
 from hermes_gateway.extensions.runtime.cross_thread import on_loop
 from hermes_gateway.hooks import catalog, events
 from hermes_gateway.hooks.call import Call, cause
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 def calling_plugin() -> PluginContext | None:
     key = chain[-1].extension.key if (chain := cause.get()) else host().causes.caller()
-    return next((context for owner, context in reversed(host().plugins) if owner == key), None)
+    return host().plugin_context(key)
 
 
 def context_of_caller() -> PluginContext:
@@ -39,7 +40,7 @@ async def _fire(name: str, values: Mapping[str, Any], caller: str) -> list[Any]:
     blanks = {it.name: _empty(it.type) for it in msgspec.structs.fields(kind) if it.required}
     event = kind(**blanks | {key: value for key, value in values.items() if key in kind.__struct_fields__})
     with host().causes.acting(caller) as scope:
-        outcome = await host().core.hooks.emit(event, scope)
+        outcome = await host().hooks.emit(event, scope)
     results: list[Any] = [{"context": note} for note in outcome.notes]
     if verdict := outcome.decision or outcome.ask:
         words = {"block": "deny", "redirect": "rewrite"}
@@ -59,12 +60,12 @@ def _empty(kind: Any) -> object:
 
 
 def invoke_hook(hook_name: str, **values: Any) -> list[Any]:
-    return wait_for(_fire(hook_name, values, host().causes.caller()))
+    return wait_for(host().loop, host().causes, _fire(hook_name, values, host().causes.caller()))
 
 
 def has_hook(hook_name: str) -> bool:
     event = catalog.event_named(hook_name)
-    return event is not None and event.name in host().core.hooks.table
+    return event is not None and event.name in host().hooks.table
 
 
 class PluginHookRegistry:
@@ -86,12 +87,12 @@ class HookRegistry:
 
     def discover_and_load(self, folder: object = None) -> None:
         """The gateway has loaded its hooks, and does so again whenever they change."""
-        if folder is not None and str(folder) != str(hooks := host().core.settings.now.home.hooks):
+        if folder is not None and str(folder) != str(hooks := host().settings.now.home.hooks):
             raise ValueError(f"Only {hooks} is searched. Link the hooks of {folder} into it.")
 
     @property
     def loaded_hooks(self) -> list[dict[str, Any]]:
-        running = [entry.slot.extension for entry in list(host().core.extensions.entries.values())]
+        running = [entry.slot.extension for entry in list(host().extensions.entries.values())]
         return [
             {
                 "name": it.name,
@@ -121,13 +122,13 @@ class HookRegistry:
         elif plugin := calling_plugin():
             plugin.register_hook(event_type, lambda event_type, context: handler(event_type, context))
         elif chain := cause.get():
-            loop_thread, core = asyncio.get_running_loop(), host().core
+            hook_loop = asyncio.get_running_loop()
 
             def start(call: Call) -> None:
-                loop_thread.call_soon_threadsafe(call.run, handler, context=call.context)
+                hook_loop.call_soon_threadsafe(call.run, handler, context=call.context)
 
             chain[-1].extension.subscriptions.append(Subscription(event_type, start, Options()))
-            core.loop.call_soon_threadsafe(core.extensions.publish)
+            host().loop.call_soon_threadsafe(host().extensions.publish)
         else:
             raise RuntimeError(
                 f"List {event_type} in HOOK.yaml, or register it while handling gateway:startup."
@@ -135,7 +136,7 @@ class HookRegistry:
 
     async def emit_collect(self, event_type: str, context: dict[str, Any] | None = None) -> list[Any]:
         if event_type not in self._private:
-            return await on_loop(host().core.loop, _fire(event_type, context or {}, host().causes.caller()))
+            return await on_loop(host().loop, _fire(event_type, context or {}, host().causes.caller()))
         values = [handler(event_type, dict(context or {})) for handler in self._private[event_type]]
         values = [await value if inspect.isawaitable(value) else value for value in values]
         return [value for value in values if value is not None]

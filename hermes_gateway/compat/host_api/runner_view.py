@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hermes_gateway.compat.host_api import host
 from hermes_gateway.compat.host_api.adapters import lend
+from hermes_gateway.compat.host_api.installed import host
 from hermes_gateway.compat.host_api.registries import HookRegistry
 from hermes_gateway.compat.host_api.shapes import (
     GatewayConfig,
@@ -27,8 +27,7 @@ T = TypeVar("T")
 
 
 def _read(query: Callable[[Any], T]) -> T:
-    core = host().core
-    return blocking(core.loop, core.database.scan(query))
+    return blocking(host().loop, host().database.scan(query))
 
 
 class SessionStore:
@@ -56,7 +55,7 @@ class SessionStore:
 
     def load_transcript(self, session_id: str) -> list[dict[str, Any]]:
         messages = _read(lambda reader: sessions.transcript(reader, session_id))
-        masked = host().core.settings.secrets.mask_json(msgspec.json.encode(messages))
+        masked = host().settings.secrets.mask_json(msgspec.json.encode(messages))
         return msgspec.json.decode(masked, type=list[dict[str, Any]])
 
 
@@ -69,7 +68,7 @@ class GatewayRunner:
         gateway = host().gateway
         if gateway is None:
             return {}
-        return {Platform(name): lend(it) for name in gateway.platforms if (it := gateway.adapters.get(name))}
+        return {Platform(name): lend(adapter) for name, adapter in gateway.adapters().items()}
 
     @property
     def config(self) -> GatewayConfig:
@@ -78,15 +77,15 @@ class GatewayRunner:
     def _is_user_authorized(self, source: SessionSource) -> bool:
         async def ask() -> bool:
             gateway = host().gateway
-            return bool(gateway and gateway.access.role_of(source.as_source()))
+            return bool(gateway and gateway.role_of(source.as_source()))
 
-        return blocking(host().core.loop, ask())
+        return blocking(host().loop, ask())
 
 
 RUNNER = GatewayRunner()
 
 
-def live_objects(payload: dict[str, Any]) -> dict[str, Any]:
+def dispatch_objects(payload: dict[str, Any]) -> dict[str, Any]:
     """What a `pre_gateway_dispatch` callback takes besides the event's keys."""
     source = cause.get()[-1].scope.source
     event = MessageEvent(payload["text"], message_id=payload["message_id"] or None)

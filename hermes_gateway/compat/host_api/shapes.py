@@ -10,9 +10,9 @@ from datetime import datetime
 from itertools import zip_longest
 from typing import Any
 
-from hermes_gateway.chat.commands import registry
+from hermes_gateway.chat.commands import parsing
 from hermes_gateway.chat.sessions.manager import session_key
-from hermes_gateway.compat.host_api import host
+from hermes_gateway.compat.host_api.installed import host
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Attachment, Inbound, Source
 from hermes_gateway.platforms.content import IMAGE_TYPES
@@ -71,7 +71,7 @@ class PlatformConfig:
 
 class GatewayConfig:
     def __init__(self) -> None:
-        configured = host().core.settings.now.platforms
+        configured = host().settings.now.platforms
         self.platforms = {Platform(name): PlatformConfig.of(each) for name, each in configured.items()}
 
     def get_connected_platforms(self) -> list[Platform]:
@@ -117,8 +117,7 @@ class SessionSource:
 
 def build_session_key(source: SessionSource, *_: Any, **__: Any) -> str:
     """Always by the settings in force."""
-    core = host().core
-    return session_key(core.recorder.known_ids.after_moves(source.as_source()), core.settings.now).text
+    return session_key(host().known_ids.after_moves(source.as_source()), host().settings.now).text
 
 
 class MessageType(enum.Enum):
@@ -149,13 +148,13 @@ class MessageEvent:
     timestamp: datetime = field(default_factory=datetime.now)
 
     def is_command(self) -> bool:
-        return registry.parse(self.text) is not None
+        return parsing.parse(self.text) is not None
 
     def get_command(self) -> str | None:
-        return typed[0] if (typed := registry.parse(self.text)) else None
+        return typed[0] if (typed := parsing.parse(self.text)) else None
 
     def get_command_args(self) -> str:
-        return typed[1] if (typed := registry.parse(self.text)) else self.text
+        return typed[1] if (typed := parsing.parse(self.text)) else self.text
 
     def as_inbound(self) -> Inbound:
         """Such an adapter applies the mention rules itself. The access rules are still the gateway's."""

@@ -1,7 +1,6 @@
 from typing import Any
 
-from hermes_gateway.compat.host_api import host
-from hermes_gateway.compat.host_api.llm import main_endpoint
+from hermes_gateway.compat.host_api.installed import host
 from hermes_gateway.compat.host_api.runner_view import RUNNER, GatewayRunner
 
 __all__ = ["GatewayRunner"]
@@ -12,11 +11,11 @@ def _gateway_runner_ref() -> GatewayRunner | None:
 
 
 def _resolve_gateway_model(config: object = None) -> str:
-    return main.name if (main := main_endpoint()) else ""
+    return main.name if (main := host().model_calls().main_endpoint()) else ""
 
 
 def _resolve_runtime_agent_kwargs() -> dict[str, Any]:
-    main = main_endpoint()
+    main = host().model_calls().main_endpoint()
     return (
         {key: getattr(main, key) for key in ("api_key", "base_url", "provider", "api_mode")} if main else {}
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from hermes_gateway.compat.host_api import host
+from hermes_gateway.compat.host_api.installed import host
 from hermes_gateway.config.paths import Home
 
 
@@ -15,7 +15,7 @@ def get_hermes_home() -> Path:
 
 def load_config() -> dict[str, Any]:
     """config.yaml with its variables expanded, laid over the defaults. The caller's own copy."""
-    settings = host().core.settings.now
+    settings = host().settings.now
     config = copy.deepcopy(settings.raw)
     for name, section in msgspec.structs.asdict(settings).items():
         if isinstance(section, msgspec.Struct) and isinstance(written := config.get(name) or {}, dict):

@@ -1,6 +1,6 @@
 from typing import Any
 
-from hermes_gateway.compat.host_api import host
+from hermes_gateway.compat.host_api.installed import host
 from hermes_gateway.extensions.runtime.cross_thread import blocking
 from hermes_gateway.store import approvals
 from hermes_gateway.tools.base import PolicyContext
@@ -8,20 +8,19 @@ from hermes_gateway.tools.policy.commands import judge_command
 
 
 def _get_approval_mode() -> str:
-    return host().core.settings.now.approvals.mode
+    return host().settings.now.approvals.mode
 
 
 def check_dangerous_command(command: str, env_type: str = "local", **_: Any) -> dict[str, Any]:
     """Whether the `terminal` tool would run it unasked. Nobody is asked, and nothing runs."""
-    core = host().core
 
     async def judge() -> dict[str, Any]:
-        granted = approvals.granted(core.database.reader, "")
+        granted = approvals.granted(host().database.reader, "")
         context = PolicyContext(
-            settings=core.settings.now, granted=granted, hook_scripts=core.extensions.scripts
+            settings=host().settings.now, granted=granted, hook_scripts=host().extensions.scripts
         )
         if concern := judge_command(command, context):
             return {"approved": False, "message": concern.reason}
         return {"approved": True, "message": None}
 
-    return blocking(core.loop, judge())
+    return blocking(host().loop, judge())

@@ -4,8 +4,7 @@ from typing import Any
 import msgspec
 
 from hermes_gateway import outside_json
-from hermes_gateway.compat.host_api import host
-from hermes_gateway.compat.host_api.agent_calls import call_tool
+from hermes_gateway.compat.host_api.installed import host
 from hermes_gateway.compat.host_api.registries import context_of_caller
 from hermes_gateway.extensions.signatures import as_text
 
@@ -20,23 +19,23 @@ def tool_result(data: Any = None, **fields: Any) -> str:
 
 class ToolRegistry:
     def dispatch(self, name: str, args: dict[str, Any], **_: Any) -> str:
-        return call_tool(name, args)
+        return host().agent_calls().call_tool(name, args)
 
     def register(self, *details: Any, **more: Any) -> None:
         context_of_caller().register_tool(*details, **more)
 
     def get_all_tool_names(self) -> list[str]:
-        return sorted(host().core.tools.all())
+        return sorted(host().tools.all())
 
     def get_entry(self, name: str) -> Any:
-        if (tool := host().core.tools.all().get(name)) is None:
+        if (tool := host().tools.all().get(name)) is None:
             return None
         return SimpleNamespace(
             name=name,
             toolset=tool.toolset,
             description=tool.schema.description,
             schema=msgspec.to_builtins(tool.schema),
-            handler=lambda args, **_: call_tool(name, args),
+            handler=lambda args, **_: self.dispatch(name, args),
             is_async=False,
         )
 

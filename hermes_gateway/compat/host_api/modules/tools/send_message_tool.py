@@ -1,6 +1,6 @@
 from typing import Any
 
-from hermes_gateway.compat.host_api import host
+from hermes_gateway.compat.host_api.installed import host
 from hermes_gateway.extensions.runtime.cross_thread import blocking
 from hermes_gateway.tools.builtin.send_message import Undeliverable
 from hermes_gateway.tools.calls import result
@@ -8,15 +8,14 @@ from hermes_gateway.tools.calls import result
 
 def send_message_tool(args: dict[str, Any], **_: Any) -> str:
     """The extension's own message, so it is no tool call and needs no role. Returns once it is stored."""
-    core = host().core
 
     async def send() -> str:
         if args.get("action") == "list":
-            return result(targets=await core.messenger.targets())
+            return result(targets=await host().messenger.targets())
         target, text = (str(args.get(key) or "") for key in ("target", "message"))
-        return result(success=True, **await core.messenger.send(target, text, "extension"))
+        return result(success=True, **await host().messenger.send(target, text, "extension"))
 
     try:
-        return blocking(core.loop, send())
+        return blocking(host().loop, send())
     except Undeliverable as error:
         return result(error=str(error))

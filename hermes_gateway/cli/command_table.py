@@ -1,0 +1,30 @@
+"""The built-in commands of `hermes`. A plugin cannot take one of these names."""
+
+#: Name -> (module in this package and its attribute, one line of help).
+COMMANDS: dict[str, tuple[str, str]] = {
+    "approvals": ("approvals:approvals", "List, add and revoke standing approvals."),
+    "backup": ("data.backup:backup", "Write the home folder to one archive."),
+    "chat": ("chat.command:chat", "Talk to the agent in this terminal."),
+    "completion": ("completion:completion", "Print the tab-completion script for a shell."),
+    "config": ("config:config", "Show and change config.yaml and .env."),
+    "cron": ("cron:cron", "List, create and change scheduled jobs."),
+    "dashboard": ("dashboard:dashboard", "Watch the gateway and its hooks in a browser."),
+    "doctor": ("doctor:doctor", "Check the set-up and say how to mend it."),
+    "fake": ("fake:fake", "Talk to a running gateway through the fake platform."),
+    "gateway": ("gateway.group:gateway", "Run and manage the gateway."),
+    "hooks": ("hooks.group:hooks", "Write, check, try and watch hooks."),
+    "logs": ("data.logs:logs", "Show the gateway's log."),
+    "mcp": ("mcp:mcp", "List and try MCP servers."),
+    "migrate": ("migrate:migrate", "Take over a home folder from hermes-agent."),
+    "outbox": ("data.outbox:outbox", "List, retry and drop parked messages."),
+    "pairing": ("pairing:pairing", "Let in people who have a pairing code."),
+    "plugins": ("plugins:plugins", "List, switch and install plugins."),
+    "repair": ("data.repair:repair", "Rebuild a damaged database from what can be read."),
+    "restore": ("data.backup:restore", "Bring back the home folder from a backup."),
+    "run": ("gateway.run:run", "Short for `gateway run`."),
+    "send": ("send:send", "Send a message through a running gateway."),
+    "sessions": ("data.sessions:sessions", "List, read, search, export and delete conversations."),
+    "setup": ("setup:setup", "Connect a platform and a model."),
+    "trace": ("data.trace:trace", "Show one turn as a waterfall."),
+    "usage": ("data.usage:usage", "Show the tokens used, by day and person."),
+}

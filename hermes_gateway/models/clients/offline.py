@@ -19,12 +19,15 @@ from hermes_gateway.models.base import (
 
 _NOTICE = (
     "I am the offline stand-in, not a language model. To get a real one, put OPENROUTER_API_KEY, "
-    "OPENAI_API_KEY or ANTHROPIC_API_KEY in ~/.hermes/.env and restart.\n"
+    "OPENAI_API_KEY or ANTHROPIC_API_KEY in ~/.hermes/.env. A running gateway uses the key as soon as you "
+    "save the file, and `hermes chat` does from its next start.\n"
     'Until then, `!ls` runs a command and `!read_file {"path": "notes.txt"}` calls a tool.'
 )
 
 
 class OfflineModel:
+    """Echoes the user, turns `!command` into a tool call, and repeats the results of tools."""
+
     name = provider = api_mode = "offline"
     base_url = ""
     context_length = 128_000

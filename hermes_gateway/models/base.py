@@ -42,7 +42,7 @@ class Extras(Struct, frozen=True, omit_defaults=True):
 
 
 class Message(Struct, frozen=True, omit_defaults=True):
-    """Without `extras`, this encodes to exactly a Chat Completions message."""
+    """One message. Without `extras`, it encodes to exactly a Chat Completions message."""
 
     role: Literal["user", "assistant", "tool"]
     content: str | None
@@ -51,7 +51,7 @@ class Message(Struct, frozen=True, omit_defaults=True):
     extras: Extras | None = None
 
     def public(self) -> "Message":
-        """As the transcript and hooks have it: without the extras that are private to the agent."""
+        """Return the message as the transcript and hooks have it, without the agent's private extras."""
         if (extras := self.extras) is None:
             return self
         kept = Extras(extras.images, extras.opaque, extras.origin)
@@ -88,7 +88,7 @@ class Request(Struct, frozen=True):
     temperature: float | None = None
     #: A JSON Schema that the answer should follow.
     answer_schema: dict[str, Any] | None = None
-    #: The places in a fallback chain of the models that are not to be asked.
+    #: The positions in a fallback chain of the models that are not to be asked.
     skipped_models: tuple[int, ...] = ()
 
 
@@ -108,7 +108,7 @@ _NOT_ABOUT_THE_REQUEST = frozenset({401, 402, 407, 408, 409, 429, *range(503, 60
 class ModelError(Exception):
     """A failed call. The text gives cause and cure, and is fit to show in a chat."""
 
-    #: The places in a fallback chain of the models whose failure was no refusal.
+    #: The positions in a fallback chain of the models whose failure was no refusal.
     unavailable_models: tuple[int, ...] = ()
 
     def __init__(
@@ -138,6 +138,8 @@ class ModelError(Exception):
 
 
 class ContextOverflow(ModelError):
+    """The request is too long for the model."""
+
     #: The model's real window in tokens, where the server named it.
     limit: int | None = None
 
@@ -158,7 +160,7 @@ class Progress(Struct, frozen=True):
     #: Each failed attempt, with the number of retries before it. Text so far is void.
     #: It may clear the error's `retryable`, to end the retries.
     on_failure: Callable[[ModelError, int], None] | None = None
-    #: Something that the person should know, such as that a tool was left out. Told if the call succeeds.
+    #: Something that the person should know, such as that a tool was left out. It is shown on success.
     on_notice: Callable[[str], None] | None = None
     #: The text so far has turned out to be reasoning, and is void.
     on_restart: Callable[[], None] | None = None
@@ -167,6 +169,8 @@ class Progress(Struct, frozen=True):
 
 
 class Model(Protocol):
+    """What the agent needs of a model client, whether it is built in or a plugin's."""
+
     name: str
     provider: str
     base_url: str
@@ -175,4 +179,4 @@ class Model(Protocol):
     max_tokens: int | None
 
     async def complete(self, request: Request, progress: Progress | None = None) -> Reply:
-        """Retries what can be retried, then raises `ModelError`."""
+        """Return the model's reply. It retries what can be retried, and then raises `ModelError`."""

@@ -1,6 +1,5 @@
-"""Build the configured model. Only the client in use is imported."""
+"""Building the client for the configured model."""
 
-import pkgutil
 from collections.abc import Mapping
 
 from aiohttp import ClientSession
@@ -8,44 +7,61 @@ from aiohttp import ClientSession
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.models.base import Model
+from hermes_gateway.models.clients.fallback import FallbackChain
+from hermes_gateway.models.limits import DEFAULT_LIMITS, ModelLimits
 from hermes_gateway.models.providers import Endpoint, Provider
 from hermes_gateway.models.resolve import Resolver
 
-_CLIENTS = {
-    "chat_completions": "chat_completions:ChatCompletions",
-    "anthropic_messages": "anthropic:AnthropicMessages",
-    "codex_responses": "responses:Responses",
-}
+_API_MODES = ("chat_completions", "anthropic_messages", "codex_responses")
 
 
 def build_model(
-    settings: Settings, http: ClientSession, name: str = "", providers: Mapping[str, Provider] | None = None
+    settings: Settings,
+    http: ClientSession,
+    name: str = "",
+    providers: Mapping[str, Provider] | None = None,
+    limits: ModelLimits = DEFAULT_LIMITS,
 ) -> Model | None:
-    """None when no model is configured. `name` may be `provider:model`; `providers` are plugins' own."""
-    resolver = Resolver(settings, providers)
+    """Return the configured model with its fallbacks, or None if no model is configured.
+
+    `name` chooses another model, and may be `provider:model`. `providers` are those that plugins register.
+    """
+    resolver = Resolver(settings, providers, limits)
     choice = resolver.renamed(name)
     if not resolver.is_configured(choice):
         return None
 
     def connect(endpoint: Endpoint) -> Model:
-        provider = resolver.known.get(endpoint.provider)
+        provider = resolver.directory.known.get(endpoint.provider)
         if provider and provider.client:
             return provider.client(endpoint, http)
-        if endpoint.api_mode not in _CLIENTS:
-            raise ConfigError(
-                f'{settings.home.config}: api_mode "{endpoint.api_mode}" of {endpoint.name} '
-                f"is not supported. Use one of {', '.join(_CLIENTS)}."
-            )
-        client = pkgutil.resolve_name(f"hermes_gateway.models.clients.{_CLIENTS[endpoint.api_mode]}")
-        model: Model = client(endpoint, http)
-        return model
+        if client := _built_in_client(endpoint, http):
+            return client
+        raise ConfigError(
+            f'{settings.home.config}: api_mode "{endpoint.api_mode}" of {endpoint.name} '
+            f"is not supported. Use one of {', '.join(_API_MODES)}."
+        )
 
     models = [connect(resolver.endpoint(choice))]
     chain = {"fallback_providers": settings.fallback_providers, "fallback_model": settings.fallback_model}
-    for place, entries in chain.items():
-        models += [connect(resolver.fallback(entry, f"{place}[{at}]")) for at, entry in enumerate(entries)]
-    if len(models) == 1:
-        return models[0]
-    from hermes_gateway.models.clients.fallback import FallbackChain
+    for key, entries in chain.items():
+        models += [connect(resolver.fallback(entry, f"{key}[{at}]")) for at, entry in enumerate(entries)]
+    return models[0] if len(models) == 1 else FallbackChain(models, limits.fallback_cooldown)
 
-    return FallbackChain(models)
+
+def _built_in_client(endpoint: Endpoint, http: ClientSession) -> Model | None:
+    # Most gateways speak one API, so each client is imported only when it is used.
+    match endpoint.api_mode:
+        case "chat_completions":
+            from hermes_gateway.models.clients.chat_completions import ChatCompletions
+
+            return ChatCompletions(endpoint, http)
+        case "anthropic_messages":
+            from hermes_gateway.models.clients.anthropic import AnthropicMessages
+
+            return AnthropicMessages(endpoint, http)
+        case "codex_responses":
+            from hermes_gateway.models.clients.responses import Responses
+
+            return Responses(endpoint, http)
+    return None

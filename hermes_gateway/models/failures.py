@@ -38,7 +38,7 @@ _MESSAGE_KEYS = (
     *("metadata", "raw", "reasons", "innererror", "cause"),
 )
 #: Trouble with the account, which some servers send with status 400 or 403, by the status that fits it.
-_ACCOUNT_TROUBLE = {
+_ACCOUNT_PROBLEMS = {
     401: r"invalid_api_key|API key not valid|(incorrect|invalid) API key",
     402: r"insufficient_quota|credit balance is too low|API usage limits|key limit exceeded",
 }
@@ -76,16 +76,19 @@ class Refusal(Exception):
         self.status = status or in_body or of_kind
 
     def explain(self, name: str, api_key: str, had_images: bool = False) -> ModelError:
+        """Return the error to raise: its kind, whether to retry, and a text with the key masked."""
         status = self.status
-        said = self.message or ("" if self.text.lstrip().startswith("<") else self.text)
+        cause = self.message or ("" if self.text.lstrip().startswith("<") else self.text)
         # A placeholder key such as "x" is no secret, and masking it would garble the text.
-        said = " ".join((said.replace(api_key, "***") if len(api_key) >= 8 else said).split())[:LONGEST_CAUSE]
-        text = f"The model {name} failed with status {status}{': ' if said else ''}{said.rstrip('.')}."
+        if len(api_key) >= 8:
+            cause = cause.replace(api_key, "***")
+        cause = " ".join(cause.split())[:LONGEST_CAUSE]
+        text = f"The model {name} failed with status {status}{': ' if cause else ''}{cause.rstrip('.')}."
         if overflow := self._overflow(text, had_images):
             return overflow
-        if trouble := self._account_trouble():
-            return ModelError(text, cure=_CURES[trouble], status=status, is_unavailable=True)
-        if had_images and (status in (400, 413, 415, 422) or (status != 429 and "image" in said.lower())):
+        if problem := self._account_problem():
+            return ModelError(text, cure=_CURES[problem], status=status, is_unavailable=True)
+        if had_images and (status in (400, 413, 415, 422) or (status != 429 and "image" in cause.lower())):
             return ImageRejected(text, status=status)
         advice = self.headers.get("x-should-retry")
         retryable = advice == "true" if advice else status in (408, 409, 429) or status >= 500
@@ -100,16 +103,18 @@ class Refusal(Exception):
             text, cure=cure, status=status, retryable=retryable, wait=wait, is_unavailable=is_down
         )
 
-    def _account_trouble(self) -> int | None:
-        """401 for a bad key, and 402 for empty credit."""
+    def _account_problem(self) -> int | None:
+        """Return 401 for a bad key, 402 for empty credit, and otherwise None."""
         if self.status == 429 and "insufficient_quota" in self.text:
             return 402
         # Only the start is read, because the rest of an error may quote the conversation.
         words = " ".join((*self._kinds, self.message[:150]))
-        return next((kind for kind, known in _ACCOUNT_TROUBLE.items() if re.search(known, words, re.I)), None)
+        return next(
+            (kind for kind, known in _ACCOUNT_PROBLEMS.items() if re.search(known, words, re.I)), None
+        )
 
     def _overflow(self, text: str, had_images: bool) -> ContextOverflow | None:
-        """The error for a request that only a shorter one can cure."""
+        """Return the error for a request that is too long, or None for any other refusal."""
         rate = re.search(_TOKEN_RATE, self.text, re.I)
         if rate and int(rate[2]) > int(rate[1]):
             # It is more than may be sent in a whole minute, so no wait helps.
@@ -139,7 +144,7 @@ def _error_in(body: bytes) -> dict[str, Any]:
 
 
 def _causes(error: dict[str, Any]) -> list[str]:
-    """The messages in an error from the outermost inwards, each once."""
+    """Return the messages in an error from the outermost inwards, each once."""
     causes: list[str] = []
     for message in itertools.islice(_messages_in(error, depth=10), 12):
         if (message := message.strip().rstrip(".:")) and not any(message in each for each in causes):
@@ -148,7 +153,7 @@ def _causes(error: dict[str, Any]) -> list[str]:
 
 
 def _messages_in(value: object, depth: int) -> Iterator[str]:
-    """Routers and proxies wrap the provider's error in their own, often as JSON inside a string."""
+    """Yield the texts in an error. Proxies wrap the provider's error in theirs, often as JSON in a string."""
     if depth == 0:
         return
     if isinstance(value, dict):
@@ -166,7 +171,7 @@ def _messages_in(value: object, depth: int) -> Iterator[str]:
 
 
 def _wait_in_body(text: str) -> float | None:
-    """Such as `"retryDelay": "12s"`, "try again in 1m30s" or "retry after 20 seconds"."""
+    """Return the seconds that a text such as `"retryDelay": "12s"` or "try again in 1m30s" asks for."""
     if not (found := re.search(_WAIT, text, re.I)):
         return None
     if found["seconds"]:

@@ -62,7 +62,7 @@ def skip_reasoning(text: str) -> tuple[str, str]:
 
 
 def without_opening_reasoning(text: str, conversation: Sequence[Message]) -> str:
-    """A whole answer without its opening blocks of reasoning, unless it only writes about their tags."""
+    """Return a whole answer without its opening reasoning, unless it only writes about the tags."""
     if opening := _OPENING.match(text):
         closing = _closing_of(opening)
         if _AFTER_MENTION.match(text, opening.end()) and (not closing or _is_mention(closing)):

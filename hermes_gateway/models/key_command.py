@@ -14,14 +14,15 @@ from typing import Any
 from hermes_gateway import outside_json
 from hermes_gateway.config.secrets import remember_secret
 from hermes_gateway.models.base import ModelError
+from hermes_gateway.models.limits import DEFAULT_LIMITS
 from hermes_gateway.system.child_process import run_child
+from hermes_gateway.system.tasks import start_task
 
-TIMEOUT = 30.0
 MAX_OUTPUT_BYTES = 64 << 10
 #: Seconds for which a key is used when nothing tells when it expires.
-USUAL_LIFE = 300.0
+DEFAULT_LIFETIME = 300.0
 #: A key is replaced this many seconds before it expires, or halfway through a shorter life.
-MARGIN = 60.0
+RENEWAL_MARGIN = 60.0
 
 _KEY_FIELDS = ("access_token", "accessToken", "token")
 _EXPIRY_FIELDS = ("expires_on", "expires_at", "expiry", "expiresOn")
@@ -30,21 +31,28 @@ _EXPIRY_FIELDS = ("expires_on", "expires_at", "expiry", "expiresOn")
 class KeyCommand:
     """Runs the command when a key is needed, and keeps the key until it expires or a server refuses it."""
 
-    def __init__(self, command: str, environment: Mapping[str, str], folder: Path) -> None:
+    def __init__(
+        self,
+        command: str,
+        environment: Mapping[str, str],
+        folder: Path,
+        timeout: float = DEFAULT_LIMITS.key_command_timeout,
+    ) -> None:
         self._command = command
         self._environment = environment
         self._folder = folder
+        self._timeout = timeout
         self._key = ""
-        #: By the wall clock, which goes on while the machine is suspended.
+        #: These follow the wall clock, which goes on while the machine is suspended.
         self._fetched_at = self._renew_at = 0.0
         self._running: asyncio.Task[str] | None = None
 
     async def key(self) -> str:
-        """Raises `ModelError`. Callers that come while the command runs share its outcome."""
+        """Return a valid key, or raise `ModelError`. Concurrent callers share one run of the command."""
         if self._key and self._fetched_at <= time.time() < self._renew_at:
             return self._key
         if self._running is None or self._running.done():
-            self._running = asyncio.create_task(self._fetch(), context=contextvars.Context())
+            self._running = start_task(self._fetch(), context=contextvars.Context())
             # A failure is retrieved even when every caller has been cancelled.
             self._running.add_done_callback(lambda task: task.cancelled() or task.exception())
         return await asyncio.shield(self._running)
@@ -60,13 +68,13 @@ class KeyCommand:
                 ("/bin/sh", "-c", self._command),
                 env=self._environment,
                 cwd=self._folder,
-                timeout=TIMEOUT,
+                timeout=self._timeout,
                 max_bytes=MAX_OUTPUT_BYTES,
             )
         except OSError as error:
             raise _failure(f"could not be started ({error.strerror})") from None
         if done.timed_out:
-            raise _failure(f"did not end within {TIMEOUT:g} s")
+            raise _failure(f"did not end within {self._timeout:g} s")
         if done.code:
             raise _failure(f"ended with exit code {done.code}")
         printed = done.stdout.strip()
@@ -77,15 +85,17 @@ class KeyCommand:
             raise _failure("must print the key alone, or JSON with an access_token, and did not")
         remember_secret(key)
         now = time.time()
-        life = _life(fields, key, now)
-        self._key, self._fetched_at, self._renew_at = key, now, now + max(life - MARGIN, life / 2)
+        life = _lifetime(fields, key, now)
+        self._key, self._fetched_at, self._renew_at = key, now, now + max(life - RENEWAL_MARGIN, life / 2)
         return key
 
 
 @functools.lru_cache(maxsize=32)
-def shared_key_command(command: str, environment: frozenset[tuple[str, str]], folder: Path) -> KeyCommand:
-    """One for all the clients that name this command, so that its key also outlasts a reload."""
-    return KeyCommand(command, dict(environment), folder)
+def shared_key_command(
+    command: str, environment: frozenset[tuple[str, str]], folder: Path, timeout: float
+) -> KeyCommand:
+    """Return the one `KeyCommand` for all clients that name this command, so its key outlasts a reload."""
+    return KeyCommand(command, dict(environment), folder, timeout)
 
 
 def _failure(problem: str) -> ModelError:
@@ -93,8 +103,8 @@ def _failure(problem: str) -> ModelError:
     return ModelError(f"The key_command in config.yaml {problem}. Run it in a terminal to see why.")
 
 
-def _life(fields: Mapping[str, Any], key: str, now: float) -> float:
-    """Seconds until the key expires, by the command's JSON or else by the key's own claim if it is a JWT."""
+def _lifetime(fields: Mapping[str, Any], key: str, now: float) -> float:
+    """Return the seconds until the key expires, by the command's JSON or else by the key's JWT claim."""
     try:
         if "expires_in" in fields:
             return float(fields["expires_in"])
@@ -103,7 +113,7 @@ def _life(fields: Mapping[str, Any], key: str, now: float) -> float:
         is_number = expiry.replace(".", "", 1).isdecimal()
         return (float(expiry) if is_number else datetime.fromisoformat(expiry).timestamp()) - now
     except (LookupError, TypeError, ValueError):
-        return USUAL_LIFE
+        return DEFAULT_LIFETIME
 
 
 def _object_in(document: bytes) -> dict[str, Any]:

@@ -1,18 +1,15 @@
 """The providers that are known by name."""
 
-from __future__ import annotations
-
 import ssl
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from aiohttp import ClientSession
 from msgspec import Struct
 
 from hermes_gateway.models.base import Model
-
-if TYPE_CHECKING:
-    from hermes_gateway.models.key_command import KeyCommand
+from hermes_gateway.models.key_command import KeyCommand
+from hermes_gateway.models.limits import ModelLimits
 
 
 class Endpoint(Struct, frozen=True):
@@ -33,20 +30,23 @@ class Endpoint(Struct, frozen=True):
     extra_body: dict[str, Any] = {}
     #: As aiohttp takes it: whether to check the server's certificate, or what to check it against.
     tls: ssl.SSLContext | bool = True
+    limits: ModelLimits = ModelLimits()
 
     async def current_key(self) -> str:
-        """Raises `ModelError` if the key's command fails."""
+        """Return the key to send. Raises `ModelError` if the key's command fails."""
         return await self.key_command.key() if self.key_command else self.api_key
 
     def __repr__(self) -> str:
-        return f"Endpoint({self.provider}:{self.name})"  # Never the key.
+        return f"Endpoint({self.provider}:{self.name})"  # The key must not reach a log.
 
 
 class Provider(Struct, frozen=True):
+    """A service that `model.provider` can name."""
+
     base_url: str
     #: The variables that may hold its key, which is then required.
     key_envs: tuple[str, ...] = ()
-    #: With one, its key alone is enough configuration.
+    #: A provider with a default model needs no more configuration than its key.
     default_model: str = ""
     api_mode: str = "chat_completions"
     #: A plugin's own client, for an API that is none of the built-in modes.

@@ -38,6 +38,8 @@ class _Transcript(Struct):
 
 
 class Transcriber:
+    """Turns recordings into text at one endpoint."""
+
     def __init__(self, endpoint: Endpoint, http: ClientSession, language: str = "") -> None:
         self._transport = Transport(endpoint, http, "audio/transcriptions")
         self.name = _RETIRED.get((str(self._transport.host), endpoint.name), endpoint.name)
@@ -45,7 +47,7 @@ class Transcriber:
         self._fields = _form_fields({"model": self.name, **(hint if language else {}), **endpoint.extra_body})
 
     async def transcribe(self, path: Path) -> str:
-        """Raises `ModelError`."""
+        """Return the words that are spoken in the file. Raises `ModelError`."""
         audio = await asyncio.to_thread(_read, path)
         # Servers go by the name's ending, and know Telegram's voice notes only as .ogg.
         suffix = ".ogg" if path.suffix.lower() in (".oga", ".opus", "") else path.suffix.lower()
@@ -59,7 +61,7 @@ class Transcriber:
 
 
 def build_transcriber(settings: Settings, http: ClientSession) -> Transcriber | None:
-    """None when `stt` is off, or names no server and no provider that transcribes has a key."""
+    """Return None if `stt` is off, or if it names no server and no provider of speech has a key."""
     stt, resolver = settings.stt, Resolver(settings)
     # Whoever chose hermes-agent's own transcriber has not agreed to send recordings to a service.
     is_local = stt.provider in ("local", "local_command") and stt.provider not in settings.providers
@@ -70,7 +72,11 @@ def build_transcriber(settings: Settings, http: ClientSession) -> Transcriber | 
     is_elsewhere = stt.base_url or entry_url or settings.environment.get("STT_OPENAI_BASE_URL")
     has_voice_key = settings.environment.get(_VOICE_KEY) and not is_elsewhere
     if not (stt.provider or stt.base_url):
-        usable = (it for it in _DEFAULT_MODELS if resolver.key_of(it) or (it == "openai" and has_voice_key))
+        usable = (
+            it
+            for it in _DEFAULT_MODELS
+            if resolver.directory.key_of(it) or (it == "openai" and has_voice_key)
+        )
         stt = replace(stt, provider=next(usable, ""))
         if not stt.provider:
             return None
@@ -82,7 +88,7 @@ def build_transcriber(settings: Settings, http: ClientSession) -> Transcriber | 
 
 
 def _form_fields(fields: dict[str, Any]) -> list[tuple[str, str]]:
-    """A list becomes one `name[]` for each item, as OpenAI's client sends it."""
+    """Return the fields of a form. A list becomes one `name[]` for each item, as OpenAI's client sends it."""
     pairs = [
         (f"{name}[]" if isinstance(value, list) else name, item)
         for name, value in fields.items()

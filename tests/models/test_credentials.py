@@ -18,6 +18,7 @@ from hermes_gateway.models import key_command
 from hermes_gateway.models.base import Message, ModelError, Request
 from hermes_gateway.models.embeddings.client import build_embedder
 from hermes_gateway.models.factory import build_model
+from hermes_gateway.models.limits import ModelLimits
 from hermes_gateway.models.transcribe import build_transcriber
 from hermes_gateway.testing.model import MockModel
 
@@ -133,14 +134,11 @@ async def test_a_key_is_replaced_before_it_expires(tmp_path, monkeypatch, printe
         ("sleep 60", "did not end within"),
     ],
 )
-async def test_a_failing_command_is_explained_without_its_output(
-    settings_of, http, monkeypatch, command, problem
-):
-    if "sleep" in command:
-        monkeypatch.setattr(key_command, "TIMEOUT", 0.05)
+async def test_a_failing_command_is_explained_without_its_output(settings_of, http, command, problem):
+    limits = ModelLimits(key_command_timeout=0.05) if "sleep" in command else ModelLimits()
     async with MockModel() as server:
         with pytest.raises(ModelError, match=problem) as caught:
-            await build_model(settings_of(with_command(server, command)), http).complete(HI)
+            await build_model(settings_of(with_command(server, command)), http, limits=limits).complete(HI)
     assert "private" not in str(caught.value)
 
 

@@ -6,6 +6,7 @@ from hermes_gateway.models.base import Message, ModelError, Request, ToolSchema
 from hermes_gateway.models.clients.offline import OfflineModel
 from hermes_gateway.models.embeddings.client import build_embedder
 from hermes_gateway.models.factory import build_model
+from hermes_gateway.models.limits import ModelLimits
 from hermes_gateway.models.providers import Provider
 from hermes_gateway.models.resolve import Resolver
 from hermes_gateway.models.transcribe import build_transcriber
@@ -131,15 +132,16 @@ async def test_a_plugin_adds_a_provider_with_or_without_a_client(settings_of, ht
     assert build_model(settings, http, "m", {"acme": Provider("", client=lambda *_: own)}) is own
 
 
-async def test_the_fallback_answers_while_the_first_model_rests(settings_of, http, monkeypatch):
+async def test_the_fallback_answers_while_the_first_model_rests(settings_of, http):
     async with MockModel() as first, MockModel("anthropic_messages") as second:
         config = first.config() | {"fallback_providers": [second.config()["model"] | {"model": "spare"}]}
         model = build_model(settings_of(config, **first.env()), http)
         first.will_fail(503, times=4)
         assert [(await model.complete(HI)).model for _ in range(2)] == ["spare", "spare"]
         assert len(first.requests) == 4
-        monkeypatch.setattr("hermes_gateway.models.clients.fallback.REST_SECONDS", 0)
-        assert (await model.complete(HI)).model == first.name
+        model = build_model(settings_of(config, **first.env()), http, limits=ModelLimits(fallback_cooldown=0))
+        first.will_fail(503, times=4)
+        assert [(await model.complete(HI)).model for _ in range(2)] == ["spare", first.name]
         first.will_fail(401, "First is out")
         second.will_fail(401)
         with pytest.raises(ModelError, match="First is out"):

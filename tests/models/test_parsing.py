@@ -30,9 +30,8 @@ def test_events_do_not_depend_on_where_reads_split():
 
 
 @pytest.mark.parametrize("read", [b"x" * 100, b"data: x\n" * 10])
-def test_an_endless_event_is_refused(read, monkeypatch):
-    monkeypatch.setattr(sse, "MAX_EVENT_BYTES", 1000)
-    parser = sse.EventParser()
+def test_an_endless_event_is_refused(read):
+    parser = sse.EventParser(max_event_bytes=1000)
     with pytest.raises(ModelError):
         for _ in range(20):
             parser.feed(read)

@@ -7,6 +7,8 @@ import random
 import pytest
 
 from hermes_gateway.models.base import ModelError, Progress, Request, ToolSchema
+from hermes_gateway.models.factory import build_model
+from hermes_gateway.models.limits import ModelLimits
 from hermes_gateway.models.tool_calls import tool_offers
 from hermes_gateway.models.tool_calls.arguments import fit_arguments
 from hermes_gateway.models.tool_calls.portable_schema import portable
@@ -182,14 +184,16 @@ async def test_refused_tools_are_left_out_and_named_whatever_the_wording(server,
 
 
 @only(CHAT)
-async def test_a_limit_on_the_number_of_tools_is_found_and_tried_again_later(server, client, monkeypatch):
+async def test_a_limit_on_the_number_of_tools_is_found_and_tried_again_later(server, settings_of, http):
+    client = build_model(
+        settings_of(server.config(), **server.env()), http, limits=ModelLimits(refused_tools_expiry=0)
+    )
     server.respond = lambda seen: Step("Array too long.", status=400) if len(seen.tools) > 128 else None
     _, notices = await ask(client, tools := numbered(300))
     assert len(server.requests[-1].tools) == 128 and "`t128`" in notices and "162 more" in notices
     assert len(server.requests) <= tool_offers.MAX_PROBES + 5
 
     server.respond = None
-    monkeypatch.setattr(tool_offers, "VERDICT_LIFE", 0)
     await ask(client, tools)
     assert len(server.requests[-1].tools) == 300
 

@@ -4,18 +4,16 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from hermes_gateway import outside_json
 from hermes_gateway.models.base import Extras, Function, Message, ModelError, Reply, Request, ToolCall, Usage
 from hermes_gateway.models.inline_reasoning import after_unopened_reasoning, without_opening_reasoning
+from hermes_gateway.models.live_text import LiveText
 from hermes_gateway.models.tool_calls.arguments import fit_arguments
 from hermes_gateway.models.tool_calls.call_markers import has_own_notation, may_hold_call
-
-if TYPE_CHECKING:
-    from hermes_gateway.models.live_text import LiveText
 
 T = TypeVar("T")
 
@@ -34,12 +32,12 @@ def is_json_object(text: str) -> bool:
 
 
 def sendable_arguments(call: ToolCall) -> str:
-    """Servers parse the calls in a history, so one broken call would fail every later request."""
+    """Return the call's arguments, or `{}` if they are broken, which would fail every later request."""
     return call.function.arguments if is_json_object(call.function.arguments) else "{}"
 
 
 def _whole(value: Any) -> Any:
-    """A copy of JSON data in which the halves of each character are joined, and a lone half is U+FFFD."""
+    """Return a copy of JSON data in which surrogate pairs are joined, and a lone surrogate is U+FFFD."""
     return outside_json.decode(json.dumps(value))
 
 
@@ -48,6 +46,8 @@ def _with_whole_keys(entries: dict[str, Any]) -> dict[str, Any]:
 
 
 class PartialCall(msgspec.Struct):
+    """A tool call whose arguments are still arriving in pieces."""
+
     id: str = ""
     name: str = ""
     arguments: list[str] = []
@@ -59,16 +59,18 @@ class PartialCall(msgspec.Struct):
 
 
 class Answer(ABC):
+    """Collects the events of one response, and builds the `Reply`. A subclass reads one API's events."""
+
     def __init__(self) -> None:
         self.calls: list[PartialCall] = []
         self.opaque: dict[str, Any] = {}
-        #: In the words of Chat Completions. It stays empty when the stream is cut.
+        #: It is named as in Chat Completions, and stays empty when the stream is cut.
         self.finish_reason = ""
         self.usage = Usage()
         self.model = ""
         #: The stream's last event has come.
         self.ended = False
-        #: Is given the text as it comes, if somebody is watching.
+        #: This is given the text as it comes, if somebody is watching.
         self.live: LiveText | None = None
         #: Known after `reply`: the text began with reasoning that had only a closing tag.
         self.had_unopened_reasoning = False
@@ -85,7 +87,7 @@ class Answer(ABC):
         """Take in one event's data. Raises `Refusal` if it is an error."""
 
     def _decode(self, decoder: msgspec.json.Decoder[T], event: bytes) -> T:
-        """Half of a character is kept for now, because its other half may open the next event."""
+        """Decode an event. A lone surrogate is kept, because its other half may open the next event."""
         try:
             return decoder.decode(event)
         except (msgspec.DecodeError, UnicodeError):
@@ -97,18 +99,18 @@ class Answer(ABC):
         return read
 
     def _counted(self, piece: str) -> str:
-        """Every piece of text or arguments passes here, so that the answer's size is bounded."""
+        """Add a piece of text or arguments to the answer's size, and return it. Raises past the limit."""
         self._size += len(piece) if piece.isascii() else len(piece.encode(errors="replace"))
         if self._size > MAX_CONTENT_BYTES:
             raise ModelError(f"Its answer is larger than {MAX_CONTENT_BYTES >> 20} MiB.")
         return piece
 
     def _has_room_for(self, reasoning: str) -> bool:
-        """Counts a piece of reasoning. Once there is too much, the answer goes on and keeps none."""
+        """Count a piece of reasoning, and return whether to keep it. Past the limit, none is kept."""
         self._reasoning_size += len(reasoning.encode(errors="replace"))
         return self._reasoning_size <= MAX_CONTENT_BYTES
 
-    def say(self, piece: str) -> None:
+    def add_text(self, piece: str) -> None:
         if self._has_halves:
             piece, self._first_half = self._first_half + piece, ""
             if "\ud800" <= piece[-1:] <= "\udbff":
@@ -128,13 +130,13 @@ class Answer(ABC):
         return any(piece.strip() for piece in self._text)
 
     def close(self) -> None:
-        """After the last event. `finish_reason` is empty afterwards only if the stream was cut."""
+        """Finish after the last event. `finish_reason` is then empty only if the stream was cut."""
         if self._reasoning_size > MAX_CONTENT_BYTES:
             self.opaque = {}
         if self._has_halves:
             if self._first_half:
                 self._first_half = ""
-                self.say("\ufffd")
+                self.add_text("\ufffd")
             self.calls = [
                 PartialCall(*_whole([it.id, it.name, ["".join(it.arguments)]])) for it in self.calls
             ]
@@ -147,16 +149,20 @@ class Answer(ABC):
             self.finish_reason = "stop" if is_whole else ""
 
     def _has_end_mark(self) -> bool:
-        """Whether the server showed in some other way than by a finish reason that it had no more to send."""
+        """Return whether the server showed, other than by a finish reason, that it had no more to send."""
         return self.ended
 
     def reply(self, request: Request, name: str, origin: str, expects_reasoning: bool = False) -> Reply:
-        """`expects_reasoning` says that the model's last answers had reasoning with only a closing tag."""
+        """Build the reply, with reasoning removed from the text and calls in the text made real.
+
+        `expects_reasoning` says that the model's last answers had reasoning with only a closing tag.
+        """
         # Any of the calls may be cut short when the model did not stop by its own choice.
         is_cut = self.finish_reason in ("length", "content_filter")
         text = self._without_reasoning(request, name, expects_reasoning)
         written: list[Function] = []
         if request.tools and may_hold_call(text):
+            # Its many patterns take milliseconds to compile, and most servers parse calls themselves.
             from hermes_gateway.models.tool_calls.text_calls import read_text_calls
 
             reading = read_text_calls(text, request, name, is_cut)
@@ -175,7 +181,7 @@ class Answer(ABC):
         return Reply(message, finish_reason, self.plausible_usage(), self.model or name)
 
     def plausible_usage(self) -> Usage:
-        """A count that cannot be true would undo the daily caps, or be more than the database can hold."""
+        """Return the usage, or none if it cannot be true and would undo the caps or overflow the database."""
         return self.usage if all(0 <= it < 2**32 for it in msgspec.structs.astuple(self.usage)) else Usage()
 
     def _without_reasoning(self, request: Request, model: str, is_expected: bool) -> str:

@@ -40,6 +40,8 @@ _FINISH_REASONS = {
 
 
 class AnthropicMessages(StreamingModel):
+    """The client for `api_mode: anthropic_messages`."""
+
     QUIRKS: ClassVar = {
         "no temperature": "temperature",
         "no answer schema": r"output_config|output.format",
@@ -106,7 +108,7 @@ class _Turn(Struct, gc=False):
 
 
 def _turns(messages: Sequence[Message], images: Images) -> list[_Turn]:
-    """One for each message, without thinking."""
+    """Return one turn for each message, without thinking blocks."""
     turns = []
     ids: dict[str, str] = {}
     used: set[str] = set()
@@ -133,7 +135,7 @@ def _turns(messages: Sequence[Message], images: Images) -> list[_Turn]:
 
 
 def _alternating(turns: list[_Turn]) -> list[_Turn]:
-    """Turns of one role that follow each other become one."""
+    """Join turns of one role that follow each other."""
     joined: list[_Turn] = []
     for turn in turns:
         if joined and joined[-1].role == turn.role:
@@ -144,7 +146,7 @@ def _alternating(turns: list[_Turn]) -> list[_Turn]:
 
 
 def _mark_for_caching(messages: Sequence[Message], turns: list[_Turn]) -> None:
-    """The end, and the ends of the last two turns, which stay the same when hook context comes and goes."""
+    """Mark the end, and the ends of the last two turns, which stay the same when hook context changes."""
     ends = (at - 1 for at in range(len(messages) - 1, 0, -1) if messages[at].role == "user")
     for at in (len(messages) - 1, *itertools.islice(ends, 2)):
         turns[at].content[-1]["cache_control"] = _CACHE
@@ -176,6 +178,8 @@ _EVENT = msgspec.json.Decoder(_Event)
 
 
 class _MessagesAnswer(Answer):
+    """Reads the events of Messages. `binding` holds the digest and count that are kept with thinking."""
+
     def __init__(self, binding: Json) -> None:
         super().__init__()
         self._binding = binding
@@ -232,11 +236,11 @@ class _MessagesAnswer(Answer):
             self.opaque |= self._binding
             self.opaque.setdefault("blocks", []).append([position, block])
         elif text:
-            self.say(text)
+            self.add_text(text)
 
     def _extend(self, index: int, delta: _Delta) -> None:
         if delta.text:
-            self.say(delta.text)
+            self.add_text(delta.text)
         elif index in self._calls:
             self._calls[index].arguments.append(self._counted(delta.partial_json))
         elif index in self._thoughts:

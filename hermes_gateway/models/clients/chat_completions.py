@@ -20,6 +20,8 @@ _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}
 
 
 class ChatCompletions(StreamingModel):
+    """The client for `api_mode: chat_completions`."""
+
     QUIRKS: ClassVar = {
         "max_completion_tokens": "max_completion_tokens",
         "no temperature": "temperature",
@@ -66,6 +68,7 @@ class ChatCompletions(StreamingModel):
         return body, _ChatAnswer()
 
     def _rewrite(self, message: Message, images: Images, quirks: frozenset[str]) -> Message | Json:
+        """Return the wire form of a message that cannot be sent as it is stored."""
         if message.role == "tool":
             return msgspec.structs.replace(message, extras=None)
         if message.role == "user":
@@ -140,6 +143,8 @@ _NO_DETAILS = _Details()
 
 
 class _ChatAnswer(Answer):
+    """Reads the chunks of Chat Completions, or a whole completion from a server that does not stream."""
+
     def __init__(self) -> None:
         super().__init__()
         self._positions: dict[int | None, int] = {}
@@ -166,7 +171,7 @@ class _ChatAnswer(Answer):
         self._is_summed_up = choice.delta is None and choice.message is not None
         if delta := choice.delta or choice.message:
             if content := delta.content or delta.refusal:
-                self.say(content if isinstance(content, str) else _text_of(content))
+                self.add_text(content if isinstance(content, str) else _text_of(content))
             if delta.reasoning_content is not None and self._has_room_for(delta.reasoning_content):
                 self._reasoning.append(delta.reasoning_content)
             if delta.reasoning_details:

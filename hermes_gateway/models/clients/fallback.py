@@ -10,12 +10,11 @@ from hermes_gateway.models.base import ContextOverflow, Model, ModelError, Progr
 
 log = structlog.get_logger("hermes.models")
 
-#: How long a model that is down goes to the end of the line, so that not every call waits out its retries.
-REST_SECONDS = 60.0
-
 
 class FallbackChain:
-    def __init__(self, models: Sequence[Model]) -> None:
+    """A model that asks `models` in order. One that has failed is asked last for `cooldown` seconds."""
+
+    def __init__(self, models: Sequence[Model], cooldown: float) -> None:
         first = models[0]
         self.name = first.name
         self.provider = first.provider
@@ -24,13 +23,14 @@ class FallbackChain:
         self.context_length = first.context_length
         self.max_tokens = first.max_tokens
         self._models = models
-        self._failed_at = [-REST_SECONDS] * len(models)
+        self._cooldown = cooldown
+        self._failed_at = [-cooldown] * len(models)
 
     async def complete(self, request: Request, progress: Progress | None = None) -> Reply:
         now = time.monotonic()
         errors: dict[int, ModelError] = {}
         asked = [at for at in range(len(self._models)) if at not in request.skipped_models]
-        for at in sorted(asked, key=lambda at: now - self._failed_at[at] < REST_SECONDS):
+        for at in sorted(asked, key=lambda at: now - self._failed_at[at] < self._cooldown):
             model = self._models[at]
             try:
                 reply = await model.complete(request, progress)
@@ -38,7 +38,7 @@ class FallbackChain:
                 if at == 0 and isinstance(error, ContextOverflow):
                     raise  # The caller shortens the history.
                 errors[at] = error
-                # These tell of this request only.
+                # These statuses concern this one request, and do not show that the model is down.
                 if error.status not in (400, 413, 415, 422) and not isinstance(error, ContextOverflow):
                     self._failed_at[at] = time.monotonic()
                 log.warning("A model in the fallback chain failed", model=model.name)
@@ -50,7 +50,7 @@ class FallbackChain:
 
 
 def _combined(errors: dict[int, ModelError]) -> ModelError:
-    """The error of the first model, which counts as a refusal if another model's may be one."""
+    """Return the first model's error, which counts as a refusal if another model's error may be one."""
     error = errors[min(errors)]
     refusal = next((errors[at] for at in sorted(errors) if errors[at].may_be_refusal), error)
     if refusal is not error:

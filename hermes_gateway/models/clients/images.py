@@ -20,6 +20,8 @@ _SIGNATURES = {b"\x89PNG": "image/png", b"GIF8": "image/gif", b"RIFF": "image/we
 
 
 class Image(NamedTuple):
+    """One picture, encoded for a request."""
+
     media_type: str
     base64: str
 
@@ -28,12 +30,12 @@ class Image(NamedTuple):
         return f"data:{self.media_type};base64,{self.base64}"
 
 
-#: By path.
+#: The pictures of a request, by path.
 Images = dict[str, Image]
 
 
 def read_images(paths: Sequence[str]) -> Images:
-    """The newest that fit in one request. Blocks."""
+    """Read the newest pictures that fit in one request. This blocks."""
     images, room = {}, MAX_BYTES
     for path in reversed(paths[-MAX_IMAGES:]):
         try:
@@ -49,7 +51,7 @@ def read_images(paths: Sequence[str]) -> Images:
 
 
 def text_and_images(message: Message, images: Images) -> tuple[str, list[Image]]:
-    """The text tells the model of each picture that it does not get."""
+    """Return a message's text and pictures. The text tells the model of each picture that is missing."""
     if not (paths := message.extras.images if message.extras else ()):
         return message.content or "", []
     notes = [f"[The image {path} is too old, too large or gone.]" for path in paths if path not in images]

@@ -18,6 +18,8 @@ from hermes_gateway.models.providers import Endpoint
 
 
 class Responses(StreamingModel):
+    """The client for `api_mode: codex_responses`."""
+
     QUIRKS: ClassVar = {
         "no temperature": "temperature",
         "no answer schema": r"text\.format|json_schema",
@@ -115,6 +117,8 @@ _EVENT = msgspec.json.Decoder(_Event)
 
 
 class _ResponsesAnswer(Answer):
+    """Reads the events of the Responses API."""
+
     #: An item of the output has begun and not ended.
     _is_in_item = False
 
@@ -124,11 +128,11 @@ class _ResponsesAnswer(Answer):
             return
         read = self._decode(_EVENT, event)
         if read.type in ("response.output_text.delta", "response.refusal.delta"):
-            self.say(str(read.delta or ""))
+            self.add_text(str(read.delta or ""))
         elif read.type == "response.output_item.added" and read.item:
             self._is_in_item = True
             if read.item.type == "message" and self.has_text:
-                self.say("\n\n")
+                self.add_text("\n\n")
         elif read.type == "response.output_item.done" and read.item:
             self._is_in_item = False
             self._keep(read.item)

@@ -6,16 +6,17 @@ MAX_EVENT_BYTES = 16 << 20
 
 
 class EventParser:
-    """Yields only each event's data: every model API repeats the event's type there."""
+    """Splits a stream into events. It keeps only their data, where every model API repeats the type."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_event_bytes: int = MAX_EVENT_BYTES) -> None:
+        self._limit = max_event_bytes
         self._line = bytearray()
         self._data: list[bytes] = []
         self._size = 0
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The events that this read completes."""
+        """Take the next bytes of the stream, and return the data of the events that they complete."""
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")
@@ -35,6 +36,6 @@ class EventParser:
                 events.append(b"\n".join(data))
                 data.clear()
         self._size = len(chunk) if events or not (data or self._line) else self._size + len(chunk)
-        if self._size > MAX_EVENT_BYTES:
-            raise ModelError(f"The model's server sent an event of more than {MAX_EVENT_BYTES >> 20} MiB.")
+        if self._size > self._limit:
+            raise ModelError(f"The model's server sent an event of more than {self._limit >> 20} MiB.")
         return events

@@ -32,6 +32,7 @@ from hermes_gateway.models.clients.images import Images, read_images
 from hermes_gateway.models.clients.sse import MAX_EVENT_BYTES, EventParser
 from hermes_gateway.models.clients.transport import MAX_ANSWER_BYTES, Transport
 from hermes_gateway.models.failures import Refusal
+from hermes_gateway.models.live_text import LiveText
 from hermes_gateway.models.providers import Endpoint
 from hermes_gateway.models.tool_calls.call_markers import has_own_notation
 from hermes_gateway.models.tool_calls.tool_offers import ToolOffers
@@ -42,8 +43,8 @@ Json = dict[str, Any]
 #: A request's tools as they go on the wire.
 Tools = msgspec.Raw | None
 
-_SILENT = Progress()
-#: After reasoning with no opening tag, so many answers get no preview until their closing tag has come.
+_NO_PROGRESS = Progress()
+#: After reasoning with no opening tag, this many answers get no preview until their closing tag has come.
 _HELD_ANSWERS = 5
 _MOST_NAMED = 10
 _NOT_RUN = (
@@ -53,10 +54,12 @@ _NOT_RUN = (
 
 
 class StreamingModel(ABC):
-    #: Name -> how a refusal words it.
+    """The base of the built-in clients: it sends a request, adapts to refusals, and reads the stream."""
+
+    #: For each quirk, the pattern that finds it in the text of a refusal.
     QUIRKS: ClassVar[dict[str, str]]
-    #: Those that tell of one request, not of the server.
-    PASSING_QUIRKS = frozenset({"no answer schema", "no old reasoning"})
+    #: These quirks concern one request and not the server, so they are not remembered.
+    TRANSIENT_QUIRKS = frozenset({"no answer schema", "no old reasoning"})
 
     def __init__(self, endpoint: Endpoint, transport: Transport) -> None:
         self.name = endpoint.name
@@ -68,7 +71,7 @@ class StreamingModel(ABC):
         self._transport = transport
         self._origin = f"{endpoint.api_mode} {transport.host} {endpoint.name}"
         self._quirks: frozenset[str] = frozenset()
-        self._offers = ToolOffers(endpoint.name, self._tool)
+        self._offers = ToolOffers(endpoint.name, self._tool, endpoint.limits.refused_tools_expiry)
         # A budget for thinking in `extra_body` would not fit under a small cap.
         self._probe_request = Request(
             "", [Message("user", "Say OK.")], max_tokens=None if endpoint.extra_body else 64
@@ -79,13 +82,14 @@ class StreamingModel(ABC):
     def _prepare(
         self, request: Request, images: Images, quirks: frozenset[str], tools: Tools
     ) -> tuple[Json, Answer]:
-        """The body to post, where None leaves a key out, and what will read the response."""
+        """Return the body to post, in which None leaves a key out, and the reader of the response."""
 
     @abstractmethod
-    def _tool(self, tool: ToolSchema) -> Json: ...
+    def _tool(self, tool: ToolSchema) -> Json:
+        """Return the tool's definition as this API wants it."""
 
     async def complete(self, request: Request, progress: Progress | None = None) -> Reply:
-        progress = progress or _SILENT
+        progress = progress or _NO_PROGRESS
         paths = [path for message in request.messages if message.extras for path in message.extras.images]
         images = await asyncio.to_thread(read_images, paths) if paths else {}
         attempt = partial(self._attempt, request, images, progress)
@@ -111,23 +115,21 @@ class StreamingModel(ABC):
         self._answers_to_hold = (
             _HELD_ANSWERS if answer.had_unopened_reasoning else max(self._answers_to_hold - 1, 0)
         )
-        if tell := progress.on_notice:
+        if notify := progress.on_notice:
             # Each new conversation is told too.
-            if offer.is_news or (offer.left_out and all(it.role == "user" for it in request.messages)):
-                offer.is_news = False
-                tell(_left_out_notice(self.name, offer.left_out))
+            if offer.needs_notice or (offer.left_out and all(it.role == "user" for it in request.messages)):
+                offer.needs_notice = False
+                notify(_left_out_notice(self.name, offer.left_out))
             if answer.call_not_run:
-                tell(_NOT_RUN.format(model=self.name, tool=answer.call_not_run))
+                notify(_NOT_RUN.format(model=self.name, tool=answer.call_not_run))
         return reply
 
     async def _exchange(self, request: Request, images: Images, tools: Tools, progress: Progress) -> Answer:
-        """Sends the request until no quirk explains its refusal. Raises that `Refusal`."""
+        """Send the request, again for each new quirk. Raises a `Refusal` that no quirk explains."""
         quirks = self._quirks
         while True:
             body, answer = self._prepare(request, images, quirks, tools)
             if progress.on_text:
-                from hermes_gateway.models.live_text import LiveText
-
                 answer.live = LiveText(
                     progress.on_text,
                     progress.on_restart,
@@ -147,15 +149,15 @@ class StreamingModel(ABC):
                 log.info("Adapting the request to the server", model=self.name, to=sorted(named - quirks))
                 quirks |= named
             else:
-                self._quirks |= quirks - self.PASSING_QUIRKS
+                self._quirks |= quirks - self.TRANSIENT_QUIRKS
                 return answer
 
     async def _probe(self, refused_with: int, progress: Progress, tools: msgspec.Raw) -> bool:
-        """Whether the server takes these tools. Raises `ModelError` if it fails in a new way."""
+        """Return whether the server takes these tools. Raises `ModelError` if it fails in a new way."""
 
         async def attempt() -> bool:
             try:
-                answer = await self._exchange(self._probe_request, {}, tools, _SILENT)
+                answer = await self._exchange(self._probe_request, {}, tools, _NO_PROGRESS)
             except Refusal as refusal:
                 if refusal.status not in (400, 422, refused_with):
                     raise
@@ -171,7 +173,7 @@ class StreamingModel(ABC):
     async def _read(self, answer: Answer, response: aiohttp.ClientResponse) -> None:
         content_type = response.headers.get("Content-Type", "")
         if content_type.startswith(("application/json", "text/html")):
-            answer.read(await self._transport.whole(response, MAX_EVENT_BYTES))
+            answer.read(await self._transport.read_body(response, MAX_EVENT_BYTES))
         else:
             parser, content = EventParser(), response.content
             while not answer.ended:
@@ -183,7 +185,7 @@ class StreamingModel(ABC):
                 if not chunk:
                     break
                 if content.total_bytes > MAX_ANSWER_BYTES:
-                    raise self._transport.too_much()
+                    raise self._transport.too_large()
             if not content.is_eof():
                 # The connection can be used again only if the response's last bytes are read.
                 with contextlib.suppress(TimeoutError, aiohttp.ClientError):
@@ -194,6 +196,7 @@ class StreamingModel(ABC):
             raise self._transport.failure("stopped in the middle of its answer")
 
     def _opaque(self, message: Message) -> Json:
+        """Return the message's reasoning and signatures if this very model made them, and else nothing."""
         extras = message.extras
         return extras.opaque if extras and extras.opaque and extras.origin == self._origin else {}
 

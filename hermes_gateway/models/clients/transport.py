@@ -26,6 +26,8 @@ MAX_ANSWER_BYTES = 64 << 20
 
 
 class Transport:
+    """Posts to one path of an endpoint. `headers` are those that the API needs, named in lower case."""
+
     def __init__(
         self,
         endpoint: Endpoint,
@@ -34,7 +36,6 @@ class Transport:
         headers: Mapping[str, str] | None = None,
         key_header: str = "authorization",
     ) -> None:
-        """`headers` are those that the API needs, named in lower case."""
         self._endpoint = endpoint
         self._http = http
         base = URL(endpoint.base_url)
@@ -51,11 +52,11 @@ class Transport:
         self._timeout = aiohttp.ClientTimeout(total=None, sock_connect=15, sock_read=endpoint.idle_timeout)
 
     def encode(self, body: dict[str, Any]) -> bytes:
-        """The body with `extra_body` laid over it. None leaves a key out."""
+        """Encode the body with `extra_body` laid over it. A value of None leaves its key out."""
         return outside_json.encode(_overlaid(body, self._endpoint.extra_body))
 
     async def post(self, body: Body, read: Callable[[aiohttp.ClientResponse], Awaitable[T]]) -> T:
-        """One attempt, or two if a command can replace a refused key. Raises `Refusal` or `ModelError`."""
+        """Post once, or twice if a command can replace a refused key. Raises `Refusal` or `ModelError`."""
         key = await self._endpoint.current_key()
         try:
             return await self._post(key, body, read)
@@ -80,11 +81,11 @@ class Transport:
                 ssl=self._endpoint.tls,
                 proxy=self._proxy,
                 timeout=self._timeout,
-                allow_redirects=False,  # The key would follow.
+                allow_redirects=False,  # A redirect would take the key along.
             ) as response:
                 if response.status != 200:
-                    said = await read_limited(response, 1 << 20)
-                    raise Refusal(said or b"", response.status, response.headers)
+                    error_body = await read_limited(response, 1 << 20)
+                    raise Refusal(error_body or b"", response.status, response.headers)
                 return await read(response)
         except aiohttp.SocketTimeoutError:
             problem = f"sent nothing for {self._endpoint.idle_timeout:g} s. If it is only slow, raise "
@@ -104,6 +105,7 @@ class Transport:
     async def retrying(
         self, attempt: Callable[[], Awaitable[T]], on_failure: Callable[[ModelError, int], None] | None = None
     ) -> T:
+        """Run `attempt` until it works, with pauses. Raises `ModelError` once no retry is left or of use."""
         endpoint, retries = self._endpoint, 0
         while True:
             try:
@@ -125,20 +127,20 @@ class Transport:
             await asyncio.sleep(backoff(retries) if asked is None or (not asked and retries > 1) else asked)
 
     async def fetch(self, body: Body, shape: type[T]) -> T:
-        """A call that is answered by one JSON document, with retries."""
+        """Post with retries, and decode the one JSON document that is the response."""
 
         async def read(response: aiohttp.ClientResponse) -> T:
-            return outside_json.decode(await self.whole(response), shape)
+            return outside_json.decode(await self.read_body(response), shape)
 
         return await self.retrying(lambda: self.post(body, read))
 
-    async def whole(self, response: aiohttp.ClientResponse, limit: int = MAX_ANSWER_BYTES) -> bytes:
+    async def read_body(self, response: aiohttp.ClientResponse, limit: int = MAX_ANSWER_BYTES) -> bytes:
         body = await read_limited(response, limit)
         if body is None:
-            raise self.too_much(limit)
+            raise self.too_large(limit)
         return body
 
-    def too_much(self, limit: int = MAX_ANSWER_BYTES) -> ModelError:
+    def too_large(self, limit: int = MAX_ANSWER_BYTES) -> ModelError:
         return self.failure(f"sent more than {limit >> 20} MiB in one answer", retryable=False)
 
     def failure(self, problem: str, retryable: bool = True) -> ModelError:

@@ -27,12 +27,14 @@ class _Vectors(msgspec.Struct):
 
 
 class Embedder:
+    """Gets vectors from an OpenAI-compatible endpoint."""
+
     def __init__(self, endpoint: Endpoint, http: ClientSession) -> None:
         self.name = endpoint.name
         self._transport = Transport(endpoint, http, "embeddings")
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        """One vector for each text, in order. Raises `ModelError`."""
+        """Return one vector for each text, in order. Raises `ModelError`."""
         vectors = []
         for start in range(0, len(texts), BATCH):
             batch = [text or " " for text in texts[start : start + BATCH]]  # An empty one is refused.
@@ -44,9 +46,11 @@ class Embedder:
         return vectors
 
 
-def build_embedder(settings: Settings, http: ClientSession, wanted: ServiceSettings, place: str) -> Embedder:
-    """`place` is the key of `wanted` in config.yaml, for errors."""
-    return Embedder(Resolver(settings).service(wanted, place), http)
+def build_embedder(
+    settings: Settings, http: ClientSession, wanted: ServiceSettings, config_key: str
+) -> Embedder:
+    """Return the embedder for `wanted`, which stands under `config_key` in config.yaml."""
+    return Embedder(Resolver(settings).service(wanted, config_key), http)
 
 
 class Embeddings:
@@ -59,7 +63,7 @@ class Embeddings:
         self._remote: tuple[Settings, Embedder] | None = None
 
     def current(self) -> Embedder | LocalEmbedder:
-        """Raises `ConfigError`."""
+        """Return the embedder for the present settings. Raises `ConfigError` if they cannot work."""
         now = self._settings.now
         wanted = now.embeddings
         if wanted.provider.lower() == "local" or wanted == ServiceSettings():

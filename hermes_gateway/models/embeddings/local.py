@@ -19,6 +19,8 @@ BATCH = 8
 
 
 class LocalEmbedder:
+    """Gets vectors from a worker process, which it starts when first needed and again if it dies."""
+
     def __init__(self, name: str, environment: Mapping[str, str]) -> None:
         self.name = name
         self._environment = environment

@@ -21,6 +21,8 @@ def _locate(model: str, name: str) -> str:
 
 
 class Model:
+    """An ONNX sentence model with its tokenizer. A text's vector is the mean of its tokens' vectors."""
+
     def __init__(self, name: str) -> None:
         import onnxruntime
         from tokenizers import Tokenizer, Truncation

@@ -24,7 +24,7 @@ _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
 
 def fit_arguments(written: str, schema: Schema) -> str:
-    """JSON text in and out. It is the same text if nothing needs to change, or if it is no JSON."""
+    """Return the arguments as JSON that fits the schema, or unchanged if they fit or are not JSON."""
     given = _parsed(written)
     # Some models encode the whole object twice.
     arguments = _parsed(given) if isinstance(given, str) else given
@@ -68,6 +68,7 @@ def _fit_object(given: dict[str, Any], forms: list[Schema], root: Schema, depth:
 
 
 def _fitting(value: Any, forms: list[Schema]) -> list[Schema]:
+    """Return the forms of the schema that the value satisfies."""
     kind = type_of(value)
     kinds = ("", kind, "number") if kind == "integer" else ("", kind)
     return [
@@ -78,7 +79,7 @@ def _fitting(value: Any, forms: list[Schema]) -> list[Schema]:
 
 
 def _readings(value: Any) -> list[Any]:
-    """What else the model may have meant by a value, the likeliest first."""
+    """Return what else the model may have meant by a value, the likeliest first."""
     readings = []
     if isinstance(value, str):
         parsed = _parsed(_PYTHON_WORDS.get(value.strip(), value))
@@ -97,7 +98,7 @@ def _readings(value: Any) -> list[Any]:
 
 
 def _parsed(text: str) -> Any:
-    """The text itself if it is no JSON."""
+    """Return the value that the text encodes as JSON, or the text itself if it is not JSON."""
     try:
         return outside_json.decode(text)
     except msgspec.DecodeError:

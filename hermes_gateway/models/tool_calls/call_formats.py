@@ -49,7 +49,7 @@ _read_json = json.JSONDecoder(strict=False).raw_decode
 
 
 def read_calls(text: str) -> tuple[list[Call], str]:
-    """The calls with which the text begins, and the rest of it."""
+    """Return the calls with which the text begins, and the rest of the text."""
     calls: list[Call] = []
     at = 0
     while True:
@@ -63,7 +63,7 @@ def read_calls(text: str) -> tuple[list[Call], str]:
 
 
 def broken_call(text: str, is_cut: bool) -> str:
-    """The tool's name, if the text is one call whose arguments cannot be read, with nothing after it."""
+    """Return the tool's name if the text is one call with unreadable arguments, and otherwise ""."""
     named = _NAMED.match(text)
     is_whole = re.search(rf"(?:{WRAPPER}|</function>|[}}\]])\Z", text.rstrip()[-60:])
     return named[1] if named and (is_cut or is_whole) and not _WORDS_AFTER_CALL.search(text) else ""

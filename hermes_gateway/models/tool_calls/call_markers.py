@@ -19,12 +19,15 @@ OPENING_CALL = r"\s*+(?:\{|\[\s*+(?:\{|\w++\()|```tool_)"
 
 
 def may_hold_call(text: str) -> bool:
-    """A quick test, which spares ordinary answers the closer look."""
+    """Return whether the text could hold a call. This is quick, and spares most answers the parser."""
     return bool(re.match(rf"\s*+```|{OPENING_CALL}", text)) or (
         ("<" in text or "[" in text) and bool(re.search(CALL_MARKER, text))
     )
 
 
 def has_own_notation(model: str) -> bool:
-    """False for Claude, GPT and Gemini. Only their makers serve them, and parse their calls and reasoning."""
+    """Return whether the model may write calls and reasoning into its text, in a notation of its own.
+
+    Claude, GPT and Gemini do not, since only their makers serve them, and those parse both.
+    """
     return not re.match(r"claude|gpt-\d|gemini", model.rpartition("/")[2])

@@ -7,7 +7,7 @@ _CODE = re.compile(r"(`{3,}+|~{3,}+).*?(?:\1|\Z)|`[^`\n]++`", re.S)
 
 
 def outside_code(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
-    """The matches that are in no fenced block and no code span."""
+    """Yield the matches that are in no fenced block and no code span."""
     spans, code_start, code_end = _CODE.finditer(text), 0, 0
     for found in pattern.finditer(text):
         while code_end <= found.start():

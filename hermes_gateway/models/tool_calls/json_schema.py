@@ -43,7 +43,7 @@ def type_of(value: Any) -> str:
 
 
 def portable_name(name: str) -> str:
-    """An argument's name in the characters that every provider allows."""
+    """Return an argument's name in the characters that every provider allows."""
     return re.sub(r"\W", "_", name, flags=re.ASCII)[:64]
 
 
@@ -64,7 +64,7 @@ def _types(node: Schema) -> list[str]:
 
 
 def _referred(reference: Any, root: Schema) -> Schema:
-    """Only a place in the same document is followed. Nothing is fetched."""
+    """Return the schema that a `$ref` points to within the same document. Nothing is fetched."""
     if not (isinstance(reference, str) and re.match(r"#(/|\Z)", reference)):
         return {}
     target: Any = root

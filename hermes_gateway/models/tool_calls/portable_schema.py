@@ -40,7 +40,7 @@ def portable(schema: Schema) -> Schema:
 
 
 def _value(schema: Any, root: Schema, around: tuple[Any, ...], budget: Iterator[int]) -> Schema:
-    """`around` holds the schemas that contain this one, to notice one that contains itself."""
+    """Simplify one value's schema. `around` holds its containers, to notice a schema that holds itself."""
     forms = alternatives(schema, root)
     kind = next((kind for kind in _WIDEST_FIRST if any(form["type"] == kind for form in forms)), "string")
     forms = [form for form in forms if form["type"] == kind] or forms
@@ -66,7 +66,7 @@ def _value(schema: Any, root: Schema, around: tuple[Any, ...], budget: Iterator[
 
 
 def _object(forms: list[Schema], root: Schema, around: tuple[Any, ...], budget: Iterator[int]) -> Schema:
-    """The properties of all the alternatives side by side. One is required if they all require it."""
+    """Put the properties of all alternatives side by side. A property is required if all require it."""
     variants: dict[str, list[Any]] = {}
     for form in forms:
         for name, schema in as_object(form.get("properties")).items():

@@ -12,6 +12,7 @@ from typing import Any
 from msgspec import Struct
 
 from hermes_gateway.models.base import Function, Request
+from hermes_gateway.models.tool_calls.call_formats import broken_call, read_calls
 from hermes_gateway.models.tool_calls.call_markers import CALL_MARKER, OPENING_CALL, has_own_notation
 from hermes_gateway.models.tool_calls.code_spans import outside_code
 from hermes_gateway.outside_json import whole_characters
@@ -40,7 +41,7 @@ _LAYOUT = re.compile(r"""\\++[nrt]?|[\s"']++|(?<!\d)\d++\|""")
 
 
 class Reading(Struct, frozen=True):
-    """An answer's text, parted into what is said and what is called."""
+    """An answer's text, split into prose and tool calls."""
 
     text: str
     calls: list[Function] = []
@@ -49,37 +50,40 @@ class Reading(Struct, frozen=True):
 
 
 def read_text_calls(text: str, request: Request, model: str, is_cut: bool) -> Reading:
-    """`is_cut` says that the model did not stop by its own choice, so that its last call may be partial."""
+    """Split an answer into its prose and the calls that are meant to run.
+
+    `is_cut` says that the model did not stop by its own choice, so that its last call may be partial.
+    """
     fence = _FENCE.match(text)
     marker = next(outside_code(_MARKER, text), None)
     if not (marker or fence or re.match(OPENING_CALL, text)):
         return Reading(text)
-    from hermes_gateway.models.tool_calls.call_formats import broken_call, read_calls
-
     # A marker may also stand inside the arguments of an unmarked call.
     if marker and re.match(OPENING_CALL, text) and read_calls(text)[0]:
         marker = None
     if marker:
-        said, written, fence = text[: marker.start()].rstrip(), text[marker.start() :], None
-        if _is_in_example(text[: marker.start()], written) or (said and not has_own_notation(model)):
+        prose, written, fence = text[: marker.start()].rstrip(), text[marker.start() :], None
+        if _is_in_example(text[: marker.start()], written) or (prose and not has_own_notation(model)):
             return Reading(text)
     else:
-        said, written = "", text[fence.end() if fence else 0 :]
+        prose, written = "", text[fence.end() if fence else 0 :]
     calls, rest = read_calls(written)
     offered = {tool.name for tool in request.tools}
     # A marked call of an unknown tool is passed on if it stands alone, so that the model hears of its slip.
-    if (said or not marker) and not all(name in offered for name, _ in calls):
+    if (prose or not marker) and not all(name in offered for name, _ in calls):
         return Reading(text)
     if _was_asked_for(request, bool(marker)):
         return Reading(text)
     if quoted := _first_quoted(calls, written, request):
         return Reading(text, not_run="" if fence or rest else quoted)
     if calls and not (rest or fence):
-        return Reading(said, [Function(name, json.dumps(given, ensure_ascii=False)) for name, given in calls])
+        return Reading(
+            prose, [Function(name, json.dumps(given, ensure_ascii=False)) for name, given in calls]
+        )
     if not fence and (marker or is_cut) and (name := broken_call(rest, is_cut)) in offered:
         # These arguments are no JSON, so nothing runs and the model is told to try again.
-        return Reading(said, [Function(name, written)])
-    return Reading(text, not_run=calls[0][0] if calls and not (said or (fence and rest)) else "")
+        return Reading(prose, [Function(name, written)])
+    return Reading(text, not_run=calls[0][0] if calls and not (prose or (fence and rest)) else "")
 
 
 def _is_in_example(before: str, written: str) -> bool:
@@ -115,6 +119,6 @@ def _first_quoted(calls: list[tuple[str, dict[str, Any]]], written: str, request
 
 
 def _without_layout(text: str) -> str:
-    """The same for a text and for its copy in a tool's result, which is JSON of a file or a web page."""
+    """Normalise a text so that it equals its copy in a tool's result, which is JSON of a file or a page."""
     unescaped = _UNICODE_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
     return _LAYOUT.sub("", html.unescape(whole_characters(unescaped)))

@@ -19,6 +19,7 @@ import structlog
 from hermes_gateway import outside_json
 from hermes_gateway.models.base import ModelError, ToolSchema
 from hermes_gateway.models.failures import Refusal
+from hermes_gateway.models.tool_calls.portable_schema import portable
 
 log = structlog.get_logger("hermes.models")
 
@@ -28,9 +29,7 @@ Probe = Callable[[msgspec.Raw], Awaitable[bool]]
 MAX_PROBES = 64
 MAX_OFFERS = 16
 #: Seconds in which the same tools are not probed again, however many requests are refused.
-REST = 60.0
-#: Seconds after which tools that were left out get another chance, as servers change.
-VERDICT_LIFE = 6 * 3600.0
+PROBE_INTERVAL = 60.0
 
 _ABOUT_SCHEMAS = re.compile(r"tools\W{1,2}\d|schema|function.?declarations|grammar", re.I)
 _SIMPLEST_TOOL = ToolSchema("ping", "Pings.", {"type": "object", "properties": {"host": {"type": "string"}}})
@@ -44,15 +43,18 @@ class Offer(msgspec.Struct):
     encoded: msgspec.Raw | None
     left_out: Sequence[str] = ()
     #: Nobody has been told yet which tools are left out.
-    is_news: bool = False
+    needs_notice: bool = False
     has_worked: bool = False
     probed_at: float | None = None
 
 
 class ToolOffers:
-    """The offers of one client. There are few, as sets of tools differ only by platform and role."""
+    """Keeps one client's offers. There are few, since sets of tools differ only by platform and role."""
 
-    def __init__(self, model: str, on_wire: Callable[[ToolSchema], dict[str, Any]]) -> None:
+    def __init__(
+        self, model: str, on_wire: Callable[[ToolSchema], dict[str, Any]], refusal_expiry: float
+    ) -> None:
+        self._refusal_expiry = refusal_expiry
         self._model = model
         self._on_wire = on_wire
         self._offers: dict[bytes, Offer] = {}
@@ -60,17 +62,20 @@ class ToolOffers:
         self._probing = asyncio.Lock()
 
     def of(self, tools: tuple[ToolSchema, ...]) -> Offer:
+        """Return the offer for these tools, with what is known of the server's objections to them."""
         if tools is not self._last[0] or not self._last[1]:
             self._last = tools, hashlib.sha256(outside_json.encode(tools)).digest()
         offer = self._offers.get(key := self._last[1])
-        if offer is None or (offer.left_out and time.monotonic() - (offer.probed_at or 0) > VERDICT_LIFE):
+        if offer is None or (
+            offer.left_out and time.monotonic() - (offer.probed_at or 0) > self._refusal_expiry
+        ):
             if len(self._offers) >= MAX_OFFERS:
                 del self._offers[next(iter(self._offers))]
             offer = self._offers[key] = Offer(tools, self._encode(tools) if tools else None)
         return offer
 
     async def adapt(self, offer: Offer, sent: msgspec.Raw | None, refusal: Refusal, probe: Probe) -> bool:
-        """After a refusal of a request that held `sent`. Returns whether the offer is now another."""
+        """Probe the server after it refused a request that held `sent`. Return whether the offer changed."""
         is_suspect = refusal.status in (400, 422) and not offer.has_worked
         is_named = (refusal.status in (400, 422) or refusal.status >= 500) and _ABOUT_SCHEMAS.search(
             refusal.text
@@ -78,7 +83,7 @@ class ToolOffers:
         if sent is None or not (is_suspect or is_named):
             return False
         async with self._probing:
-            is_due = offer.probed_at is None or time.monotonic() - offer.probed_at > REST
+            is_due = offer.probed_at is None or time.monotonic() - offer.probed_at > PROBE_INTERVAL
             if offer.encoded is sent and is_due:
                 # If the server fails meanwhile, the refusal stands and is the error to report.
                 with contextlib.suppress(ModelError):
@@ -87,8 +92,6 @@ class ToolOffers:
         return offer.encoded is not sent
 
     async def _examine(self, offer: Offer, sent: msgspec.Raw, probe: Probe) -> None:
-        from hermes_gateway.models.tool_calls.portable_schema import portable
-
         if await probe(sent):
             offer.has_worked = True
             return
@@ -99,12 +102,15 @@ class ToolOffers:
             tools = await self._accepted_among(tools, probe)
         kept = {tool.name for tool in tools}
         offer.left_out = [tool.name for tool in offer.tools if tool.name not in kept]
-        offer.encoded, offer.is_news = self._encode(tools) if tools else None, bool(offer.left_out)
-        tell = log.warning if offer.left_out else log.info
-        tell("Simplified the tools that the server refused", model=self._model, left_out=offer.left_out)
+        offer.encoded, offer.needs_notice = self._encode(tools) if tools else None, bool(offer.left_out)
+        write_log = log.warning if offer.left_out else log.info
+        write_log("Simplified the tools that the server refused", model=self._model, left_out=offer.left_out)
 
     async def _accepted_among(self, refused: list[ToolSchema], probe: Probe) -> list[ToolSchema]:
-        """Each probe holds the tools kept so far, so a limit on their number is found too."""
+        """Return the tools that the server takes.
+
+        Each probe holds the tools kept so far, so a limit on their number is found too.
+        """
         kept: list[ToolSchema] = []
         groups = _halves(refused)
         for _ in range(MAX_PROBES):
@@ -122,6 +128,6 @@ class ToolOffers:
 
 
 def _halves(tools: list[ToolSchema]) -> list[list[ToolSchema]]:
-    """The first half last, so that it is taken from the stack first. One tool has no halves."""
+    """Return both halves, the first one last so that it leaves the stack first. One tool has no halves."""
     middle = len(tools) // 2
     return [tools[middle:], tools[:middle]] if middle else []

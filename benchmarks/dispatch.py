@@ -18,12 +18,12 @@ from aiohttp import web
 from hermes_gateway.app.core import Core
 from hermes_gateway.cli.common.standalone import RemoteMessenger
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.extensions.durable.feeds import DurableHooks
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.events import PreToolCall
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.control import client as control_client
 from hermes_gateway.service.logs.setup import configure_logging
 from hermes_gateway.system import net

@@ -10,8 +10,8 @@ import click
 
 from hermes_gateway.cli import hermes_agent_commands
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.plugins.discovery import discover
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from hermes_gateway.cli.hooks.group import describe_extensions
 from hermes_gateway.cli.hooks.writing import new_plugin
 from hermes_gateway.config.convert import Keys
 from hermes_gateway.config.files.edit import Changes
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.plugins import installing
 from hermes_gateway.plugins.discovery import discover
 from hermes_gateway.service.control import client as control_client
@@ -117,7 +117,7 @@ def _switch(found: FoundPlugin, on: bool | None) -> None:
     if on and found.overrides.get("enabled") is False:
         changes["plugins", "entries", found.entry_key, "enabled"] = True
     if changes:
-        Changes(config=changes).save(home)
+        Changes(config=changes).save(home, load_settings)
 
 
 def _apply(method: str = "reload") -> list[str]:

@@ -59,7 +59,7 @@ class PluginPlatform:
     def report_problems(self) -> None:
         """Report why the platform will not run, and a variable of the plugin's that will not be read."""
         plugin, name = self._plugin, self.name
-        if name in (*registry.ADAPTERS, "webhook"):
+        if name in registry.SPECS:
             plugin.report(f"the platform {name} is built in, so this plugin's is not used.")
         elif name not in plugin.settings.now.platforms:
             plugin.report(

@@ -10,12 +10,12 @@ import aiohttp
 import pytest
 
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.console.server import Dashboard
 from hermes_gateway.hooks.events import GatewayShutdown
 from hermes_gateway.hooks.registry import HookRegistry
 from hermes_gateway.hooks.unit_of_work import EventRecorder
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.control import client, tail
 from hermes_gateway.store import events, hook_calls
 from hermes_gateway.store.database import Database

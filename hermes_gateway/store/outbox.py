@@ -18,9 +18,9 @@ class Preview(Struct, frozen=True, omit_defaults=True):
     """What a live reply has left in a chat."""
 
     to: Address
-    #: The key that it was sent with. Empty if there is no message.
+    #: The idempotency key that it was sent with. It is empty if no preview was sent.
     key: str = ""
-    #: Empty if the platform's answer never came. The key then finds it.
+    #: It is empty if the platform's answer never came. Sending again with the key then finds the message.
     message_id: str = ""
     #: It is to be deleted, and not edited into the answer.
     is_buried: bool = False
@@ -31,6 +31,8 @@ class Preview(Struct, frozen=True, omit_defaults=True):
 
 
 class Outgoing(Struct, frozen=True, omit_defaults=True):
+    """A message to be sent, as Markdown that is not yet rendered for its platform."""
+
     to: Address
     text: str
     #: `reply`, `command`, `notice`, `approval`, `tool`, `extension`, `boot`, `cron`, ...
@@ -38,7 +40,7 @@ class Outgoing(Struct, frozen=True, omit_defaults=True):
     reply_to: str = ""
     buttons: tuple[Button, ...] = ()
     uploads: tuple[Upload, ...] = ()
-    #: Whom it answers, for hooks.
+    #: The person whom it answers. Hooks are shown this.
     user_id: str = ""
     session_key: str = ""
     session_id: str = ""
@@ -47,7 +49,7 @@ class Outgoing(Struct, frozen=True, omit_defaults=True):
     was_wrapped: bool = False
     #: The files of `uploads` are copies, to be deleted afterwards.
     owns_uploads: bool = False
-    #: It takes this one's place. Without text, it only removes it.
+    #: The preview that this message replaces. A message with no text only deletes its preview.
     preview: Preview | None = None
     #: The request for approval that its buttons answer.
     question: str = ""
@@ -56,10 +58,15 @@ class Outgoing(Struct, frozen=True, omit_defaults=True):
 
 
 class Item(Struct):
+    """One row of the outbox."""
+
     id: int
     body: Outgoing
+    #: None until the message is rendered.
     parts: Sequence[Part] | None = None
+    #: How many of the parts the platform has accepted.
     sent: int = 0
+    #: Why the message was given up, or None if it is still to be sent.
     parked: str | None = None
 
 
@@ -69,7 +76,7 @@ def add(item: Item) -> Write:
 
 
 def set_parts(item: Item) -> Write:
-    """It has no effect on a message that was dropped while it was being rendered."""
+    """Store the rendered parts, unless the message was dropped while it was being rendered."""
     parts = _encode(item.parts)
     return "UPDATE outbox SET parts = ? WHERE id = ? AND parts IS NULL", [(parts, item.id)]
 
@@ -79,7 +86,7 @@ def replace_parts(item_id: int, parts: Sequence[Part]) -> Write:
 
 
 def drop_unsent(item_id: int) -> tuple[Write, Write]:
-    """A message that has not begun stays, with no parts, since its preview has yet to be deleted."""
+    """Drop the unsent parts. If none was sent the row stays, since its preview has yet to be deleted."""
     return ("DELETE FROM outbox WHERE id = ? AND sent > 0", [(item_id,)]), replace_parts(item_id, ())
 
 
@@ -115,7 +122,7 @@ def waiting_ids(connection: sqlite3.Connection) -> list[int]:
 
 
 def upload_paths(connection: sqlite3.Connection) -> set[str]:
-    """The files of all messages, parked or not."""
+    """Return the paths of the files of all messages, parked or not."""
     bodies = (_decode(body, Outgoing) for (body,) in connection.execute("SELECT body FROM outbox"))
     return {upload.path for body in bodies for upload in body.uploads}
 

@@ -1,5 +1,6 @@
 """What is wrong right now, kept in one place so that no fault can hide from `status`."""
 
+import asyncio
 import time
 from typing import Literal, NamedTuple
 
@@ -34,7 +35,7 @@ class Finding(NamedTuple):
     text: str
 
 
-class Direction(Struct):
+class Direction(Struct, dict=True):
     """Receiving or sending on one platform. They fail apart, so they are reported apart."""
 
     #: `starting`, `ok`, or a word for the trouble: `down`, `conflict`, `stopped`.
@@ -46,10 +47,31 @@ class Direction(Struct):
     #: A count tells whether there was a success since some moment, even if the clock has been set.
     successes: int = 0
 
+    def __post_init__(self) -> None:
+        # This is no field, since `status` shows every field.
+        self._waiters: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
+
     def succeeded(self) -> None:
+        """Record a success. A plugin's adapter calls this from a thread of its own."""
         self.state, self.last_success, self.failing_since = "ok", time.time(), None
         self.successes += 1
+        for event, loop in self._waiters.copy().items():
+            loop.call_soon_threadsafe(event.set)
 
     def failed(self, error: str, state: str = "down") -> None:
         self.state, self.last_error, self.last_error_at = state, error, time.time()
         self.failing_since = self.failing_since or self.last_error_at
+
+
+async def wait_for_success(*directions: Direction, after: int) -> None:
+    """Wait until these directions together have had more than `after` successes."""
+    event = asyncio.Event()
+    for each in directions:
+        each._waiters[event] = asyncio.get_running_loop()
+    try:
+        while sum(each.successes for each in directions) <= after:
+            await event.wait()
+            event.clear()
+    finally:
+        for each in directions:
+            del each._waiters[event]

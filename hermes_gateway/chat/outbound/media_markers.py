@@ -33,7 +33,7 @@ _PIECE = rf"""(?x)
 class Marked(Struct):
     """A text and the files that it names."""
 
-    #: Without the markers and directives.
+    #: The text without its markers and directives.
     text: str
     paths: list[str]
     #: Images are to be sent as files, which platforms do not compress.
@@ -45,6 +45,7 @@ def may_have_markers(text: str) -> bool:
 
 
 def extract(text: str) -> Marked:
+    """Take the markers out of the text, and with them any line or list item that they leave empty."""
     marked = Marked(text, [])
     if not may_have_markers(text):
         return marked
@@ -80,7 +81,7 @@ def extract(text: str) -> Marked:
 
 
 def without_markers(start: str) -> str:
-    """For an answer that is still being written: also without an ending that may become a marker."""
+    """Return the start of an unfinished answer without markers, and without an ending that may become one."""
     finished, newline, last = start.rpartition("\n")
     # A path with spaces is known to be over only at the end of its line.
     last = last.partition(MARKER)[0]

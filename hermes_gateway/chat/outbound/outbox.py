@@ -1,7 +1,11 @@
-"""The one way out: a text is stored, then rendered, then delivered.
+"""Deliver every outgoing message in order, across restarts.
 
-Each chat has one message in flight, so a throttled chat delays only itself. A long backlog waits
-on disk, with only its ids in memory.
+A message is stored first, then rendered into its platform's parts, then delivered, and only then removed.
+Each chat has one message in flight, so a throttled chat delays only itself. A long backlog waits on disk,
+with only its ids in memory.
+
+A message whose `message:outbound` filter fails is *held* until the filter works. One that the platform
+will not take is *parked*: it stays in the database for `hermes outbox retry`.
 """
 
 import asyncio
@@ -15,7 +19,8 @@ import structlog
 
 from hermes_gateway.chat.activity import ChatActivity
 from hermes_gateway.chat.outbound import outgoing_files, parking
-from hermes_gateway.chat.outbound.delivery import Delivery, Later, Progress
+from hermes_gateway.chat.outbound.delivery import Delivery, Progress, RetryLater
+from hermes_gateway.chat.outbound.open_preview import OpenPreview
 from hermes_gateway.chat.outbound.rendering import Renderer
 from hermes_gateway.chat.outbound.send_order import Outcome, Pending, SendOrder
 from hermes_gateway.config.live import LiveSettings
@@ -31,6 +36,7 @@ from hermes_gateway.system.health import Faults
 
 log = structlog.get_logger("hermes.outbox")
 
+#: While more messages than this are waiting, the texts of further ones are kept only on disk.
 IN_MEMORY = 200
 #: A text of more characters waits on disk however short the backlog is.
 LONG_TEXT = 50_000
@@ -59,13 +65,14 @@ class Outbox:
         self._order = SendOrder(settings, recorder.known_ids, faults, self, activity)
         self._queues = self._order.queues
         self._is_open = False
-        #: The agent's answers that are not yet over, by id.
+        #: The agent's answers that are not yet sent in full, by id.
         self._answers: dict[int, Pending] = {}
+        self._open_previews: set[OpenPreview] = set()
+        #: How many messages are waiting or being sent.
         self.depth = 0
-        #: Sees each message as it is stored.
-        self.on_message: Callable[[Outgoing], None] | None = None
 
     def recover(self, after_crash: bool) -> None:
+        """Queue the messages that the last run left unsent."""
         # A question that is still open is asked again, with buttons of its own.
         for key, shown in self._delivery.shown_buttons("").items():
             self.remove_buttons(shown.to, key)
@@ -84,15 +91,14 @@ class Outbox:
             self.enqueue(item)
 
     def open(self) -> None:
+        """Start sending. Until then, messages are only stored."""
         self._is_open = True
         self._queues.resume()
 
-    async def close(self, patience: float) -> None:
-        await self._queues.drain(patience)
-        self._delivery.closing = True
-        deadline = time.monotonic() + 5
-        while self._delivery.on_the_wire and time.monotonic() < deadline:
-            await asyncio.sleep(0.005)
+    async def close(self, timeout: float) -> None:
+        """Go on sending for `timeout` seconds, and then finish only the requests that are in flight."""
+        await self._queues.drain(timeout)
+        await self._delivery.close(timeout=5)
         if self._queues:
             # A send that is being recorded has yet to leave its queue and to remove its files.
             await asyncio.wait([self._database.commit()], timeout=3)
@@ -105,6 +111,10 @@ class Outbox:
     def is_sending_to(self, address: Address) -> bool:
         return bool(self._queues.depth(self._order.queue_of(address)))
 
+    async def wait_until_idle(self, address: Address) -> None:
+        """Wait until nothing is queued for this chat. A message that is held does not count as queued."""
+        await self._activity.wait_until(lambda: not self.is_sending_to(address))
+
     async def wait_until_all_idle(self) -> None:
         """Wait until nothing is queued for any chat, or the outbox is closed."""
         while self._queues and not self._queues.is_paused:
@@ -114,12 +124,20 @@ class Outbox:
         adapter = self._adapters.get(address.platform)
         return adapter is not None and adapter.capabilities.uploads
 
+    def track_preview(self, preview: OpenPreview) -> None:
+        """Until `untrack_preview`, mark the preview as buried when a message is stored for its chat."""
+        self._open_previews.add(preview)
+
+    def untrack_preview(self, preview: OpenPreview) -> None:
+        self._open_previews.discard(preview)
+
     def waiting_for(self, address: Address) -> int:
+        """Count the messages that are queued or held for this chat."""
         return self._order.waiting_for(address)
 
     async def send(self, message: Outgoing, uow: UnitOfWork | None = None) -> int:
-        """Returns its id once it is stored, in one transaction with whatever the trail holds."""
-        uow = uow or self._uow(message)
+        """Store a message, in one transaction with whatever is staged on `uow`, and return its id."""
+        uow = uow or self._begin_uow(message)
         pending = self._stage(message, uow, None)
         self._enqueue(pending, stored := uow.commit())
         await stored
@@ -128,7 +146,7 @@ class Outbox:
     def store_all(
         self, messages: Sequence[Outgoing], uow: UnitOfWork, seq: int | None = None
     ) -> asyncio.Future[None]:
-        """Commit the trail with these. `seq` is the place of their text in the transcript."""
+        """Commit `uow` together with these messages. `seq` is their text's position in the transcript."""
         staged = [self._stage(message, uow, seq) for message in messages]
         stored = uow.commit()
         for pending in staged:
@@ -140,21 +158,21 @@ class Outbox:
             message = msgspec.structs.replace(message, text=text)
         chain = tuple(dataclasses.replace(link, direct=False) for link in cause.get())
         pending = Pending(item := Item(self._database.new_id(), message), seq, chain)
-        if self.on_message:
-            self.on_message(message)
+        for preview in self._open_previews:
+            preview.note_later_message(message)
         if message.preview and not (text or message.uploads):
             item.parts = ()
         elif self._is_open:
-            self.rendering.try_at_once(item, uow, seq)
+            self.rendering.render_if_trivial(item, uow, seq)
         uow.stage(outbox.add(item))
         return pending
 
     def enqueue(self, item: Item) -> None:
-        """For one that is already on disk."""
+        """Queue a message that is already on disk."""
         self._enqueue(Pending(item))
 
     def remove_buttons(self, to: Address, question: str) -> None:
-        """In its turn, since the question itself may still be on its way."""
+        """Remove a question's buttons. This is queued, since the question may still be on its way."""
         if (adapter := self._adapters.get(to.platform)) and adapter.capabilities.edit_interval:
             self._queues.put(
                 self._order.queue_of(to), partial(self._delivery.remove_buttons, adapter, question)
@@ -163,7 +181,7 @@ class Outbox:
     def drop_answers(self, to: Address, user_id: str, uow: UnitOfWork) -> bool:
         """Drop what is unsent of this person's answers of several parts. Returns whether there were any.
 
-        It holds at once, and on disk from the trail's next commit. A part that is on the wire still arrives.
+        It takes effect at once, and on disk with the next commit of `uow`. A part in flight still arrives.
         """
         lasting = self._recorder.known_ids.lasting_address
         dropped = [
@@ -180,13 +198,14 @@ class Outbox:
         return bool(dropped)
 
     def retry_held(self) -> None:
+        """Try the held messages again, since the hooks have changed."""
         self._order.retry_held()
 
     async def send_pending(
         self, pending: Pending, must_pause: Callable[[], bool], only_prepares: bool
     ) -> Outcome:
         attempt = partial(self._attempt, pending, must_pause, only_prepares)
-        return await self._delivery.insist(pending.item.body.to.platform, attempt)
+        return await self._delivery.retry(pending.item.body.to.platform, attempt)
 
     def forget(self, pending: Pending) -> None:
         self.depth -= 1
@@ -199,10 +218,13 @@ class Outbox:
             pending.asked_by, self._answers[pending.item.id] = message.user_id, pending
             pending.count_parts()
         self._order.put(pending, stored)
-        if self.depth > IN_MEMORY or len(message.text) > LONG_TEXT:
-            pending.shelve()
+        if self._waits_on_disk(message):
+            pending.unload()
 
-    def _uow(self, message: Outgoing, at: Address | None = None) -> UnitOfWork:
+    def _waits_on_disk(self, message: Outgoing) -> bool:
+        return self.depth > IN_MEMORY or len(message.text) > LONG_TEXT
+
+    def _begin_uow(self, message: Outgoing, at: Address | None = None) -> UnitOfWork:
         to = message.to
         source = self._recorder.known_ids.as_remembered(at or to, message.user_id)
         return self._recorder.begin(
@@ -212,11 +234,12 @@ class Outbox:
     async def _attempt(
         self, pending: Pending, must_pause: Callable[[], bool], only_prepares: bool
     ) -> Outcome:
-        if pending.is_shelved:
+        """Render and send the message, and then remove or park it. Raises `RetryLater`."""
+        if pending.is_unloaded:
             pending.item = outbox.by_id(self._database.reader, pending.item.id) or pending.item
-            pending.is_shelved = False
+            pending.is_unloaded = False
         item, message = pending.item, pending.item.body
-        uow, to = self._uow(message), message.to
+        uow, to = self._begin_uow(message), message.to
         cause.set(pending.chain)
         home = self._settings.now.home
         if pending.is_stopped:
@@ -231,7 +254,7 @@ class Outbox:
                 self._recorder.hooks.tells_chats_apart
                 and (at := await self._delivery.locate(adapter, to)) != to
             ):
-                uow = self._uow(message, at)
+                uow = self._begin_uow(message, at)
             if item.parts is None and not await self.rendering.prepare(adapter, item, uow, pending.seq):
                 return "held"
             pending.count_parts()
@@ -240,10 +263,10 @@ class Outbox:
             pending.progress = pending.progress or Progress(message.preview)
             if not await self._delivery.send(adapter, item, pending.progress, must_pause):
                 return "paused"
-        except Later:
-            # That a hook blocked it is not on disk.
-            if (self.depth > IN_MEMORY or len(message.text) > LONG_TEXT) and item.parts:
-                pending.shelve()
+        except RetryLater:
+            # A message that a hook blocked has no parts. That is not on disk, so it stays in memory.
+            if self._waits_on_disk(message) and item.parts:
+                pending.unload()
             raise
         except Exception as error:
             self._park(item, error, uow)
@@ -251,14 +274,14 @@ class Outbox:
             finished_with = []
         else:
             if item.parts:
-                uow.notify(_sent(item, pending.progress.message_id))
+                uow.notify(_sent_event(item, pending.progress.message_id))
             uow.stage(outbox.remove(item.id))
             finished_with = outgoing_files.owned_by(item, home)
         self._answers.pop(item.id, None)
         await uow.commit()
         self.depth -= 1
         outgoing_files.delete(finished_with)
-        return "over"
+        return "finished"
 
     def _park(self, item: Item, error: Exception, uow: UnitOfWork) -> None:
         message, reason = item.body, self._settings.shown(str(error))
@@ -270,7 +293,7 @@ class Outbox:
             self.store_all([Outgoing(message.to, notice, "notice")], uow)
 
     def _send_later_files_apart(self, item: Item, uow: UnitOfWork) -> None:
-        """A file that the platform refuses must not keep back the files after it. It commits the trail."""
+        """Move the files that follow a refused file into a message of their own. This commits `uow`."""
         parts = item.parts or ()
         if not ((later := parts[item.sent + 1 :]) and parts[item.sent].upload):
             return
@@ -280,7 +303,8 @@ class Outbox:
         stored = uow.commit(outbox.replace_parts(item.id, parts[: item.sent + 1]), outbox.add(apart))
         self._enqueue(Pending(apart), stored)
 
-    async def say_it_is_held(self, pending: Pending) -> None:
+    async def send_held_notice(self, pending: Pending) -> None:
+        """Tell the chat that a message is held. The notice is not stored, and passes through no hook."""
         item = pending.item
         adapter, to = self._adapters[item.body.to.platform], item.body.to
         try:
@@ -291,7 +315,7 @@ class Outbox:
             log.warning(f"Could not say that a message is waiting: {error}", chat=str(to))
 
 
-def _sent(item: Item, message_id: str) -> MessageSent:
+def _sent_event(item: Item, message_id: str) -> MessageSent:
     message, to = item.body, item.body.to
     return MessageSent(
         platform=to.platform,

@@ -1,7 +1,8 @@
 """The files that the gateway keeps for outgoing messages, and when they are deleted.
 
-`cache/uploads` holds copies of the files that the agent sends, and `cache/replies` the rests of long
-messages. A file is deleted once it is sent. A rest that could not be sent stays for a while.
+`cache/uploads` holds copies of the files that the agent sends, and `cache/replies` the *rest* of each
+message that is too long for a chat. A file is deleted once it is sent. A rest that could not be sent stays
+for `retention.attachment_days`.
 """
 
 import asyncio
@@ -25,7 +26,7 @@ def new_copy_path(home: Home) -> str:
 
 
 def rest_path(home: Home, item_id: int) -> str:
-    """It follows from the message's id, so rendering again after a crash leaves no second file."""
+    """Return a path made from the message's id, so that rendering it again leaves no second file."""
     return f"{home.root}/{_RESTS}/{item_id:x}.md"
 
 
@@ -34,7 +35,7 @@ def where_the_rest_is(item_id: int) -> str:
 
 
 def owned_by(item: Item, home: Home) -> list[str]:
-    """The paths that are to be deleted when this message is over."""
+    """Return the paths of the files that are to be deleted once this message is sent."""
     copies = [upload.path for upload in item.body.uploads if item.body.owns_uploads]
     attached = [part.upload.path for part in item.parts or () if part.upload]
     return copies + [path for path in attached if path == rest_path(home, item.id)]
@@ -49,7 +50,7 @@ def delete(paths: list[str]) -> None:
 async def prune_rests(settings: Settings, database: Database) -> None:
     """Delete the rests that are too old or too many, unless they are waiting to be sent."""
     home = settings.home
-    # Listed first, so that every file's message is already in the database when that is read.
+    # The files are listed first, so that every file's message is already in the database when that is read.
     if paths := sorted(_paths_in(f"{home.root}/{_RESTS}"), reverse=True):
         waiting = {rest_path(home, item_id) for item_id in await database.scan(outbox.waiting_ids)}
         oldest = time.time() - settings.retention.attachment_days * DAY
@@ -58,7 +59,7 @@ async def prune_rests(settings: Settings, database: Database) -> None:
 
 
 async def prune(settings: Settings, database: Database) -> None:
-    """`prune_rests`, and delete the copies that a crash or `hermes outbox drop` left behind."""
+    """Prune the rests, and delete the copies that a crash or `hermes outbox drop` left behind."""
     await prune_rests(settings, database)
     if paths := _paths_in(f"{settings.home.root}/{_COPIES}"):
         needed = await database.scan(outbox.upload_paths)
@@ -74,6 +75,7 @@ def _paths_in(folder: str) -> list[str]:
 
 
 def _delete_surplus(newest_first: list[str], needed: set[str], oldest: float, room: float) -> None:
+    """Delete the files that are not `needed` and are older than `oldest` or do not fit in `room` bytes."""
     # Names are compared, since the home folder can be reached by more than one path.
     names = set(map(os.path.basename, needed))
     for path in newest_first:

@@ -16,7 +16,10 @@ Render = Callable[[str], list[Part]]
 
 
 def fit(render: Render, texts: Sequence[str], attaches: bool) -> tuple[list[Part], str]:
-    """The parts to send as text, and the rest, which is empty if those parts hold everything."""
+    """Return the parts to send as text, and the rest, which is empty if those parts hold everything.
+
+    `attaches` says whether the rest will be attached as a file.
+    """
     texts = [text for text in texts if text.strip()]
     if len(texts) <= MOST_PARTS and sum(map(len, texts)) <= MOST_CHARACTERS:
         parts = [part for text in texts for part in render(text)]

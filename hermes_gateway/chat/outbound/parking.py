@@ -11,7 +11,7 @@ REVIEW_NOTICE = "The platform's content review refused my message. `hermes outbo
 
 
 def notice_for(item: Item, error: Exception, reason: str, home: Home) -> str:
-    """Empty where a notice would most likely fail as the message did."""
+    """Return the notice, or an empty string where it would most likely fail as the message did."""
     unsent = (item.parts or ())[item.sent :]
     if unsent and (upload := unsent[0].upload):
         text = f"I could not send `{upload.name}`: {reason}"

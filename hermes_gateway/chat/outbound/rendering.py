@@ -28,6 +28,7 @@ from hermes_gateway.store.database import Database
 from hermes_gateway.store.events import TextAt
 from hermes_gateway.store.outbox import Item, Outgoing
 from hermes_gateway.system.health import Faults
+from hermes_gateway.tools.files import replace_file
 
 log = structlog.get_logger("hermes.outbox")
 
@@ -42,7 +43,10 @@ class RestNotSaved(Refused):
 
 
 class Renderer:
-    """`seq` is where a text stands in the transcript, so that the event log need not copy it."""
+    """Gives a stored message the parts that its platform is sent.
+
+    In its methods, `seq` is the text's position in the transcript, so that the event log need not copy it.
+    """
 
     def __init__(
         self,
@@ -63,7 +67,7 @@ class Renderer:
         self._long_texts = asyncio.Semaphore(LONG_TEXTS_AT_ONCE)
 
     def leaves_text_alone(self, platform: str) -> bool:
-        """Not while hooks are loading, since one of them may be about to rewrite."""
+        """Return whether no hook or wrapper can change a text. While hooks are loading, one still might."""
         adapter = self._adapters.get(platform)
         return (
             self._hooks_steady.is_set()
@@ -72,8 +76,8 @@ class Renderer:
             and not self._hooks.can_change(MessageOutbound)
         )
 
-    def try_at_once(self, item: Item, uow: UnitOfWork, seq: int | None) -> None:
-        """With nothing that could change it, a short text gets its parts now, which saves a commit."""
+    def render_if_trivial(self, item: Item, uow: UnitOfWork, seq: int | None) -> None:
+        """Give a short text its parts before it is stored if nothing can change it, which saves a commit."""
         message, platform = item.body, item.body.to.platform
         if (
             MessageOutbound.name not in self._hooks.table
@@ -83,13 +87,16 @@ class Renderer:
             with contextlib.suppress(Exception):  # `prepare` meets the same failure, and then it is parked.
                 parts, rest = overflow.fit(adapter.render, [message.text], attaches=False)
                 if not rest:
-                    item.parts = _completed(adapter, message, parts)
+                    item.parts = _with_buttons_and_files(adapter, message, parts)
                     uow.record(_outbound(message), **_as_stored(seq))
 
     async def prepare(
         self, adapter: BasePlatformAdapter, item: Item, uow: UnitOfWork, seq: int | None
     ) -> bool:
-        """Give it its parts, which are none if a hook blocks it. False if it must wait for a filter."""
+        """Run the hooks on a message and give it its parts, of which it gets none if a hook blocks it.
+
+        Returns False if the message must be held, because a filter that has to check it fails.
+        """
         message = item.body
         outcome = await uow.emit(_outbound(message), **_as_stored(seq))
         if isinstance(outcome.failure, LoopCut):
@@ -114,7 +121,7 @@ class Renderer:
         return True
 
     async def run(self, adapter: BasePlatformAdapter, text: str, render: Callable[[], T]) -> T:
-        """Call what renders this text: on the loop if that is quick, and else on a thread."""
+        """Call `render`, which renders `text`: on the event loop if that is quick, and else on a thread."""
         if renders_quickly(adapter, text):
             return render()
         async with self._long_texts if len(text) > LONG_TEXT else contextlib.nullcontext():
@@ -128,15 +135,13 @@ class Renderer:
         fit = partial(overflow.fit, adapter.render, texts, attaches)
         parts, rest = await self.run(adapter, "\n".join(texts), fit)
         if not rest:
-            return _completed(adapter, item.body, parts)
+            return _with_buttons_and_files(adapter, item.body, parts)
         note, files = await self._save_rest(item.id, rest, attaches)
         parts += await self.run(adapter, note, partial(adapter.render, note))
-        return _completed(adapter, item.body, parts, files)
+        return _with_buttons_and_files(adapter, item.body, parts, files)
 
     async def _save_rest(self, item_id: int, rest: str, attaches: bool) -> tuple[str, list[Upload]]:
-        """What to tell the reader, and the file to attach, if it can be attached."""
-        from hermes_gateway.tools.files import replace_file
-
+        """Write the rest to a file. Return a note for the reader, and the file if it can be attached."""
         settings, content = self._settings.now, rest.encode()
         path, left = outgoing_files.rest_path(settings.home, item_id), f"{len(rest):,} more characters"
         try:
@@ -152,7 +157,7 @@ class Renderer:
 
 
 def renders_quickly(adapter: BasePlatformAdapter, text: str) -> bool:
-    """Quickly enough for the gateway's loop."""
+    """Return whether the text can be rendered on the gateway's event loop without holding it up."""
     return len(text) <= adapter.render_on_loop and not must_load_parser(text)
 
 
@@ -173,10 +178,10 @@ def _as_stored(seq: int | None) -> dict[str, TextAt]:
     return {} if seq is None else {"text": TextAt(seq)}
 
 
-def _completed(
+def _with_buttons_and_files(
     adapter: BasePlatformAdapter, message: Outgoing, parts: list[Part], rest: Sequence[Upload] = ()
 ) -> list[Part]:
-    """The parts of the text with the message's buttons, followed by its files."""
+    """Return the text's parts, the last with the message's buttons, followed by a part for each file."""
     if parts and message.buttons and adapter.capabilities.buttons:
         parts[-1] = msgspec.structs.replace(parts[-1], buttons=message.buttons)
     return parts + [Part(upload=upload) for upload in (*rest, *message.uploads)]

@@ -27,19 +27,21 @@ from hermes_gateway.system.health import Faults
 #: Until a text is rendered, one of up to this many characters is taken to fit in one message.
 ONE_PART = 2000
 
-#: `prepared` has its parts and has sent none. `paused` was stopped or overtaken between two parts.
-Outcome = Literal["over", "held", "prepared", "paused"]
+#: How an attempt left a message. A `finished` one is sent or parked. A `prepared` one is rendered, with no
+#: part sent yet. A `paused` one was stopped or overtaken between two parts.
+Outcome = Literal["finished", "held", "prepared", "paused"]
 
 
 class Pending(msgspec.Struct, eq=False):
-    """A stored message that is not over yet, with what is known of it only in memory."""
+    """A stored message that is not finished yet, with what is known of it only in memory."""
 
     item: Item
     #: Where the text stands in the transcript, so that the event log need not copy it.
     seq: int | None = None
+    #: The extensions that caused it, by which a loop of hooks is recognised.
     chain: tuple[CauseLink, ...] = ()
     #: Its text and parts are only on disk, and are read again when its turn comes.
-    is_shelved: bool = False
+    is_unloaded: bool = False
     progress: Progress | None = None
     #: The person whom it answers, who may stop it if it has several parts.
     asked_by: str = ""
@@ -49,12 +51,14 @@ class Pending(msgspec.Struct, eq=False):
     has_begun: bool = False
 
     def count_parts(self) -> None:
+        """Set `has_several_parts`, by an estimate if the message is not rendered yet."""
         body, parts = self.item.body, self.item.parts
         expected = len(body.uploads) + math.ceil(len(body.text) / ONE_PART)
         self.has_several_parts = (expected if parts is None else len(parts)) > 1
 
-    def shelve(self) -> None:
-        self.item, self.is_shelved = Item(self.item.id, Outgoing(self.item.body.to, ""), parts=()), True
+    def unload(self) -> None:
+        """Free the memory of its text and parts, keeping only its id and address."""
+        self.item, self.is_unloaded = Item(self.item.id, Outgoing(self.item.body.to, ""), parts=()), True
 
 
 class Sender(Protocol):
@@ -62,16 +66,21 @@ class Sender(Protocol):
 
     async def send_pending(
         self, pending: Pending, must_pause: Callable[[], bool], only_prepares: bool
-    ) -> Outcome: ...
+    ) -> Outcome:
+        """Render the message, and unless `only_prepares`, send its parts until `must_pause` says to stop."""
 
-    async def say_it_is_held(self, pending: Pending) -> None: ...
+    async def send_held_notice(self, pending: Pending) -> None:
+        """Tell the chat that this message is held."""
 
     def forget(self, pending: Pending) -> None:
-        """The database refused to store it."""
+        """Stop counting a message that the database refused to store."""
 
 
 class SendOrder:
-    """One queue for each chat. They are paused until the gateway has started."""
+    """Keeps a queue for each chat, and hands its messages to the `Sender` one at a time.
+
+    The queues are paused until the gateway has started.
+    """
 
     def __init__(
         self,
@@ -89,12 +98,12 @@ class SendOrder:
         self._held: dict[Address, list[Pending]] = {}
         #: For each chat with held messages, how often they were tried and the timer of the next try.
         self._retries: dict[Address, tuple[int, asyncio.TimerHandle]] = {}
-        #: Chats whose last news was that a message is held.
-        self._told: set[Address] = set()
+        #: The chats in which the latest message is the notice that another is held.
+        self._notified: set[Address] = set()
         self._overtaking: dict[Address, list[Pending]] = {}
 
     def queue_of(self, to: Address) -> Address:
-        """A chat has one queue, whichever of its ids a message is for. One that is in use is kept."""
+        """Return the key of the chat's queue. A chat with a new id keeps its queue while that is in use."""
         is_in_use = self.queues.depth(to) or to in self._held
         return to if is_in_use else self._known_ids.lasting_address(to)
 
@@ -103,7 +112,7 @@ class SendOrder:
         return self.queues.depth(address) + len(self._held.get(address, ()))
 
     def put(self, pending: Pending, stored: asyncio.Future[None] | None) -> None:
-        """`stored` is its commit, unless it is on disk already."""
+        """Queue a message. `stored` is the commit that writes it, or None if it is on disk already."""
         message = pending.item.body
         address = self.queue_of(message.to)
         if message.overtakes and self.queues.depth(address):
@@ -123,6 +132,7 @@ class SendOrder:
     async def _work(
         self, address: Address, new: Pending | None = None, stored: asyncio.Future[None] | None = None
     ) -> None:
+        """Send the new message, or with none, retry the chat's held ones. Then schedule the next retry."""
         if new is not None and stored is not None:
             try:
                 await stored
@@ -144,9 +154,9 @@ class SendOrder:
             again = partial(self.queues.put, address, partial(self._work, address))
             wait = backoff(failures + 1, 1, 2 * self._settings.now.gateway.max_retry_delay)
             self._retries[address] = failures + 1, asyncio.get_running_loop().call_later(wait, again)
-            if new in held and address not in self._told:
-                self._told.add(address)
-                await self._sender.say_it_is_held(held[-1])
+            if new in held and address not in self._notified:
+                self._notified.add(address)
+                await self._sender.send_held_notice(held[-1])
         elif failures and not self._held:
             self._faults.clear("outbox")
 
@@ -166,7 +176,7 @@ class SendOrder:
         pending.has_begun = True
         outcome = await self._sender.send_pending(pending, must_pause, only_prepares=bool(held))
         if outcome == "prepared":
-            # The filter works again, or fails only on some texts. Either way those get to go first.
+            # The filter works again, or fails only on some texts. Either way the held messages go first.
             await self._send_again(address, held)
         while outcome in ("prepared", "paused"):
             await self._send_overtaking(address, held)
@@ -174,5 +184,5 @@ class SendOrder:
         if outcome == "held":
             held.append(pending)
         else:
-            self._told.discard(self.queue_of(pending.item.body.to))
-        pending.shelve()
+            self._notified.discard(self.queue_of(pending.item.body.to))
+        pending.unload()

@@ -1,7 +1,7 @@
 """Passing a message through whatever hooks have wrapped around `adapter.send`.
 
-The wrappers are extension code, so they run on lanes. The innermost `send` hands back here what
-they made of the text, and the outbox delivers that without ever running them again.
+The wrappers are extension code, so they run on threads of their own. The innermost `send` sends nothing:
+it hands back what the wrappers made of the text, and the outbox delivers that without running them again.
 """
 
 import asyncio
@@ -18,58 +18,65 @@ from hermes_gateway.store.outbox import Outgoing
 
 log = structlog.get_logger("hermes.hooks")
 
-#: So that a wrapper which blocks for one chat does not hold up the others.
-LANES = 16
+#: There are several threads, so that a wrapper which blocks for one chat does not hold up the others.
+MAX_THREADS = 16
 
 
-class _Passage(Struct):
+class _Capture(Struct):
+    """Collects the texts that reach the innermost `send` while one message passes through the wrappers."""
+
     to: Address
     texts: list[str] = field(default_factory=list)
     is_open: bool = True
 
 
-_passage: contextvars.ContextVar[_Passage | None] = contextvars.ContextVar("passage", default=None)
+_current: contextvars.ContextVar[_Capture | None] = contextvars.ContextVar("wrapped_send", default=None)
 
 
 def capture(platform: str, chat_id: str, text: str) -> bool:
-    """For the innermost `send`: whether this is the outbox's own message coming through."""
-    passage = _passage.get()
+    """Take the text and return True if it is the outbox's own message, coming out of the wrappers."""
+    capturing = _current.get()
     if (
-        passage is None
-        or not passage.is_open
-        or (passage.to.platform, passage.to.chat_id) != (platform, chat_id)
+        capturing is None
+        or not capturing.is_open
+        or (capturing.to.platform, capturing.to.chat_id) != (platform, chat_id)
     ):
         return False
-    passage.texts.append(text)
+    capturing.texts.append(text)
     return True
 
 
 class WrappedSend:
+    """Calls an adapter's wrapped `send` on a pool of threads."""
+
     def __init__(self) -> None:
         self._free: list[LoopThread] = []
-        self._places = asyncio.Semaphore(LANES)
+        self._slots = asyncio.Semaphore(MAX_THREADS)
 
     async def texts(self, adapter: BasePlatformAdapter, message: Outgoing, text: str) -> list[str]:
-        """What reached the innermost `send`: nothing if a wrapper dropped it, the original if one failed."""
-        passage, to = _Passage(message.to), message.to
+        """Return the texts that reach the innermost `send`.
+
+        There are none if a wrapper dropped the message. If one failed first, the original text is returned.
+        """
+        capturing, to = _Capture(message.to), message.to
         metadata = {"thread_id": to.thread_id} if to.thread_id else None
 
         def send() -> object:
-            _passage.set(passage)
+            _current.set(capturing)
             return adapter.send(to.chat_id, text, message.reply_to or None, metadata)
 
-        async with self._places:
+        async with self._slots:
             loop_thread = self._free.pop() if self._free else LoopThread("send")
             try:
                 async with asyncio.timeout(DEFAULT_TIMEOUT) as deadline:
                     await loop_thread.run(send)
             except Exception as error:
                 log.error(f"[hooks] Error in a wrapper of {adapter.name}'s send: {error!r}", exc_info=error)
-                passage.texts = passage.texts or [text]
+                capturing.texts = capturing.texts or [text]
             finally:
-                passage.is_open = False
+                capturing.is_open = False
                 if deadline.expired():
                     loop_thread.close()
                 else:
                     self._free.append(loop_thread)
-        return passage.texts
+        return capturing.texts

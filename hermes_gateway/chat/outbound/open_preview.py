@@ -1,0 +1,23 @@
+"""What the outbox and a live reply both know of the preview of an answer that is being written."""
+
+from msgspec import Struct
+
+from hermes_gateway.envelope import SessionKey
+from hermes_gateway.store.outbox import Outgoing, Preview
+
+
+class OpenPreview(Struct, eq=False):
+    """A running turn's preview. The live reply records it, and the outbox notes what is sent after it."""
+
+    session_key: SessionKey
+    recorded: Preview
+    #: The answer must not be edited into the preview, for example because a later message stands below it.
+    is_buried: bool = False
+
+    def note_later_message(self, message: Outgoing) -> None:
+        is_same_conversation = message.to == self.recorded.to and message.session_key in (
+            "",
+            self.session_key.text,
+        )
+        if is_same_conversation and self.recorded.key:
+            self.is_buried = True

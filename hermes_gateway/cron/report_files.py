@@ -20,7 +20,6 @@ from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.store.cron import Run
 from hermes_gateway.store.outbox import Outgoing
 from hermes_gateway.store.sessions import SessionRow, transcript
-from hermes_gateway.tools.builtin.send_message import SEND_FILE
 from hermes_gateway.tools.files import user_home
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ async def attach_files(
     settings, turn = core.settings.now, _unattended_turn(core, job, role, uow)
     tools = core.tools.offered(job.toolset_platform, job.toolsets(settings), job.tool_limit).tools
     # hermes-agent's jobs attach files with the `terminal` toolset alone.
-    model_reads_files = not job.no_agent and (SEND_FILE.name in tools or "terminal" in tools)
+    model_reads_files = not job.no_agent and ("send_file" in tools or "terminal" in tools)
     # The request holds the script's output.
     request = "".join(each.content or "" for each in turn.session.messages[:1])
 

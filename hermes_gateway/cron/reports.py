@@ -123,7 +123,7 @@ class JobReporter:
         if word == "origin" and job.origin and job.origin.chat_id:
             await self._messenger.resolve(str(job.origin.address))  # Its platform may be gone.
             return [job.origin.address]
-        if ":#" in target:
+        if Address.parse(target).channel_name is not None:
             return [await self._channel_named(target, uow)]
         return [await self._messenger.resolve("" if word in ("origin", "all") else target)]
 

@@ -10,6 +10,7 @@ from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.envelope import Address
 from hermes_gateway.platforms.base import BasePlatformAdapter
+from hermes_gateway.platforms.registry import parse_target
 from hermes_gateway.store.outbox import Outgoing
 from hermes_gateway.tools.builtin.send_message import Undeliverable
 
@@ -42,13 +43,13 @@ class Messenger:
         """`PLATFORM`, `PLATFORM:CHAT`, `PLATFORM:CHAT:THREAD` or `PLATFORM:#name`. Empty is any home."""
         if not self._adapters:
             raise Undeliverable("The platforms are not there yet. Send from a handler of gateway:startup.")
-        platform, _, place = target.strip().partition(":")
-        platform = platform.lower()
+        to = parse_target(target)
+        platform = to.platform
         if platform and platform not in self._adapters:
             raise Undeliverable(
                 f'There is no platform "{platform}" here. There is: {", ".join(self._adapters)}.'
             )
-        if not place:
+        if not to.names_chat:
             homes = [home for home in self.home_channels() if platform in ("", home.platform)]
             if not homes:
                 raise Undeliverable(
@@ -56,18 +57,16 @@ class Messenger:
                     "Send /sethome in the chat that should be it, or name a chat as PLATFORM:CHAT."
                 )
             return homes[0]
-        if not place.startswith("#"):
-            return Address(platform, *place.split(":", 1))
+        if (wanted := to.channel_name) is None:
+            return to
         channels = await self._channels(platform)
-        found = [
-            chat for chat, name in channels.items() if name.lstrip("#").casefold() == place[1:].casefold()
-        ]
+        found = [chat for chat, name in channels.items() if name.lstrip("#").casefold() == wanted.casefold()]
         if len(found) != 1:
             known = ", ".join(
                 f"{platform}:{chat} (#{channels[chat]})" for chat in (found or list(channels))[:30]
             )
             cause = "Several channels are" if found else "No channel is"
-            raise Undeliverable(f"{cause} called {place} on {platform}. Known: {known or 'none'}.")
+            raise Undeliverable(f"{cause} called #{wanted} on {platform}. Known: {known or 'none'}.")
         return Address(platform, found[0])
 
     async def send(self, target: str, text: str, origin: str, turn: Turn | None = None) -> dict[str, Any]:

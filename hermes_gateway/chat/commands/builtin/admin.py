@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from hermes_gateway.chat.commands.command import Invocation, command
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.config.files.edit import update_env
+from hermes_gateway.config.files.edit import Changes
 from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.platforms.registry import load_settings
 
 
 class AdminCommands(Struct, frozen=True):
@@ -26,7 +27,7 @@ class AdminCommands(Struct, frozen=True):
         source, key = call.source, f"{call.source.platform.upper()}_HOME_CHANNEL"
         values = {key: source.chat_id, f"{key}_THREAD_ID": source.thread_id or None}
         try:
-            await asyncio.to_thread(update_env, self.settings.now.home, values)
+            await asyncio.to_thread(Changes(env=values).save, self.settings.now.home, load_settings)
             await self.reload_settings()
         except ConfigError as error:
             return f"The home channel was not changed: {error}"

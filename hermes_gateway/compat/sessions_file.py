@@ -12,6 +12,7 @@ import msgspec
 import structlog
 
 from hermes_gateway import outside_json
+from hermes_gateway.config.files.edit import replace_file
 from hermes_gateway.config.paths import Home
 from hermes_gateway.envelope import SessionKey
 from hermes_gateway.extensions.loaders.sources import Sources, subfolders
@@ -24,11 +25,11 @@ from hermes_gateway.store.sessions import SessionRow
 
 log = structlog.get_logger("hermes.hooks")
 
-NEWEST = 1000
+MAX_ENTRIES = 1000
 
 
 def is_wanted(home: Home) -> bool:
-    """Blocks."""
+    """Whether the source of any hook or plugin names the file. It reads them all, and blocks."""
     for folder in (*subfolders(home.hooks), *subfolders(home.plugins)):
         with contextlib.suppress(ExtensionLoadError, OSError):  # Its loader reports that.
             if any(b"sessions.json" in source for source in Sources(folder).files.values()):
@@ -37,6 +38,8 @@ def is_wanted(home: Home) -> bool:
 
 
 class SessionsFile:
+    """Writes the open sessions to the file at the start, and adds each one that begins later."""
+
     def __init__(self, home: Home, database: Database) -> None:
         self._path = home.root / "sessions" / "sessions.json"
         self._database = database
@@ -64,14 +67,12 @@ class SessionsFile:
             await self._changed.wait()
 
     def _merge(self, rows: list[SessionRow]) -> None:
-        from hermes_gateway.config.files.edit import replace_file
-
         known: dict[str, Any] = {}
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):
             known = outside_json.decode(self._path.read_bytes(), dict[str, Any])
         entries = {key: entry for key, entry in known.items() if isinstance(entry, dict)}
         entries |= {row.key.text: _entry(row) for row in rows}
-        newest = sorted(entries.items(), key=lambda item: str(item[1].get("updated_at")))[-NEWEST:]
+        newest = sorted(entries.items(), key=lambda item: str(item[1].get("updated_at")))[-MAX_ENTRIES:]
         self._path.parent.mkdir(mode=0o700, exist_ok=True)
         replace_file(self._path, msgspec.json.encode(dict(newest)).decode())
 

@@ -25,13 +25,15 @@ USAGE_DAYS = 14
 
 
 class Pages:
+    """Gathers the data of the console's pages from gateway.db and from the running gateway."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._settings = LiveSettings(load_settings(home))
-        self._read_from = self._versions()
+        self._loaded_change_times = self._change_times()
 
     def read(self, page: str, query: Mapping[str, str]) -> object:
-        """Raises `ValueError` for a request that makes no sense."""
+        """Return one page's data. Raises `ValueError` for a request that makes no sense."""
         show, before = self._settings.shown, query.get("before", "")
         self._follow_settings()
         with contextlib.closing(connect(self._home.database)) as log:
@@ -60,15 +62,15 @@ class Pages:
     def _call(self, method: str) -> Any:
         return control_client.call(self._home, method, patience=5)
 
-    def _versions(self) -> list[int]:
+    def _change_times(self) -> list[int]:
         return [path.stat().st_ctime_ns for path in (self._home.config, self._home.env) if path.exists()]
 
     def _follow_settings(self) -> None:
-        """So that a secret which was added meanwhile is masked too."""
-        if (versions := self._versions()) != self._read_from:
+        """Load the settings again if they have changed, so that a newly added secret is masked too."""
+        if (times := self._change_times()) != self._loaded_change_times:
             with contextlib.suppress(ConfigError):
                 self._settings.replace(load_settings(self._home))
-            self._read_from = versions
+            self._loaded_change_times = times
 
     def _jobs(self) -> list[Any]:
         jobs = describe(self._settings.now, read_entries(self._home.jobs))

@@ -41,11 +41,13 @@ _HEADERS = {
 }
 
 
-class _Said(msgspec.Struct):
+class _ChatMessage(msgspec.Struct):
     text: str
 
 
 class Dashboard:
+    """The web server of `hermes dashboard`, with a token that lasts as long as the process."""
+
     def __init__(self, home: Home) -> None:
         self._home = home
         self._token = secrets.token_urlsafe(24)
@@ -53,23 +55,26 @@ class Dashboard:
 
     @contextlib.asynccontextmanager
     async def serving(self, port: int) -> AsyncIterator[str]:
-        """Yields the link."""
+        """Serve during the block, and yield the link to open, which includes the token."""
         routes = [
-            web.get(f"/{path.name.removesuffix('index.html')}", self._guarded(partial(_file, path), False))
+            web.get(
+                f"/{path.name.removesuffix('index.html')}",
+                self._with_access_checks(partial(_file, path), False),
+            )
             for path in STATIC.iterdir()
         ]
         routes += [
-            web.get("/api/stream", self._guarded(self._stream)),
-            web.post("/api/say", self._guarded(self._say)),
-            web.get("/api/{page}", self._guarded(self._page)),
+            web.get("/api/stream", self._with_access_checks(self._stream)),
+            web.post("/api/say", self._with_access_checks(self._say)),
+            web.get("/api/{page}", self._with_access_checks(self._page)),
         ]
         async with net.serve("127.0.0.1", port, routes) as bound:
             yield f"http://127.0.0.1:{bound}/#token={self._token}"
 
-    def _guarded(self, handler: Handler, needs_token: bool = True) -> Handler:
+    def _with_access_checks(self, handler: Handler, needs_token: bool = True) -> Handler:
         async def guarded(request: web.Request) -> web.StreamResponse:
             host = request.headers.get("Host", "")
-            # Any port, for the near end of an SSH tunnel.
+            # Any port is accepted, since the near end of an SSH tunnel may have another.
             if host.partition(":")[0] not in ("127.0.0.1", "localhost"):
                 return _json({"error": "This console answers only to 127.0.0.1 and localhost."}, 403)
             if request.headers.get("Origin", f"http://{host}") != f"http://{host}":
@@ -90,13 +95,13 @@ class Dashboard:
         return _json(await asyncio.to_thread(self._pages.read, request.match_info["page"], request.query))
 
     async def _say(self, request: web.Request) -> web.Response:
-        said = outside_json.decode(await request.read(), _Said)
-        await asyncio.to_thread(control_client.call, self._home, "fake.post", text=said.text, user=USER)
+        message = outside_json.decode(await request.read(), _ChatMessage)
+        await asyncio.to_thread(control_client.call, self._home, "fake.post", text=message.text, user=USER)
         return _json({})
 
     async def _stream(self, request: web.Request) -> web.StreamResponse:
-        """Lines of JSON, each a list of items, until the gateway stops. The first says that it is live."""
-        async with self._asking("hooks.tail") as tail, self._asking("fake.watch") as replies:
+        """Stream lines of JSON, each a list of items, until the gateway stops. The first list is empty."""
+        async with self._control_stream("hooks.tail") as tail, self._control_stream("fake.watch") as replies:
             response = web.StreamResponse(headers=_HEADERS | {"Content-Type": "application/x-ndjson"})
             await response.prepare(request)
 
@@ -111,8 +116,8 @@ class Dashboard:
         return response
 
     @contextlib.asynccontextmanager
-    async def _asking(self, method: str) -> AsyncIterator[asyncio.StreamReader]:
-        """The lines of a streaming answer, after the first, which says only that it has begun."""
+    async def _control_stream(self, method: str) -> AsyncIterator[asyncio.StreamReader]:
+        """Call a streaming method of the gateway, and yield its reader once the stream has begun."""
         try:
             with control_client.socket_address(self._home) as address:
                 reader, writer = await asyncio.open_unix_connection(address, limit=1 << 26)

@@ -6,7 +6,9 @@ import time
 from functools import partial
 
 import structlog
+from msgspec import Struct
 
+from hermes_gateway.chat.inbound import attachments
 from hermes_gateway.chat.outbound import outgoing_files
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.extensions.manager import ExtensionManager
@@ -19,20 +21,36 @@ from hermes_gateway.system.health import Faults
 log = structlog.get_logger("hermes.store")
 
 DAY = 86_400
-#: No platform redelivers after this long.
+#: The keys of accepted messages are kept this long. No platform delivers a message again any later.
 KEY_DAYS = 7
-STEP = 1000
-#: How many times over the limits events are kept for a durable hook that has not had them.
-GRACE = 2
-SECONDS_BETWEEN = 30
-#: After the clock leaps by over a day, nothing is deleted for its age for this long, in case it leaps back.
-DOUBT_SECONDS = 3600
+ROWS_PER_COMMIT = 1000
+#: Events that a durable hook has yet to get are kept up to this many times the limits of `retention`.
+DURABLE_GRACE_FACTOR = 2
+
+
+class HousekeepingLimits(Struct, frozen=True):
+    """The timing of housekeeping, in seconds."""
+
+    interval: float = 30
+    #: After the clock jumps by over a day, nothing is deleted by age for this long, in case it jumps back.
+    pause_after_clock_jump: float = 3600
+
+
+DEFAULT_LIMITS = HousekeepingLimits()
 
 
 class Housekeeping:
+    """Deletes old events, message keys and files, and checks gateway.db for damage once a day."""
+
     def __init__(
-        self, settings: LiveSettings, database: Database, extensions: ExtensionManager, faults: Faults
+        self,
+        settings: LiveSettings,
+        database: Database,
+        extensions: ExtensionManager,
+        faults: Faults,
+        limits: HousekeepingLimits = DEFAULT_LIMITS,
     ) -> None:
+        self._limits = limits
         self._settings = settings
         self._database = database
         self._extensions = extensions
@@ -41,16 +59,16 @@ class Housekeeping:
         # The reader reports damage by itself.
         with contextlib.suppress(Damaged):
             self._last_time = retention.newest_event_time(database.reader) or self._last_time
-        self._doubted_until = 0.0
+        self._clock_suspect_until = 0.0
 
     async def run_forever(self) -> None:
         next_full = next_check = 0.0
         while True:
-            await asyncio.sleep(SECONDS_BETWEEN)
+            await asyncio.sleep(self._limits.interval)
             if time.monotonic() >= next_check:
                 next_check = time.monotonic() + DAY
                 await self._look_for_damage()
-            if self._is_clock_in_doubt():
+            if self._has_clock_jumped():
                 await self._trim_events(by_age=False)
             elif time.monotonic() < next_full:
                 await self._trim_events()
@@ -58,49 +76,52 @@ class Housekeeping:
                 next_full = time.monotonic() + 3600
                 await self.tidy()
 
-    def _is_clock_in_doubt(self) -> bool:
+    def _has_clock_jumped(self) -> bool:
+        """Whether the clock jumped forward so recently that ages cannot be trusted."""
         before, self._last_time = self._last_time, time.time()
         if self._last_time - before > DAY:
-            self._doubted_until = time.monotonic() + DOUBT_SECONDS
-        return time.monotonic() < self._doubted_until
+            self._clock_suspect_until = time.monotonic() + self._limits.pause_after_clock_jump
+        return time.monotonic() < self._clock_suspect_until
 
     async def _look_for_damage(self) -> None:
-        """A page that is seldom read could otherwise stay damaged until every backup has the damage too."""
+        """Check the whole file, or a page that is seldom read could be damaged in every backup too."""
         if isinstance(found := await asyncio.to_thread(integrity.examine, self._database.path), Damaged):
             self._database.report_damage(found)
 
     async def tidy(self) -> None:
+        """Delete everything that has expired, without waiting for the next hourly round."""
         settings = self._settings.now
         await self._trim_events()
         keys = await self._database.scan(partial(retention.old_keys, before=time.time() - KEY_DAYS * DAY))
-        for at in range(0, len(keys), STEP):
-            await self._database.commit(retention.forget_keys(keys[at : at + STEP]))
+        for at in range(0, len(keys), ROWS_PER_COMMIT):
+            await self._database.commit(retention.forget_keys(keys[at : at + ROWS_PER_COMMIT]))
         await outgoing_files.prune(settings, self._database)
         if (settings.workspace / "attachments").is_dir():
-            from hermes_gateway.chat.inbound.attachments import prune
-
-            await asyncio.to_thread(prune, settings)
+            await asyncio.to_thread(attachments.prune, settings)
 
     async def _trim_events(self, by_age: bool = True) -> None:
         limits, reader = self._settings.now.retention, self._database.reader
         now = time.time() if by_age else 0
         through = retention.last_expired_event(reader, now - limits.event_days * DAY, limits.max_events)
         first = retention.event_range(reader).start
-        # One that is off or removed holds nothing back. If it returns, its feed reports what it missed.
+        # A hook that is off or removed keeps no events. If it returns, its feed reports what it missed.
         owed = {key for key, entry in self._extensions.entries.items() if entry.is_owed_events}
         if (behind := cursors.oldest(reader, owed)) and behind.event_id < through:
-            overdue = now - GRACE * limits.event_days * DAY
+            overdue = now - DURABLE_GRACE_FACTOR * limits.event_days * DAY
             through = max(
-                behind.event_id, retention.last_expired_event(reader, overdue, GRACE * limits.max_events)
+                behind.event_id,
+                retention.last_expired_event(reader, overdue, DURABLE_GRACE_FACTOR * limits.max_events),
             )
             if through > max(behind.event_id, first - 1):
                 text = (
                     f"Events up to {through} are deleted before {behind.extension} has had them: it is over "
-                    f"{GRACE} times `retention` behind. `hermes hooks list` says why."
+                    f"{DURABLE_GRACE_FACTOR} times `retention` behind. `hermes hooks list` says why."
                 )
                 log.error(text)
                 self._faults.report("retention", text)
         else:
             self._faults.clear("retention")
-        for step in range(first, through + 1, STEP) if first else ():
-            await self._database.commit(retention.delete_events(min(step + STEP - 1, through)))
+        if first:
+            for start in range(first, through + 1, ROWS_PER_COMMIT):
+                end = min(start + ROWS_PER_COMMIT - 1, through)
+                await self._database.commit(retention.delete_events(end))

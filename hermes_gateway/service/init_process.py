@@ -18,8 +18,8 @@ _FORWARDED = {signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, sign
 
 
 def continue_in_a_child() -> None:
-    """Returns only in the child. The parent ends when the child does, and with its exit status."""
-    # Blocked before the fork, so that none is missed. Process 1 gets only those it blocks or handles.
+    """Fork, and return only in the child. The parent ends with the child's exit status."""
+    # Signals are blocked before the fork, so none is missed. Process 1 gets only those it blocks or handles.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {*_FORWARDED, signal.SIGCHLD})
     if child := os.fork():
         _reap_and_forward(child)
@@ -27,7 +27,7 @@ def continue_in_a_child() -> None:
 
 
 def reap_inherited_children() -> None:
-    """A restart replaces the program but keeps the process, with children that nothing waits for any more.
+    """Wait for the children that were left by the program which a restart replaced in this process.
 
     Call it before any child is started.
     """

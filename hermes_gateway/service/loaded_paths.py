@@ -26,8 +26,8 @@ def loaded_paths(settings: Settings, scripts: Iterable[Path]) -> Roots:
     files = (home.config, home.env, home.jobs, "/etc/localtime", *scripts)
     roots: dict[str, Selector | None] = dict.fromkeys(map(str, files))
     if names_any_plugin(settings):
-        places = [place for place in sys.path if str(place).endswith(("site-packages", "dist-packages"))]
-        roots |= dict.fromkeys(map(str, (*places, home.libraries)), _installed_packages)
+        folders = [each for each in sys.path if str(each).endswith(("site-packages", "dist-packages"))]
+        roots |= dict.fromkeys(map(str, (*folders, home.libraries)), _installed_packages)
     if settings.is_set("HERMES_ENABLE_PROJECT_PLUGINS"):
         roots[os.path.join(".hermes", "plugins")] = _plugins
     roots |= dict.fromkeys(map(str, settings.skills.folders(home)), _skills)
@@ -35,7 +35,7 @@ def loaded_paths(settings: Settings, scripts: Iterable[Path]) -> Roots:
 
 
 def _may_be_folder(entry: os.DirEntry[str]) -> bool:
-    """Any link counts, since what it leads to can change while the folder that holds it does not."""
+    """Whether an entry is a folder or a link. A link's target can change while the link does not."""
     return entry.is_symlink() or entry.is_dir()
 
 

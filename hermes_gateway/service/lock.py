@@ -8,11 +8,11 @@ from hermes_gateway.config.paths import Home
 
 
 class AlreadyRunning(Exception):
-    pass
+    """Another gateway has this home folder. The text says how to stop it."""
 
 
 def hold_lock(home: Home) -> None:
-    """Until the process ends or is replaced."""
+    """Lock the home folder until this process ends or is replaced, or raise `AlreadyRunning`."""
     home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
     refuse_beside_hermes_agent(home)
     descriptor = os.open(home.lock, os.O_RDWR | os.O_CREAT, 0o600)
@@ -39,7 +39,7 @@ def refuse_beside_hermes_agent(home: Home) -> None:
 
 
 def holder(home: Home) -> int | None:
-    """The running gateway's process id. The number in the file counts only while the lock is held."""
+    """Return the running gateway's process id, or None. The file's number counts only while it is locked."""
     return int(home.lock.read_bytes().strip() or 0) if _is_locked(home.lock) else None
 
 

@@ -1,4 +1,4 @@
-"""One reload at a time, whether a file changed, SIGHUP came or someone asked."""
+"""Reloading settings and extensions, whether a file changed, SIGHUP came or someone asked."""
 
 import asyncio
 import time
@@ -23,6 +23,8 @@ log = structlog.get_logger("hermes.reload")
 
 
 class Reloader:
+    """Runs one reload at a time. Settings that do not load leave the last good ones in force."""
+
     def __init__(
         self,
         settings: LiveSettings,
@@ -33,6 +35,11 @@ class Reloader:
         refresh: Callable[[], Awaitable[object]],
         on_new_settings: Callable[[], object],
     ) -> None:
+        """Each callback is one step of a reload.
+
+        `check` raises `ConfigError` for new settings that cannot work. `on_new_settings` is called as soon
+        as changed settings are in force. `refresh` is awaited in every reload, before the extensions.
+        """
         self._settings = settings
         self._extensions = extensions
         self._recorder = recorder
@@ -47,9 +54,11 @@ class Reloader:
         self.listeners: list[Callable[[], object]] = []
 
     def watched(self) -> Roots:
+        """Return the files and folders in which a change should start a reload."""
         return loaded_paths(self._settings.now, self._extensions.watched)
 
     def request(self) -> None:
+        """Have `serve_requests` reload soon. Requests that come together share one reload."""
         self._wanted.set()
 
     async def serve_requests(self) -> None:
@@ -59,12 +68,15 @@ class Reloader:
             try:
                 await self.reload()
             except ConfigError:
-                continue  # Logged already, and shown by `status`.
+                continue  # It has been logged, and `status` shows it.
             except Exception:
                 log.exception("A reload failed; what was running still is")
 
     async def reload(self, *, retry_failed: bool = False) -> dict[str, list[str]]:
-        """Extensions are reloaded even when the settings are bad, which then raises `ConfigError`."""
+        """Reload, and return the names of extensions under `loaded`, `removed` and `failed`.
+
+        Extensions are reloaded even when the settings are bad. `ConfigError` is then raised afterwards.
+        """
         async with self._lock:
             self._require_home()
             problem = await self._reload_settings()
@@ -74,7 +86,7 @@ class Reloader:
             changes = await self._extensions.sync(await asyncio.to_thread(self._extensions.scan))
             if changes:
                 await self._recorder.announce(changes)
-            # Not only of this reload: by the time somebody asks, the watcher has usually seen their edit.
+            # Earlier failures count too, since the watcher has usually reloaded before a person asks.
             failed = self._extensions.failed()
         if problem:
             raise problem
@@ -82,7 +94,7 @@ class Reloader:
         return {"loaded": loaded, "removed": removed, "failed": failed}
 
     def _require_home(self) -> None:
-        """While the folder is being replaced, its absence must not be taken for a home with no guards."""
+        """Refuse to reload while the home folder is away, or it would pass for one with no guards."""
         if not (root := self._settings.now.home.root).is_dir():
             error = ConfigError(f"{root} is gone. Put it back, or stop the gateway.")
             self._report(error)
@@ -128,7 +140,7 @@ class Reloader:
 
 
 def _load_once_saved(home: Home) -> Settings:
-    """A save in place empties the file for an instant, and that must not be taken for the defaults."""
+    """Load the settings. A file that an editor has just emptied while saving is given a moment to fill."""
     for _ in range(10):
         texts = [read_text(path, missing_ok=True) for path in (home.config, home.env)]
         unsure = [path for path, text in zip((home.config, home.env), texts, strict=True) if not text]
@@ -139,6 +151,7 @@ def _load_once_saved(home: Home) -> Settings:
 
 
 def _read_only_at_start(settings: Settings) -> dict[str, Any]:
+    """Return the settings whose changes take effect only at a restart."""
     connections = {f"platforms.{name}": (each.token, each.extra) for name, each in settings.platforms.items()}
     return connections | {
         "gateway.max_concurrent_turns": settings.gateway.max_concurrent_turns,

@@ -10,9 +10,11 @@ LOOP_SECONDS = 300
 
 
 class RunHistory:
+    """Records this run's start and its clean end. A start with no end after it was a crash."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        #: When each run began since the last that ended properly.
+        # These are the start times of all runs since the last one that ended properly.
         starts: list[float] = state.get(database.reader, "gateway", "starts") or []
         now = time.time()
         self.after_crash = bool(starts)

@@ -29,7 +29,7 @@ _LOCALE_VARIABLES = (
 
 
 def switch_to_utf8() -> None:
-    """Replaces the process, unless its locale is a UTF-8 one already."""
+    """Start this command again in a UTF-8 locale, unless its locale is one already."""
     encoding = codecs.lookup(locale.getencoding()).name
     if encoding == "utf-8" or _ENCODING_OPTION in sys._xoptions:
         return
@@ -44,19 +44,19 @@ def switch_to_utf8() -> None:
 
 
 def _in_utf8(name: str) -> str:
-    """The same language and region, if they are installed in UTF-8."""
+    """Return the UTF-8 locale of the same language and region if it is installed, or else C.UTF-8."""
     with contextlib.suppress(locale.Error, ValueError):
         return locale.setlocale(locale.LC_CTYPE, f"{name.partition('.')[0].partition('@')[0]}.UTF-8")
     return "C.UTF-8"
 
 
 def terminal_encoding() -> str:
-    """The encoding of the locale in which the person ran the command."""
+    """Return the encoding of the locale in which the person ran the command."""
     return str(sys._xoptions.get(_ENCODING_OPTION, "utf-8"))
 
 
 def arguments() -> list[str]:
-    """The command line as text that can be stored. A path keeps its bytes, or it would not be found."""
+    """Return the command line as text that can be stored. A path keeps its bytes, so that it is found."""
     return [
         word if word.isascii() or _is_path(word) else os.fsencode(word).decode(terminal_encoding(), "replace")
         for word in sys.argv[1:]
@@ -75,7 +75,10 @@ def _is_path(word: str) -> bool:
 
 
 def set_up_streams() -> None:
-    """Use the person's encoding, with which no character raises an error. JSON is printed as UTF-8 bytes."""
+    """Give the standard streams the person's encoding, in a way that no character raises an error.
+
+    JSON is not affected, since it is printed as UTF-8 bytes.
+    """
     if isinstance(sys.stdin, io.TextIOWrapper):
         sys.stdin.reconfigure(encoding=terminal_encoding(), errors="replace")
     for stream in (sys.stdout, sys.stderr):
@@ -84,7 +87,7 @@ def set_up_streams() -> None:
 
 
 def for_display(utf8: bytes, descriptor: int) -> bytes:
-    """Log records in the person's encoding if they go to a terminal. A journal or a file keeps UTF-8."""
+    """Convert a log record to the person's encoding for a terminal. A journal or a file keeps UTF-8."""
     if terminal_encoding() == "utf-8" or not os.isatty(descriptor):
         return utf8
     return utf8.decode(errors="replace").encode(terminal_encoding(), "backslashreplace")

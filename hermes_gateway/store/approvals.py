@@ -10,10 +10,12 @@ from hermes_gateway.store.schema import Write
 
 
 class Request(Struct, frozen=True):
+    """A question to a person about one tool call, which has not been answered yet."""
+
     id: str
     turn_id: int
     call_id: str
-    #: After every hook has had its say: exactly these run on a yes.
+    #: The arguments after every hook's changes. Exactly these run if the person agrees.
     arguments: dict[str, Any]
     asked_at: float
 
@@ -34,7 +36,7 @@ def close_all(turn_id: int) -> Write:
 
 
 def still_open(connection: sqlite3.Connection, turn_id: int) -> dict[str, Request]:
-    """By call id."""
+    """Return a turn's unanswered requests, by the id of their tool call."""
     query = "SELECT id, call_id, arguments, asked_at FROM approval_requests WHERE turn_id = ?"
     return {
         call_id: Request(request_id, turn_id, call_id, msgspec.json.decode(arguments), asked_at)
@@ -43,6 +45,7 @@ def still_open(connection: sqlite3.Connection, turn_id: int) -> dict[str, Reques
 
 
 def grant(pattern: str, session_id: str = "") -> Write:
+    """Allow a pattern for one session, or for good if no session is given."""
     return "INSERT OR IGNORE INTO grants VALUES (?, ?)", [(session_id, pattern)]
 
 
@@ -51,6 +54,6 @@ def revoke(pattern: str, session_id: str = "") -> Write:
 
 
 def granted(connection: sqlite3.Connection, session_id: str = "") -> list[str]:
-    """Standing approvals, and this session's."""
+    """Return the patterns that are allowed for good, and those allowed for this session."""
     query = "SELECT pattern FROM grants WHERE session_id IN ('', ?) ORDER BY pattern"
     return [pattern for (pattern,) in connection.execute(query, (session_id,))]

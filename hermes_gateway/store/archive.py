@@ -12,7 +12,7 @@ from hermes_gateway.store.sessions import SessionRow
 
 
 def recent(connection: sqlite3.Connection, platform: str, limit: int) -> list[SessionRow]:
-    """Most lately active first. A negative limit is none."""
+    """Return sessions, the most recently active first. A negative `limit` returns all of them."""
     clause = """WHERE ?1 IN ('', json_extract(CAST(source AS TEXT), '$.platform'))
         ORDER BY coalesce((SELECT at FROM messages WHERE session_id = sessions.id ORDER BY seq DESC LIMIT 1),
                           started_at) DESC LIMIT ?2"""
@@ -20,6 +20,7 @@ def recent(connection: sqlite3.Connection, platform: str, limit: int) -> list[Se
 
 
 def starting_with(connection: sqlite3.Connection, prefix: str) -> list[SessionRow]:
+    """Return up to ten sessions whose ids start with the prefix."""
     return sessions.select(connection, "WHERE id >= ?1 AND id < ?1 || x'ff' LIMIT 10", prefix)
 
 
@@ -30,14 +31,17 @@ def timed_transcript(connection: sqlite3.Connection, session_id: str) -> Iterato
 
 
 def transcript_as_json(connection: sqlite3.Connection, session_id: str) -> bytes:
-    """A list of the messages as they are stored, each with its time put first under `at`."""
+    """Return a JSON list of the messages as they are stored, each with its time added under `at`."""
     query = "SELECT at, CAST(body AS BLOB) FROM messages WHERE session_id = ? ORDER BY seq"
     rows = connection.execute(query, (session_id,))
     return b"[%b]" % b",".join([b'{"at":%r,%b' % (at, body[1:]) for at, body in rows])
 
 
 def deletion(connection: sqlite3.Connection, session_id: str) -> list[Write]:
-    """The session and all that it left behind. Token counts stay, since daily caps rest on them."""
+    """Return the writes that delete a session and all that it left behind. The first deletes its events.
+
+    Token counts stay, since the daily caps are computed from them.
+    """
     # A message's first events come before its session is known, so they are found by their turn.
     query = """SELECT id FROM events WHERE session_id = ?1
         OR turn_id IN (SELECT DISTINCT turn_id FROM events WHERE session_id = ?1)"""

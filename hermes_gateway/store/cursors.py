@@ -9,12 +9,16 @@ from hermes_gateway.store.schema import Write
 
 
 class Cursor(Struct, frozen=True):
+    """The last event that a durable extension has dealt with."""
+
     extension: str
     event_id: int
     deaths: int = 0
 
 
 class DeadLetter(Struct, frozen=True):
+    """An event that a durable extension failed on, and that was set aside so that later ones could go on."""
+
     extension: str
     event_id: int
     hook: str
@@ -30,7 +34,10 @@ def get(connection: sqlite3.Connection, extension: str) -> Cursor | None:
 
 
 def oldest(connection: sqlite3.Connection, among: Container[str]) -> Cursor | None:
-    """The extension furthest behind, counting what it set aside. It needs every event after `event_id`."""
+    """Return the position of the extension that is furthest behind, counting its dead letters.
+
+    That extension still needs every event after the cursor's `event_id`.
+    """
     rows = connection.execute(
         "SELECT extension, event_id FROM cursors "
         "UNION ALL SELECT extension, event_id - 1 FROM dead_letters ORDER BY 2"

@@ -1,12 +1,15 @@
-"""Durable writes that do not hold up the loop.
+"""Durable writes to gateway.db that do not hold up the event loop.
 
-Transactions reach the disk in the order of their `commit` calls, and those that are ready together
-share one sync. So a caller awaits a commit only before an outside effect (an acknowledgement, a tool,
-a send), and that also covers everything committed before it.
+A *sync* is the wait for the disk that makes a commit durable. The *WAL* is SQLite's write-ahead log, the
+file in which commits land first.
 
-Statements run on the loop, where they touch only cached pages; a thread would have to win the GIL
-back after each one. The sync runs on a thread. A full disk or a lock held elsewhere delays commits
-until it passes, and never fails or reorders them. So does a WAL that was deleted from outside.
+Transactions reach the disk in the order of their `commit` calls, and those that are ready together share
+one sync. So a caller awaits a commit only before an outside effect (an acknowledgement, a tool, a send),
+and that also covers everything committed before it.
+
+Statements run on the loop, where they touch only cached pages; a thread would have to win the GIL back
+after each one. The sync runs on a thread. A full disk or a lock held elsewhere delays commits until it
+passes, and never fails or reorders them. So does a WAL that was deleted from outside.
 """
 
 import asyncio
@@ -34,11 +37,11 @@ from hermes_gateway.system.uncancellable import Uncancellable
 log = structlog.get_logger("hermes.store")
 T = TypeVar("T")
 
-#: Failures in a row before it is a fault and not merely `hermes chat` taking its turn.
-_PATIENCE = 9
-#: Rounds of the loop from a message's arrival until its request to the model has left.
+#: A few failed writes in a row are normal while `hermes chat` writes. This many are reported as a fault.
+_FAILURES_BEFORE_FAULT = 9
+#: The iterations of the event loop between a message's arrival and its request to the model.
 _ROUNDS_TO_LINGER = 4
-_PASSING = {
+_TEMPORARY_ERRORS = {
     sqlite3.SQLITE_BUSY,
     sqlite3.SQLITE_LOCKED,
     sqlite3.SQLITE_FULL,
@@ -48,19 +51,19 @@ _PASSING = {
     sqlite3.SQLITE_CORRUPT,
     sqlite3.SQLITE_NOTADB,
 }
-#: Their rows are ordered by ids from `new_id`, which must go on rising after a restart too.
+#: The rows of these tables are ordered by ids from `new_id`, which must go on rising after a restart too.
 _ORDERED_BY_ID = ("inbox", "outbox", "turns", "cron_runs", "cron_reports")
 
 
 class Database:
-    """A running process's way to gateway.db: a queue of commits, and a connection for quick reads."""
+    """A running process's access to gateway.db: a queue of commits, and a connection for quick reads."""
 
     def __init__(self, path: Path, faults: Faults) -> None:
         self.path = path
         self._faults = faults
         self._writer = connect(path)
         self._writer.execute("PRAGMA busy_timeout = 0")
-        #: For look-ups by key, on the loop. It sees only what is committed.
+        #: A connection for quick look-ups by key, on the loop. It sees only what is committed.
         self.reader = connect(path, self.report_damage)
         #: Called after each sync.
         self.listeners: list[Callable[[], None]] = []
@@ -75,19 +78,23 @@ class Database:
             self.reader.execute(f"SELECT coalesce(max(id), 0) FROM {table}").fetchone()[0]
             for table in _ORDERED_BY_ID
         )
-        self._syncs: queue.SimpleQueue[int] = queue.SimpleQueue()
+        #: For each sync, how many of the waiting transactions it covers. None tells the thread to end.
+        self._syncs: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         threading.Thread(target=self._sync_forever, name="store", daemon=True).start()
-        self._watching = self._loop.call_later(WATCH_SECONDS, self._watch, context=self._context)
+        self._file_check = self._loop.call_later(
+            WATCH_SECONDS, self._check_for_lost_files, context=self._context
+        )
 
     def new_id(self) -> int:
-        """Microseconds since the epoch, and always rising, even if the clock is set back."""
+        """Return the time in microseconds as an id that always rises, even if the clock is set back."""
         self._last_id = max(self._last_id + 1, time.time_ns() // 1000)
         return self._last_id
 
     def commit(self, *writes: Write, lingers: bool = False) -> asyncio.Future[None]:
-        """All or nothing. The writes go ahead whether or not the result is awaited or cancelled.
+        """Queue the writes as one transaction, and return a future that is done once they are on disk.
 
-        One that `lingers` lets the work that it sets off go first, and shares its sync with that work.
+        The writes go ahead whether the future is awaited, ignored or cancelled. With `lingers`, the commit
+        waits a few iterations of the loop, so that the work which it sets off can share its sync.
         """
         if self.riders:
             self._waiting.append((self.riders, Uncancellable(loop=self._loop)))
@@ -119,16 +126,17 @@ class Database:
         self._report("database:damage", str(damage))
 
     async def close(self) -> None:
-        self._watching.cancel()
+        """Finish the queued commits and close the connections. It gives up if a commit takes over 3 s."""
+        self._file_check.cancel()
         if self.riders:
             self.commit()
         while self._busy:
-            if not (
-                await asyncio.wait([self._waiting[-1][1] if self._waiting else self.commit()], timeout=3)
-            )[0]:
+            last_commit = self._waiting[-1][1] if self._waiting else self.commit()
+            finished, _ = await asyncio.wait([last_commit], timeout=3)
+            if not finished:
                 log.error("Gave up on the last writes; their messages are handled again at the next start")
                 return
-        self._syncs.put(0)
+        self._syncs.put(None)
         self.reader.close()
         self._writer.close()
 
@@ -139,8 +147,9 @@ class Database:
             self._write()
 
     def _write(self) -> None:
+        """Run the statements of all waiting transactions, and hand them to the thread for one sync."""
         try:
-            self._writer.lock_for_writing(patience=0)
+            self._writer.lock_for_writing(timeout=0)
         except (ConfigError, OSError) as error:
             self._try_again(self._write, error)
             return
@@ -151,24 +160,24 @@ class Database:
                 for statement, rows in self._waiting[position][0]:
                     self._writer.executemany(statement, rows)
         except Exception as error:
-            if position is not None and getattr(error, "sqlite_errorcode", 0) & 0xFF not in _PASSING:
+            if position is not None and getattr(error, "sqlite_errorcode", 0) & 0xFF not in _TEMPORARY_ERRORS:
                 # This transaction can never work, and must not keep the others from the disk.
                 log.error("A write was refused", exc_info=error)
                 self._waiting.pop(position)[1].set_exception(error)
             self._roll_back(error)
         else:
-            self._syncs.put(len(self._waiting) or -1)
+            self._syncs.put(len(self._waiting))
 
     def _sync_forever(self) -> None:
-        while count := self._syncs.get():
+        while (count := self._syncs.get()) is not None:
             try:
                 self._writer.commit()
             except sqlite3.Error as error:
                 self._loop.call_soon_threadsafe(self._roll_back, error)
             else:
-                # Not on the loop, where a plugin may be waiting for a command that needs this lock.
+                # A plugin may block the loop while it waits for a command that needs this lock.
                 self._writer.locks.release_writer_lock()
-                self._loop.call_soon_threadsafe(self._synced, max(count, 0))
+                self._loop.call_soon_threadsafe(self._synced, count)
 
     def _synced(self, count: int) -> None:
         if self._writer.locks.lost_files():
@@ -177,10 +186,11 @@ class Database:
             self._acknowledge(count)
 
     def _acknowledge(self, count: int) -> None:
+        """Tell the first `count` transactions that they are durable, and start on the rest."""
         for _, done in self._waiting[:count]:
             done.set_result(None)
         del self._waiting[:count]
-        if self._failures >= _PATIENCE:
+        if self._failures >= _FAILURES_BEFORE_FAULT:
             self._faults.clear("database")
             log.info("The database can be written again")
         self._failures = 0
@@ -190,14 +200,16 @@ class Database:
         for listener in self.listeners:
             listener()
 
-    def _watch(self) -> None:
-        """What a deleted WAL holds would be lost at a crash, so that cannot wait for the next message."""
+    def _check_for_lost_files(self) -> None:
+        """Save a deleted WAL while the database is idle, since a crash would lose what it holds."""
         if not self._busy and self._writer.locks.lost_files():
             self.commit()
-        self._watching = self._loop.call_later(WATCH_SECONDS, self._watch, context=self._context)
+        self._file_check = self._loop.call_later(
+            WATCH_SECONDS, self._check_for_lost_files, context=self._context
+        )
 
     def _start_new_wal(self, count: int) -> None:
-        """The first `count` transactions are committed, but to a file that a crash would take with it."""
+        """Save the deleted WAL that holds the first `count` transactions, and then acknowledge them."""
         try:
             reopen(self._writer, self.reader)
         except (ConfigError, OSError) as error:
@@ -218,7 +230,7 @@ class Database:
 
     def _try_again(self, step: Callable[[], None], error: Exception) -> None:
         self._failures += 1
-        if self._failures >= _PATIENCE:
+        if self._failures >= _FAILURES_BEFORE_FAULT:
             cause = explain(error, self.path) or f"{self.path} cannot be written: {error}."
             self._report("database", f"No message is acknowledged for now. {cause}")
         self._loop.call_later(backoff(self._failures, 0.002, 1), step, context=self._context)

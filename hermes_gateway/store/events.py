@@ -1,4 +1,7 @@
-"""The event log. Payloads refer to the transcript instead of copying it."""
+"""The event log. To save space, a payload refers to the transcript instead of copying its texts.
+
+A reference is an object with a `$ref` key, and `expand` replaces it with what it points to.
+"""
 
 import bisect
 import contextlib
@@ -25,30 +28,36 @@ class TextAt(Struct, frozen=True, tag_field="$ref", tag="text", omit_defaults=Tr
 
 
 class MessageAt(Struct, frozen=True, tag_field="$ref", tag="message"):
+    """One whole message of the transcript."""
+
     seq: int
 
 
 class ArgumentsAt(Struct, frozen=True, tag_field="$ref", tag="arguments"):
-    """Of one call in the assistant's message `seq`."""
+    """The arguments of one tool call in the assistant's message `seq`."""
 
     seq: int
     call_id: str
 
 
 class ResultAfter(ArgumentsAt, frozen=True, tag="result"):
-    """Of that call, as the model read it."""
+    """The result of one tool call in the assistant's message `seq`, as the model read it."""
 
 
 class HistoryBefore(Struct, frozen=True, tag_field="$ref", tag="history"):
+    """The messages before message `seq`."""
+
     seq: int
 
 
 Reference = TextAt | MessageAt | ArgumentsAt | ResultAfter | HistoryBefore
-#: at, name, turn id, session id, platform, chat id, user id, payload, thread id.
+#: The columns are: time, name, turn id, session id, platform, chat id, user id, payload, thread id.
 Row = tuple[float, str, int | None, str, str, str, str, bytes, str]
 
 
 class Logged(Struct, frozen=True):
+    """One row of the event log."""
+
     id: int
     at: float
     name: str
@@ -75,7 +84,7 @@ def after(connection: sqlite3.Connection, event_id: int, limit: int) -> list[Log
 
 
 def expand(connection: sqlite3.Connection, event: Logged, *, with_history: bool = True) -> dict[str, Any]:
-    """The payload with its references filled in. What comes from the transcript is not yet masked."""
+    """Return the payload with its references filled in. Texts from the transcript are not yet masked."""
     payload: dict[str, Any] = msgspec.json.decode(event.payload)
     for key, value in payload.items():
         if isinstance(value, dict) and "$ref" in value and (with_history or value["$ref"] != "history"):
@@ -108,7 +117,7 @@ def of_turn(connection: sqlite3.Connection, turn_id: int, limit: int) -> list[Lo
 
 
 def inbound_text(connection: sqlite3.Connection, chat: Address, message_id: str) -> str | None:
-    """The text of the last `message:inbound` event for one message."""
+    """Return the text of the last `message:inbound` event for one message, or None if there is none."""
     query = """
         SELECT * FROM events WHERE name = 'message:inbound' AND platform = ? AND chat_id = ?
         AND json_extract(CAST(payload AS TEXT), '$.message_id') = ? ORDER BY id DESC LIMIT 1
@@ -118,7 +127,11 @@ def inbound_text(connection: sqlite3.Connection, chat: Address, message_id: str)
 
 
 def first_id_since(connection: sqlite3.Connection, at: float) -> int:
-    """Found by halving, since times rise with ids but for the length of a step, and have no index."""
+    """Return the id of the first event at or after a time.
+
+    Times have no index. They rise with ids, give or take the length of one step of a turn, so bisection
+    finds it.
+    """
 
     def is_late(event_id: int) -> bool:
         return all(event.at >= at for event in after(connection, event_id - 1, 1))
@@ -129,7 +142,7 @@ def first_id_since(connection: sqlite3.Connection, at: float) -> int:
 def latest(
     connection: sqlite3.Connection, ids: range, names: Sequence[str], commands: str, limit: int
 ) -> list[Logged]:
-    """Newest first: those in `ids` that have one of `names`, and slash commands that fit that glob."""
+    """Return the events in `ids` that have one of `names` or fit the glob `commands`, newest first."""
     query = f"""
         SELECT * FROM events WHERE id >= ? AND id < ?
         AND (name IN ({",".join("?" * len(names))}) OR (name GLOB 'command:*' AND name GLOB ?))

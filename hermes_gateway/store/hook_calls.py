@@ -15,15 +15,17 @@ KEPT_SPAN_ROWS = 10_000
 #: A call of d µs is counted in bucket `int(log2(d) * BUCKETS_PER_DOUBLING)`.
 BUCKETS_PER_DOUBLING = 8
 
-#: Extension's name, event, start on the wall clock, seconds, what came of it.
+#: One call: the extension's name, the event, the start on the wall clock, the seconds, and the result.
 Span = tuple[str, str, float, float, str]
 
 
 class Hour(Struct, array_like=True):
+    """The totals of one extension's calls in one hour, which is counted from the epoch."""
+
     hour: int
     name: str
     calls: int = 0
-    #: Without the timeouts.
+    #: Timeouts are not counted among the errors.
     errors: int = 0
     timeouts: int = 0
     last_at: float = 0.0

@@ -16,13 +16,17 @@ _MOVES, _PEOPLE, _PLATFORMS_WITH_PEOPLE = "chat_moves", "people", "platforms_wit
 
 
 class _Move(msgspec.Struct, frozen=True):
-    #: The last is the present one.
+    """A chat whose id has changed, and the id under which its data is stored."""
+
+    #: The chat's ids, from the oldest to the present one.
     ids: tuple[str, ...]
     kept_under: str
 
 
 class Person(msgspec.Struct, frozen=True):
-    #: In the order in which they were seen.
+    """One person's ids on a platform, and the id of their direct chat with the bot."""
+
+    #: The person's ids, in the order in which they were first seen.
     ids: tuple[str, ...] = ()
     direct_chat: str = ""
 
@@ -32,7 +36,11 @@ class Person(msgspec.Struct, frozen=True):
 
 
 class KnownIds:
-    """Moves are few and stay in memory. People are read from disk, on the platforms that have any."""
+    """Remembers which ids stand for the same chat or person, and adds them to a `Source`.
+
+    Chats that have moved are few, and stay in memory. People are read from disk, on the platforms that have
+    any.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -45,46 +53,50 @@ class KnownIds:
         return f"{platform}:{new_id}" in self._moves
 
     def add_move(self, platform: str, old_id: str, new_id: str, is_in_use: bool) -> list[Write]:
-        """A chat that is already in use under its new id keeps what it has there."""
+        """Record a chat's new id. If it is already in use under that id, it keeps its data there."""
         before = self._moves.get(f"{platform}:{old_id}", _Move((old_id,), old_id))
         move = _Move((*before.ids, new_id), new_id if is_in_use else before.kept_under)
-        self._moves |= (changed := {f"{platform}:{id_}": move for id_ in move.ids})
+        changed = {f"{platform}:{id_}": move for id_ in move.ids}
+        self._moves |= changed
         return [state.put(_MOVES, key, move) for key in changed]
 
     def add_person(self, source: Source) -> list[Write]:
+        """Return the writes that record the sender's ids, or none if there is nothing new."""
         if not source.user_aliases:
             return []
         platform, known = source.platform, self._sender(source)
         direct_chat = source.chat_id if source.chat_type == "dm" else known.direct_chat
-        if (person := Person(tuple(dict.fromkeys((*known.ids, *source.user_ids))), direct_chat)) == known:
+        person = Person(tuple(dict.fromkeys((*known.ids, *source.user_ids))), direct_chat)
+        if person == known:
             return []
         self._platforms_with_people.add(platform)
         records = [state.put(_PEOPLE, f"{platform}:{id_}", person) for id_ in person.chat_ids]
         return [*records, state.put(_PLATFORMS_WITH_PEOPLE, platform, True)]
 
     def ids_of_sender(self, source: Source) -> tuple[str, ...]:
-        """Also those that were seen before or since. The first stays the first."""
+        """Return all of the sender's known ids. The first one seen always comes first."""
         return tuple(dict.fromkeys((*self._sender(source).ids, *source.user_ids)))
 
     def after_moves(self, source: Source) -> Source:
-        """It may be called on any thread."""
+        """Return the source with its chat's present and former ids. Any thread may call this."""
         if not (move := self._moves.get(f"{source.platform}:{source.chat_id}")):
             return source
         return replace(source, chat_id=move.ids[-1], chat_aliases=move.ids[:-1], kept_under=move.kept_under)
 
     def lasting_address(self, to: Address) -> Address:
+        """Return the address under which the chat's data is stored, whichever id `to` has."""
         move = self._moves.get(f"{to.platform}:{to.chat_id}")
         return replace(to, chat_id=move.kept_under) if move else to
 
     def as_received(self, source: Source) -> Source:
-        """For a message's source, which already has its sender's ids."""
+        """Add the chat's other ids to an incoming message's source, which has its sender's ids already."""
         source = self.after_moves(source)
         if source.user_aliases and source.chat_type == "dm":
             return replace(source, chat_aliases=(*source.chat_aliases, *source.user_ids))
         return source
 
     def as_remembered(self, at: Address, user_id: str = "") -> Source:
-        """For a reply or a logged event, which keep only one id of each."""
+        """Build a full source for a reply or a logged event, which store one id for the chat and the user."""
         platform, chat_id = at.platform, at.chat_id
         source = self.after_moves(Source(platform, chat_id, user_id, thread_id=at.thread_id))
         if platform not in self._platforms_with_people:
@@ -100,6 +112,6 @@ class KnownIds:
         )
 
     def _sender(self, source: Source) -> Person:
-        """An id such as a staff number can pass to somebody else, so only the first one identifies."""
+        """Find the sender's record. Only its first id counts, since a staff number can be reassigned."""
         found = (self.person(source.platform, id_) for id_ in source.user_ids)
         return next((each for each in found if each.ids and each.ids[0] in source.user_ids), Person())

@@ -19,7 +19,7 @@ _LAST_EVENT_ID = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name =
 _DISCORD_POSITIONS = "owner = 'platform:discord' AND key GLOB '*:position'"
 
 
-class Replaced(Struct):
+class ReplacedDatabase(Struct):
     """What the database that is being replaced knows of the time since the backup."""
 
     #: The keys of accepted messages, which a platform may deliver again.
@@ -33,13 +33,13 @@ class Replaced(Struct):
     job_progress: dict[str, Any] = {}
 
 
-def read_replaced(path: Path) -> Replaced:
-    """Nothing is known if the database is missing or damaged, as it often is before a restore."""
+def read_replaced(path: Path) -> ReplacedDatabase:
+    """Read the database that a restore replaces. The result is empty if that is missing or damaged."""
     unfinished = """SELECT (SELECT count(*) FROM inbox WHERE NOT parked)
         + (SELECT count(*) FROM outbox WHERE parked IS NULL)"""
     try:
         with contextlib.closing(snapshot.open_read_only(path)) as connection:
-            return Replaced(
+            return ReplacedDatabase(
                 # The key of an `outbox retry` would keep the restored message from being tried again.
                 connection.execute("SELECT key, at FROM seen WHERE key NOT GLOB '*:retry:*'").fetchall(),
                 connection.execute(_LAST_EVENT_ID).fetchone()[0],
@@ -48,11 +48,11 @@ def read_replaced(path: Path) -> Replaced:
                 state.get_all(connection, cron.PROGRESS),
             )
     except (sqlite3.Error, ValueError):
-        return Replaced()
+        return ReplacedDatabase()
 
 
 def close_questions() -> list[Write]:
-    """Requests for approval belong to turns that will not go on."""
+    """Return the writes that drop all requests for approval, since their turns will not go on."""
     return [
         ("DELETE FROM approval_requests", [()]),
         ("DELETE FROM outbox WHERE json_extract(CAST(body AS TEXT), '$.origin') = 'approval'", [()]),
@@ -60,6 +60,7 @@ def close_questions() -> list[Write]:
 
 
 def park_everything(connection: sqlite3.Connection) -> list[Write]:
+    """Return the writes that park every unfinished message and reply until the operator retries it."""
     waiting = {item_id for (item_id,) in connection.execute("SELECT id FROM inbox WHERE NOT parked")}
     return [
         state.put("restore", "parked", sorted(waiting | parked_by_restore(connection))),
@@ -71,11 +72,13 @@ def park_everything(connection: sqlite3.Connection) -> list[Write]:
 
 
 def parked_by_restore(connection: sqlite3.Connection) -> set[int]:
-    """The ids of incoming messages that a restore has parked."""
+    """Return the ids of the incoming messages that a restore has parked."""
     return set(state.get(connection, "restore", "parked") or ())
 
 
-def continue_after(connection: sqlite3.Connection, replaced: Replaced, discord_floor: int) -> list[Write]:
+def continue_after(
+    connection: sqlite3.Connection, replaced: ReplacedDatabase, discord_floor: int
+) -> list[Write]:
     """Keep what came after the backup from being taken in again, and its ids from being used again.
 
     Discord's messages since the backup may have been answered. The replaced database knows which were, if it
@@ -101,14 +104,14 @@ def continue_after(connection: sqlite3.Connection, replaced: Replaced, discord_f
 
 
 def events_owed(connection: sqlite3.Connection) -> list[tuple[str, int]]:
-    """The durable extensions that are behind, each with the number of events after its cursor."""
+    """Return the durable extensions that are behind, each with the number of events after its cursor."""
     query = """SELECT extension, count(*) FROM cursors JOIN events ON events.id > cursors.event_id
         GROUP BY extension"""
     return connection.execute(query).fetchall()
 
 
 def move_uploads(database: Path, old_folder: str, new_folder: str) -> None:
-    """Unsent replies name their files by absolute paths, and the home folder may have moved."""
+    """Correct the absolute paths of the files in unsent replies, since the home folder may have moved."""
     old, new = (json.dumps(folder, ensure_ascii=False)[:-1] for folder in (old_folder, new_folder))
     statement = """UPDATE outbox SET body = CAST(replace(CAST(body AS TEXT), ?1, ?2) AS BLOB),
         parts = CAST(replace(CAST(parts AS TEXT), ?1, ?2) AS BLOB)"""

@@ -1,4 +1,4 @@
-"""What has been kept for long enough."""
+"""Finding and deleting the events and message keys that have been kept for long enough."""
 
 import sqlite3
 
@@ -14,7 +14,7 @@ def event_range(connection: sqlite3.Connection) -> range:
 
 
 def last_expired_event(connection: sqlite3.Connection, before: float, keep: int) -> int:
-    """The id up to which events are older than `before`, or not among the newest `keep`."""
+    """Return the id up to which events are older than `before`, or not among the newest `keep`."""
 
     def time_of(event_id: int) -> float:
         query = "SELECT at FROM events WHERE id >= ? ORDER BY id LIMIT 1"
@@ -41,6 +41,7 @@ def delete_events(through: int) -> Write:
 
 
 def old_keys(connection: sqlite3.Connection, before: float) -> list[tuple[str]]:
+    """Return keys of accepted messages that are old enough to be forgotten."""
     return connection.execute("SELECT key FROM seen WHERE at < ? LIMIT 100000", (before,)).fetchall()
 
 

@@ -28,7 +28,7 @@ def connect(path: Path, on_damage: Callable[[Damaged], None] | None = None) -> C
 
 
 def transact(connection: Connection, writes: Iterable[Write]) -> None:
-    """One blocking transaction, for commands that have no event loop."""
+    """Commit the writes as one blocking transaction. It is for commands that have no event loop."""
     with connection.transaction():
         for statement, rows in writes:
             connection.executemany(statement, rows)

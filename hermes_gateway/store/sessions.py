@@ -43,23 +43,27 @@ class Adaptation(Struct, frozen=True):
 
 
 class SessionRow(Struct):
+    """One conversation as it is stored, without its messages."""
+
     id: str
     key: SessionKey
     source: Source
     started_at: float
     title: str = ""
-    #: Chosen with /model. Empty is the configured one.
+    #: The model that was chosen with /model, or an empty string for the configured one.
     model: str = ""
     ended_at: float | None = None
     active_at: float = 0.0
     #: The length of the transcript.
     next_seq: int = 0
-    #: It is shared, and an owner has written in it.
+    #: Whether the session is shared, and an owner has written in it.
     has_owner: bool = False
     adaptation: Adaptation | None = None
 
 
 class TurnRow(Struct, frozen=True):
+    """The summary of one finished turn."""
+
     id: int
     session_id: str
     platform: str
@@ -76,7 +80,7 @@ class TurnRow(Struct, frozen=True):
 
 
 def select(connection: sqlite3.Connection, clause: str, *values: object) -> list[SessionRow]:
-    """For this package's queries only: `clause` is SQL."""
+    """Return the sessions that an SQL clause picks. Only this package may call it."""
     return [_row(*found) for found in connection.execute(_SELECT + clause, values)]
 
 
@@ -119,13 +123,13 @@ def by_id(connection: sqlite3.Connection, session_id: str) -> SessionRow | None:
 
 
 def all_open(connection: sqlite3.Connection, key_prefix: str = SessionKey.CHAT_PREFIX) -> list[SessionRow]:
-    """The open sessions whose keys start with the prefix: by default, those of all chats."""
+    """Return the open sessions whose keys start with the prefix: by default, those of all chats."""
     return select(connection, "WHERE key >= ?1 AND key < ?1 || x'ff' AND ended_at IS NULL", key_prefix)
 
 
-def of_key(connection: sqlite3.Connection, key: SessionKey, most: int) -> list[SessionRow]:
-    """The current one, then those that ended last."""
-    return select(connection, "WHERE key = ? ORDER BY ended_at DESC NULLS FIRST LIMIT ?", key.text, most)
+def of_key(connection: sqlite3.Connection, key: SessionKey, limit: int) -> list[SessionRow]:
+    """Return the sessions with this key: the open one first, then the most recently ended."""
+    return select(connection, "WHERE key = ? ORDER BY ended_at DESC NULLS FIRST LIMIT ?", key.text, limit)
 
 
 def named(connection: sqlite3.Connection, key: SessionKey, title_or_id: str) -> SessionRow | None:
@@ -134,13 +138,13 @@ def named(connection: sqlite3.Connection, key: SessionKey, title_or_id: str) -> 
 
 
 def turns_of(connection: sqlite3.Connection, session_id: str) -> list[TurnRow]:
-    """Reads the whole table."""
+    """Return a session's turns in order. It reads the whole table, so run it off the loop."""
     query = "SELECT * FROM turns WHERE session_id = ? ORDER BY id"
     return [TurnRow(*row) for row in connection.execute(query, (session_id,))]
 
 
 def last_said(connection: sqlite3.Connection, session_id: str) -> tuple[str, str] | None:
-    """Whose turn was the session's last, and its last user message. May read many turns."""
+    """Return the user id of the session's last turn, and its last user message. It may read many turns."""
     query = """
         SELECT user_id, (SELECT json_extract(body, '$.content') FROM messages
                          WHERE session_id = ?1 AND json_extract(body, '$.role') = 'user' ORDER BY seq DESC)
@@ -163,7 +167,7 @@ def transcript(
 
 
 def context(connection: sqlite3.Connection, row: SessionRow) -> list[Message]:
-    """What the model is shown. Unlike the transcript, it has the extras that are private to the agent."""
+    """Return the messages that the model is shown. Unlike the transcript, they have the agent's extras."""
     query = "SELECT next_seq, messages FROM contexts WHERE session_id = ?"
     start, kept = connection.execute(query, (row.id,)).fetchone() or (0, b"[]")
     messages = msgspec.json.decode(kept, type=list[Message])
@@ -208,7 +212,7 @@ def reopen(session_id: str, at: float) -> Write:
 
 
 def append(session_id: str, seq: int, at: float, body: bytes, extras: bytes | None = None) -> Write:
-    """`extras` take the place of the body's own when the message is shown to the model."""
+    """Add a message to the transcript. `extras` replace the body's own when the model is shown it."""
     return "INSERT INTO messages (session_id, seq, at, body, extras) VALUES (?, ?, ?, CAST(? AS TEXT), ?)", [
         (session_id, seq, at, body, extras)
     ]

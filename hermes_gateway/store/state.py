@@ -19,7 +19,7 @@ def get_all(connection: sqlite3.Connection, owner: str, prefix: str = "") -> dic
 
 
 def put(owner: str, key: str, value: Any) -> Write:
-    """None deletes."""
+    """Store a value under its owner and key. A value of None deletes the entry."""
     if value is None:
         return "DELETE FROM state WHERE owner = ? AND key = ?", [(owner, key)]
     return "REPLACE INTO state VALUES (?, ?, ?)", [(owner, key, msgspec.json.encode(value))]

@@ -8,6 +8,8 @@ from hermes_gateway.store.schema import Write
 
 
 class Spent(Struct, frozen=True):
+    """What one account used on one day."""
+
     day: str
     account: str
     model_calls: int

@@ -23,7 +23,9 @@ _UNKNOWN_EVENT = re.compile(r'(.+):(\d+)(: there is no event called "(.*?)".*)',
 _OFF_BY_OVERSIGHT = ("it is not in plugins.enabled", "it is in plugins.enabled, but", "it needs ")
 
 
-class Finding(NamedTuple):
+class ExtensionFinding(NamedTuple):
+    """One line in the report of `hermes hooks check`."""
+
     #: `problem`, or `note` for what is off on purpose.
     level: str
     kind: str
@@ -31,15 +33,16 @@ class Finding(NamedTuple):
     text: str
 
 
-def findings(gateway: Rehearsal) -> list[Finding]:
+def findings(gateway: Rehearsal) -> list[ExtensionFinding]:
+    """Return the problems of all loaded extensions, and a note for each that is switched off."""
     extensions = [entry.slot.extension for entry in gateway.core.extensions.entries.values()]
-    found = [Finding("problem", "hook", path.name, text) for path, text in _loose_files(gateway)]
+    found = [ExtensionFinding("problem", "hook", path.name, text) for path, text in _loose_files(gateway)]
     runs_boot_md = any(each.path == BUILTIN and not each.disabled for each in extensions)
     for each in extensions:
         if each.disabled:
             level = "problem" if each.disabled.startswith(_OFF_BY_OVERSIGHT) else "note"
-            place = gateway.settings.now.home.config if each.kind == "plugin" else ""
-            found.append(Finding(level, each.kind, each.name, f"{place}{place and ': '}{each.disabled}"))
+            prefix = f"{gateway.settings.now.home.config}: " if each.kind == "plugin" else ""
+            found.append(ExtensionFinding(level, each.kind, each.name, prefix + each.disabled))
             continue
         texts = [_misplaced_handle(each) or each.error, *each.problems]
         for subscription in each.subscriptions:
@@ -47,12 +50,15 @@ def findings(gateway: Rehearsal) -> list[Finding]:
         if runs_boot_md and each.path != BUILTIN:
             texts += _second_boot_reader(each)
         found += [
-            Finding("problem", each.kind, each.name, _pinpointed(it)) for it in dict.fromkeys(texts) if it
+            ExtensionFinding("problem", each.kind, each.name, _with_exact_line(it))
+            for it in dict.fromkeys(texts)
+            if it
         ]
     return [each._replace(text=gateway.settings.shown(each.text)) for each in found]
 
 
 def _loose_files(gateway: Rehearsal) -> Iterator[tuple[Path, str]]:
+    """Yield the handlers that lie directly in hooks/, where they are never loaded."""
     hooks = gateway.settings.now.home.hooks
     entries = gateway.core.extensions.entries.values()
     scripts = {path for entry in entries for path in entry.slot.extension.scripts}
@@ -65,6 +71,7 @@ def _loose_files(gateway: Rehearsal) -> Iterator[tuple[Path, str]]:
 
 
 def _dead_filters(gateway: Rehearsal, extension: Extension, subscription: Subscription) -> Iterator[str]:
+    """Describe the commands, platforms and tools that a subscription names and that do not exist."""
     pattern, when = subscription.pattern, subscription.options.when
     if pattern.startswith("command:") and pattern != "command:*":
         commands = [name for each in gateway.commands.all() for name in (each.name, *each.aliases)]
@@ -72,11 +79,12 @@ def _dead_filters(gateway: Rehearsal, extension: Extension, subscription: Subscr
         if not any(catalog.matches(pattern, f"command:{name}") for name in typed):
             name = pattern.removeprefix("command:")
             cure = did_you_mean(name.lstrip("/"), commands) or " A plugin's `ctx.register_command` adds one."
-            yield f'{_place(extension, pattern)}: no command is called "{name}", so this never fires.{cure}'
+            location = _location(extension, pattern)
+            yield f'{location}: no command is called "{name}", so this never fires.{cure}'
     platforms = [*gateway.settings.now.platforms, *_OTHER_PLATFORMS]
     if when and when.platform and not any(_fit(glob.lower(), platforms) for glob in when.platform):
         cure = did_you_mean(when.platform[0], platforms) or f" These are: {', '.join(gateway.platforms)}."
-        yield f"{_place(extension, when.platform[0])}: when.platform fits no platform that is on.{cure}"
+        yield f"{_location(extension, when.platform[0])}: when.platform fits no platform that is on.{cure}"
     event = catalog.event_named(pattern)
     if event and not issubclass(event, ToolEvent):
         return
@@ -90,7 +98,7 @@ def _dead_filters(gateway: Rehearsal, extension: Extension, subscription: Subscr
         # The tools of MCP servers are known only once those run.
         if not ("mcp" in written and gateway.settings.now.mcp_servers):
             cure = did_you_mean(written, tools) or f" The tools are: {', '.join(sorted(set(tools)))}."
-            yield f'{_place(extension, written)}: {what} "{written}" fits no tool.{cure}'
+            yield f'{_location(extension, written)}: {what} "{written}" fits no tool.{cure}'
 
 
 def _fit(glob: str, names: Iterable[str]) -> bool:
@@ -111,18 +119,21 @@ def _second_boot_reader(extension: Extension) -> Iterator[str]:
 
 
 def _misplaced_handle(extension: Extension) -> str:
-    """Loading tells only that there is no `handle`. The source tells where it went."""
+    """For a hook without `handle`, point to the function that was probably meant, or return ""."""
     if not extension.error.startswith("no 'handle' function found"):
         return ""
     for path, tree in _trees(extension):
         defined = [it for it in ast.walk(tree) if isinstance(it, ast.FunctionDef | ast.AsyncFunctionDef)]
         likely = sorted(defined, key=lambda it: (it.name != "handle", "handle" not in it.name.lower()))
-        for function in likely[:1] if path == Path(extension.path, "handler.py") else ():
-            place = f"{path}:{function.lineno}"
+        if likely and path == Path(extension.path, "handler.py"):
+            function = likely[0]
+            location = f"{path}:{function.lineno}"
             if function.name == "handle" and function not in tree.body:
-                return f"{place}: `handle` is inside a class, function or `if`. Move it to the top level."
+                return f"{location}: `handle` is inside a class, function or `if`. Move it to the top level."
             if function in tree.body and ("handle" in function.name.lower() or len(defined) == 1):
-                return f"{place}: there is no function called `handle`. Rename `{function.name}` to `handle`."
+                return (
+                    f"{location}: there is no function called `handle`. Rename `{function.name}` to `handle`."
+                )
     return ""
 
 
@@ -140,8 +151,8 @@ def _trees(extension: Extension) -> Iterator[tuple[Path, ast.Module]]:
                 yield path, ast.parse(source)
 
 
-def _place(extension: Extension, written: str) -> str:
-    """The first line of its manifest, or else of its code, on which this is written."""
+def _location(extension: Extension, written: str) -> str:
+    """Return `file:line` of the first line in the manifest, or else in the code, that holds `written`."""
     own = Path(extension.path)
     for path in [own] if own.is_file() else [*sorted(own.glob("*.y*ml")), *_sources(extension)]:
         if line := _line_of(path, written):
@@ -149,8 +160,8 @@ def _place(extension: Extension, written: str) -> str:
     return extension.path
 
 
-def _pinpointed(text: str) -> str:
-    """A loader names the line on which a list of events begins."""
+def _with_exact_line(text: str) -> str:
+    """Point an error about an unknown event at its own line. A loader names only the list's first line."""
     if match := _UNKNOWN_EVENT.fullmatch(text):
         path, start, rest, name = match.groups()
         return f"{path}:{_line_of(Path(path), name, int(start)) or start}{rest}"

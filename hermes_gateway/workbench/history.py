@@ -27,17 +27,21 @@ Show = Callable[[str], str]
 
 
 def matching(connection: Connection, patterns: Sequence[str], ids: range, limit: int) -> list[Logged]:
-    """Newest first. With several patterns it may hold slash commands that fit none."""
+    """Return the events that fit the patterns, newest first.
+
+    With several patterns, the result may also hold slash commands that fit none.
+    """
     names = [name for name in catalog.EVENTS if any(catalog.matches(each, name) for each in patterns)]
     of_commands = [each for each in patterns if each.startswith("command:") or catalog.is_glob(each)]
-    commands = "*" if of_commands[1:] else "".join(of_commands)
+    commands = "*" if len(of_commands) > 1 else "".join(of_commands)
     return events.latest(connection, ids, names, commands, limit)
 
 
 def event_page(connection: Connection, pattern: str, before: int, show: Show, limit: int = 100) -> Json:
-    """`older` is the `before` of the next page, or 0 if there is none."""
+    """Return one page of `events`. Its `older` is the `before` of the next page, or 0 if there is none."""
     end = before or events.newest_id(connection) + 1
-    found = matching(connection, [pattern], ids := range(max(0, end - SEARCHED_AT_ONCE), end), limit)
+    ids = range(max(0, end - SEARCHED_AT_ONCE), end)
+    found = matching(connection, [pattern], ids, limit)
     older = found[-1].id if len(found) == limit else ids.start
     oldest = events.after(connection, 0, 1)
     return {
@@ -52,11 +56,11 @@ def event_page(connection: Connection, pattern: str, before: int, show: Show, li
 
 def turn_page(connection: Connection, before: str, show: Show, limit: int = 50) -> list[Json]:
     rows = turns.up_to(connection, _turn_id(before) - 1 if before else turns.LAST, limit)
-    return [_summary(row) | {"message": _question(connection, row.id, show)} for row in rows]
+    return [_summary(row) | {"message": _user_message(connection, row.id, show)} for row in rows]
 
 
 def trace(connection: Connection, turn: str, show: Show) -> Json:
-    """Of the latest finished turn if none is named. Times are in ms from its first span."""
+    """Return a turn's timeline, by default the latest finished one. Times are ms from its first span."""
     rows = turns.up_to(connection, _turn_id(turn) if turn else turns.LAST, 1)
     if not turn and not rows:
         raise Mistake('No turn has finished yet. `hermes fake say "hello"` makes one.')
@@ -75,7 +79,7 @@ def trace(connection: Connection, turn: str, show: Show) -> Json:
     about = {"turn": f"{turn_id:x}", "platform": logged[0].platform, "user_id": logged[0].user_id}
     about |= _summary(rows[0]) if rows and rows[0].id == turn_id else {"outcome": "no answer yet"}
     return about | {
-        "message": _question(connection, turn_id, show),
+        "message": _user_message(connection, turn_id, show),
         "started_at": zero / 1000,
         "total_ms": round(max((span["start_ms"] + span["ms"] for span in spans), default=0), 3),
         "spans": spans,
@@ -100,7 +104,7 @@ def _payload(connection: Connection, event: Logged, show: Show) -> Json:
     return payload
 
 
-def _question(connection: Connection, turn_id: int, show: Show) -> str:
+def _user_message(connection: Connection, turn_id: int, show: Show) -> str:
     for event in events.of_turn(connection, turn_id, 12):
         if event.name.startswith("command:"):
             return f"/{event.name.removeprefix('command:')}"
@@ -124,10 +128,8 @@ def _spans(connection: Connection, event: Logged, show: Show) -> Iterator[Json]:
         yield _span("model", it["model"], it["started_at"], it["api_duration"], result, detail)
     elif event.name == "post_tool_call":
         it = _payload(connection, event, show)
-        seconds, detail = (
-            it["duration_ms"] / 1000,
-            it["error_message"] or msgspec.json.encode(it["args"]).decode(),
-        )
+        seconds = it["duration_ms"] / 1000
+        detail = it["error_message"] or msgspec.json.encode(it["args"]).decode()
         yield _span("tool", it["tool_name"], event.at - seconds, seconds, it["status"], detail[:300])
     elif event.name == "message:sent":
         it = msgspec.json.decode(event.payload)

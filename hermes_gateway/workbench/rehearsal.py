@@ -30,8 +30,8 @@ from hermes_gateway.hooks.registry import Route, post
 from hermes_gateway.platforms.fake.adapter import FakeAdapter
 from hermes_gateway.workbench import samples
 
-#: For messages to pass the outbound hooks. One that is held for a broken filter never does.
-SEND_PATIENCE = 3.0
+#: How many seconds a firing waits for its messages to pass the outbound hooks.
+SEND_TIMEOUT = 3.0
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Handled:
     #: `ok`, `error`, `timeout`, or its effect: `block`, `handled`, `redirect`, `ask`, `change`, `note`.
     result: str
     returned: Any
-    #: Its return value cannot count for this event or pattern.
+    #: Whether it returned a value that cannot count for this event or pattern.
     ignored: bool
     traceback: str
     #: What it printed and logged.
@@ -54,14 +54,18 @@ class Handled:
 
 @dataclass
 class Sent:
+    """A message that an extension sent, and that went to nobody."""
+
     to: str
     text: str
 
 
 @dataclass
 class Firing:
+    """All that came of firing one event."""
+
     event: str
-    #: With every change applied.
+    #: The payload with every handler's changes applied.
     payload: dict[str, Any]
     #: The keys that handlers changed, with their new values.
     changes: dict[str, Any]
@@ -86,11 +90,13 @@ def scratch_folder() -> Iterator[None]:
 
 
 class Rehearsal(Gateway):
+    """A gateway that loads extensions, fires single events at them, and records what they do."""
+
     def __init__(self, settings: LiveSettings) -> None:
         home = settings.now.home
         assert home.database.parent != home.root, "a rehearsal needs a scratch folder"
         super().__init__(settings)
-        #: Lines by extension's name, which go to its next call that ends.
+        #: The lines that each extension has printed or logged. They are added to its next call that ends.
         self.output: dict[str, list[str]] = {}
         #: The exceptions of the last firing.
         self.errors: list[BaseException] = []
@@ -101,11 +107,12 @@ class Rehearsal(Gateway):
 
     @contextlib.asynccontextmanager
     async def running(self, is_wanted: Callable[[Extension], bool]) -> AsyncIterator[None]:
+        """Load the extensions that `is_wanted` picks, and keep them running during the block."""
         core = self.core
         core.extensions.is_wanted = is_wanted
         try:
             with contextlib.ExitStack() as views:
-                # With a control socket, so that `hermes send` in a shell hook ends up here too.
+                # This opens a control socket, so that `hermes send` in a shell hook ends up here too.
                 await self.load()
                 for name in dict.fromkeys([*self.settings.now.platforms, FakeAdapter.name]):
                     own = self.settings.now.platforms.get(name) or PlatformSettings(name)
@@ -121,7 +128,7 @@ class Rehearsal(Gateway):
             await self.close()
 
     def sample(self, name: str, changes: Mapping[str, Any]) -> tuple[Event, Scope]:
-        """On the first platform, from someone who is allowed there, unless `changes` say otherwise."""
+        """Build a sample event from an allowed user on the first platform, unless `changes` say otherwise."""
         platform = str(changes.get("platform") or self.platforms[0])
         own = self.settings.now.platforms.get(platform) or PlatformSettings(platform)
         user = changes.get("user_id") or min(own.allowed_users - {"*"}, default="1001")
@@ -133,7 +140,7 @@ class Rehearsal(Gateway):
         return event, Scope() if is_gateways else Scope(source, SessionKey("workbench"), samples.SESSION)
 
     def subscribers(self, event: Event) -> list[tuple[ExtensionEntry, Subscription, str]]:
-        """Whatever their filters say, each with the event's name as it knows it."""
+        """Return an event's subscriptions, ignoring filters, each with the event's name as it knows it."""
         names = [event.name]
         if isinstance(event, Command):
             names = [f"command:{event.raw_command}", f"command:{event.command}"]
@@ -147,7 +154,7 @@ class Rehearsal(Gateway):
     async def fire(
         self, event: Event, scope: Scope, *, logged_as: tuple[int, float] | None = None, linger: float = 0.0
     ) -> Firing:
-        """Returns once every handler has ended, `linger` seconds have passed, and all sends are out."""
+        """Fire an event, and return once its handlers have ended, `linger` has passed and sends are out."""
         self._calls, self._sent, self.errors = [], [], []
         subscribers = self.subscribers(event)
         for entry, _, _ in subscribers:
@@ -171,7 +178,7 @@ class Rehearsal(Gateway):
                 post(route, Call(route.extension, route.subscription, route.name, payload, scope))
         await self._calls_ended()
         await asyncio.sleep(linger)
-        deadline = time.monotonic() + SEND_PATIENCE
+        deadline = time.monotonic() + SEND_TIMEOUT
         while self.outbox.depth and "outbox" not in self.core.faults.current and time.monotonic() < deadline:
             await asyncio.sleep(0.001)
         await self._calls_ended()

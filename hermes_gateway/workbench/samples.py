@@ -1,4 +1,4 @@
-"""Realistic payloads: the catalog gives each event's keys and types, and one small story the values."""
+"""Realistic sample payloads. The catalog gives each event's keys and types, and this module the values."""
 
 import difflib
 import time
@@ -20,8 +20,8 @@ _ASKED = [{"role": "user", "content": QUESTION}]
 _ANSWERED = {"role": "assistant", "content": ANSWER}
 _MODEL = "example-model"
 
-#: By key. A key that is not here gets its default, or else the blank of its type.
-_STORY: dict[str, Any] = {
+#: The sample value of each key. A key that is not here gets its default, or else the blank of its type.
+_VALUES: dict[str, Any] = {
     **dict.fromkeys(("message", "user_message", "text"), QUESTION),
     **dict.fromkeys(("response", "response_text", "assistant_response", "final_response"), ANSWER),
     **dict.fromkeys(("session_id", "old_session_id", "task_id"), SESSION),
@@ -75,8 +75,8 @@ _STORY: dict[str, Any] = {
     "due_at": "2026-01-05T09:00:00+00:00",
     "count": 1,
 }
-#: Where a key means something else than it does in the other events.
-_EXCEPTIONS: dict[type[Event], dict[str, Any]] = {
+#: The values of keys that mean something else in one event than in the others.
+_VALUES_BY_EVENT: dict[type[Event], dict[str, Any]] = {
     events.GatewayShutdown: {"reason": "stop"},
     events.MessageOutbound: {"text": ANSWER},
     events.PostLlmCall: {"conversation_history": [*_ASKED, _ANSWERED]},
@@ -95,15 +95,17 @@ _JSON_BLANKS = {"integer": 1, "number": 1, "boolean": False, "array": [], "objec
 
 
 class Mistake(ValueError):
-    """In what was asked of the workbench. The text names the cure."""
+    """A request to the workbench is wrong. The text says how to correct it."""
 
 
 def did_you_mean(word: str, known: Any) -> str:
+    """Return a sentence that suggests the closest known word, or "" if none is close."""
     near = difflib.get_close_matches(word.lower(), list(known), n=1)
     return f' Did you mean "{near[0]}"?' if near else ""
 
 
 def event_called(name: str) -> type[Event]:
+    """Return the class of the event with this name, or raise `Mistake`."""
     if event := catalog.event_named(name):
         return event
     fitting = ", ".join(each for each in catalog.EVENTS if catalog.matches(name, each))
@@ -111,7 +113,7 @@ def event_called(name: str) -> type[Event]:
 
 
 def arguments_for(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """The required arguments of a tool with this JSON schema."""
+    """Return sample values for the required arguments of a tool with this JSON schema."""
 
     def value(name: str, about: Mapping[str, Any]) -> object:
         blank = _ARGUMENTS.get(name, _JSON_BLANKS.get(str(about.get("type")), "example"))
@@ -122,9 +124,9 @@ def arguments_for(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def sample(name: str, source: Source, *changes: Mapping[str, Any]) -> Event:
-    """A key of `changes` may be a path, such as `args.command`."""
+    """Build a sample event with `changes` applied. A key of those may be a path, such as `args.command`."""
     event, now = event_called(name), time.time()
-    known = _STORY | _EXCEPTIONS.get(event, {}) | {"started_at": now - 0.8, "ended_at": now}
+    known = _VALUES | _VALUES_BY_EVENT.get(event, {}) | {"started_at": now - 0.8, "ended_at": now}
     known |= {key: getattr(source, key) for key in ("platform", "chat_id", "user_id", "chat_type")}
     known |= {"platforms": [source.platform], "sender_id": source.user_id}
     known["session_key"] = SessionKey.of_chat(Source(source.platform, source.chat_id)).text

@@ -88,7 +88,7 @@ _PLUGIN_TEST = """\
 
 
 def new_hook(hooks: Path, name: str, event_name: str) -> list[Path]:
-    event, word = event_called(event_name), _word(name)
+    event, word = event_called(event_name), _identifier(name)
     keys = "\n".join(f"    {it.name}: {_annotation(it.type)}" for it in msgspec.structs.fields(event))
     returns, body = _example(event)
     imports = "Any, TypedDict" if "Any" in keys + returns else "TypedDict"
@@ -106,7 +106,7 @@ def new_hook(hooks: Path, name: str, event_name: str) -> list[Path]:
 
 
 def new_plugin(plugins: Path, name: str) -> list[Path]:
-    word = _word(name)
+    word = _identifier(name)
     files = {
         "__init__.py": _PLUGIN.format(name=name, word=word),
         f"tests/test_{word}_plugin.py": _TEST.format(word=word, body=_PLUGIN_TEST),
@@ -115,7 +115,7 @@ def new_plugin(plugins: Path, name: str) -> list[Path]:
     return _write(plugins / name, files)
 
 
-def _word(name: str) -> str:
+def _identifier(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,47}", name):
         raise Mistake("A name starts with a letter, and holds up to 48 letters, digits, - and _.")
     return name.replace("-", "_").lower()
@@ -127,7 +127,7 @@ def _annotation(kind: object) -> str:
 
 
 def _example(event: type[Event]) -> tuple[str, str]:
-    """The return type, and a body that changes nothing yet."""
+    """Return a handler's return type for this event, and a body that changes nothing yet."""
     if event.kind == "observe":
         return "None", ""
     if event.kind == "transform" or event is events.PreLlmCall:
@@ -136,7 +136,7 @@ def _example(event: type[Event]) -> tuple[str, str]:
 
 
 def _write(folder: Path, files: dict[str, str]) -> list[Path]:
-    """Under a hidden name first, so that a running gateway never sees half of it."""
+    """Create the folder under a hidden name and rename it, so that a gateway never sees half of it."""
     if folder.exists() or folder.is_symlink():
         raise Mistake(f"{folder} exists already. Choose another name, or remove it.")
     draft = folder.with_name(f".{folder.name}.new")

@@ -16,16 +16,19 @@ if TYPE_CHECKING:
 def stats(
     connection: Connection, extensions: list[dict[str, Any]], failures: dict[str, Any], seconds: float
 ) -> list[dict[str, Any]]:
-    """`extensions` are as `status` describes them. The period begins on a full hour."""
+    """Add the totals of the last `seconds` to each extension, as `status` describes it.
+
+    The period is extended back to a full hour.
+    """
     first = int((time.time() - min(seconds, hook_calls.KEPT_HOURS * 3600)) // 3600)
-    return [each | _of(connection, f"{each['kind']}:{each['id']}", first, failures) for each in extensions]
+    return [
+        each | _totals(connection, f"{each['kind']}:{each['id']}", first, failures) for each in extensions
+    ]
 
 
-def _of(connection: Connection, key: str, first_hour: int, failures: dict[str, Any]) -> dict[str, Any]:
-    hours, latest = (
-        hook_calls.hours_since(connection, key, first_hour),
-        hook_calls.latest_hour(connection, key),
-    )
+def _totals(connection: Connection, key: str, first_hour: int, failures: dict[str, Any]) -> dict[str, Any]:
+    hours = hook_calls.hours_since(connection, key, first_hour)
+    latest = hook_calls.latest_hour(connection, key)
     buckets: Counter[int] = Counter()
     for hour in hours:
         buckets.update(hour.buckets)

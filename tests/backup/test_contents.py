@@ -13,7 +13,6 @@ import pytest
 
 from hermes_gateway.service.backup.archive import ArchiveWriter
 from hermes_gateway.store.schema import connect
-from hermes_gateway.store.sqlite import snapshot
 
 
 def database(path, word):
@@ -89,8 +88,8 @@ def test_a_plugins_open_database_is_copied_with_its_newest_writes(old, new):
     assert new.files()["plugins/todo/broken.db"] == old.files()["plugins/todo/broken.db"]
 
 
-def test_a_database_that_stays_locked_is_named_and_fails_the_command(old, monkeypatch):
-    monkeypatch.setattr(snapshot, "_PATIENCE", 0.01)
+@pytest.mark.slow
+def test_a_database_that_stays_locked_is_named_and_fails_the_command(old):
     with contextlib.closing(sqlite3.connect(old.home / "todo.db", isolation_level=None)) as connection:
         connection.executescript("CREATE TABLE a (b); BEGIN EXCLUSIVE")
         result = old.run("backup")

@@ -25,14 +25,14 @@ async def test_after_a_leap_forward_age_deletes_nothing_until_the_new_time_has_l
         os.utime(path, (0, time.time() - 31 * 86400))
     leapt = SimpleNamespace(time=lambda: time.time() + 400 * 86400, monotonic=lambda: clock.uptime)
     monkeypatch.setattr(housekeeping, "time", leapt)
-    monkeypatch.setattr(housekeeping, "SECONDS_BETWEEN", 0.01)
+    limits = housekeeping.HousekeepingLimits(interval=0.01)
     settings = LiveSettings(load_settings(home, config_text="retention: {max_events: 20}"))
     database = Database(home.database, Faults())
-    keeper = housekeeping.Housekeeping(settings, database, SimpleNamespace(entries={}), Faults())
+    keeper = housekeeping.Housekeeping(settings, database, SimpleNamespace(entries={}), Faults(), limits)
     task = asyncio.create_task(keeper.run_forever())
     await until(lambda: len(retention.event_range(database.reader)) == 20)
     assert fetched.exists()
-    clock.uptime += housekeeping.DOUBT_SECONDS
+    clock.uptime += limits.pause_after_clock_jump
     await until(lambda: not retention.event_range(database.reader))
     await until(lambda: list(folder.iterdir()) == [kept])
     task.cancel()

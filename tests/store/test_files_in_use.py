@@ -56,13 +56,13 @@ def test_reading_the_files_does_not_let_another_program_delete_the_wal(tmp_path,
 
 
 def test_reading_the_files_during_a_transaction_lets_no_second_writer_or_checkpoint_in(tmp_path):
-    path, checkpoint = tmp_path / "gateway.db", OPEN + "Connection(path).checkpoint(patience=0)"
+    path, checkpoint = tmp_path / "gateway.db", OPEN + "Connection(path).checkpoint(timeout=0)"
     with contextlib.closing(connect(path)) as first, contextlib.closing(connect(path)) as second:
         with first.transaction():
             read_every_file(tmp_path)
             assert "is locked by another program" in in_another_process(checkpoint, path).stderr
             with pytest.raises(StorageError, match="is locked"):
-                second.checkpoint(patience=0)
+                second.checkpoint(timeout=0)
         assert in_another_process(checkpoint, path).returncode == 0
 
 
@@ -93,7 +93,7 @@ def test_a_forked_child_does_not_keep_the_locks_of_a_process_that_died_writing(t
         assert parent.stdout.readline() == b"alive\n"
         parent.wait()
         with contextlib.closing(Connection(path)) as connection:
-            assert connection.checkpoint(patience=0)
+            assert connection.checkpoint(timeout=0)
 
 
 @pytest.mark.parametrize("endings", [["-wal"], ["-shm"], ["-wal", "-shm"]])
@@ -153,7 +153,7 @@ async def test_an_idle_memory_lets_go_of_a_deleted_wal_so_that_others_can_open_t
     provider = SqliteProvider(path := tmp_path / "memory.db")
     await provider.store("me", "cat", "The cat has a name.")
     path.with_name("memory.db-wal").unlink()
-    other = await asyncio.to_thread(in_another_process, OPEN + "Connection(path, patience=10)", path)
+    other = await asyncio.to_thread(in_another_process, OPEN + "Connection(path, timeout=10)", path)
     assert other.stderr == ""
     assert await provider.retrieve("me", "cat")
     await provider.close()
@@ -164,7 +164,7 @@ async def test_code_that_blocks_the_loop_during_a_sync_keeps_no_other_writer_wai
     done = database.commit(state.put("t", "first", 1))
     await asyncio.sleep(0)
     with contextlib.closing(connect(path)) as other:
-        assert other.checkpoint(patience=5)
+        assert other.checkpoint(timeout=5)
         assert state.get(other, "t", "first") == 1
     await done
     await database.close()

@@ -24,6 +24,8 @@ def test_every_word_is_needed_in_any_spelling_and_the_newest_comes_first(tmp_pat
         expected = {"nẵng phở đà": [3, 0], "PHO": [4, 3, 0], "河粉": [4], "%": [3], "content": [], " ": []}
         expected |= {'"A_B"': [5], "c:\\temp": [5], "a%b": [], "nin": []}
 
-        found = {query: [hit.seq for hit in transcript_scan.holding(database, query)] for query in expected}
+        found = {
+            query: [hit.seq for hit in transcript_scan.containing_all(database, query)] for query in expected
+        }
 
     assert found == expected

@@ -26,11 +26,11 @@ def database(tmp_path):
         yield connection
 
 
-def test_the_same_is_found_before_and_after_the_index_has_caught_up(database, tmp_path, monkeypatch):
-    monkeypatch.setattr(transcript_search, "BATCH", 500)
+def test_the_same_is_found_before_and_after_the_index_has_caught_up(database, tmp_path):
     chance, common = random.Random(1), ["red", "green", "blue"]
     oldest = [*TEXTS.values(), "red green blue", "a cat"]
-    filler = [f"{chance.choice(common)} category {number}" for number in range(4 * POSTINGS)]
+    count = transcript_search.BATCH + 4 * POSTINGS
+    filler = [f"{chance.choice(common)} category {number}" for number in range(count)]
     write(database, "ada", [*(Message("user", text) for text in oldest + filler), Message("tool", "a cat")])
     write(database, "bob", [Message("user", "cat"), Message("assistant", None)])
     expected = {query: [TEXTS[key]] for query, key in QUERIES.items()}

@@ -55,7 +55,7 @@ def show(id: str) -> None:
 @click.option("-n", "--limit", default=20, show_default=True, type=click.IntRange(1))
 def search(words: tuple[str, ...], limit: int) -> None:
     """Find the newest messages that hold all of WORDS, whatever their case and accents."""
-    hits = transcript_scan.holding(connect(Home.current().database), " ".join(words))
+    hits = transcript_scan.containing_all(connect(Home.current().database), " ".join(words))
     found = list(itertools.islice(hits, limit))
     for hit in found:
         click.echo(f"{hit.session_id}  {_when(hit.at)}  {hit.role}: {one_line(hit.excerpt)}")
@@ -87,7 +87,7 @@ def delete(id: str, yes: bool) -> None:
     except control_client.NotRunning:
         transact(connection, archive.deletion(connection, row.id))
     transcript_search.forget_deleted(connection, home.root)
-    if not connection.empty_wal(patience=2):
+    if not connection.empty_wal(timeout=2):
         click.echo(f"The database is busy, so {home.database}-wal may hold the text until a stop.", err=True)
     click.echo(f"Deleted {row.id}.")
 

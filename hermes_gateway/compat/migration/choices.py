@@ -78,6 +78,7 @@ class Choices:
         return self._is_inherited and self._first_turn_at is None
 
     def corrections(self) -> list[Correction]:
+        """Return the values that `hermes migrate` would write into config.yaml."""
         found = [] if self._hooks_may_be_ours else list(self._hooks_without_consent())
         # Whoever has had turns here may have chosen a setting for what it means here.
         if not self.is_moving_in or self._allowed_before is not None:
@@ -98,6 +99,7 @@ class Choices:
         return found
 
     def findings(self) -> Iterator[Finding]:
+        """Yield a warning for each correction, and for each choice that only the owner can make."""
         corrections = self.corrections()
         for each in corrections:
             cure = f"`hermes migrate` sets {dotted(each.keys)} to {str(each.value).lower()}."
@@ -115,7 +117,7 @@ class Choices:
             yield Finding("warning", "approvals", text)
 
     def apply(self) -> list[Correction]:
-        """Saves the corrections together, and remembers that this home has been taken over."""
+        """Save the corrections together, remember that this home has been taken over, and return them."""
         home, corrections = self._settings.home, self.corrections()
         is_settled = self._is_inherited and not self._undecided_hooks()
         if corrections:
@@ -138,7 +140,7 @@ class Choices:
         return self._settings.home.config.stat().st_mtime > self._first_turn_at
 
     def _undecided_hooks(self) -> list[Correction]:
-        """One of them may be a guard, which only its owner may switch off."""
+        """Return hooks without consent that may have been added here. Only their owner may turn them off."""
         return list(self._hooks_without_consent()) if self._hooks_may_be_ours else []
 
     def _variables(self) -> Iterator[Correction]:
@@ -194,12 +196,12 @@ class Choices:
         return [self._identity(each.get("event"), each.get("command")) for each in sections]
 
     def _identity(self, event: object, command: object) -> list[str]:
-        """Without secrets, since it is shown and stored."""
+        """Return what identifies a shell hook. Secrets are masked, since it is shown and stored."""
         return [str(event), Secrets(self._settings).mask(str(command or "").strip())]
 
 
 def _is_written(raw: dict[str, Any], section: str, key: str) -> bool:
-    """In any of its places: in its section, at the top, or in that section under `gateway`."""
+    """Whether config.yaml sets a key: in its section, at the top, or in that section under `gateway`."""
     gateway = raw.get("gateway")
     places = (raw.get(section), raw, gateway.get(section) if isinstance(gateway, dict) else None)
     return any(isinstance(place, dict) and key in map(plain_key, place) for place in places)

@@ -24,7 +24,11 @@ _PARTS = "\0json:"
 
 
 def import_conversations(home: Home, dry_run: bool) -> Counter[str]:
-    """Counts `sessions` and `messages` imported, and sessions `known` already or `diverged` since."""
+    """Import what is new, and return counts.
+
+    `sessions` and `messages` count what was imported. `known` counts the sessions that had nothing new, and
+    `diverged` those that have been continued here since.
+    """
     counts: Counter[str] = Counter()
     database = connect(home.database) if home.database.exists() or not dry_run else None
     for record, rows in state_db.conversations(home.root / "state.db"):
@@ -40,8 +44,8 @@ def import_conversations(home: Home, dry_run: bool) -> Counter[str]:
             if database and not dry_run:
                 row = _session(record)
                 is_taken = sessions.current(database, row.key) is not None
-                opening = [] if ours else _opening(row, record, is_taken)
-                transact(database, [*opening, *_appending(row, rows, done)])
+                opening = [] if ours else _session_writes(row, record, is_taken)
+                transact(database, [*opening, *_message_writes(row, rows, done)])
     return counts
 
 
@@ -56,22 +60,22 @@ def _session(record: Record) -> SessionRow:
     platform = record["source"] or "cli"
     key = record.get("session_key") or f"{platform}:{record['id']}"
     if kind == "thread" and (channel := origin.get("parent_chat_id")):
-        # There a Discord thread is a chat of its own, and here it belongs to its channel.
+        # In hermes-agent a Discord thread is a chat of its own, and here it belongs to its channel.
         key = key.replace(f":thread:{facts['chat_id']}:", f":group:{channel}:")
         facts["chat_id"] = str(channel)
     source = Source(platform, **facts)
     return SessionRow(record["id"], SessionKey(key), source, record["started_at"], record.get("title") or "")
 
 
-def _opening(row: SessionRow, record: Record, is_taken: bool) -> list[Write]:
-    """A chat goes on with its newest open session, unless it has begun one here."""
+def _session_writes(row: SessionRow, record: Record, is_taken: bool) -> list[Write]:
+    """Return the writes that add a session. A chat's newest open one stays open, unless it has one here."""
     if record.get("ended_at") or is_taken or not record.get("session_key"):
         ended_at = record.get("ended_at") or row.started_at
         return [sessions.add(row), sessions.end(row.id, ended_at, "imported")]
     return [sessions.add(row)]
 
 
-def _appending(session: SessionRow, rows: list[Record], done: int) -> list[Write]:
+def _message_writes(session: SessionRow, rows: list[Record], done: int) -> list[Write]:
     messages = [_message(row) for row in rows]
     writes = [
         sessions.append(
@@ -80,7 +84,9 @@ def _appending(session: SessionRow, rows: list[Record], done: int) -> list[Write
         for seq, message in enumerate(messages)
         if seq >= done
     ]
-    shown = _valid([message for message, row in zip(messages, rows, strict=True) if row.get("active", 1)])
+    shown = _well_formed(
+        [message for message, row in zip(messages, rows, strict=True) if row.get("active", 1)]
+    )
     if done or shown != messages:
         writes.append(sessions.set_context(session.id, len(messages), shown))
     return [*writes, state.put(_OWNER, session.id, len(messages))]
@@ -106,23 +112,25 @@ def _arguments(given: object) -> str:
     return given if isinstance(given, str) else json.dumps(given or {})
 
 
-def _valid(messages: list[Message]) -> list[Message]:
-    """As a strict server wants it: a user first, nothing blank, and each call beside its one result."""
+def _well_formed(messages: list[Message]) -> list[Message]:
+    """Return the messages as a strict server wants them: a user first, none blank, one result per call."""
     kept: list[Message] = []
-    owed: list[str] = []
+    unanswered_calls: list[str] = []
     for message in [*messages, None]:
         if message and message.role == "tool":
-            if message.tool_call_id in owed:
-                owed.remove(message.tool_call_id)
+            if message.tool_call_id in unanswered_calls:
+                unanswered_calls.remove(message.tool_call_id)
                 kept.append(message)
             continue
-        kept += [Message("tool", result(error=INTERRUPTED), tool_call_id=call_id) for call_id in owed]
-        owed = []
+        kept += [
+            Message("tool", result(error=INTERRUPTED), tool_call_id=call_id) for call_id in unanswered_calls
+        ]
+        unanswered_calls = []
         if message and (message.tool_calls or (message.content or "").strip()):
             if not kept and message.role != "user":
                 kept.append(Message("user", "(the conversation so far)"))
             kept.append(message)
-            owed = [call.id for call in message.tool_calls]
+            unanswered_calls = [call.id for call in message.tool_calls]
     return kept
 
 

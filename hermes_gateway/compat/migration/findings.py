@@ -19,7 +19,7 @@ from hermes_gateway.tools.base import PolicyContext
 from hermes_gateway.tools.policy.commands import judge_command
 
 _CODE = re.compile(r"```(?:sh|bash|shell)?\n(.*?)```|`([^`\n]+)`", re.DOTALL)
-#: Read in a way that the types of `Settings` do not show.
+#: These keys are read too, although `Settings` has no field for them.
 _ALSO_READ = {
     *READ_BY_NAME,
     "model.model",
@@ -37,6 +37,8 @@ _IGNORED_VARIABLES = re.compile(
 
 
 def ignored_settings(settings: Settings) -> list[str]:
+    """Return the keys of config.yaml and the variables of .env that this gateway does not read."""
+
     def unread(section: Struct, written: dict[str, Any], path: str) -> Iterator[str]:
         for key, value in written.items():
             name = plain_key(str(key))
@@ -52,14 +54,14 @@ def ignored_settings(settings: Settings) -> list[str]:
 
 
 def abridged(names: list[str]) -> list[str]:
-    """Older releases wrote out every default. Past a few keys, a section is given with their number."""
+    """Replace a section's keys with their number if it has many. Older releases wrote out every default."""
     counts = Counter(name.partition(".")[0] for name in names)
     long = {section: f"{section} ({count} keys)" for section, count in counts.items() if count > 3}
     return list(dict.fromkeys(long.get(name.partition(".")[0], name) for name in names))
 
 
 def needing_approval(settings: Settings) -> list[str]:
-    """Commands quoted in BOOT.md and in jobs that an unattended turn would be refused."""
+    """Describe the commands, quoted in BOOT.md and in jobs, that an unattended turn would be refused."""
     if settings.approvals.mode == "off":
         return []
     texts = {"BOOT.md": read_text(settings.home.root / "BOOT.md", missing_ok=True)}
@@ -69,12 +71,12 @@ def needing_approval(settings: Settings) -> list[str]:
     granted = approvals.granted(connect(settings.home.database)) if settings.home.database.exists() else []
     context = PolicyContext(settings=settings, granted=granted)
     found = []
-    for place, text in texts.items():
+    for origin, text in texts.items():
         for block, inline in _CODE.findall(text.replace("\r\n", "\n")):
             for command in filter(_looks_like_a_command, (block or inline).splitlines()):
                 if concern := judge_command(command, context):
                     found.append(
-                        f"{place}: `{command.strip()}`: {concern.reason}. {concern.how_to_allow}".strip()
+                        f"{origin}: `{command.strip()}`: {concern.reason}. {concern.how_to_allow}".strip()
                     )
     return found
 

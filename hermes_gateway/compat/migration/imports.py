@@ -19,6 +19,7 @@ _HOST_MODULES = Path(host_api.MODULES)
 
 
 def missing_in_extensions(home: Home) -> list[str]:
+    """Describe each import of a hook or plugin that will fail, with its file, line and cure."""
     found = []
     for folder in (*subfolders(home.hooks), *subfolders(home.plugins)):
         try:
@@ -29,7 +30,9 @@ def missing_in_extensions(home: Home) -> list[str]:
         own = {part.removesuffix(".py") for file in files for part in file.split("/")} | {"hermes_plugins"}
         missing: dict[str, str] = {}
         for file, source in files.items():
-            for module, line in () if re.search(r"(^|/)(tests?[/_]|conftest)", file) else _imports(source):
+            if re.search(r"(^|/)(tests?[/_]|conftest)", file):
+                continue
+            for module, line in _imports(source):
                 if module.partition(".")[0] not in own and (name := _missing_for_extension(module, home)):
                     cure = cure_for(ModuleNotFoundError(name=name))
                     missing.setdefault(name, f"{folder / file}:{line}: imports {name}{cure}")
@@ -38,19 +41,24 @@ def missing_in_extensions(home: Home) -> list[str]:
 
 
 def missing_in_script(script: Path, settings: Settings) -> list[str]:
-    """Also in the modules beside it that it imports. Raises OSError."""
+    """Describe the imports that will fail in a job's script and in the modules beside it that it uses.
+
+    Raises `OSError` if a file cannot be read.
+    """
     inherited = filter(None, settings.environment.get("PYTHONPATH", "").split(os.pathsep))
-    installed = (place for place in sys.path if place not in ("", os.getcwd(), host_api.MODULES))
-    places = [str(script.parent), str(settings.home.libraries), *inherited, *installed]
+    installed = (each for each in sys.path if each not in ("", os.getcwd(), host_api.MODULES))
+    search_path = [str(script.parent), str(settings.home.libraries), *inherited, *installed]
     missing: dict[str, str] = {}
     files = [script]
     for file in files:
         source = file.read_bytes()
         for module, line in _imports(source):
             files += [each for each in _own_files(module, script.parent) if each not in files]
-            if name := _missing(module, places):
-                # Where it then looks is known only when it runs.
-                doubt = ", unless the script's own change to sys.path finds it" * (b"sys.path" in source)
+            if name := _missing(module, search_path):
+                # Where a script that changes sys.path looks is known only when it runs.
+                doubt = ""
+                if b"sys.path" in source:
+                    doubt = ", unless the script's own change to sys.path finds it"
                 text = f"{file}:{line}: imports {name}, which is missing{doubt}{cure_for_script(name)}"
                 missing.setdefault(name, text)
     return list(missing.values())
@@ -71,7 +79,7 @@ def _imports(source: bytes) -> list[tuple[str, int]]:
 
 
 def _needed_imports(node: ast.AST) -> Iterator[tuple[str, int]]:
-    """Each module with its line, but for those that only a type checker reads or that the code can spare."""
+    """Yield each imported module with its line, except optional ones and those only for type checkers."""
     children: Sequence[ast.AST] = list(ast.iter_child_nodes(node))
     if isinstance(node, ast.Import):
         yield from ((alias.name, node.lineno) for alias in node.names)
@@ -93,7 +101,10 @@ def _needed_imports(node: ast.AST) -> Iterator[tuple[str, int]]:
 
 
 def _carries_on_without(attempt: ast.Try, handler: ast.ExceptHandler) -> bool:
-    """A broad handler counts only around bare imports. Around real work, it just reports the failure."""
+    """Whether an `except` clause makes the imports in its `try` optional.
+
+    A broad clause counts only around bare imports. Around real work, it just reports the failure.
+    """
     caught = ast.unparse(handler.type) if handler.type else "Exception"
     only_imports = all(isinstance(each, ast.Import | ast.ImportFrom | ast.Assign) for each in attempt.body)
     expects = re.search("ImportError|ModuleNotFoundError", caught) or (only_imports and "Exception" in caught)
@@ -111,16 +122,19 @@ def _missing_for_extension(module: str, home: Home) -> str | None:
     return _missing(module, [host_api.MODULES, str(home.libraries), *sys.path])
 
 
-def _missing(module: str, places: Sequence[str]) -> str | None:
-    """The first part of its name that is not there. Libraries share namespace packages such as `google`."""
+def _missing(module: str, search_path: Sequence[str]) -> str | None:
+    """Return a module's name up to the first part that is missing, or None if it is there.
+
+    The top level is not enough, since libraries share namespace packages such as `google`.
+    """
     parts = module.split(".")
     if parts[0] in (*sys.stdlib_module_names, "__main__", "hermes_gateway"):
         return None
     for depth, part in enumerate(parts, start=1):
-        spec = PathFinder.find_spec(part, list(places))
+        spec = PathFinder.find_spec(part, list(search_path))
         if spec is None:
             return ".".join(parts[:depth])
         if spec.origin:
             break
-        places = [os.path.join(place, part) for place in places]
+        search_path = [os.path.join(folder, part) for folder in search_path]
     return None

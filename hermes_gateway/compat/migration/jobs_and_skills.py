@@ -22,7 +22,7 @@ from hermes_gateway.tools.registry import ToolRegistry
 from hermes_gateway.tools.skills.front_matter import Skill
 from hermes_gateway.tools.skills.library import SkillLibrary
 
-#: So many skills get a line of their own. The rest share one.
+#: This many skills get a line of their own. The rest share one.
 MAX_SKILL_LINES = 8
 _CURE = "Reword it, or add a plugin or MCP server that does this."
 
@@ -50,8 +50,9 @@ class RequirementChecker:
             about = f'The job "{job.title}"'
             for text in self._failures(job):
                 yield Finding("warning" if job.is_paused else "problem", "cron", f"{about}: {text}")
-            for text in () if job.no_agent else self._handicaps(job):
-                yield Finding("warning", "cron", f"{about} {text}")
+            if not job.no_agent:
+                for text in self._missing_for_job(job):
+                    yield Finding("warning", "cron", f"{about} {text}")
 
     def check_boot_file(self) -> Iterator[Finding]:
         text = _text_of(self._settings.home.root / "BOOT.md")
@@ -59,9 +60,11 @@ class RequirementChecker:
             yield Finding("warning", "BOOT.md", f"BOOT.md names {_absent(tools)}. {_CURE}")
 
     def check_skills(self) -> Iterator[Finding]:
-        """hermes-agent copies dozens of its own skills into every home. They get one line together."""
+        """Warn of skills that name missing tools. hermes-agent's dozens of bundled ones share one line."""
         bundled_names = self._skills.bundled
-        lacking = {each.name: tools for each in self._skills.listed("") if (tools := self._lacks(each))}
+        lacking = {
+            each.name: tools for each in self._skills.listed("") if (tools := self._missing_for_skill(each))
+        }
         own = [name for name in lacking if name not in bundled_names]
         for name in own[:MAX_SKILL_LINES]:
             yield Finding("warning", "skills", f"The skill {name} names {_absent(lacking[name])}.")
@@ -85,7 +88,7 @@ class RequirementChecker:
                         yield job
 
     def _failures(self, job: Job) -> Iterator[str]:
-        """Why every run will fail, or reach nobody."""
+        """Yield the reasons why every run of the job will fail, or will reach nobody."""
         if job.script:
             try:
                 path = job.script_path(self._settings.home)
@@ -117,31 +120,31 @@ class RequirementChecker:
             except ModelError as error:
                 yield str(error)
 
-    def _handicaps(self, job: Job) -> Iterator[str]:
-        """What the model will be told to use, and will not find."""
+    def _missing_for_job(self, job: Job) -> Iterator[str]:
+        """Yield the tools and skills that the model will be told to use, and will not find."""
         toolsets = self._unknown(job.enabled_toolsets or ())
         if tools := [*missing_tools(job.prompt, self._offered), *toolsets]:
             yield f"names {_absent(tools)}. {_CURE}"
         for name in job.skills:
             try:
-                if tools := self._lacks(self._skills.named(name, "cron")):
+                if tools := self._missing_for_skill(self._skills.named(name, "cron")):
                     yield f"follows the skill {name}, which names {_absent(tools)}."
             except ToolError:
                 yield f"follows the skill {name}, which is missing or switched off. Take it out, or add it."
 
-    def _lacks(self, skill: Skill) -> list[str]:
+    def _missing_for_skill(self, skill: Skill) -> list[str]:
         text = _text_of(skill.path)
         named = (name for name in missing_tools(text, self._offered) if name not in skill.fallback_for)
         return [*self._unknown(skill.requires), *named]
 
     def _unknown(self, names: Sequence[str]) -> list[str]:
-        """MCP servers are not started for a check, so their tools are taken on trust."""
+        """Return the names that are no tool or toolset. MCP tools pass, since a check starts no server."""
         known = {*self._offered, *self._settings.mcp_servers, "*", "all", "no_mcp"}
         return [name for name in names if name not in known and not name.startswith(("mcp", "hermes-"))]
 
 
 def _text_of(path: Path) -> str:
-    """Empty for a file that cannot be read, since that names no tool."""
+    """Return a file's text, or "" if it cannot be read, since it then names no tool."""
     try:
         return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
     except OSError:
@@ -150,5 +153,6 @@ def _text_of(path: Path) -> str:
 
 def _absent(tools: Sequence[str]) -> str:
     names = list(dict.fromkeys(tools))
-    more = f" and {len(names) - 4} more" if names[4:] else ""
-    return f"{'tools that are' if names[1:] else 'a tool that is'} not here: {', '.join(names[:4])}{more}"
+    more = f" and {len(names) - 4} more" if len(names) > 4 else ""
+    subject = "tools that are" if len(names) > 1 else "a tool that is"
+    return f"{subject} not here: {', '.join(names[:4])}{more}"

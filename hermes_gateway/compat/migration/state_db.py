@@ -12,7 +12,7 @@ Record = dict[str, Any]
 
 
 def conversations(path: Path) -> Iterator[tuple[Record, list[Record]]]:
-    """Each session with its messages, newest session first."""
+    """Yield each session with its messages, newest session first."""
     # With no log to read, opening it as immutable keeps SQLite from making one.
     mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
     try:

@@ -23,5 +23,5 @@ _TOOL = re.compile(
 
 
 def missing_tools(text: str, offered: Collection[str]) -> list[str]:
-    """In the order of their first mention. `offered` counts, since a plugin may bring any of them."""
+    """Return the tools that a text names and that are not `offered`, in the order of first mention."""
     return [name for name in dict.fromkeys(_TOOL.findall(text)) if name not in offered]

@@ -42,7 +42,7 @@ class Entry(Struct, omit_defaults=True):
     kind: Literal["file", "folder", "link"]
     mode: int = 0
     modified: float = 0
-    #: A link's target. On a file or folder, it says that this is what a link to that place led to.
+    #: A link's target. On a file or folder, it marks the entry as a copy of what such a link led to.
     link: str = ""
 
     @property
@@ -54,10 +54,10 @@ class Entry(Struct, omit_defaults=True):
 class LeftOut(Struct, omit_defaults=True):
     """Something that is not in the backup, and why."""
 
-    #: Absolute if it lies outside the home folder.
+    #: The path is absolute if it lies outside the home folder.
     path: str
     reason: str
-    #: It should have been in the backup.
+    #: Whether it should have been in the backup.
     is_needed: bool = False
 
 
@@ -110,6 +110,7 @@ class ArchiveWriter:
 
 @contextlib.contextmanager
 def _reading() -> Iterator[None]:
+    """Raise errors inside the block as `Unreadable`, to tell them from errors in writing the archive."""
     try:
         yield
     except FileNotFoundError:
@@ -119,7 +120,7 @@ def _reading() -> Iterator[None]:
 
 
 def _compresses(start: bytes) -> bool:
-    """Photos and archives do not, and trying is what takes the time."""
+    """Whether a file is worth compressing, judged by its start. Trying it on photos only wastes time."""
     sample = start[-_SAMPLE:]
     return len(start) < 4 * _SAMPLE or len(zlib.compress(sample, 1)) < 0.9 * len(sample)
 
@@ -129,7 +130,7 @@ def _info(member: str, mode: int, modified: float, compresses: bool) -> zipfile.
     info = zipfile.ZipInfo(member, time.localtime(min(max(modified, earliest), latest))[:6])
     info.external_attr = (stat.S_IFREG | mode) << 16
     info.compress_type = zipfile.ZIP_DEFLATED if compresses else zipfile.ZIP_STORED
-    # The fastest level. Python 3.13 gave this attribute a public name, and kept the old one.
+    # This is the fastest level. Python 3.13 gave this attribute a public name, and kept the old one.
     info._compresslevel = 1  # type: ignore[attr-defined]
     return info
 
@@ -144,12 +145,12 @@ class ArchiveReader:
             self.manifest = self._read_manifest()
             members = [each.member for each in self.manifest.entries if each.kind == "file"]
             members += [f"databases/{name}" for name in self.manifest.databases]
-            #: In bytes, once unpacked.
+            #: The size of the unpacked archive, in bytes.
             self.size = sum(self._zip.getinfo(member).file_size for member in members)
         self._check_paths()
 
     def unpack(self, home: Path, databases: Path) -> None:
-        """Into two empty folders. Links are made last, so that nothing is written through one."""
+        """Unpack into two empty folders. Links are made last, so that nothing is written through one."""
         for name in self.manifest.databases:
             self._extract(f"databases/{name}", str(databases / name))
         (home / "cache").mkdir()
@@ -196,8 +197,9 @@ class ArchiveReader:
         return msgspec.convert(document, Manifest)
 
     def _check_paths(self) -> None:
-        for name in set(self.manifest.databases).difference(DATABASES):
-            raise self.refusal(name)
+        for name in self.manifest.databases:
+            if name not in DATABASES:
+                raise self.refusal(name)
         kinds = {"": "folder", "cache": "folder"}
         for entry in self.manifest.entries:
             parent, _, name = entry.path.rpartition("/")
@@ -211,6 +213,7 @@ class ArchiveReader:
             kinds[entry.path] = entry.kind
 
     def refusal(self, path: str) -> BackupError:
+        """Return the error for an archive that holds a path which a restore must not write."""
         return BackupError(
             f"{self._path} holds the path {path!r}, which a restore may not write. `hermes backup` did not "
             "write this archive as it is, so do not trust it."

@@ -27,9 +27,9 @@ _TRANSIENT = re.compile(
     r"hermes-gateway\.(lock|sock|loading)|gateway\.(lock|pid)|\.restoring|\.installing-.*|lost\+found"
 )
 _DRAFT = re.compile(r"__pycache__|\.hermes-[0-9a-f]{12}\.tmp|\.hermes-backup-.*\.partial.*")
-_NAMED = 8
+_PATHS_PER_LINE = 8
 _ARCHIVE = re.compile(r"hermes-backup-.*\.zip")
-#: In these, what a link leads to is as much needed as the link.
+#: In these folders, the target of a link is backed up along with the link.
 _LINKS_FOLLOWED = (
     "hooks",
     "plugins",
@@ -54,14 +54,14 @@ def is_companion(name: str, database: str) -> bool:
 
 
 def describe(left_out: list[LeftOut]) -> list[str]:
-    """One line for each reason. It names the first few paths, and the archive's manifest has them all."""
+    """Return one line for each reason. It names the first few paths, and the manifest has them all."""
     by_reason: dict[str, list[str]] = {}
     for each in left_out:
         by_reason.setdefault(each.reason, []).append(each.path)
     lines = []
     for reason, paths in by_reason.items():
-        more = f" and {len(paths) - _NAMED} more" if len(paths) > _NAMED else ""
-        lines.append(f"Left out {', '.join(paths[:_NAMED])}{more}: {reason.rstrip('.')}.")
+        more = f" and {len(paths) - _PATHS_PER_LINE} more" if len(paths) > _PATHS_PER_LINE else ""
+        lines.append(f"Left out {', '.join(paths[:_PATHS_PER_LINE])}{more}: {reason.rstrip('.')}.")
     return lines
 
 
@@ -163,7 +163,7 @@ def _in_workspace(path: str) -> bool:
 
 
 def _why_not_needed(path: str, names: list[str]) -> str:
-    """Of a folder that holds these names. Empty if it is needed."""
+    """Return the reason to leave out a folder that holds these names, or "" if it is needed."""
     if "pyvenv.cfg" in names:
         return "a virtual environment, which works only where it was made"
     if "CACHEDIR.TAG" in names or path.endswith("/.cache"):

@@ -51,7 +51,7 @@ def back_up(home: Home, folder: Path) -> tuple[Path, Manifest]:
 
 @contextlib.contextmanager
 def _draft(folder: Path) -> Iterator[tuple[Path, BinaryIO]]:
-    """A private file that is locked while it is written, so that a later backup can tell an abandoned one."""
+    """Yield a private file for the archive. Its lock lets a later backup tell if it was abandoned."""
     for other in folder.glob(".hermes-backup-*.partial"):
         with contextlib.suppress(OSError), other.open("r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -111,7 +111,7 @@ def _add_file(writer: ArchiveWriter, found: Found, scratch: Path) -> None:
 
 
 def _outside_data(home: Home) -> tuple[Path, list[LeftOut]]:
-    """The memory database, and what the settings keep in places that a backup does not reach."""
+    """Return the memory database's path, and what the settings keep where a backup does not reach."""
     try:
         settings = load_settings(home)
     except ConfigError as error:

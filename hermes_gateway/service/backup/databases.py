@@ -16,17 +16,17 @@ class DatabasePlacer:
     """Moves unpacked databases to where one rename puts each in place."""
 
     def __init__(self, home: Home, staged_home: Path | None, kept_name: str) -> None:
-        """`staged_home` is what will replace the home folder's files. None if they stay."""
+        """`staged_home` holds the files that will replace the home folder's, or is None if those stay."""
         self._home = home
         self._root = home.root.resolve()
         self._staged_home = staged_home
         self._kept_name = kept_name
-        #: For those that do not move with the staged home.
+        #: The steps for the databases that do not move along with the staged home folder.
         self.steps: list[Step] = []
         self.notes: list[str] = []
 
     def real_place(self, path: Path) -> Path:
-        """What `path` will lead to once the restore is done."""
+        """Return the path that `path` will lead to once the restore is done."""
         if self._staged_home is None or not path.is_relative_to(self._home.root):
             return path.resolve()
         parts = path.relative_to(self._home.root).parts

@@ -12,7 +12,7 @@ DRAFT = ".hermes-000000000000.tmp"
 
 
 def mount_points_in(folder: Path) -> set[Path]:
-    """`os.path.ismount` would miss a bind mount from the same file system."""
+    """Return the mount points below a folder. `os.path.ismount` would miss some bind mounts."""
     escaped = (line.split()[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
     names = (re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), each) for each in escaped)
     return {path for name in names if folder in (path := Path(os.fsdecode(name))).parents}

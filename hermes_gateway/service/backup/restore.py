@@ -27,7 +27,7 @@ from hermes_gateway.store.sqlite import snapshot
 
 
 def restore(home: Home, source: Path, force: bool) -> list[str]:
-    """Returns what to tell the operator. The home folder stays locked until the process ends."""
+    """Restore a backup, and return the lines of a report. The home stays locked until the process ends."""
     if home.restore_plan.exists():
         _lock(home)
         plan = swap.resume(home)
@@ -42,9 +42,9 @@ def restore(home: Home, source: Path, force: bool) -> list[str]:
     with contextlib.ExitStack() as stack:
         reader = None if source.is_dir() else ArchiveReader(source, stack.enter_context(source.open("rb")))
         _lock(home)
-        staging = Staging(home, source, force, is_whole_home=reader is not None)
-        stack.callback(staging.clean_up)
-        plan = staging.from_archive(reader) if reader else staging.from_folder()
+        planner = RestorePlanner(home, source, force, is_whole_home=reader is not None)
+        stack.callback(planner.clean_up)
+        plan = planner.from_archive(reader) if reader else planner.from_folder()
         swap.carry_out(home, plan)
     return plan.report
 
@@ -60,7 +60,7 @@ def _lock(home: Home) -> None:
         ) from None
 
 
-class Staging:
+class RestorePlanner:
     """Prepares a restore and its plan, and changes nothing that the home folder holds."""
 
     def __init__(self, home: Home, source: Path, force: bool, is_whole_home: bool) -> None:
@@ -118,7 +118,7 @@ class Staging:
         return self._plan(heading, steps, work, carried_over=[each.path for each in left_out])
 
     def from_folder(self) -> Plan:
-        """Version 0.1 wrote a folder that holds only the databases."""
+        """Plan the restore of a backup from version 0.1, which is a folder with only the databases."""
         if not (self._source / "gateway.db").is_file():
             raise BackupError(f"{self._source} is not a backup: it holds no gateway.db.")
         for name in DATABASES:
@@ -148,14 +148,16 @@ class Staging:
         kept = {self._kept if aside.is_relative_to(self._folder) else aside.parent for aside in asides}
         report = [heading, *self._notes, *self._placer.notes]
         report += [f"What was replaced is kept in {folder}." for folder in sorted(kept)]
-        report += (
-            ["Unfinished work:", *(f"  {line}" for line in work)] if work else ["Unfinished work: none."]
-        )
+        report.append("Unfinished work:" if work else "Unfinished work: none.")
+        report += [f"  {line}" for line in work]
         self._give_to_owner()
         return Plan(str(self._source), steps, carried_over, str(self._kept), report)
 
     def _steps_around_mounts(self, path: str) -> list[Step]:
-        """One step, unless `path` is or holds a mount point. Such a folder stays, and gets new content."""
+        """Return the steps that replace `path`: just one, unless it is or holds a mount point.
+
+        Such a folder cannot be moved, so it stays and each entry in it is replaced.
+        """
         place, staged = self._root / path, self._staged / path
         if not any(each.is_relative_to(place) for each in self._mount_points):
             return [self._step(path)]
@@ -167,7 +169,7 @@ class Staging:
             names -= {"lost+found", mounts.DRAFT}
             return [step for name in sorted(names) for step in self._steps_around_mounts(f"{path}/{name}")]
         if path.endswith(".db") or Home(self._root).jobs.is_relative_to(place):
-            # These must match each other, so the restore had better fail at this step.
+            # Databases and jobs must match each other, so it is better that the restore fails here.
             return [self._step(path)]
         if not _same(str(staged), str(place)):
             self._notes.append(f"{place} is mounted from elsewhere, and is left as it is.")
@@ -184,13 +186,13 @@ class Staging:
 
     def _require_force(self, places: list[Path]) -> None:
         if not self._force and (taken := [place for place in places if _holds_something(place)]):
-            more = f" and {len(taken) - 1} more" if taken[1:] else ""
+            more = f" and {len(taken) - 1} more" if len(taken) > 1 else ""
             raise BackupError(
                 f"This would replace {taken[0]}{more}. Give --force to do so; what is replaced is kept."
             )
 
     def _settings_in(self, root: Path) -> Settings:
-        """The settings in `root`, as the home folder will have them."""
+        """Load the settings in `root`, as the home folder will have them."""
         try:
             settings = load_settings(Home(root))
         except ConfigError as error:
@@ -200,6 +202,7 @@ class Staging:
         return replace(settings, home=self._home)
 
     def _hold_back(self, settings: Settings, jobs_file: Path, old_home: str) -> list[str]:
+        """Keep the unpacked database's unfinished work from running, and return lines that list it."""
         refuse_if_open(self._home.database)
         replaced = restoring.read_replaced(self._home.database)
         if count := replaced.unfinished:
@@ -212,7 +215,7 @@ class Staging:
         try:
             lines = unfinished.hold_back(database, jobs_file, zone_of(settings), replaced)
         except ConfigError as error:
-            # Such as a newer format. The unpacked copy's path would mean nothing to the operator.
+            # The error names the unpacked copy, whose path would mean nothing to the operator.
             raise BackupError(str(error).replace(str(database), f"gateway.db in {self._source}")) from None
         restoring.move_uploads(database, f"{old_home}/cache/", f"{self._home.root}/cache/")
         return lines
@@ -244,7 +247,7 @@ class Staging:
                 self._notes.append(f"{linked.path} was a link to {target}, which {state}. It is a copy now.")
 
     def _give_to_owner(self) -> None:
-        """What root restores must still be readable to the user whose home folder it is."""
+        """When root restores, hand the files to the user whose home folder it is."""
         owner = self._root.stat()
         if os.geteuid() == 0 and owner.st_uid != 0:
             folders = [self._kept.parent, self._root / "cache"]

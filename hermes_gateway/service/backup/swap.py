@@ -27,9 +27,9 @@ class Step(Struct):
     """One file or folder to replace."""
 
     place: str
-    #: Where what is there now goes.
+    #: Where the present file or folder is moved to.
     aside: str
-    #: What takes its place. Empty is nothing.
+    #: The path of its replacement, or an empty string if it is only moved aside.
     staged: str = ""
     is_database: bool = False
 
@@ -56,8 +56,8 @@ def replaced_folder(home: Home) -> Path:
 
 
 def carry_out(home: Home, plan: Plan) -> None:
-    """If a file cannot be moved, those that have been are moved back."""
-    # One call for all the unpacked files, of which there may be too many to sync one by one.
+    """Save the plan and run it. If a file cannot be moved, those that have been are moved back."""
+    # One call syncs all the unpacked files, of which there may be too many to sync one by one.
     os.sync()
     moves: list[tuple[str, str]] = []
     try:
@@ -122,7 +122,7 @@ def _is_inside(folder: Path, path: str) -> bool:
 
 
 def unused(stem: Path, suffix: str = "") -> Path:
-    """The path itself if nothing has it, or else the path with a number."""
+    """Return the path itself if nothing has it, or else the path with a number added."""
     numbers = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
     return next(path for each in numbers if not os.path.lexists(path := Path(f"{stem}{each}{suffix}")))
 

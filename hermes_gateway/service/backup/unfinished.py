@@ -26,24 +26,27 @@ from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.store.sqlite.connection import Connection
 
 #: Of each kind of work, this many get a line of their own.
-_LISTED = 20
+_MAX_LINES = 20
 _SKIPPED = "It was due after the backup was made, and may have run before the restore."
 
 
-def hold_back(database: Path, jobs_file: Path, zone: tzinfo, replaced: restoring.Replaced) -> list[str]:
+def hold_back(
+    database: Path, jobs_file: Path, zone: tzinfo, replaced: restoring.ReplacedDatabase
+) -> list[str]:
     """Change the unpacked `database`, and return a line for each piece of unfinished work."""
     with contextlib.closing(connect(database)) as connection:
-        lines = _first(
+        lines = _capped(
             [
-                f"message {item.id} from {item.body.message.source.address}: {_gist(item.body.message.text)}"
+                f"message {item.id} from {item.body.message.source.address}: "
+                f"{_preview(item.body.message.text)}"
                 for item in inbox.items(connection)
                 if item.body
             ]
         )
         transact(connection, restoring.close_questions())
-        lines += _first(
+        lines += _capped(
             [
-                f"reply {item.id} to {item.body.to}: {_gist(item.body.text)}"
+                f"reply {item.id} to {item.body.to}: {_preview(item.body.text)}"
                 for item in outbox.items(connection)
             ]
         )
@@ -79,13 +82,16 @@ def skip_due_jobs(connection: Connection, jobs_file: Path, zone: tzinfo, reason:
     transact(connection, writes)
     if not lines:
         return []
-    return [*_first(lines), "These runs are not made up for. `hermes cron run ID` runs a job now."]
+    return [*_capped(lines), "These runs are not made up for. `hermes cron run ID` runs a job now."]
 
 
 def _keep_finished_jobs(
-    connection: Connection, jobs_file: Path, zone: tzinfo, replaced: restoring.Replaced
+    connection: Connection, jobs_file: Path, zone: tzinfo, replaced: restoring.ReplacedDatabase
 ) -> list[str]:
-    """If the clock was set back, only the replaced database shows that a job has had its last run."""
+    """Keep jobs finished that had their last run after the backup, and return lines that list them.
+
+    If the clock was set back, only the replaced database shows that they have run.
+    """
     known, now, lines = stored_progress(connection), time.time(), []
     for job in _jobs(jobs_file, state.get_all(connection, cron.JOBS)):
         if is_complete(job, progress := progress_of(job, known.get(job.id), zone, now)):
@@ -96,19 +102,19 @@ def _keep_finished_jobs(
                 later = replace(later, last_request=progress.last_request)
                 transact(connection, [state.put(PROGRESS, job.id, later)])
                 lines.append(f"job {job.id} ({job.title}): has had its last run since the backup was made")
-    return _first(lines)
+    return _capped(lines)
 
 
-def _first(lines: list[str]) -> list[str]:
-    return lines if len(lines) <= _LISTED else [*lines[:_LISTED], f"and {len(lines) - _LISTED} more"]
+def _capped(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= _MAX_LINES else [*lines[:_MAX_LINES], f"and {len(lines) - _MAX_LINES} more"]
 
 
-def _gist(text: str) -> str:
+def _preview(text: str) -> str:
     return " ".join(text[:200].split())[:60]
 
 
 def _jobs(path: Path, stored: dict[str, Entry]) -> list[Job]:
-    """As the scheduler will see them: where the file is not valid, a job has its last valid form."""
+    """Return the jobs as the scheduler will see them. One that is not valid has its last valid form."""
     try:
         entries = read_entries(path)
     except ConfigError:
@@ -121,7 +127,7 @@ def _jobs(path: Path, stored: dict[str, Entry]) -> list[Job]:
 
 
 def _skip_to(now: float, job: Job, progress: JobProgress, zone: tzinfo) -> tuple[float | None, JobProgress]:
-    """The first time that the job was due up to `now`, if any, and its progress past all such times."""
+    """Return when the job was first due up to `now`, if it was, and its progress past all such times."""
     first = progress.next_at if progress.next_at is not None and progress.next_at <= now else None
     while progress.next_at is not None and progress.next_at <= now and not is_complete(job, progress):
         # A job that runs only so many times may have used them up, so each of its times is counted.
@@ -133,7 +139,7 @@ def _skip_to(now: float, job: Job, progress: JobProgress, zone: tzinfo) -> tuple
 
 
 def jobs_file_from(database: Path) -> str:
-    """The text of a jobs.json with the scheduler's own copies of the jobs. Empty if it has none."""
+    """Return the text of a jobs.json with the scheduler's own copies of the jobs, or "" if it has none."""
     with contextlib.closing(connect(database)) as connection:
         entries = list(state.get_all(connection, cron.JOBS).values())
     return json.dumps({"jobs": entries}, indent=2, ensure_ascii=False) + "\n" if entries else ""

@@ -6,18 +6,21 @@ from typing import Any
 
 TEXT_LIMIT = 300
 ITEM_LIMIT = 30
-#: The keys that tell one event from the next of its kind.
+#: The keys that are shown in an event's one-line summary, since they tell it from others of its kind.
 TELLING = (
     *("job_name", "tool_name", "args", "status", "command"),
     *("text", "message", "user_message", "response_text"),
     *("finish_reason", "turn_exit_reason", "reason", "choice", "origin", "loaded", "removed", "failed"),
 )
-#: Whole conversations, and copies of what other keys say.
+#: These keys hold whole conversations, or copies of what other keys say, and are left out.
 _BULKY = frozenset({"conversation_history", "request_messages", "request", "assistant_message"})
 
 
 def abridged(value: Any, show: Callable[[str], str], depth: int = 3) -> Any:
-    """`show` masks secrets, before a text is cut, so that no half of one is left."""
+    """Return the value with its long texts, long lists and deep levels cut short.
+
+    `show` masks secrets. It is applied before a text is cut, so that no half of a secret is left.
+    """
     if isinstance(value, str):
         text = show(value)
         return text if len(text) <= TEXT_LIMIT else f"{text[:TEXT_LIMIT]}…"

@@ -19,12 +19,12 @@ class ControlError(Exception):
 
 
 class NotRunning(ControlError):
-    pass
+    """No gateway is running for the home folder, or it stopped before it had answered."""
 
 
 @contextlib.contextmanager
 def socket_address(home: Home) -> Iterator[str]:
-    """The socket's path, or a short alias where it is longer than the 107 bytes that an address holds."""
+    """Yield the socket's path, or a short alias if it is too long for the 107 bytes of an address."""
     if len(os.fsencode(home.socket)) <= 100:
         yield str(home.socket)
         return
@@ -36,7 +36,7 @@ def socket_address(home: Home) -> Iterator[str]:
 
 
 def stream(home: Home, method: str, *, patience: float | None = None, **params: Any) -> Iterator[Any]:
-    """The items of the answer as they come. `patience` is the longest wait for each, in seconds."""
+    """Yield the items of the answer as they come. `patience` is the longest wait for each, in seconds."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(patience)
         try:
@@ -60,6 +60,6 @@ def stream(home: Home, method: str, *, patience: float | None = None, **params: 
 
 
 def call(home: Home, method: str, *, patience: float | None = 60, **params: Any) -> Any:
-    """For a method that answers with one item."""
+    """Call a method that answers with one item, and return that item."""
     (item,) = stream(home, method, patience=patience, **params)
     return item

@@ -11,12 +11,14 @@ from hermes_gateway.chat.sessions.manager import SessionManager
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.envelope import SessionKey
 from hermes_gateway.service.control.client import ControlError
-from hermes_gateway.service.housekeeping import STEP
+from hermes_gateway.service.housekeeping import ROWS_PER_COMMIT
 from hermes_gateway.store import archive, inbox, outbox
 from hermes_gateway.store.database import Database
 
 
 class OperatorActions:
+    """The control socket's methods that change stored sessions and messages."""
+
     def __init__(
         self,
         database: Database,
@@ -32,15 +34,16 @@ class OperatorActions:
         self._outbox = outbox
 
     async def delete_session(self, session_id: str, key: str) -> None:
-        """In its turn among the session's work, so that no running turn writes to it afterwards."""
+        """Delete a session after the work that is queued for it, so that no turn writes to it afterwards."""
         done: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
         async def delete() -> None:
             try:
                 self._sessions.forget(SessionKey(key))
-                events, *rest = await self._database.scan(partial(archive.deletion, session_id=session_id))
-                for at in range(0, len(events[1]), STEP):
-                    await self._database.commit((events[0], events[1][at : at + STEP]))
+                writes = await self._database.scan(partial(archive.deletion, session_id=session_id))
+                (delete_events, event_ids), *rest = writes
+                for at in range(0, len(event_ids), ROWS_PER_COMMIT):
+                    await self._database.commit((delete_events, event_ids[at : at + ROWS_PER_COMMIT]))
                 await self._database.commit(*rest)
             except Exception as error:
                 # Whoever asked must not be told that it is gone.
@@ -52,6 +55,7 @@ class OperatorActions:
         await asyncio.shield(done)
 
     async def retry_parked(self, ids: list[int]) -> None:
+        """Send the parked replies with these ids again, and accept the parked messages again."""
         reader, wanted = self._database.reader, set(ids)
         outgoing = [item for item in outbox.items(reader, parked=True) if item.id in wanted]
         incoming = [item for item in inbox.items(reader, parked=True) if item.id in wanted]

@@ -30,11 +30,14 @@ class _Request(msgspec.Struct):
 
 
 class ControlServer:
+    """Answers `hermes` commands on a Unix socket in the home folder. client.py describes the protocol."""
+
     def __init__(self, home: Home, methods: Mapping[str, Callable[..., Any]]) -> None:
         """Each method takes keyword arguments, and returns a value, an awaitable or an async generator."""
         self._home = home
         self._methods = methods
-        #: Until then only `status` and `stop` are served: what is stored earlier would be resumed as well.
+        #: Until this is set, only `status` and `stop` are served. A message that was stored before recovery
+        #: would be handled twice, since recovery would resume it as well.
         self.recovered = asyncio.Event()
         self._server: asyncio.Server | None = None
 
@@ -43,7 +46,7 @@ class ControlServer:
         listener = socket.socket(socket.AF_UNIX)
         with socket_address(self._home) as address:
             listener.bind(address)
-        # Nobody can connect before it listens.
+        # Nobody can connect before the socket listens, so the mode is set in time.
         os.chmod(self._home.socket, 0o600)
         self._server = await asyncio.start_unix_server(
             self._serve, sock=listener, limit=MAX_REQUEST, backlog=512
@@ -70,7 +73,7 @@ class ControlServer:
             writer.write(outside_json.encode(line) + b"\n")
             await writer.drain()
 
-        # RuntimeError is uvloop's word for writing to a caller who has hung up.
+        # uvloop raises RuntimeError on a write to a caller who has hung up.
         with (
             contextlib.closing(writer),
             contextlib.suppress(ConnectionError, RuntimeError, asyncio.CancelledError),
@@ -99,7 +102,7 @@ class ControlServer:
 async def _stream(
     items: AsyncGenerator[Any, Any], send: Callable[..., Any], reader: asyncio.StreamReader
 ) -> None:
-    """Until the items end or the caller hangs up, which a quiet stream would otherwise never notice."""
+    """Send items until they end or the caller hangs up, which a quiet stream would otherwise not notice."""
     task = asyncio.current_task()
     assert task is not None
 

@@ -1,4 +1,4 @@
-"""Events and handler calls as they happen, for the control socket. Imported only for a viewer."""
+"""Events and handler calls as they happen, for the control socket."""
 
 import asyncio
 import functools
@@ -16,14 +16,17 @@ from hermes_gateway.hooks.events import Event
 from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.service.control.abridged import abridged
 
-#: A viewer that is this far behind misses what comes, at no cost to the gateway, and is told how much.
+#: A viewer with this many unread items misses further ones, and is told how many it missed.
 UNREAD = 2000
 
 Item = dict[str, Any]
 
 
 async def tail(recorder: EventRecorder, pattern: str = "*") -> AsyncIterator[list[Item]]:
-    """An empty batch once it is watching. `pattern` is tried on events' names and extensions' names."""
+    """Yield batches of events and handler calls. The first batch is empty, and says that watching has begun.
+
+    `pattern` is matched against the names of events and of extensions.
+    """
     unread: list[Item] = []
     arrived, missed = asyncio.Event(), 0
     show = recorder.settings.shown
@@ -65,11 +68,13 @@ async def tail(recorder: EventRecorder, pattern: str = "*") -> AsyncIterator[lis
         while True:
             await arrived.wait()
             arrived.clear()
-            batch = [*unread, *([{"at": time.time(), "type": "missed", "count": missed}] if missed else [])]
+            batch = unread.copy()
+            if missed:
+                batch.append({"at": time.time(), "type": "missed", "count": missed})
             unread.clear()
             missed = 0
             yield batch
-            # So that a busy gateway writes a few large batches, not one for each event.
+            # The pause makes a busy gateway write a few large batches, and not one for each event.
             await asyncio.sleep(0.02)
     finally:
         recorder.unsubscribe(on_event)

@@ -1,4 +1,4 @@
-"""What `hermes doctor` can tell without the network. Each finding says how to mend it."""
+"""The checks of `hermes doctor` that need no network. Each finding says how to fix the problem."""
 
 import os
 import shlex
@@ -37,10 +37,13 @@ def check_files(settings: Settings) -> Iterator[Finding]:
         return
     config = read_text(home.config, missing_ok=True)
     private = [home.env, home.database, sqlite_path(settings), home.root / transcript_search.FILE]
-    private += [home.config] if Secrets(settings).mask(config) != config else []
+    if Secrets(settings).mask(config) != config:
+        private.append(home.config)
     for path in private:
         if _mode(path) & 0o044:
-            yield Finding("problem", "files", f"Others may read {path}. Run `chmod 600 {_word(path)}`.")
+            yield Finding(
+                "problem", "files", f"Others may read {path}. Run `chmod 600 {_shell_quoted(path)}`."
+            )
     for path in (
         home.root,
         home.config,
@@ -51,7 +54,7 @@ def check_files(settings: Settings) -> Iterator[Finding]:
         home.root / "scripts",
     ):
         if _mode(path) & 0o002:
-            text = f"Anyone may change {path}, and so run code as you. Run `chmod o-w {_word(path)}`."
+            text = f"Anyone may change {path}, and so run code as you. Run `chmod o-w {_shell_quoted(path)}`."
             yield Finding("problem", "files", text)
     if (free := shutil.disk_usage(home.root).free) < _LOW_DISK:
         yield Finding("problem", "files", f"Only {free >> 20} MiB of the disk are free. Make room.")
@@ -98,7 +101,7 @@ def check_jobs(settings: Settings) -> Iterator[Finding]:
 
 
 def has_systemd() -> bool:
-    """An image may hold `systemctl` though nothing runs systemd, which makes one of these folders."""
+    """Whether systemd is running. An image may hold `systemctl` though nothing runs systemd."""
     runtime = os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.getuid()}"
     return os.path.isdir("/run/systemd/system") or os.path.isdir(f"{runtime}/systemd")
 
@@ -153,7 +156,7 @@ def check_path() -> Iterator[Finding]:
 
 
 def shell_only_advice(settings: Settings) -> str:
-    """Empty unless the gateway leans on a variable that a service would not inherit."""
+    """Warn of variables that the gateway needs and a service would not inherit, or return ""."""
     in_file, config = _variables_in_file(settings.home), read_text(settings.home.config, missing_ok=True)
     prefixes = tuple(f"{name.upper()}_" for name in (*settings.platforms, "gateway"))
     names = [
@@ -181,5 +184,5 @@ def _mode(path: Path) -> int:
     return path.stat().st_mode if path.exists() else 0
 
 
-def _word(path: Path) -> str:
+def _shell_quoted(path: Path) -> str:
     return shlex.quote(str(path))

@@ -28,6 +28,8 @@ _MAX_OPEN_TURNS = 10_000
 
 
 class Metrics:
+    """Counts events and handler calls for Prometheus, and serves the counts and the health checks."""
+
     def __init__(
         self,
         port: int,
@@ -69,6 +71,7 @@ class Metrics:
         hooks.subscribe(self._count_call)
 
     async def serve(self) -> None:
+        """Serve until cancelled. A port that is taken is reported as a fault, and tried again."""
         port, faults = self._port, self._faults
         routes = [
             web.get("/healthz", _alive),
@@ -91,7 +94,7 @@ class Metrics:
                 await asyncio.sleep(_RETRY_INTERVAL)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        """Gauges are read from the same snapshot as `status`, at each scrape."""
+        """Yield the gauges for one scrape. They are read from the same snapshot as `status`."""
         now = self._snapshot()
         problems = verdict.problems(now)
         for name, about, value in (

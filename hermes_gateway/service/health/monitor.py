@@ -1,4 +1,8 @@
-"""Making the gateway's state known: to systemd, to the home channel, and over HTTP if asked."""
+"""Making the gateway's state known to systemd and to the home channel.
+
+Both sample the status at intervals. It includes counts that change with every message, and a problem is
+worth a report only once it has lasted.
+"""
 
 import asyncio
 import time
@@ -27,6 +31,8 @@ T = TypeVar("T")
 
 
 class Monitor:
+    """Keeps systemd's status line current, and reports lasting problems to the home channel."""
+
     def __init__(
         self,
         settings: LiveSettings,
@@ -45,7 +51,7 @@ class Monitor:
         recorder.subscribe(self._watch_model)
 
     def start(self, spawn: Callable[[Coroutine[Any, Any, None]], None]) -> None:
-        """Once the gateway is ready. No platform need be reachable."""
+        """Start the reporting tasks. Call it once the gateway is ready; no platform need be reachable."""
         spawn(self._report_lasting_faults())
         if self._notifier.supervised:
             self._notifier.ready(self._summary())
@@ -53,6 +59,7 @@ class Monitor:
             spawn(self._keep_systemd_informed())
 
     async def reloading(self, reload: Callable[[], Awaitable[T]]) -> T:
+        """Run `reload`, and tell systemd when it begins and when it has ended."""
         if not (self._notifier.supervised and self._status.ready):
             return await reload()
         self._notifier.reloading()
@@ -79,11 +86,11 @@ class Monitor:
                     self._notifier.status(summary)
                     shown = summary
         finally:
-            # It must not be sent sooner: it starts systemd's stop timer, and a restart first waits for running turns.
+            # This starts systemd's stop timer, so it comes only after a restart has waited for turns.
             self._notifier.stopping()
 
     async def _report_lasting_faults(self) -> None:
-        """Each is reported once, also across restarts, and once more when it is over."""
+        """Report each lasting problem once, also across restarts, and once more when it is over."""
         reported: set[str] = set(state.get(self._database.reader, "gateway", "reported") or ())
         first_seen: dict[str, float] = {}
         while True:
@@ -92,7 +99,7 @@ class Monitor:
             if not delay:
                 continue
             now, problems = time.monotonic(), verdict.problems(self._status.snapshot())
-            # A model's failure was shown in its chat, and only another call could tell whether it lasts.
+            # The chat has seen a model's failure, and only another call can show that it lasts.
             problems.pop("model", None)
             first_seen = {part: first_seen.get(part, now) for part in problems}
             lasting = [part for part in problems if part not in reported and now - first_seen[part] >= delay]
@@ -105,7 +112,10 @@ class Monitor:
                 self._database.commit(state.put("gateway", "reported", sorted(reported)))
 
     async def _send_to_home_channel(self, text: str, problems: dict[str, str]) -> bool:
-        """False when it cannot be done now. A report that waited out the outage would only be stale."""
+        """Queue a report, or return False if it could not be delivered at present.
+
+        A report that waited in the outbox until the outage was over would only be stale.
+        """
         homes = self._messenger.home_channels()
         if not homes:
             log.warning(f"No home channel is set for this report: {text}")

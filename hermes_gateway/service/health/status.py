@@ -1,6 +1,7 @@
 """The gateway's state as plain data, for `hermes gateway status` and whatever else reports on it."""
 
 import os
+import resource
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,12 +16,14 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.missing_platforms import missing_platforms
 from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.platforms.base import BasePlatformAdapter
-from hermes_gateway.store import inbox, outbox
+from hermes_gateway.store import cron, inbox, outbox
 from hermes_gateway.store.database import Database
 from hermes_gateway.system.health import Faults
 
 
 class Status:
+    """Collects the state of the gateway's parts into one snapshot. verdict.py judges it."""
+
     def __init__(
         self,
         settings: LiveSettings,
@@ -76,15 +79,14 @@ class Status:
         return shown
 
     def _failed_jobs(self) -> list[dict[str, str]]:
-        """These are no faults: the gateway is well, and each failure has gone to its job's chats."""
+        """List the jobs whose last run failed. They are no faults: each was reported to its job's chats."""
         if not self._settings.now.home.jobs.exists():
             return []
-        from hermes_gateway.store.cron import failed_jobs
-
-        return failed_jobs(self._database.reader)
+        return cron.failed_jobs(self._database.reader)
 
 
 def shown_throughout(value: Any, show: Callable[[str], str]) -> Any:
+    """Return a copy of a JSON value with `show` applied to every string value in it."""
     if isinstance(value, dict):
         return {key: shown_throughout(entry, show) for key, entry in value.items()}
     if isinstance(value, list):
@@ -97,7 +99,5 @@ def _resident_bytes() -> int:
         with open("/proc/self/statm") as file:
             return int(file.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     except FileNotFoundError:
-        import resource
-
-        # macOS tells only the peak, in bytes.
+        # macOS reports only the peak, in bytes.
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -6,7 +6,7 @@ Snapshot = dict[str, Any]
 
 
 def problems(snapshot: Snapshot) -> dict[str, str]:
-    """Everything that is wrong, by the part that has it. A part keeps its name while the wording changes."""
+    """Return everything that is wrong, by the name of its part, which stays the same if the text changes."""
     found = {}
     for name, platform in snapshot["platforms"].items():
         receiving, sending = platform["receiving"], platform["sending"]
@@ -38,7 +38,7 @@ def trouble_of(extension: dict[str, Any]) -> str:
 
 
 def hindrances(snapshot: Snapshot) -> list[str]:
-    """The parts that keep messages from coming in or going out."""
+    """Return the parts that keep messages from coming in or going out."""
     parts = [
         part
         for part in problems(snapshot)
@@ -48,9 +48,9 @@ def hindrances(snapshot: Snapshot) -> list[str]:
 
 
 def summary(snapshot: Snapshot) -> str:
-    first, *others = [*problems(snapshot).values()] or [""]
-    if first:
-        return f"{len(others) + 1} problems. {first}" if others else f"1 problem. {first}"
+    """Describe the gateway's state in one line."""
+    if texts := list(problems(snapshot).values()):
+        return f"{len(texts)} problems. {texts[0]}" if len(texts) > 1 else f"1 problem. {texts[0]}"
     if not snapshot["ready"]:
         return "Starting or stopping."
     return (

@@ -15,7 +15,7 @@ _RESERVED = ("MESSAGE", "MESSAGE_ID", "PRIORITY", "SYSLOG_IDENTIFIER", "LOGGER")
 
 
 def connect() -> socket.socket | None:
-    """A socket for records, if standard error is the journal. The variable alone may be inherited."""
+    """Return a socket for records if standard error really is the journal, and otherwise None."""
     try:
         stream = os.fstat(2)
         if os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}" and os.path.exists(SOCKET):

@@ -7,13 +7,13 @@ _OPTIONAL = ("rich", "better_exceptions", "greenlet")
 
 
 def hide_optional_libraries() -> None:
-    """Until `import_structlog`, so that a command which meets structlog on its way does not load them."""
+    """Hide the libraries until `import_structlog`, in case a command imports structlog before that."""
     for name in _OPTIONAL:
         sys.modules.setdefault(name, None)  # type: ignore[arg-type]
 
 
 def import_structlog() -> None:
-    """Call before any extension is loaded, since it may want those libraries."""
+    """Import structlog, and make the libraries importable again. Extensions may want them."""
     hide_optional_libraries()
     try:
         importlib.import_module("structlog")

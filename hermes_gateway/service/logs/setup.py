@@ -22,7 +22,8 @@ from typing import TYPE_CHECKING, Any
 
 import structlog
 
-from hermes_gateway.service.logs.sinks import Background, RotatingFile, write_to_stderr
+from hermes_gateway.service.logs import journal
+from hermes_gateway.service.logs.sinks import BackgroundWriter, RotatingFile, write_to_stderr
 
 if TYPE_CHECKING:
     from hermes_gateway.config.secrets import Secrets
@@ -36,26 +37,25 @@ _LEVELS = {name.lower(): number for name, number in logging.getLevelNamesMapping
 _NEEDS_QUOTES = re.compile(r'[\s"=]|^$')
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 #: At INFO these log each request, and at DEBUG what people wrote.
-_TALKATIVE_LIBRARIES = ("asyncio", "discord", "httpcore", "httpx", "markdown_it", "mcp", "watchfiles")
+_VERBOSE_LIBRARIES = ("asyncio", "discord", "httpcore", "httpx", "markdown_it", "mcp", "watchfiles")
 
 
 class _Log:
-    """The process has one, as it has one standard error."""
+    """Formats and masks records, and writes them to the file and the console. The process has one."""
 
     def __init__(self) -> None:
         self.level = logging.INFO
         self.mask: Callable[[str], str] = str
         self.file: RotatingFile | None = None
         self.console: Callable[[int, str, str, dict[str, str], bytes], None] | None = None
-        self.background: Background | None = None
+        self.background: BackgroundWriter | None = None
         self._clock = (0, "")
 
     def emit(self, level: int, logger: str, text: str, fields: dict[str, Any], error: Any = None) -> None:
         values = {key: _text_of(value) for key, value in fields.items()}
         for key, value in values.items():
-            text += (
-                f" {key}={json.dumps(value, ensure_ascii=False) if _NEEDS_QUOTES.search(value) else value}"
-            )
+            shown = json.dumps(value, ensure_ascii=False) if _NEEDS_QUOTES.search(value) else value
+            text += f" {key}={shown}"
         if error:
             text += _traceback(error)
         text = self.mask(text)
@@ -86,16 +86,14 @@ class _Log:
         if "JOURNAL_STREAM" in os.environ and self._open_journal():
             return
         if not stat.S_ISREG(os.fstat(2).st_mode):
-            self.background = self.background or Background(write_to_stderr, self.loss_notice)
+            self.background = self.background or BackgroundWriter(write_to_stderr, self.loss_notice)
             write = self.background.write
         self.console = lambda _level, _logger, _text, _values, line: write(line)
 
     def _open_journal(self) -> bool:
-        from hermes_gateway.service.logs import journal
-
         if not (connection := journal.connect()):
             return False
-        self.background = writer = Background(
+        self.background = writer = BackgroundWriter(
             lambda record: connection.sendto(record, journal.SOCKET),
             lambda count: journal.encode(logging.WARNING, "hermes.logs", f"{count} records were dropped", {}),
         )
@@ -115,7 +113,7 @@ _log = _Log()
 def configure_logging(
     settings: Settings, secrets: Secrets, *, level: str | None = None, console: bool = True
 ) -> None:
-    """`level` overrides the configured one. Call it again to apply new settings."""
+    """Set up the log, or apply new settings to it. `level` overrides the configured level."""
     _log.level = _LEVELS[(level or settings.logging.level).lower()]
     _log.mask = secrets.mask
     limit = int(settings.logging.max_size_mb * (1 << 20))
@@ -131,32 +129,35 @@ def configure_logging(
     structlog.configure(
         processors=[_from_structlog],
         wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
-        logger_factory=_Named,
+        logger_factory=_NamedLogger,
         cache_logger_on_first_use=True,
     )
     logging.root.addHandler(_handler)
     logging.root.setLevel(_log.level)
     logging.captureWarnings(True)
-    for name in _TALKATIVE_LIBRARIES:
+    for name in _VERBOSE_LIBRARIES:
         logging.getLogger(name).setLevel(max(_log.level, logging.WARNING))
 
 
 def capture_prints() -> None:
     """Make each line printed from now on a record. The terminal itself is still `sys.__stdout__`."""
     sys.stdout, sys.stderr = (
-        io.TextIOWrapper(_Printed(descriptor, level), "utf-8", "backslashreplace", write_through=True)
+        io.TextIOWrapper(_PrintCapture(descriptor, level), "utf-8", "backslashreplace", write_through=True)
         for descriptor, level in ((1, logging.INFO), (2, logging.WARNING))
     )
     threading.excepthook = _thread_failed
 
 
 def divert_console(receive: Callable[[int, str, str, dict[str, str]], None]) -> None:
-    """Give it each record's level, logger, masked text and fields, on the thread that logs."""
+    """Send the console's records to `receive`, as level, logger, masked text and fields.
+
+    It is called on the thread that logs.
+    """
     _log.console = lambda level, logger, text, values, _line: receive(level, logger, text, values)
 
 
 def report_last_words(text: str, error: BaseException | None = None) -> None:
-    """Why the process ends. It reaches the console whatever the level, and even where that is off."""
+    """Log why the process ends. It reaches the console whatever the level, even if the console is off."""
     if not _log.console and sys.__stderr__:
         _log.open_console()
     _log.emit(logging.CRITICAL, "hermes", text, {}, error)
@@ -164,13 +165,15 @@ def report_last_words(text: str, error: BaseException | None = None) -> None:
 
 
 @atexit.register
-def flush_logs(patience: float = 0.3) -> None:
-    """Let the console catch up. Needed by hand only before `os._exit` or `exec`."""
+def flush_logs(timeout: float = 0.3) -> None:
+    """Wait for the console to catch up. It runs at exit, so call it only before `os._exit` or `exec`."""
     if _log.background:
-        _log.background.flush(patience)
+        _log.background.flush(timeout)
 
 
-class _Named:
+class _NamedLogger:
+    """The logger that structlog wraps. It only carries a name, since `_from_structlog` does the writing."""
+
     def __init__(self, name: str = "hermes", *_: object) -> None:
         self.name = name
 
@@ -182,7 +185,9 @@ def _from_structlog(logger: Any, method: str, fields: MutableMapping[str, Any]) 
     raise structlog.DropEvent
 
 
-class _FromStdlib(logging.Handler):
+class _StdlibHandler(logging.Handler):
+    """Passes the records of the standard library's `logging` to the log."""
+
     def handle(self, record: logging.LogRecord) -> bool:
         try:
             text = record.getMessage()
@@ -193,10 +198,12 @@ class _FromStdlib(logging.Handler):
         return True
 
 
-_handler = _FromStdlib()
+_handler = _StdlibHandler()
 
 
-class _Printed(io.BufferedIOBase):
+class _PrintCapture(io.BufferedIOBase):
+    """Stands in for standard output or error, and turns each printed line into a record."""
+
     name = "<log>"
 
     def __init__(self, descriptor: int, level: int) -> None:
@@ -223,7 +230,7 @@ class _Printed(io.BufferedIOBase):
             _log.emit(self._level, "print", text, structlog.contextvars.get_contextvars())
 
     def close(self) -> None:
-        """Stays open: a script that wraps `sys.stdout.buffer` anew would close it for everyone."""
+        """Do nothing, or a script that wraps `sys.stdout.buffer` anew would close it for everyone."""
 
 
 def _thread_failed(failure: threading.ExceptHookArgs) -> None:

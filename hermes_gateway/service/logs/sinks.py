@@ -16,12 +16,15 @@ from hermes_gateway.service.utf8_locale import for_display
 
 
 class RotatingFile:
-    """Unbuffered, so the last line before a crash is there. Several processes may share the file."""
+    """A log file that is rotated by size, and that several processes may share.
 
-    def __init__(self, path: Path, max_bytes: int, backups: int, notice: Callable[[int], bytes]) -> None:
+    It is unbuffered, so the last line before a crash is there.
+    """
+
+    def __init__(self, path: Path, max_bytes: int, backups: int, loss_notice: Callable[[int], bytes]) -> None:
         self.path, self.max_bytes, self.backups = path, max_bytes, backups
-        self._notice = notice
-        # Reentrant, since a signal handler or a finalizer may log in the middle of a write.
+        self._loss_notice = loss_notice
+        # The lock is reentrant, since a signal handler or a finalizer may log in the middle of a write.
         self._lock = threading.RLock()
         self._descriptor = -1
         self._was_open = False
@@ -34,7 +37,7 @@ class RotatingFile:
                 if self._size + len(data) > self.max_bytes or time.monotonic() > self._check_at:
                     self._reopen(len(data))
                 if self._dropped:
-                    data = b"\n" + self._notice(self._dropped) + data
+                    data = b"\n" + self._loss_notice(self._dropped) + data
                 written = os.write(self._descriptor, data)
                 self._size += written
                 self._dropped = 0 if written == len(data) else self._dropped + 1
@@ -48,7 +51,7 @@ class RotatingFile:
                 os.close(descriptor)
 
     def _reopen(self, room: int) -> None:
-        """Also picks the file up again after someone else has moved or deleted it."""
+        """Rotate the file if `room` more bytes do not fit. Open it anew, in case it was moved or deleted."""
         self.close()
         with contextlib.suppress(FileNotFoundError):
             if (size := self.path.stat().st_size) and size + room > self.max_bytes:
@@ -68,15 +71,15 @@ class RotatingFile:
         self._size, self._check_at = status.st_size, time.monotonic() + 1
 
 
-class Background:
+class BackgroundWriter:
     """Writes on a thread of its own, for a terminal, a pipe or the journal, which may all stop reading."""
 
     MAX_BACKLOG = 4 << 20
 
-    def __init__(self, write: Callable[[bytes], object], notice: Callable[[int], bytes]) -> None:
-        self._write, self._notice = write, notice
+    def __init__(self, write: Callable[[bytes], object], loss_notice: Callable[[int], bytes]) -> None:
+        self._write, self._loss_notice = write, loss_notice
         self._queue: queue.SimpleQueue[bytes | threading.Event] = queue.SimpleQueue()
-        # Byte counts. Each side raises its own, so they need no lock.
+        # These count bytes. The callers raise one and the thread the other, so they need no lock.
         self._accepted = self._finished = 0
         self._dropped = 0
         threading.Thread(target=self._run, name="log-writer", daemon=True).start()
@@ -88,9 +91,9 @@ class Background:
         self._accepted += len(data)
         self._queue.put(data)
 
-    def flush(self, patience: float) -> None:
+    def flush(self, timeout: float) -> None:
         self._queue.put(reached := threading.Event())
-        reached.wait(patience)
+        reached.wait(timeout)
 
     def _run(self) -> None:
         while True:
@@ -102,7 +105,7 @@ class Background:
                 self._write(item)
                 if self._dropped and self._queue.empty():
                     dropped, self._dropped = self._dropped, 0
-                    self._write(self._notice(dropped))
+                    self._write(self._loss_notice(dropped))
             except OSError:
                 self._dropped += 1
             self._finished += len(item)

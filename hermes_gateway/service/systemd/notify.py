@@ -8,8 +8,10 @@ import time
 
 
 class Notifier:
+    """Sends the messages of the sd_notify protocol. Build only one, since it consumes the variables."""
+
     def __init__(self) -> None:
-        # Taken out of the environment, or each child would speak in the gateway's name.
+        # The variables are removed, or each child process would notify systemd in the gateway's name.
         address = os.environ.pop("NOTIFY_SOCKET", "")
         microseconds = os.environ.pop("WATCHDOG_USEC", "")
         watched = os.environ.pop("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
@@ -24,14 +26,14 @@ class Notifier:
         self._send(_status(summary))
 
     def reloading(self) -> None:
-        """Must be followed by `ready`, even when the reload fails."""
+        """Announce a reload. `ready` must follow, even when the reload fails."""
         self._send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
 
     def stopping(self) -> None:
         self._send("STOPPING=1", _status("Stopping"))
 
     async def feed_watchdog(self) -> None:
-        """Runs on the gateway's loop, so that a frozen loop starves it."""
+        """Ping systemd's watchdog from the gateway's loop, so that a frozen loop is noticed."""
         while self._watchdog:
             self._send("WATCHDOG=1")
             await asyncio.sleep(self._watchdog / 3)

@@ -1,6 +1,7 @@
 """The systemd user unit of one home folder."""
 
 import os
+import pwd
 import re
 import shutil
 import subprocess
@@ -10,15 +11,17 @@ from pathlib import Path
 
 from hermes_gateway.config.paths import Home, shipped
 
-#: The first line. Its checksum tells a unit as we wrote it from one that was edited since.
+#: The start of the first line. The checksum tells a unit as we wrote it from one that was edited since.
 _MARK = "# hermes-gateway unit, checksum "
 
 
 class SystemdError(Exception):
-    """The text says what failed and what to do."""
+    """Something could not be done with systemd. The text says what failed and what to do."""
 
 
 class Unit:
+    """Renders a home folder's unit file, reads the installed one, and runs `systemctl` on it."""
+
     def __init__(self, home: Home) -> None:
         self.home = home
         profile = home.profile
@@ -47,12 +50,12 @@ class Unit:
 
     @property
     def installed(self) -> bool:
-        """By us. hermes-agent uses the same name for its own unit."""
+        """Whether the unit file is one that we wrote. hermes-agent uses the same name for its own."""
         return self.text.startswith(_MARK)
 
     @property
     def holds_others_work(self) -> bool:
-        """There is a file that we did not write, or that has been edited."""
+        """Whether there is a unit file that we did not write, or that has been edited since."""
         return os.path.lexists(self.path) and self.text != _marked(self.text.partition("\n")[2])
 
     @property
@@ -66,7 +69,7 @@ class Unit:
         return _unquoted(found[1]) if found else ""
 
     def state(self) -> dict[str, str]:
-        """What systemd knows of it. Empty when it is not installed or systemd is out of reach."""
+        """Return the unit's properties, or none if it is not installed or systemd is unreachable."""
         if not self.installed:
             return {}
         try:
@@ -98,9 +101,7 @@ def systemctl(*arguments: str) -> str:
 
 
 def lingering_advice() -> str:
-    """Empty if the user's services already outlive their login."""
-    import pwd
-
+    """Say how to make the user's services outlive their login, or return "" if they already do."""
     try:
         user = pwd.getpwuid(os.getuid()).pw_name
     except KeyError:

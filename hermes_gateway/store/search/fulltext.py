@@ -1,7 +1,8 @@
-"""Words of a text in any script, and ranking by them in bounded time.
+"""Splitting a text in any script into terms, and ranking texts by those in bounded time.
 
-Case and accents are folded, so `pho` finds `phở`. Scripts without spaces are indexed by single
-characters and by pairs, so a word of any length is found without a dictionary.
+A *term* is a word without its English ending, with case and accents folded, so `pho` finds `phở`. Scripts
+without spaces are indexed by single characters and by pairs, so a word of any length is found without a
+dictionary. A term's *postings* are the ids of the entries that hold it.
 
 An index is asked only for the newest `POSTINGS` entries of each term. That is all of them for the rare
 terms, which decide a ranking. The best candidates are then scored on their whole text.
@@ -15,7 +16,9 @@ from typing import TypeVar
 
 Id = TypeVar("Id", bound=Hashable)
 
+#: How many of the newest entries with a term are read from an index.
 POSTINGS = 300
+#: How many entries are scored on their whole text.
 CANDIDATES = 60
 QUERY_TERMS = 16
 QUERY_LENGTH = 2000
@@ -36,22 +39,24 @@ _FILLER = re.compile(
 
 
 def fold(text: str) -> str:
+    """Return the text in lower case and without accents."""
     if text.isascii():
         return text.lower()
     bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text).casefold())
-    # Several times quicker than `translate`.
+    # This is several times quicker than `translate`.
     bare = bare.replace("đ", "d").replace("ł", "l").replace("ø", "o").replace("ı", "i")
     return unicodedata.normalize("NFC", bare)
 
 
 def terms_of(text: str) -> list[str]:
-    """What a text is indexed by."""
+    """Return the terms under which a text is indexed."""
     return _terms(fold(text), singles=True)
 
 
 def query_terms(query: str) -> list[str]:
+    """Return the terms to look for, longest first. Filler words count only in a query of nothing else."""
     query = unicodedata.normalize("NFC", query[:QUERY_LENGTH]).lower()
-    # Before folding, or Vietnamese "mẹ" would pass for "me".
+    # Filler words are removed before folding, or Vietnamese "mẹ" would pass for "me".
     terms = _terms(fold(_FILLER.sub(" ", query)), singles=False) or _terms(fold(query), singles=False)
     return sorted(terms, key=len, reverse=True)[:QUERY_TERMS]
 
@@ -72,6 +77,8 @@ def _stem(word: str) -> str:
 
 
 class Ranking:
+    """Scores texts for one query. The rarer a term is, the more it weighs."""
+
     def __init__(self, query: str, counts: Mapping[str, float]) -> None:
         """`counts` says, for each of the query's terms, about how many entries hold it."""
         self._spellings = set(unicodedata.normalize("NFC", query[:QUERY_LENGTH]).lower().split())
@@ -79,7 +86,7 @@ class Ranking:
         self._weights = {term: math.log(1 + most / count) for term, count in counts.items() if count}
 
     def candidates(self, postings: Mapping[str, Sequence[Id]], limit: int) -> list[Id]:
-        """`postings` has, for each term, the newest entries that hold it."""
+        """Return the ids that are worth scoring in full, judged by the postings of each term."""
         scores: dict[Id, float] = {}
         for term, weight in self._weights.items():
             more = dict.fromkeys(postings[term], weight)
@@ -89,7 +96,7 @@ class Ranking:
         return sorted(scores, key=scores.__getitem__, reverse=True)[: max(limit, CANDIDATES)]
 
     def score(self, text: str, terms: Sequence[str]) -> float:
-        """Of two with the same terms, the one spelt as asked wins, and then the shorter."""
+        """Score a text. Of two with the same terms, the one spelt as asked wins, and then the shorter."""
         matched = sum(self._weights[term] for term in self._weights.keys() & terms)
         return (
             matched + 0.2 * len(self._spellings.intersection(text.lower().split())) + 0.1 / (1 + len(terms))

@@ -31,7 +31,7 @@ _NEWEST = "SELECT rowid FROM hermes_terms WHERE hermes_terms MATCH ? ORDER BY ro
 
 @functools.lru_cache(maxsize=256)
 def _tag(scope: str) -> str:
-    """It ends each term in the index, so that a search reads only its own scope's lists. § is in no term."""
+    """Return the suffix of a scope's terms, which lets a search read only its own postings. No term has §."""
     return "§" + hashlib.blake2b(scope.encode(), digest_size=5).hexdigest()
 
 
@@ -41,7 +41,7 @@ def _tagged(terms: str, scope: str) -> str:
 
 
 def estimated_counts(postings: Mapping[str, Sequence[int]]) -> dict[str, float]:
-    """Of all the entries with each term, judged by how far back its newest ones reach."""
+    """Estimate how many entries hold each term, from how far back its newest postings reach."""
     top = max((ids[0] for ids in postings.values() if ids), default=0)
     return {
         term: len(ids) if len(ids) < POSTINGS else POSTINGS * top / (top - ids[-1] + 1)
@@ -50,6 +50,8 @@ def estimated_counts(postings: Mapping[str, Sequence[int]]) -> dict[str, float]:
 
 
 class TextIndex:
+    """One open index file. Beside its entries it holds *marks*: named numbers, such as its format."""
+
     def __init__(self, path: Path, text_of: Callable[[str], str] | None = None) -> None:
         """With `text_of`, which finds a text by its key, the file holds no copy of the texts."""
         self._text_of = text_of
@@ -82,7 +84,7 @@ class TextIndex:
         self.connection.execute("REPLACE INTO hermes_marks VALUES (?, ?)", (name, value))
 
     def put(self, scope: str, key: str, text: str | None) -> None:
-        """Inside a `transaction`. None deletes."""
+        """Store a text, or delete the entry if `text` is None. Call it inside a `transaction`."""
         run = self.connection.execute
         query = "SELECT id, terms FROM hermes_entries WHERE scope = ? AND key = ?"
         if old := run(query, (scope, key)).fetchone():
@@ -103,7 +105,7 @@ class TextIndex:
         return bool(self.connection.execute(query, (scope,)).fetchall())
 
     def everything(self) -> Iterable[tuple[str, str]]:
-        """Each scope and key."""
+        """Return the scope and key of every entry."""
         return self.connection.execute("SELECT scope, key FROM hermes_entries")
 
     def rebuild(self) -> None:
@@ -114,13 +116,13 @@ class TextIndex:
             self.connection.executemany(_INDEX, ((id_, _tagged(*rest)) for id_, *rest in entries))
 
     def scrub(self) -> None:
-        """Leave no trace of what was deleted."""
+        """Rewrite the index and empty its log, so that the files keep no trace of deleted entries."""
         with self.transaction():
             self.connection.execute("INSERT INTO hermes_terms (hermes_terms) VALUES ('optimize')")
         self.connection.checkpoint()
 
     def search(self, scopes: Collection[str], query: str, limit: int) -> list[tuple[str, str]]:
-        """Keys and texts, the best first."""
+        """Return the keys and texts of the entries that match, the best first."""
         endings = [f'{_tag(scope)}"' for scope in scopes]
 
         def newest(terms: Iterable[str], most: int) -> list[int]:
@@ -133,7 +135,7 @@ class TextIndex:
         counts = estimated_counts(postings)
         ranking = Ranking(query, counts)
         ids = ranking.candidates(postings, limit)
-        # An old entry whose terms are all common is in none of the lists.
+        # An old entry whose terms are all common is in none of the postings.
         if len(common := [term for term, found in postings.items() if len(found) == POSTINGS]) > 1:
             ids += newest(sorted(common, key=counts.__getitem__)[:4], CANDIDATES)
         rows = self.connection.execute(

@@ -19,43 +19,43 @@ from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.store.ownership import place_of
 from hermes_gateway.store.search import transcript_scan
 from hermes_gateway.store.search.text_index import TextIndex
-from hermes_gateway.store.search.transcript_scan import NOT_A_TOOL_RESULT, SEARCHED, Hit
+from hermes_gateway.store.search.transcript_scan import NOT_A_TOOL_RESULT, RANKED_LENGTH, Hit
 from hermes_gateway.store.sqlite.failures import Damaged, explained
 
 T = TypeVar("T")
 
 FILE = "search.db"
-#: Messages in one transaction, and the most that a search indexes before it answers.
+#: This many messages are indexed in one transaction. A search indexes at most one batch before it answers.
 BATCH = 2000
 
 
 def search(
-    connection: sqlite3.Connection, home: Path, query: str, places: Collection[str], limit: int = 10
+    connection: sqlite3.Connection, home: Path, query: str, owners: Collection[str], limit: int = 10
 ) -> tuple[list[Hit], bool]:
-    """The hits, and whether the index needs `catch_up`.
+    """Return the best hits in these owners' conversations, and whether the index needs `catch_up`.
 
-    `connection` is to gateway.db. `places` are values of `place_of`.
+    `connection` is to gateway.db. `owners` are values of `ownership.conversation_owner`.
     """
 
     def find(index: TextIndex) -> tuple[list[Hit], bool]:
         (newest,) = connection.execute("SELECT coalesce(max(id), 0) FROM messages").fetchone()
         if not (is_behind := newest - index.mark("last_id") > BATCH):
             _add_batch(connection, index)
-        # One snapshot, in which no id can pass from a deleted message to somebody else's new one.
+        # Within one snapshot, no id can pass from a deleted message to somebody else's new one.
         with connection:
             connection.execute("BEGIN")
             if is_behind:
                 sessions = connection.execute("SELECT id, source, key FROM sessions")
-                own = [id_ for id_, source, key in sessions if _place(source, key) in places]
-                return transcript_scan.best(connection, own, query, limit), True
-            ids = [_id_and_time(key)[0] for key, text in index.search(places, query, limit) if text]
-            return transcript_scan.hits(connection, ids, query), False
+                own = [id_ for id_, source, key in sessions if _place(source, key) in owners]
+                return transcript_scan.best_matches(connection, own, query, limit), True
+            ids = [_id_and_time(key)[0] for key, text in index.search(owners, query, limit) if text]
+            return transcript_scan.read_hits(connection, ids, query), False
 
     return _with_index(connection, home, find)
 
 
 def catch_up(connection: sqlite3.Connection, home: Path) -> bool:
-    """Index one batch. True if more may be waiting."""
+    """Index one batch of messages, and return whether more may be waiting."""
     return _with_index(connection, home, functools.partial(_add_batch, connection))
 
 
@@ -83,7 +83,7 @@ def _with_index(connection: sqlite3.Connection, home: Path, work: Callable[[Text
 
 
 def _id_and_time(key: str) -> tuple[int, float]:
-    """The id alone would not do: that of a deleted row can be given out again."""
+    """Split an entry's key. It holds the message's time too, since a deleted row's id can be used again."""
     id_, at = key.split()
     return int(id_), float(at)
 
@@ -91,7 +91,7 @@ def _id_and_time(key: str) -> tuple[int, float]:
 def _text_of(connection: sqlite3.Connection, key: str) -> str:
     query = "SELECT substr(json_extract(body, '$.content'), 1, ?) FROM messages WHERE id = ? AND at = ?"
     return next(
-        (text for (text,) in connection.execute(query, (SEARCHED, *_id_and_time(key))).fetchall()), ""
+        (text for (text,) in connection.execute(query, (RANKED_LENGTH, *_id_and_time(key))).fetchall()), ""
     )
 
 
@@ -100,6 +100,7 @@ def _exists(connection: sqlite3.Connection, id_: float, at: float) -> bool:
 
 
 def _drop_deleted(connection: sqlite3.Connection, index: TextIndex) -> None:
+    """Remove from the index the messages that have left the transcript, if there can be any."""
     count = "SELECT coalesce(max(value + 0), 0) FROM state WHERE owner = 'search' AND key = 'deletions'"
     deletions, last = connection.execute(count).fetchall()[0][0], index.mark("last_id")
     # The newest row is also missing when gateway.db has been put back from a backup.
@@ -130,7 +131,7 @@ def _add_batch(connection: sqlite3.Connection, index: TextIndex) -> bool:
     """
     count, place = 0, functools.cache(_place)
     with index.transaction():
-        rows = connection.execute(query, (SEARCHED, int(index.mark("last_id")), BATCH))
+        rows = connection.execute(query, (RANKED_LENGTH, int(index.mark("last_id")), BATCH))
         for id_, at, text, source, key in rows:
             index.put(place(source, key), f"{id_} {at!r}", text or None)
             count += 1

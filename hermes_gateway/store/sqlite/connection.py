@@ -16,12 +16,12 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.store.sqlite.failures import Damaged, FilesLost, explain, explained, locked
 from hermes_gateway.store.sqlite.file_locks import FileLocks
 
-#: How long to wait for another process.
-PATIENCE = 30.0
+#: How many seconds to wait for another process to release a lock.
+LOCK_TIMEOUT = 30.0
 #: How often an idle database is checked for deleted files.
 WATCH_SECONDS = 1
 
-#: By device and inode.
+#: The locks of each database that this process has open, by its device and inode.
 _open_files: dict[tuple[int, int], FileLocks] = {}
 # It is reentrant because the garbage collector may close a connection at any moment.
 _opening = threading.RLock()
@@ -33,7 +33,7 @@ class Connection(sqlite3.Connection):
     _locks: FileLocks | None = None
 
     def __init__(
-        self, path: Path, on_damage: Callable[[Damaged], None] | None = None, *, patience: float = PATIENCE
+        self, path: Path, on_damage: Callable[[Damaged], None] | None = None, *, timeout: float = LOCK_TIMEOUT
     ) -> None:
         """`on_damage` is called whenever a statement meets a damaged page."""
         self.path = path
@@ -46,11 +46,11 @@ class Connection(sqlite3.Connection):
                 os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
             status = path.stat()
             self._identity = status.st_dev, status.st_ino
-            if not _eventually(self._try_to_open, patience):
+            if not _retry_for(self._try_to_open, timeout):
                 raise _still_in_use(path)
 
     def _try_to_open(self) -> bool:
-        """False if it is too early, because a deleted WAL is still in use or the file is being made."""
+        """Open the file. Return False if a deleted WAL is still in use or the file is being made."""
         with _opening, contextlib.ExitStack() as undo:
             shared = _open_files.get(self._identity)
             locks, is_first = shared or FileLocks(self.path), shared is None
@@ -61,7 +61,9 @@ class Connection(sqlite3.Connection):
             # Python clears a connection's attributes when it is opened a second time.
             attributes = vars(self).copy()
             try:
-                super().__init__(self.path, timeout=PATIENCE, isolation_level=None, check_same_thread=False)
+                super().__init__(
+                    self.path, timeout=LOCK_TIMEOUT, isolation_level=None, check_same_thread=False
+                )
             finally:
                 vars(self).update(attributes)
             undo.callback(super().close)
@@ -93,7 +95,7 @@ class Connection(sqlite3.Connection):
         self.execute("PRAGMA user_version").fetchall()
 
     def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
-        """Raises a failure of storage as an error that names its cause and cure."""
+        """Run a statement. A failure of storage is raised as an error that names its cause and cure."""
         try:
             return super().execute(sql, parameters)
         except sqlite3.Error as error:
@@ -109,7 +111,7 @@ class Connection(sqlite3.Connection):
                 return
             if locks.connections == 1 and locks.lost_files():
                 with contextlib.suppress(ConfigError, OSError):
-                    self.save_lost_wal(patience=0)
+                    self.save_lost_wal(timeout=0)
             self._locks = None
             locks.connections -= 1
             if not locks.connections:
@@ -128,15 +130,16 @@ class Connection(sqlite3.Connection):
             raise sqlite3.ProgrammingError("Cannot operate on a closed database.")
         return self._locks
 
-    def lock_for_writing(self, patience: float = PATIENCE) -> None:
+    def lock_for_writing(self, timeout: float = LOCK_TIMEOUT) -> None:
+        """Take the writer's lock, which `locks.release_writer_lock` gives back."""
         if self._has_abandoned_wal:
             raise FilesLost(f"A file of {self.path} was deleted or replaced. Run the command again.")
-        if not _eventually(self.locks.try_writer_lock, patience):
+        if not _retry_for(self.locks.try_writer_lock, timeout):
             raise locked(self.path)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[None]:
-        """All or nothing, and on disk when the block has ended."""
+        """Run the block as one transaction, which is on disk when the block has ended."""
         with explained(self.path):
             self.lock_for_writing()
             try:
@@ -148,31 +151,31 @@ class Connection(sqlite3.Connection):
             if self.locks.lost_files():
                 self.save_lost_wal()
 
-    def checkpoint(self, patience: float = PATIENCE) -> bool:
-        """Move all of the WAL into the database, and empty it. False if a read keeps part of it in use."""
+    def checkpoint(self, timeout: float = LOCK_TIMEOUT) -> bool:
+        """Move the WAL into the database, and empty it. Return False if a read keeps it in use."""
         if self._has_abandoned_wal:
             return True
-        (timeout,) = self.execute("PRAGMA busy_timeout").fetchone()
-        self.lock_for_writing(patience)
+        (busy_timeout,) = self.execute("PRAGMA busy_timeout").fetchone()
+        self.lock_for_writing(timeout)
         try:
-            # Other writers wait as long as this does.
-            self.execute(f"PRAGMA busy_timeout = {min(timeout, 50)}")
+            # Other writers are held up while the checkpoint waits, so it waits only briefly.
+            self.execute(f"PRAGMA busy_timeout = {min(busy_timeout, 50)}")
             return not self.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
         finally:
-            self.execute(f"PRAGMA busy_timeout = {timeout}")
+            self.execute(f"PRAGMA busy_timeout = {busy_timeout}")
             self.locks.release_writer_lock()
 
-    def empty_wal(self, patience: float) -> bool:
-        """Try checkpoints for up to `patience` seconds. Until one works, the WAL keeps old pages."""
-        return _eventually(lambda: self.checkpoint(patience), patience)
+    def empty_wal(self, timeout: float) -> bool:
+        """Try checkpoints for up to `timeout` seconds. Until one works, the WAL keeps old pages."""
+        return _retry_for(lambda: self.checkpoint(timeout), timeout)
 
-    def save_lost_wal(self, patience: float = PATIENCE) -> None:
+    def save_lost_wal(self, timeout: float = LOCK_TIMEOUT) -> None:
         """Make durable what a deleted WAL holds, which stays readable while it is open.
 
         This connection cannot write afterwards. Raises `FilesLost` if it is not durable yet, or cannot be.
         """
         if not self._has_abandoned_wal:
-            if not self.empty_wal(patience):
+            if not self.empty_wal(timeout):
                 raise _still_in_use(self.path)
             self.locks.abandon_wal()
             self._has_abandoned_wal = True
@@ -190,14 +193,14 @@ def reopen(*connections: Connection) -> None:
     """
     first = connections[0]
     if first._locks:
-        first.save_lost_wal(patience=0)
+        first.save_lost_wal(timeout=0)
         if first.locks.connections > len(connections) or first.locks.has_writer_without_wal():
             raise _still_in_use(first.path)
     for each in connections:
         each.close()
     try:
         for each in connections:
-            Connection.__init__(each, each.path, each._on_damage, patience=0)
+            Connection.__init__(each, each.path, each._on_damage, timeout=0)
     except ConfigError:
         first.close()
         raise
@@ -210,10 +213,11 @@ def _still_in_use(path: Path) -> FilesLost:
     )
 
 
-def _eventually(attempt: Callable[[], bool], patience: float) -> bool:
+def _retry_for(attempt: Callable[[], bool], timeout: float) -> bool:
+    """Repeat `attempt` until it succeeds or the time is up. Another process's lock gives no signal."""
     if attempt():
         return True
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     while time.monotonic() < deadline:
         time.sleep(0.002)
         if attempt():
@@ -222,7 +226,7 @@ def _eventually(attempt: Callable[[], bool], patience: float) -> bool:
 
 
 def _drop_inherited_locks() -> None:
-    """A hook's forked child would otherwise keep them after the gateway is gone."""
+    """Close the locks in a hook's forked child, which would keep them after the gateway is gone."""
     global _opening
     _opening = threading.RLock()
     while _open_files:

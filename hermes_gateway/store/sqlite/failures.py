@@ -39,7 +39,7 @@ class FilesLost(StorageError):
 
 
 class Damaged(ConfigError):
-    """A database's content is broken, which no retry mends."""
+    """A database's content is broken, so trying again does not help."""
 
 
 def locked(path: Path) -> StorageError:
@@ -60,7 +60,7 @@ def damaged(path: Path, detail: object) -> Damaged:
 
 
 def explain(error: BaseException, path: Path) -> ConfigError | None:
-    """The error as the operator should read it, or None if it is nothing that the operator can mend.
+    """Return the error as the operator should read it, or None if it is nothing that the operator can fix.
 
     `path` is the database that an error of SQLite's is about, since those name no file.
     """
@@ -80,7 +80,10 @@ def explain(error: BaseException, path: Path) -> ConfigError | None:
 
 
 def cause_in(text: str) -> str:
-    """The part of an error's text that is the same wherever one failure of storage is met, or all of it."""
+    """Return the part of an error's text that is the same wherever one failure of storage is met.
+
+    Any other text is returned whole.
+    """
     if found := re.search(r"\S+ is damaged \(", text):
         return found[0]
     return next((cure for cure in _CURES.values() if cure in text), text)

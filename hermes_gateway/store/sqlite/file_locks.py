@@ -81,8 +81,12 @@ class FileLocks:
         self._writing.release()
 
     def lost_files(self) -> list[str]:
-        """The paths that no longer lead to the files which this process has open."""
-        return [path for path, was in zip(self._paths, self._identities, strict=False) if not _is(path, was)]
+        """Return the paths that have been deleted or replaced since this process opened them."""
+        return [
+            path
+            for path, was in zip(self._paths, self._identities, strict=False)
+            if not _is_same_file(path, was)
+        ]
 
     @property
     def has_lost_database(self) -> bool:
@@ -114,7 +118,7 @@ def _is_marked(file: io.FileIO) -> bool:
     return bool(_FLOCK.unpack(found)[0] != fcntl.F_UNLCK)
 
 
-def _is(path: str, identity: os.stat_result) -> bool:
+def _is_same_file(path: str, identity: os.stat_result) -> bool:
     with contextlib.suppress(OSError):
         return os.path.samestat(os.stat(path), identity)
     return False

@@ -21,7 +21,10 @@ _JSON_COLUMNS = {
 
 
 def examine(path: Path, *, with_indexes: bool = False) -> ConfigError | None:
-    """What keeps the database from being used, if anything. Comparing indexes with their tables is slower."""
+    """Return the error that keeps the database from being used, or None if it is sound or missing.
+
+    `with_indexes` also compares each index with its table, which is slower.
+    """
     if not path.exists():
         return None
     try:
@@ -33,7 +36,7 @@ def examine(path: Path, *, with_indexes: bool = False) -> ConfigError | None:
 
 
 def first_problem(connection: sqlite3.Connection, *, with_indexes: bool = False) -> str:
-    """A few words on the first damage that is found. Empty if there is none."""
+    """Describe the first damage that is found in a few words, or return an empty string."""
     check = "integrity_check" if with_indexes else "quick_check"
     (verdict,) = connection.execute(f"PRAGMA {check}(1)").fetchone()
     if verdict != "ok":

@@ -53,7 +53,7 @@ def rebuilding(path: Path, keep_as: Path) -> Iterator[tuple[Path, list[Salvaged]
 
 
 def park_begun_turns(connection: Connection) -> int:
-    """Returns how many there were."""
+    """Park the messages whose turns had begun, and return how many there were."""
     with connection.transaction():
         statement = "UPDATE inbox SET parked = 1 WHERE session_id IS NOT NULL AND NOT parked"
         return connection.execute(statement).rowcount
@@ -98,7 +98,7 @@ def _copy_schema_and_rows(
     with new:
         # Indexes and triggers come after the rows.
         for kind, name, first_page, sql in sorted(schema, key=lambda entry: entry[0] != "table"):
-            # SQLite makes some by itself, such as those behind a full-text table.
+            # SQLite makes some tables by itself, such as those behind a full-text table.
             exists = new.execute("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)).fetchone()
             if not exists and name.startswith("sqlite_"):
                 continue
@@ -129,7 +129,7 @@ def _copy_table(old: sqlite3.Connection, new: sqlite3.Connection, name: str, is_
 
 
 def _rows_by_rowid(old: sqlite3.Connection, table: str) -> Iterator[Row | None]:
-    """None stands for each stretch that cannot be read."""
+    """Yield a table's readable rows, and None for each stretch that cannot be read."""
     query = f"SELECT rowid, * FROM {table} WHERE rowid > ? ORDER BY rowid"
 
     def can_read_after(rowid: int) -> bool:
@@ -148,6 +148,7 @@ def _rows_by_rowid(old: sqlite3.Connection, table: str) -> Iterator[Row | None]:
             return
         except sqlite3.DatabaseError:
             yield None
+        # Find the first rowid past the damage: by doubling the step, and then by bisection.
         bad, good, step = last - 1, last, 1
         while not can_read_after(good):
             if good == _LAST_ROWID:
@@ -156,7 +157,7 @@ def _rows_by_rowid(old: sqlite3.Connection, table: str) -> Iterator[Row | None]:
         while good - bad > 1:
             middle = (bad + good) // 2
             bad, good = (bad, middle) if can_read_after(middle) else (middle, good)
-        # One row by itself, since the cursor reads ahead and drops the row before a damaged one.
+        # This row is read by itself, since the cursor reads ahead and drops the row before a damaged one.
         if (row := old.execute(f"{query} LIMIT 1", (good,)).fetchone()) is None:
             return
         last = max(good + 1, row[0])
@@ -164,7 +165,10 @@ def _rows_by_rowid(old: sqlite3.Connection, table: str) -> Iterator[Row | None]:
 
 
 def _rows_by_key(old: sqlite3.Connection, name: str) -> Iterator[Row | None]:
-    """From each end up to the first damage, since nothing tells which keys lie beyond it."""
+    """Yield the rows of a table without rowids, from each end up to the first damage, which is None.
+
+    Nothing tells which keys lie beyond the damage.
+    """
     keys = old.execute("SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", (name,)).fetchall()
     for direction in ("ASC", "DESC"):
         order = ", ".join(f"{_quoted(key)} {direction}" for (key,) in keys)

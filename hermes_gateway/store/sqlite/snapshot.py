@@ -14,7 +14,7 @@ from hermes_gateway.store.sqlite.integrity import first_problem
 
 _HEADER = b"SQLite format 3\0"
 #: Seconds to wait for a program that has locked its own database.
-_PATIENCE = 5
+_LOCK_TIMEOUT = 5
 
 
 class InUse(OSError):
@@ -22,7 +22,10 @@ class InUse(OSError):
 
 
 def is_database(path: str) -> bool:
-    """Never call this in a process that has the file open: closing it drops SQLite's locks."""
+    """Whether a file is a SQLite database.
+
+    Never call this in a process that has the file open: closing it drops SQLite's locks.
+    """
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
             return file.read(len(_HEADER)) == _HEADER
@@ -51,7 +54,7 @@ def _open_own(path: Path) -> sqlite3.Connection:
 
 
 def copy_foreign(source: Path, target: Path) -> bool:
-    """Copy a plugin's or a user's database. False if SQLite cannot read it, so only its bytes can be kept."""
+    """Copy a plugin's or a user's database. Return False if SQLite cannot read it."""
     try:
         live = open_read_only(source)
     except sqlite3.Error as error:
@@ -69,7 +72,7 @@ def copy_foreign(source: Path, target: Path) -> bool:
 
 
 def open_read_only(path: Path) -> sqlite3.Connection:
-    """With a read under way. Such a connection never deletes a write-ahead log that its owner still needs."""
+    """Open a database and begin a read. Such a connection never deletes a WAL that its owner needs."""
     try:
         return _begin_reading(path, "mode=ro")
     except sqlite3.OperationalError as error:
@@ -82,7 +85,7 @@ def open_read_only(path: Path) -> sqlite3.Connection:
 
 def _begin_reading(path: Path, option: str) -> sqlite3.Connection:
     uri = f"{path.absolute().as_uri()}?{option}"
-    connection = sqlite3.connect(uri, timeout=_PATIENCE, isolation_level=None, uri=True)
+    connection = sqlite3.connect(uri, timeout=_LOCK_TIMEOUT, isolation_level=None, uri=True)
     try:
         connection.execute("BEGIN")
         connection.execute("PRAGMA schema_version").fetchall()
@@ -123,7 +126,7 @@ def require_whole(copy: Path, original: Path) -> None:
 
 
 def is_open_elsewhere(path: Path) -> bool:
-    """Whether another process has this database open. In WAL mode each holds a lock for as long."""
+    """Whether another process has this database open, for which it holds a lock in WAL mode."""
     try:
         with path.open("r+b") as file:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -7,9 +7,9 @@ import shlex
 import click
 
 from hermes_gateway.cli.common.startup import prepare
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.control import client as control_client
 from hermes_gateway.system.printable import printable
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.cron.jobs_file import read_entries
 from hermes_gateway.cron.overview import describe
 from hermes_gateway.hooks import catalog
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.control import client as control_client
 from hermes_gateway.service.control.abridged import TELLING, abridged
 from hermes_gateway.service.health import verdict

@@ -13,7 +13,7 @@ from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.skills import MATERIAL_FOLDERS, SKIPPED_FOLDERS
 from hermes_gateway.extensions.loaders.sources import is_python_source, may_be_extension, may_be_package
 from hermes_gateway.extensions.reloading.file_index import Roots, Selection, Selector
-from hermes_gateway.plugins import names_any_plugin
+from hermes_gateway.plugins.presence import names_any_plugin
 
 Entries = list[os.DirEntry[str]]
 

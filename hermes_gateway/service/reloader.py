@@ -9,13 +9,14 @@ import structlog
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import apply_environment, load_settings
+from hermes_gateway.config.loader import apply_environment
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.extensions.reloading.file_index import Roots
 from hermes_gateway.hooks.unit_of_work import EventRecorder
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.loaded_paths import loaded_paths
 from hermes_gateway.system.health import Faults
 

@@ -57,5 +57,6 @@ def deletion(connection: sqlite3.Connection, session_id: str) -> list[Write]:
         ("DELETE FROM messages WHERE session_id = ?", one),
         ("DELETE FROM contexts WHERE session_id = ?", one),
         ("DELETE FROM grants WHERE session_id = ?1 OR session_id GLOB ?1 || ':*'", one),
+        ("DELETE FROM state WHERE owner = 'session:' || ?", one),
         ("DELETE FROM sessions WHERE id = ?", one),
     ]

@@ -16,8 +16,6 @@ from hermes_gateway.hooks.extension import Extension, ExtensionLoadError, Subscr
 from hermes_gateway.workbench.rehearsal import Rehearsal
 from hermes_gateway.workbench.samples import did_you_mean
 
-#: Sources of turns that are no configured platform.
-_OTHER_PLATFORMS = ("boot", "cli", "cron", "extension", "fake")
 _UNKNOWN_EVENT = re.compile(r'(.+):(\d+)(: there is no event called "(.*?)".*)', re.DOTALL)
 #: Reasons for being off that nobody chose.
 _OFF_BY_OVERSIGHT = ("it is not in plugins.enabled", "it is in plugins.enabled, but", "it needs ")
@@ -81,7 +79,9 @@ def _dead_filters(gateway: Rehearsal, extension: Extension, subscription: Subscr
             cure = did_you_mean(name.lstrip("/"), commands) or " A plugin's `ctx.register_command` adds one."
             location = _location(extension, pattern)
             yield f'{location}: no command is called "{name}", so this never fires.{cure}'
-    platforms = [*gateway.settings.now.platforms, *_OTHER_PLATFORMS]
+    settings = gateway.settings.now
+    platforms = [*settings.platforms]
+    platforms += [name for name, it in settings.platform_traits.items() if it.headless or it.always_on]
     if when and when.platform and not any(_fit(glob.lower(), platforms) for glob in when.platform):
         cure = did_you_mean(when.platform[0], platforms) or f" These are: {', '.join(gateway.platforms)}."
         yield f"{_location(extension, when.platform[0])}: when.platform fits no platform that is on.{cure}"
@@ -96,7 +96,7 @@ def _dead_filters(gateway: Rehearsal, extension: Extension, subscription: Subscr
         dead.append(("the matcher", subscription.matcher_text))
     for what, written in dead:
         # The tools of MCP servers are known only once those run.
-        if not ("mcp" in written and gateway.settings.now.mcp_servers):
+        if not ("mcp" in written and settings.mcp_servers):
             cure = did_you_mean(written, tools) or f" The tools are: {', '.join(sorted(set(tools)))}."
             yield f'{_location(extension, written)}: {what} "{written}" fits no tool.{cure}'
 

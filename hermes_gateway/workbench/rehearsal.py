@@ -178,9 +178,8 @@ class Rehearsal(Gateway):
                 post(route, Call(route.extension, route.subscription, route.name, payload, scope))
         await self._calls_ended()
         await asyncio.sleep(linger)
-        deadline = time.monotonic() + SEND_TIMEOUT
-        while self.outbox.depth and "outbox" not in self.core.faults.current and time.monotonic() < deadline:
-            await asyncio.sleep(0.001)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.outbox.wait_until_all_idle(), SEND_TIMEOUT)
         await self._calls_ended()
         for call in reversed(self._calls):
             call.output += self.output.pop(call.hook, ())

@@ -4,8 +4,8 @@ import time
 from types import SimpleNamespace
 
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service import housekeeping
 from hermes_gateway.store import retention
 from hermes_gateway.store.database import Database

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 import click
 
 from hermes_gateway.config.files.edit import replace_file
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service import lock
 from hermes_gateway.service.control import client as control_client
 from hermes_gateway.service.control.client import ControlError, NotRunning

@@ -18,6 +18,7 @@ from hermes_gateway.config.files.edit import Changes, dotted
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.config.settings import Agent, Settings
 from hermes_gateway.config.text_file import read_text
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.store import state, turns
 from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.system.health import Finding
@@ -121,7 +122,7 @@ class Choices:
         home, corrections = self._settings.home, self.corrections()
         is_settled = self._is_inherited and not self._undecided_hooks()
         if corrections:
-            Changes(config={each.keys: each.value for each in corrections}).save(home)
+            Changes(config={each.keys: each.value for each in corrections}).save(home, load_settings)
         if is_settled:
             with contextlib.closing(connect(home.database)) as database:
                 transact(database, [state.put(*_RECORD, self._allowed_hooks())])

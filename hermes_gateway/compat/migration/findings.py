@@ -9,10 +9,11 @@ from msgspec import Struct
 
 from hermes_gateway.config.convert import plain_key
 from hermes_gateway.config.files.env_file import statements
-from hermes_gateway.config.loader import READ_BY_NAME
+from hermes_gateway.config.loader import SPECIAL_KEYS
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.cron.jobs_file import read_entries
+from hermes_gateway.platforms.registry import CHAT_SERVICES
 from hermes_gateway.store import approvals
 from hermes_gateway.store.schema import connect
 from hermes_gateway.tools.base import PolicyContext
@@ -21,7 +22,8 @@ from hermes_gateway.tools.policy.commands import judge_command
 _CODE = re.compile(r"```(?:sh|bash|shell)?\n(.*?)```|`([^`\n]+)`", re.DOTALL)
 #: These keys are read too, although `Settings` has no field for them.
 _ALSO_READ = {
-    *READ_BY_NAME,
+    *SPECIAL_KEYS,
+    *CHAT_SERVICES,
     "model.model",
     "model.name",
     "gateway.platforms",

@@ -8,14 +8,14 @@ from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from hermes_gateway.compat import host_api
+from hermes_gateway.compat.host_api.import_path import MODULES
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.extensions.loaders.sources import Sources, subfolders
 from hermes_gateway.extensions.missing_imports import cure_for, cure_for_script
 from hermes_gateway.hooks.extension import ExtensionLoadError
 
-_HOST_MODULES = Path(host_api.MODULES)
+_HOST_MODULES = Path(MODULES)
 
 
 def missing_in_extensions(home: Home) -> list[str]:
@@ -46,7 +46,7 @@ def missing_in_script(script: Path, settings: Settings) -> list[str]:
     Raises `OSError` if a file cannot be read.
     """
     inherited = filter(None, settings.environment.get("PYTHONPATH", "").split(os.pathsep))
-    installed = (each for each in sys.path if each not in ("", os.getcwd(), host_api.MODULES))
+    installed = (each for each in sys.path if each not in ("", os.getcwd(), MODULES))
     search_path = [str(script.parent), str(settings.home.libraries), *inherited, *installed]
     missing: dict[str, str] = {}
     files = [script]
@@ -119,7 +119,7 @@ def _missing_for_extension(module: str, home: Home) -> str | None:
             if not path.is_dir():
                 return None if path.with_suffix(".py").exists() else ".".join(parts[:depth])
         return None
-    return _missing(module, [host_api.MODULES, str(home.libraries), *sys.path])
+    return _missing(module, [MODULES, str(home.libraries), *sys.path])
 
 
 def _missing(module: str, search_path: Sequence[str]) -> str | None:

@@ -14,6 +14,7 @@ from hermes_gateway.config.settings import Settings
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.jobs_file import job_from, read_entries
 from hermes_gateway.cron.runs import base_url_problem, model_name, script_command
+from hermes_gateway.envelope import Address
 from hermes_gateway.models.base import ModelError
 from hermes_gateway.models.resolve import Resolver
 from hermes_gateway.system.health import Finding
@@ -101,10 +102,11 @@ class RequirementChecker:
         elif not job.no_agent and model_name(job, self._settings):
             yield from self._model_failures(job)
         for target in job.targets:
-            platform = target.partition(":")[0].strip().lower()
+            platform = Address.parse(target).platform.strip()
             if platform == "origin" and job.origin and job.origin.chat_id:
                 platform = job.origin.platform
-            if platform not in (*self._settings.platforms, "origin", "local", "all", "fake", "cli"):
+            is_served = platform in self._settings.platforms or self._settings.traits_of(platform).local
+            if not is_served and platform not in ("origin", "local", "all"):
                 yield f"its report goes to {platform}, which is not served here. Change its `deliver`."
 
     def _model_failures(self, job: Job) -> Iterator[str]:

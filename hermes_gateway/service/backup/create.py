@@ -10,9 +10,8 @@ from typing import BinaryIO
 
 from hermes_gateway import __version__
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.memory import provider_name, sqlite_path
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.backup.archive import (
     FORMAT,
     ArchiveWriter,
@@ -121,6 +120,6 @@ def _outside_data(home: Home) -> tuple[Path, list[LeftOut]]:
     workspace = Path(os.path.abspath(settings.workspace))
     if not workspace.is_relative_to(home.root):
         elsewhere.append(LeftOut(str(workspace), "the workspace (terminal.cwd) is outside the home folder"))
-    if (provider := provider_name(settings)) not in ("sqlite", "none"):
+    if (provider := settings.memory.provider_name) not in ("sqlite", "none"):
         elsewhere.append(LeftOut(f"memory provider {provider}", "whatever it keeps outside the home folder"))
-    return sqlite_path(settings), elsewhere
+    return settings.memory.sqlite.file(home.root), elsewhere

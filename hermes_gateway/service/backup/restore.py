@@ -10,11 +10,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.timezone import zone_of
-from hermes_gateway.memory import sqlite_path
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.backup import mounts, swap, unfinished
 from hermes_gateway.service.backup.archive import DATABASES, ArchiveReader, BackupError, Entry
 from hermes_gateway.service.backup.contents import OUTGOING, describe, is_untouched
@@ -221,7 +220,8 @@ class RestorePlanner:
         return lines
 
     def _stage_databases(self, settings: Settings) -> None:
-        for name, path in (("gateway.db", self._home.database), ("memory.db", sqlite_path(settings))):
+        memory = settings.memory.sqlite.file(self._home.root)
+        for name, path in (("gateway.db", self._home.database), ("memory.db", memory)):
             if (self._databases / name).exists():
                 place = self._placer.real_place(path)
                 refuse_if_open(place)

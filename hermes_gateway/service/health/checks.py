@@ -11,13 +11,12 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.files.env_file import EnvFile
 from hermes_gateway.config.loader import inherited_environment
 from hermes_gateway.config.paths import Home
-from hermes_gateway.config.platform_loader import CREDENTIALS
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.cron import overview
 from hermes_gateway.cron.jobs_file import read_entries
-from hermes_gateway.memory import sqlite_path
+from hermes_gateway.platforms.registry import CHAT_SERVICES
 from hermes_gateway.service.systemd.unit import Unit, lingering_advice
 from hermes_gateway.store.search import transcript_search
 from hermes_gateway.store.sqlite import integrity
@@ -36,7 +35,8 @@ def check_files(settings: Settings) -> Iterator[Finding]:
         yield Finding("problem", "files", str(unwritable(home.database)))
         return
     config = read_text(home.config, missing_ok=True)
-    private = [home.env, home.database, sqlite_path(settings), home.root / transcript_search.FILE]
+    memory = settings.memory.sqlite.file(home.root)
+    private = [home.env, home.database, memory, home.root / transcript_search.FILE]
     if Secrets(settings).mask(config) != config:
         private.append(home.config)
     for path in private:
@@ -58,7 +58,7 @@ def check_files(settings: Settings) -> Iterator[Finding]:
             yield Finding("problem", "files", text)
     if (free := shutil.disk_usage(home.root).free) < _LOW_DISK:
         yield Finding("problem", "files", f"Only {free >> 20} MiB of the disk are free. Make room.")
-    for path in (home.database, sqlite_path(settings)):
+    for path in (home.database, memory):
         if problem := integrity.examine(path, with_indexes=True):
             yield Finding("problem", "files", str(problem))
 
@@ -70,7 +70,7 @@ def check_access(settings: Settings) -> Iterator[Finding]:
         )
     for name, platform in settings.platforms.items():
         variable = f"{name.upper()}_ALLOWED_USERS"
-        if name not in CREDENTIALS:
+        if name not in CHAT_SERVICES:
             continue
         if platform.allow_all_users or "*" in platform.allowed_users:
             yield Finding(

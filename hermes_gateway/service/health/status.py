@@ -63,8 +63,7 @@ class Status:
             "platforms": {
                 name: msgspec.to_builtins({"receiving": adapter.receiving, "sending": adapter.sending})
                 for name, adapter in self._adapters.items()
-                # The fake one is always there, for the control socket.
-                if name != "fake" or name in (self._settings.now.platforms or [name])
+                if self._is_listed(name)
             },
             "missing_platforms": missing_platforms(self._settings.now),
             "turns_running": len(self._workers.running),
@@ -77,6 +76,12 @@ class Status:
         # Errors quote whatever a hook or a server put in them.
         shown: dict[str, Any] = shown_throughout(state, self._settings.shown)
         return shown
+
+    def _is_listed(self, platform: str) -> bool:
+        """A platform that is always on is listed only if the settings name it, or name no platform at all."""
+        settings = self._settings.now
+        is_named = platform in settings.platforms
+        return is_named or not settings.platforms or not settings.traits_of(platform).always_on
 
     def _failed_jobs(self) -> list[dict[str, str]]:
         """List the jobs whose last run failed. They are no faults: each was reported to its job's chats."""

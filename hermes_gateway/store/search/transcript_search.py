@@ -15,8 +15,9 @@ from typing import TypeVar
 
 import msgspec
 
+from hermes_gateway.config.traits import TraitsOf
 from hermes_gateway.envelope import SessionKey, Source
-from hermes_gateway.store.ownership import place_of
+from hermes_gateway.store.ownership import conversation_owner, has_owner, place_of
 from hermes_gateway.store.search import transcript_scan
 from hermes_gateway.store.search.text_index import TextIndex
 from hermes_gateway.store.search.transcript_scan import NOT_A_TOOL_RESULT, RANKED_LENGTH, Hit
@@ -30,7 +31,13 @@ BATCH = 2000
 
 
 def search(
-    connection: sqlite3.Connection, home: Path, query: str, owners: Collection[str], limit: int = 10
+    connection: sqlite3.Connection,
+    home: Path,
+    query: str,
+    owners: Collection[str],
+    limit: int = 10,
+    *,
+    traits_of: TraitsOf | None = None,
 ) -> tuple[list[Hit], bool]:
     """Return the best hits in these owners' conversations, and whether the index needs `catch_up`.
 
@@ -39,14 +46,15 @@ def search(
 
     def find(index: TextIndex) -> tuple[list[Hit], bool]:
         (newest,) = connection.execute("SELECT coalesce(max(id), 0) FROM messages").fetchone()
-        if not (is_behind := newest - index.mark("last_id") > BATCH):
-            _add_batch(connection, index)
+        is_behind = newest - index.mark("last_id") > BATCH
+        if not is_behind:
+            _add_batch(connection, traits_of, index)
         # Within one snapshot, no id can pass from a deleted message to somebody else's new one.
         with connection:
             connection.execute("BEGIN")
             if is_behind:
                 sessions = connection.execute("SELECT id, source, key FROM sessions")
-                own = [id_ for id_, source, key in sessions if _place(source, key) in owners]
+                own = [id_ for id_, source, key in sessions if _owner(traits_of, source, key) in owners]
                 return transcript_scan.best_matches(connection, own, query, limit), True
             ids = [_id_and_time(key)[0] for key, text in index.search(owners, query, limit) if text]
             return transcript_scan.read_hits(connection, ids, query), False
@@ -54,9 +62,9 @@ def search(
     return _with_index(connection, home, find)
 
 
-def catch_up(connection: sqlite3.Connection, home: Path) -> bool:
+def catch_up(connection: sqlite3.Connection, home: Path, traits_of: TraitsOf | None = None) -> bool:
     """Index one batch of messages, and return whether more may be waiting."""
-    return _with_index(connection, home, functools.partial(_add_batch, connection))
+    return _with_index(connection, home, functools.partial(_add_batch, connection, traits_of))
 
 
 def forget_deleted(connection: sqlite3.Connection, home: Path) -> None:
@@ -123,17 +131,17 @@ def _drop_deleted(connection: sqlite3.Connection, index: TextIndex) -> None:
         index.scrub()
 
 
-def _add_batch(connection: sqlite3.Connection, index: TextIndex) -> bool:
+def _add_batch(connection: sqlite3.Connection, traits_of: TraitsOf | None, index: TextIndex) -> bool:
     query = f"""
         SELECT messages.id, at, substr(json_extract(body, '$.content'), 1, ?), source, key
         FROM messages JOIN sessions ON sessions.id = session_id
         WHERE messages.id > ? AND {NOT_A_TOOL_RESULT} ORDER BY messages.id LIMIT ?
     """
-    count, place = 0, functools.cache(_place)
+    count, owner = 0, functools.cache(functools.partial(_owner, traits_of))
     with index.transaction():
         rows = connection.execute(query, (RANKED_LENGTH, int(index.mark("last_id")), BATCH))
         for id_, at, text, source, key in rows:
-            index.put(place(source, key), f"{id_} {at!r}", text or None)
+            index.put(owner(source, key), f"{id_} {at!r}", text or None)
             count += 1
         if count:
             index.set_mark("last_id", id_)
@@ -141,8 +149,12 @@ def _add_batch(connection: sqlite3.Connection, index: TextIndex) -> bool:
     return count == BATCH
 
 
-def _place(source: bytes, session_key: str) -> str:
-    # An agent that a hook ran for somebody is not that person's conversation.
+def _owner(traits_of: TraitsOf | None, source: bytes, session_key: str) -> str:
+    """Return the owner of a stored session, or an empty string if it is nobody's conversation."""
     key = SessionKey(session_key)
+    if traits_of:
+        if not has_owner(key, traits_of):
+            return ""
+        return conversation_owner(msgspec.json.decode(source, type=Source), key, traits_of)
     is_theirs = key.is_chat or key.is_headless_on("cli") or key.is_headless_on("cron")
     return place_of(msgspec.json.decode(source, type=Source), key) if is_theirs else ""

@@ -9,12 +9,14 @@ from typing import Any
 import structlog
 
 from hermes_gateway.agent.turn import Approver, Choice, Turn
+from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.settings import Approvals
 from hermes_gateway.hooks.events import PostApprovalResponse, PreApprovalRequest
 from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.store import approvals
 from hermes_gateway.store.approvals import Request
-from hermes_gateway.tools.base import Arguments, Concern
+from hermes_gateway.store.database import Database
+from hermes_gateway.tools.base import Arguments, Concern, ToolError
 
 log = structlog.get_logger("hermes.approvals")
 
@@ -24,6 +26,12 @@ _REFUSALS = {
 }
 
 
+def unless_waived(concern: Concern | None, turn: Turn, settings: Approvals) -> Concern | None:
+    """Drop a concern if questions are switched off, by /yolo or the settings. A standing refusal stays."""
+    is_waived = concern and not concern.forbidden and (turn.unguarded or settings.mode == "off")
+    return None if is_waived else concern
+
+
 async def obtain(
     turn: Turn,
     uow: UnitOfWork,
@@ -31,9 +39,13 @@ async def obtain(
     call_id: str,
     arguments: Arguments,
     review: Callable[[], Concern | None],
-    reopened: Request | None,
+    reopened: Request | None = None,
 ) -> str | None:
-    """Why the call may not run, or None once it may and that is on disk."""
+    """Return why the call may not run, or None once it may and that is on disk.
+
+    The question is stored under `call_id`, so that a restart asks it again and then runs the call.
+    Without a `call_id` it is not stored.
+    """
     concern = review()
     if refusal := _forbidden(concern):
         return refusal
@@ -44,7 +56,8 @@ async def obtain(
     request = Request(
         reopened.id if reopened else os.urandom(4).hex(), turn.id, call_id, arguments, time.time()
     )
-    uow.commit(approvals.ask(request))
+    if call_id:
+        uow.commit(approvals.ask(request))
     turn.asking = turn.asking or asyncio.Lock()
     choice: Choice = "once"
     async with turn.asking:
@@ -57,6 +70,33 @@ async def obtain(
         await uow.commit(approvals.close(request.id))
     # A standing refusal may have been saved while the question was open.
     return _REFUSALS.get(choice) or _forbidden(review())
+
+
+class TurnPerson:
+    """The person that a running tool can ask and tell things."""
+
+    def __init__(self, turn: Turn, uow: UnitOfWork, settings: LiveSettings, database: Database) -> None:
+        self._turn = turn
+        self._uow = uow
+        self._settings = settings
+        self._database = database
+
+    async def require_approval(self, concern: Concern) -> None:
+        turn = self._turn
+
+        def review() -> Concern | None:
+            now = self._settings.now
+            allowed = {*approvals.granted(self._database.reader, turn.grant_scope), *now.command_allowlist}
+            if concern.grants and not concern.forbidden and allowed.issuperset(concern.grants):
+                return None
+            return unless_waived(concern, turn, now.approvals)
+
+        # The question is not stored, since the tool has begun its work and a restart must not run it again.
+        if refusal := await obtain(turn, self._uow, self._settings.now.approvals, "", {}, review):
+            raise ToolError(refusal)
+
+    async def tell(self, text: str) -> None:
+        await self._turn.watcher.tell(text)
 
 
 def _forbidden(concern: Concern | None) -> str | None:

@@ -5,14 +5,20 @@ Every tool passes here, whoever provides it and whoever calls it.
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
 import structlog
 
-from hermes_gateway import outside_json
 from hermes_gateway.agent import permission
+from hermes_gateway.agent.tool_services import (
+    HeadlessRunner,
+    StoredSessionState,
+    TurnChangedFiles,
+    TurnChildren,
+)
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.extensions.manager import ExtensionManager
@@ -30,12 +36,13 @@ from hermes_gateway.store.approvals import Request
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.events import ArgumentsAt, ResultAfter
 from hermes_gateway.tools.base import Arguments, Concern, Tool, ToolContext, ToolError
-from hermes_gateway.tools.calls import result
+from hermes_gateway.tools.calls import error_in, result
+from hermes_gateway.tools.executor import Executor
 from hermes_gateway.tools.registry import Toolbox
 
 log = structlog.get_logger("hermes.tools")
 
-AT_ONCE = 8
+MAX_PARALLEL_CALLS = 8
 #: Built-in tools have tighter limits of their own. This one holds for plugins and servers too.
 RESULT_LIMIT = 400_000
 INTERRUPTED = (
@@ -45,21 +52,37 @@ INTERRUPTED = (
 _ASKED_BEFORE = Effect("ask", "it was waiting for approval when the gateway stopped")
 
 
-class _Failure(msgspec.Struct):
-    error: Any = None
-
-
 class _Blocked(Exception):
+    """A hook or the approval policy refused the call. `kind` is the `error_type` that hooks see."""
+
     def __init__(self, kind: str, reason: str) -> None:
         super().__init__(reason)
         self.kind = kind
 
 
 class ToolRunner:
-    def __init__(self, settings: LiveSettings, database: Database, extensions: ExtensionManager) -> None:
+    """Runs tool calls for all turns, and stores their results."""
+
+    def __init__(
+        self,
+        settings: LiveSettings,
+        database: Database,
+        extensions: ExtensionManager,
+        executor: Executor,
+        headless_turns: Callable[[], HeadlessRunner],
+    ) -> None:
+        """`headless_turns` is a function because those turns need this runner, and are built after it."""
         self._settings = settings
         self._database = database
         self._extensions = extensions
+        self._executor = executor
+        self._headless_turns = headless_turns
+        #: A turn is here once for each of its calls that is running.
+        self._calling: list[Turn] = []
+
+    def calling_turn(self, turn_id: int) -> Turn | None:
+        """Return the turn with this id while one of its tools is running, and otherwise None."""
+        return next((turn for turn in self._calling if turn.id == turn_id), None)
 
     async def run_round(self, turn: Turn, toolbox: Toolbox, resumed: bool = False) -> list[dict[str, Any]]:
         """Give every open call a result, each committed as it comes. Returns what was done, for hooks."""
@@ -70,24 +93,26 @@ class ToolRunner:
             calls = [call for call in calls if call.id in questions]
         # Once this is on disk, no restart runs these calls again.
         await turn.uow.commit()
-        places = asyncio.Semaphore(AT_ONCE)
+        slots = asyncio.Semaphore(MAX_PARALLEL_CALLS)
 
         async def run(call: ToolCall) -> dict[str, Any]:
             uow = turn.uow.branch()
-            async with places:
+            async with slots:
                 text = await self.run_call(turn, uow, toolbox, call, seq, questions.get(call.id))
             turn.session.append(uow, Message("tool", text, tool_call_id=call.id))
             uow.commit()
             arguments = self._settings.shown(call.function.arguments)
             return {"name": call.function.name, "arguments": arguments, "result": text}
 
-        if len(calls) == 1:
-            return [await run(calls[0])]
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(run(call)) for call in calls]
+        async with turn.while_tools_run():
+            if len(calls) == 1:
+                return [await run(calls[0])]
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(run(call)) for call in calls]
         return [task.result() for task in tasks]
 
     def interrupt(self, turn: Turn, calls: Sequence[ToolCall]) -> None:
+        """Give these calls a result which says that their outcome is unknown."""
         for call in calls:
             turn.session.append(turn.uow, Message("tool", result(error=INTERRUPTED), tool_call_id=call.id))
 
@@ -100,7 +125,11 @@ class ToolRunner:
         seq: int | None = None,
         reopened: Request | None = None,
     ) -> str:
-        """The result for the model. `seq` is the place of the call in the transcript, if it is there."""
+        """Run one call, and return its result for the model.
+
+        `seq` is the call's position in the transcript, if it is there. `reopened` is its request for
+        approval, if that was still open when the gateway stopped.
+        """
         name, started = call.function.name, time.monotonic()
         turn.tool_calls += 1
         about: dict[str, Any] = turn.ids | {
@@ -138,7 +167,7 @@ class ToolRunner:
             log.error("A tool failed", tool=name, exc_info=error)
             text, error_type = result(error=self._settings.shown(repr(error))), type(error).__name__
         text = self._bounded(text)
-        if (message := _error_in(text)) and status == "ok":
+        if (message := error_in(text)) and status == "ok":
             status, error_type = "error", error_type or "tool_error"
         about |= {
             "args": arguments,
@@ -168,28 +197,26 @@ class ToolRunner:
     ) -> str:
         settings = self._settings.now
 
-        async def filter_output(command: str, output: str, code: int) -> str:
-            event = TransformTerminalOutput(
-                command=command, output=output, returncode=code, task_id=turn.session.id
-            )
-            outcome = await uow.emit(event, output=self._settings.shown(output)[:500])
-            return f"[withheld: {outcome.decision.message}]" if outcome.decision else outcome.event.output
-
         granted: list[str] = []
         context = ToolContext(
             settings=settings,
+            granted=granted,
+            hook_scripts=self._extensions.scripts,
+            workdir=turn.workdir,
             source=turn.source,
             session_id=turn.session.id,
             session_key=turn.session.row.key,
-            role=turn.role.name,
+            turn_id=turn.id,
             call_id=call_id,
-            granted=granted,
-            hook_scripts=self._extensions.scripts,
-            filter_output=filter_output,
-            notify=turn.watcher.tell,
+            role=turn.role.name,
+            tool_limit=turn.tools,
             scope=uow.scope,
-            turn=turn,
-            workdir=turn.workdir,
+            person=permission.TurnPerson(turn, uow, self._settings, self._database),
+            children=TurnChildren(turn, self._headless_turns(), self._database),
+            state=StoredSessionState(turn.session.id, self._database),
+            executor=self._executor,
+            changed_files=TurnChangedFiles(turn),
+            filter_output=partial(self._filter_output, turn, uow),
         )
 
         def review() -> Concern | None:
@@ -197,8 +224,7 @@ class ToolRunner:
             now = self._settings.now
             current = context if now is settings else msgspec.structs.replace(context, settings=now)
             concern = tool.review(arguments, current) if tool.review else None
-            if concern and not concern.forbidden and (turn.unguarded or now.approvals.mode == "off"):
-                concern = None
+            concern = permission.unless_waived(concern, turn, now.approvals)
             # Hooks are not called again after a restart, and it may have been one of them that asked.
             asked = _ASKED_BEFORE if reopened and concern is None else ask
             return _with_hooks_question(concern, asked, granted, tool, arguments) if asked else concern
@@ -210,13 +236,21 @@ class ToolRunner:
         turn.watcher.on_tool(tool.schema.name, arguments)
         for wrap in reversed(self._extensions.tool_wrappers):
             tool = wrap(tool)
-        text = await tool.run(arguments, context)
-        if tool.schema.name in ("write_file", "patch") and "path" in arguments and not _error_in(text):
-            turn.changed_paths.append(str(arguments["path"]))
-        return text
+        self._calling.append(turn)
+        try:
+            return await tool.run(arguments, context)
+        finally:
+            self._calling.remove(turn)
+
+    async def _filter_output(self, turn: Turn, uow: UnitOfWork, command: str, output: str, code: int) -> str:
+        event = TransformTerminalOutput(
+            command=command, output=output, returncode=code, task_id=turn.session.id
+        )
+        outcome = await uow.emit(event, output=self._settings.shown(output)[:500])
+        return f"[withheld: {outcome.decision.message}]" if outcome.decision else outcome.event.output
 
     def _bounded(self, text: str) -> str:
-        # Masked first, so that the cut cannot leave half of a secret.
+        # It is masked first, so that the cut cannot leave half of a secret.
         text = self._settings.shown(text)
         if len(text) <= RESULT_LIMIT:
             return text
@@ -242,11 +276,3 @@ def _parse(call: ToolCall) -> Arguments:
         return msgspec.json.decode(call.function.arguments.strip() or "{}", type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError) as error:
         raise ToolError(f"The arguments are not a JSON object: {error}") from None
-
-
-def _error_in(text: str) -> str | None:
-    try:
-        error = outside_json.decode(text, _Failure).error if text.lstrip().startswith("{") else None
-    except msgspec.DecodeError:
-        return None
-    return str(error)[:1000] if error else None

@@ -18,8 +18,9 @@ from hermes_gateway.agent.prompt import PromptBuilder
 from hermes_gateway.agent.tool_calls import ToolRunner
 from hermes_gateway.app.host import GatewayView, install_host
 from hermes_gateway.app.plugins import Plugins
+from hermes_gateway.app.tools import Messenger, ToolSender, builtin_tools
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.cron.offer import cronjob_tool
+from hermes_gateway.cron.tool import cronjob_tool
 from hermes_gateway.extensions.cause_tracker import CauseTracker
 from hermes_gateway.extensions.load_crashes import LoadCrashCounter
 from hermes_gateway.extensions.loaders.folders import find_hook_folders
@@ -32,9 +33,9 @@ from hermes_gateway.memory.scopes import MemoryScopes
 from hermes_gateway.store.database import Database
 from hermes_gateway.system import net
 from hermes_gateway.system.health import Faults
-from hermes_gateway.tools.builtin.background import BackgroundCommands
-from hermes_gateway.tools.builtin.catalog import TERMINAL, builtin_tools, web_tool
-from hermes_gateway.tools.builtin.send_message import Messenger, send_message_tool
+from hermes_gateway.tools.background import BackgroundCommands
+from hermes_gateway.tools.builtin.web_extract import allowed_networks
+from hermes_gateway.tools.executor import LocalExecutor
 from hermes_gateway.tools.registry import ToolRegistry
 
 if TYPE_CHECKING:
@@ -95,7 +96,9 @@ class Core:
         self.mcp: McpServers | None = None
         #: No MCP server is started, and their SDK not imported, until this is set.
         self.mcp_may_connect = asyncio.Event()
-        self.tool_calls = ToolRunner(settings, self.database, self.extensions)
+        self.tool_calls = ToolRunner(
+            settings, self.database, self.extensions, LocalExecutor(), lambda: self.headless_turns
+        )
         self.budget = TokenBudget(settings, self.database)
         self.memory = Memory(
             settings,
@@ -127,7 +130,7 @@ class Core:
             self.contexts,
             openers,
         )
-        self.headless_turns = HeadlessTurns(self.recorder, self.agent)
+        self.headless_turns: HeadlessTurns = HeadlessTurns(self.recorder, self.agent)
 
     async def start(self, messenger: Messenger) -> None:
         self.messenger = messenger
@@ -140,20 +143,17 @@ class Core:
     def check(self, settings: Settings) -> None:
         """Raises `ConfigError` for settings that are well-formed but cannot work."""
         self.models.check(settings)
-        web_tool(settings.web.allowed_addresses)
+        allowed_networks(settings.web.allowed_addresses)
 
     async def apply_settings(self) -> None:
         """At the start, and on each reload."""
         now = self.settings.now
-        builtin = builtin_tools(self._background)
+        builtin = builtin_tools(now, self._background, ToolSender(self.messenger, self.tool_calls))
         has_skills = "skills" in vars(self) or any(map(Path.is_dir, now.skills.folders(now.home)))
         if has_skills:
-            builtin = [
-                self.skills.passing_variables(tool) if tool.schema is TERMINAL else tool for tool in builtin
-            ]
-        self.tools.provide(
-            "builtin", [*builtin, web_tool(now.web.allowed_addresses), send_message_tool(self.messenger)]
-        )
+            passing = self.skills.secrets.passing_variables
+            builtin = [passing(tool) if tool.schema.name == "terminal" else tool for tool in builtin]
+        self.tools.provide("builtin", builtin)
         self.tools.provide("cron", [cronjob_tool(self.tools)])
         if now.mcp_servers and self.mcp is None:
             from hermes_gateway.tools.mcp.servers import McpServers

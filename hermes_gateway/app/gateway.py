@@ -20,10 +20,10 @@ from hermes_gateway.chat.inbound.access import AccessControl
 from hermes_gateway.chat.inbound.connections import AdapterHost
 from hermes_gateway.chat.inbound.inbox import Inbox
 from hermes_gateway.chat.inbound.ingress import Ingress
-from hermes_gateway.chat.outbound import send_file
 from hermes_gateway.chat.outbound.media import MediaAttacher
 from hermes_gateway.chat.outbound.messenger import Messenger
 from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.outbound.send_file import send_file_tool
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
 from hermes_gateway.chat.sessions.manager import SessionManager
 from hermes_gateway.chat.sessions.workers import SessionWorkers
@@ -42,8 +42,6 @@ from hermes_gateway.service.health.status import Status
 from hermes_gateway.service.housekeeping import Housekeeping
 from hermes_gateway.service.reloader import Reloader
 from hermes_gateway.service.run_history import RunHistory
-from hermes_gateway.tools.base import Tool
-from hermes_gateway.tools.builtin.send_message import SEND_FILE
 
 log = structlog.get_logger("hermes.gateway")
 
@@ -140,8 +138,7 @@ class Gateway:
                 self.restart,
             ),
         )
-        run_send_file = partial(send_file.run, settings, self.adapters, self.messenger)
-        core.tools.provide("chat", [Tool(SEND_FILE, "file", run_send_file, send_file.review)])
+        core.tools.provide("chat", [send_file_tool(settings, self.adapters, self.messenger.post)])
         core.extensions.listeners.append(self.outbox.retry_held)
         core.extensions.listeners.append(self._tell_adapters_of_reload)
         core.extensions.listeners.append(

@@ -1,10 +1,10 @@
-"""The `session_search` tool."""
+"""The `session_search` tool: find words in the earlier conversations of the same person or group."""
 
 import asyncio
 import contextvars
 import time
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import structlog
 from msgspec import Struct
@@ -12,37 +12,52 @@ from msgspec import Struct
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.memory.scopes import MemoryScopes
 from hermes_gateway.store.database import Database
-from hermes_gateway.store.search import transcript_search
-from hermes_gateway.tools.base import Arguments, ToolContext, ToolError
-from hermes_gateway.tools.calls import parse, result
+from hermes_gateway.system.tasks import start_task
+from hermes_gateway.tools.base import ToolContext, ToolError
+from hermes_gateway.tools.calls import result
+from hermes_gateway.tools.definition import define_tool
 
 log = structlog.get_logger("hermes.memory")
 
 
-class _Call(Struct):
+class Call(Struct):
     query: str
     limit: int = 8
 
 
 class SessionSearch:
+    """Provides the tool, and updates the index in the background when a search finds it far behind."""
+
     def __init__(self, database: Database, scopes: MemoryScopes) -> None:
         self._database = database
         self._scopes = scopes
         self._indexing: asyncio.Task[None] | None = None
+        self.tool = define_tool(
+            "session_search",
+            "Search this user's past conversations by keywords.",
+            toolset="session_search",
+            arguments=Call,
+            run=self._run,
+        )
+        self.run = self.tool.run
 
-    async def run(self, arguments: Arguments, context: ToolContext) -> str:
-        call, home = parse(arguments, _Call), context.settings.home.root
-        if not (places := self._scopes.own_places(context.source, context.session_key)):
+    async def _run(self, call: Call, context: ToolContext) -> str:
+        # The search loads the full-text index, which a gateway does not need until somebody searches.
+        from hermes_gateway.store.search import transcript_search
+
+        home = context.settings.home.root
+        if not (owners := self._scopes.own_places(context.source, context.session_key)):
             raise ToolError("There are no past conversations in a run that belongs to no user.")
         limit = min(max(call.limit, 1), 30)
         try:
             hits, is_behind = await self._database.scan(
-                lambda connection: transcript_search.search(connection, home, call.query, places, limit)
+                lambda connection: transcript_search.search(connection, home, call.query, owners, limit)
             )
         except ConfigError as error:
             raise ToolError(str(error)) from None
         if is_behind and (self._indexing is None or self._indexing.done()):
-            self._indexing = asyncio.create_task(self._catch_up(home), context=contextvars.Context())
+            step = partial(transcript_search.catch_up, home=home)
+            self._indexing = start_task(self._catch_up(step), context=contextvars.Context())
         return result(
             results=[
                 {
@@ -59,9 +74,10 @@ class SessionSearch:
         if self._indexing:
             self._indexing.cancel()
 
-    async def _catch_up(self, home: Path) -> None:
+    async def _catch_up(self, step: Callable[..., bool]) -> None:
+        """Index one batch after another, until `step` finds no more."""
         try:
-            while await self._database.scan(partial(transcript_search.catch_up, home=home)):
+            while await self._database.scan(step):
                 pass
         except Exception as error:
             # Searches still find everything, and the next one tries again.

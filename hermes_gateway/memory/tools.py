@@ -1,9 +1,9 @@
-"""The `memory` tool."""
+"""The `memory` tool: change the notes that the model is always shown, or change and search the archive."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -13,38 +13,63 @@ from hermes_gateway.memory import notes
 from hermes_gateway.memory.archive import NOTE, Archive
 from hermes_gateway.memory.providers.base import key_of
 from hermes_gateway.memory.providers.connection import ProviderDown
-from hermes_gateway.tools.base import Arguments, ToolContext, ToolError
-from hermes_gateway.tools.calls import parse, result
+from hermes_gateway.tools.base import Arguments, Tool, ToolContext, ToolError
+from hermes_gateway.tools.calls import result
+from hermes_gateway.tools.definition import Advertised, define_tool
 
 if TYPE_CHECKING:
     from hermes_gateway.memory.service import MemoryService
 
 LONGEST_ENTRY = 4000
-_FOUND = 10
+_MOST_FOUND = 10
+
+
+Action = Literal["add", "replace", "remove", "search"]
 
 
 class _Change(Struct):
-    action: Literal["add", "replace", "remove", "search"] = "add"
+    action: Action = "add"
     content: str = ""
     old_text: str = ""
 
 
-class _Call(_Change):
-    target: Literal["memory", "user", "archive"] = "memory"
-    operations: Annotated[list[_Change], Meta(max_length=50)] = []
+class Call(Struct):
+    action: Annotated[Action, Advertised(required=True)] = "add"
+    target: Annotated[Literal["user", "memory", "archive"], Advertised(required=True)] = "memory"
+    content: str = ""
+    old_text: str = ""
+    #: Several changes at once, as skills that were written for hermes-agent may ask for.
+    operations: Annotated[list[_Change], Meta(max_length=50), Advertised(hidden=True)] = []
+
+
+def memory_tool(service: Callable[[], MemoryService]) -> Tool:
+    """`service` is a function because the memory service is loaded only when it is first needed."""
+    return define_tool(
+        "memory",
+        "Keep lasting facts for later conversations. Targets: user (who they are, preferences) and memory "
+        "(your own notes) are small and always shown to you; archive is unlimited and recalled when "
+        "relevant. replace and remove find an entry by a unique part, old_text. search looks for content "
+        "in the archive.",
+        toolset="memory",
+        arguments=Call,
+        run=lambda call, context: run(service(), call, context),
+    )
 
 
 async def remember(service: MemoryService, arguments: Arguments, context: ToolContext) -> str:
-    call = parse(arguments, _Call)
-    changes = call.operations or [call]
+    return await memory_tool(lambda: service).run(arguments, context)
+
+
+async def run(service: MemoryService, call: Call, context: ToolContext) -> str:
+    changes = call.operations or [_Change(call.action, call.content, call.old_text)]
     scope = service.scopes.of(context.source, context.session_key, context.role == "owner")
     if scope is None:
         raise ToolError("There is no memory in a run that belongs to no user.")
     try:
         if call.action == "search":
             archive = _archive(service, scope)
-            await archive.link.settle()
-            found = await archive.search(scope, call.content or call.old_text, _FOUND)
+            await archive.settle()
+            found = await archive.search(scope, call.content or call.old_text, _MOST_FOUND)
             return result(success=True, entries=[entry.text[:LONGEST_ENTRY] for entry in found])
         for change in changes:
             _check(change, service)
@@ -54,10 +79,11 @@ async def remember(service: MemoryService, arguments: Arguments, context: ToolCo
             answer = await _change_notes(service, scope, call.target, changes)
     except (ProviderDown, ConfigError) as error:
         raise ToolError(str(error)) from None
-    if service.follower and context.scope:
+    if context.scope:
         for change in changes:
-            target, text = "user" if call.target == "user" else "memory", change.content or change.old_text
-            service.follower.tell(context.scope, "on_memory_write", change.action, target, text)
+            target = "user" if call.target == "user" else "memory"
+            text = change.content or change.old_text
+            service.announce_write(context.scope, change.action, target, text)
     return answer
 
 
@@ -68,9 +94,8 @@ def _archive(service: MemoryService, scope: str) -> Archive:
 
 
 def _check(change: _Change, service: MemoryService) -> None:
-    change.content = (
-        service.core.settings.shown(change.content).replace("\r\n", "\n").replace("\0", "").strip()
-    )
+    """Tidy the change's texts in place, and raise `ToolError` if it lacks what its action needs."""
+    change.content = service.settings.shown(change.content).replace("\r\n", "\n").replace("\0", "").strip()
     change.old_text = change.old_text.strip()
     if change.action == "search":
         raise ToolError("search cannot be one of several operations.")
@@ -89,19 +114,19 @@ def _only_match(entries: Sequence[str], old_text: str) -> str:
 
 
 async def _change_notes(service: MemoryService, scope: str, target: str, changes: Sequence[_Change]) -> str:
-    settings = service.core.settings.now
+    settings = service.settings.now
     if (limit := notes.limits(settings).get(target)) is None:
         raise ToolError(f"The target {target} is switched off in the settings.")
 
     def apply(entries: list[str]) -> list[str]:
         before = notes.size(entries)
         for change in changes:
-            at = (
-                len(entries)
-                if change.action == "add"
-                else entries.index(_only_match(entries, change.old_text))
-            )
-            entries[at : at + 1] = [] if change.action == "remove" else [change.content]
+            if change.action == "add":
+                entries.append(change.content)
+            elif change.action == "remove":
+                entries.remove(_only_match(entries, change.old_text))
+            else:
+                entries[entries.index(_only_match(entries, change.old_text))] = change.content
         entries = list(dict.fromkeys(entries))
         # A file that is already too long may still be made shorter.
         if (after := notes.size(entries)) > max(limit, before):
@@ -123,12 +148,12 @@ async def _change_archive(archive: Archive, scope: str, changes: Sequence[_Chang
         if len(change.content) > LONGEST_ENTRY:
             raise ToolError(f"An entry holds at most {LONGEST_ENTRY} characters. Split it.")
         if change.action != "add":
-            await archive.link.settle()
+            await archive.settle()
             found = await archive.search(scope, change.old_text, 50)
             keys = {entry.text: entry.key for entry in found if not entry.key.startswith(f"{NOTE}-")}
             texts[keys[_only_match(list(keys), change.old_text)]] = None
         if change.action != "remove":
             texts[key_of(change.content)] = change.content
     await archive.write(scope, texts)
-    message = "Saved." if await archive.link.settle() else "Kept, and saved as soon as the provider answers."
+    message = "Saved." if await archive.settle() else "Kept, and saved as soon as the provider answers."
     return result(success=True, target="archive", message=message)

@@ -1,65 +1,34 @@
-"""What a tool is, and what it is told about the turn that calls it."""
+"""What a tool is, and what it can learn from and ask of the turn that calls it.
+
+A call has two steps. The tool's `review` says whether a person must approve the call, and changes
+nothing. Its `run` does the work. Both get a `ToolContext`.
+"""
 
 from __future__ import annotations
 
 import shlex
 from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from hermes_gateway.envelope import SessionKey
 from hermes_gateway.outside_json import whole_characters
 
 if TYPE_CHECKING:
-    from hermes_gateway.agent.turn import Turn
     from hermes_gateway.config.settings import Settings
-    from hermes_gateway.envelope import Source
+    from hermes_gateway.envelope import SessionKey, Source
     from hermes_gateway.hooks.call import Scope
     from hermes_gateway.models.base import ToolSchema
+    from hermes_gateway.tools.executor import Executor
 
+#: A call's arguments as the model wrote them, or as hooks rewrote them.
 Arguments = dict[str, Any]
 
 
 class ToolError(Exception):
     """A failure that the model should read: its text becomes `{"error": text}`."""
-
-
-class PolicyContext(Struct, frozen=True, kw_only=True):
-    """All that the policy needs to judge a path or a command. It can be built without a turn."""
-
-    settings: Settings
-    #: Standing and session approvals, in the form of `Concern.grants`.
-    granted: Collection[str] = ()
-    #: Files that extensions run, which no tool may change unasked.
-    hook_scripts: Collection[Path] = ()
-    #: Where commands run and relative paths start, if not in the workspace. It grants no access.
-    workdir: Path | None = None
-
-
-class ToolContext(Struct, frozen=True):
-    settings: Settings
-    source: Source
-    session_id: str
-    session_key: SessionKey
-    #: The name of the role that the turn runs with.
-    role: str
-    call_id: str
-    #: Standing and session approvals, in the form of `Concern.grants`.
-    granted: Collection[str]
-    #: Files that extensions run, which no tool may change unasked.
-    hook_scripts: Collection[Path]
-    #: Lets hooks rewrite a command's output: `(command, output, exit code)`.
-    filter_output: Callable[[str, str, int], Awaitable[str]]
-    #: Tells the turn's chat something later, such as that a background command ended.
-    notify: Callable[[str], Awaitable[object]]
-    #: The turn as extensions know it.
-    scope: Scope | None = None
-    #: For a tool that has other calls made with the rights of its own.
-    turn: Turn | None = None
-    workdir: Path | None = None
 
 
 class Concern(Struct, frozen=True):
@@ -77,7 +46,7 @@ class Concern(Struct, frozen=True):
     cure: str = ""
 
     def __post_init__(self) -> None:
-        # A path that is not UTF-8 cannot be stored, and once mended it would grant some other file.
+        # A path that is not UTF-8 cannot be stored, and a repaired one would name some other file.
         if any(whole_characters(grant) != grant for grant in self.grants):
             force_setattr(self, "grants", ())
         for name in ("action", "reason", "cure"):
@@ -85,18 +54,102 @@ class Concern(Struct, frozen=True):
 
     @property
     def how_to_allow(self) -> str:
+        """A sentence for the operator, or an empty string if the call can only be approved each time."""
         if self.cure or not self.grants:
             return self.cure
         return f"To allow it, run: `hermes approvals allow {shlex.join(self.grants)}`"
 
 
+class Person(Protocol):
+    """Whoever the turn works for."""
+
+    async def require_approval(self, concern: Concern) -> None:
+        """Ask in the middle of a call. Raises `ToolError` after a no, or if nobody can be asked.
+
+        What can be known before the call starts belongs in `review`, whose question survives a restart.
+        """
+
+    async def tell(self, text: str) -> None:
+        """Send a notice to the turn's chat. It may come after the turn has ended."""
+
+
+class ChildTurns(Protocol):
+    """Hands a task to another run of the agent, which has at most the rights of the calling turn."""
+
+    async def run(self, prompt: str) -> str:
+        """Return the child's answer, or raise `ToolError` if it gave none.
+
+        The child starts with an empty history. It cannot ask the person, or start a child of its own.
+        """
+
+
+class SessionState(Protocol):
+    """JSON values that survive a restart and are deleted with the session. All tools share the keys."""
+
+    def get(self, key: str) -> Any:
+        """Return the value, or None if there is none."""
+
+    async def put(self, key: str, value: object) -> None:
+        """Store the value, and return once it is on disk. None deletes it."""
+
+
+class ChangedFiles(Protocol):
+    """Collects the files that a turn has changed, which `pre_verify` hooks are given."""
+
+    def report(self, path: str) -> None:
+        """Record a file that was added, updated or deleted, as the model named it. It is thread-safe."""
+
+
+class PolicyContext(Struct, frozen=True, kw_only=True):
+    """All that the policy needs to judge a path or a command. It can be built without a turn."""
+
+    settings: Settings
+    #: Standing and session approvals, in the form of `Concern.grants`.
+    granted: Collection[str] = ()
+    #: Files that extensions run, which no tool may change unasked.
+    hook_scripts: Collection[Path] = ()
+    #: Where commands run and relative paths start, if not in the workspace. It grants no access.
+    workdir: Path | None = None
+
+    @property
+    def allowed(self) -> tuple[str, ...]:
+        """Every grant that holds, whether a person gave it in a chat or config.yaml lists it."""
+        return (*self.granted, *self.settings.command_allowlist)
+
+
+class ToolContext(PolicyContext, frozen=True, kw_only=True):
+    """One call's view of its turn, and the services that a tool may use."""
+
+    source: Source
+    session_id: str
+    session_key: SessionKey
+    turn_id: int
+    call_id: str
+    #: The name of the role that the turn runs with.
+    role: str
+    #: The toolsets or tool names to which the turn is limited, within its role's. None is no limit.
+    tool_limit: tuple[str, ...] | None = None
+    #: The turn as extensions know it.
+    scope: Scope | None = None
+
+    person: Person
+    children: ChildTurns
+    state: SessionState
+    executor: Executor
+    changed_files: ChangedFiles
+    #: Lets hooks rewrite a command's output. It takes the command, the output and the exit code.
+    filter_output: Callable[[str, str, int], Awaitable[str]]
+
+
 class Tool(Struct, frozen=True):
+    """A tool as the registry holds it. Built-in ones are made by `define_tool`."""
+
     schema: ToolSchema
     #: The group that settings and roles name: `terminal`, `file`, `messaging`, `mcp-<server>`, ...
     toolset: str
     #: Runs on the gateway's loop, so it must not block. Returns JSON text; cancelling stops the work.
     run: Callable[[Arguments, ToolContext], Awaitable[str]]
-    #: Called with the final arguments. It may raise `ToolError` for bad ones.
+    #: Called with the final arguments, perhaps several times. It may raise `ToolError` for bad ones.
     review: Callable[[Arguments, ToolContext], Concern | None] | None = None
     #: Puts the reason for refusing a call into this tool's own shape of result.
     refusal: Callable[[str], str] | None = None

@@ -1,24 +1,25 @@
-"""A tool call's arguments coming in, and its result going out."""
+"""The result of a tool call, which is JSON text. A failure is an object with an `error`."""
 
-from typing import TypeVar
+from typing import Any
 
 import msgspec
 
 from hermes_gateway import outside_json
-from hermes_gateway.tools.base import Arguments, ToolError
-
-T = TypeVar("T")
 
 
-def parse(arguments: Arguments, shape: type[T]) -> T:
-    # Models write null for what they leave out, and sometimes put numbers in quotes.
-    given = {name: value for name, value in arguments.items() if value is not None}
-    try:
-        msgspec.json.encode(given)  # Refuses lone surrogates, which no file or command can hold.
-        return msgspec.convert(given, shape, strict=False)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise ToolError(f"Bad arguments: {error}") from None
+class _Failure(msgspec.Struct):
+    error: Any = None
 
 
 def result(**fields: object) -> str:
+    """Return the fields as the text that the model reads."""
     return outside_json.encode(fields).decode()
+
+
+def error_in(text: str) -> str | None:
+    """Return the start of the error that a result reports, or None if it reports none."""
+    try:
+        error = outside_json.decode(text, _Failure).error if text.lstrip().startswith("{") else None
+    except msgspec.DecodeError:
+        return None
+    return str(error)[:1000] if error else None

@@ -11,7 +11,7 @@ from typing import BinaryIO
 from hermes_gateway.config.files.atomic import write_whole
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.tools.base import Concern, PolicyContext, ToolContext, ToolError
+from hermes_gateway.tools.base import Concern, PolicyContext, ToolError
 from hermes_gateway.tools.policy.key_scripts import key_scripts
 from hermes_gateway.tools.policy.path_rule import OUTSIDE, PathRule, identity, resolve, within
 
@@ -22,11 +22,11 @@ def user_home(settings: Settings) -> str:
     return settings.environment.get("HOME") or os.path.expanduser("~")
 
 
-def working_folder(context: PolicyContext | ToolContext) -> str:
+def working_folder(context: PolicyContext) -> str:
     return str(context.workdir or context.settings.workspace)
 
 
-def spell_out(path: str, context: PolicyContext | ToolContext) -> str:
+def spell_out(path: str, context: PolicyContext) -> str:
     """The absolute form of a path that the model gave, which may start at the working folder or at `~`."""
     if "\0" in path or len(path) > MAX_PATH:
         raise ToolError(f"A path has at most {MAX_PATH} characters, and no NUL.")
@@ -35,7 +35,7 @@ def spell_out(path: str, context: PolicyContext | ToolContext) -> str:
     return os.path.join(working_folder(context), path)
 
 
-def locate(path: str, context: PolicyContext | ToolContext) -> str:
+def locate(path: str, context: PolicyContext) -> str:
     return resolve(spell_out(path, context))
 
 
@@ -44,7 +44,7 @@ def _rule(home: str, workspace: str, user: str, _second: int) -> PathRule:
     return PathRule(home, workspace, user)
 
 
-def rule_for(context: PolicyContext | ToolContext) -> PathRule:
+def rule_for(context: PolicyContext) -> PathRule:
     # Building it lists two folders, so it is kept for up to a second.
     settings = context.settings
     return _rule(
@@ -52,25 +52,25 @@ def rule_for(context: PolicyContext | ToolContext) -> PathRule:
     )
 
 
-def _granted(kind: str, context: PolicyContext | ToolContext) -> Iterator[str]:
-    for grant in (*context.granted, *context.settings.command_allowlist):
+def _granted(kind: str, context: PolicyContext) -> Iterator[str]:
+    for grant in context.allowed:
         if grant.startswith(f"{kind}:") and (path := grant[len(kind) + 1 :]):
             yield locate(path, context)
 
 
-def judge_read(path: str, context: PolicyContext | ToolContext) -> Concern | None:
+def judge_read(path: str, context: PolicyContext) -> Concern | None:
     if not (reason := rule_for(context).reading(path)) or path in _granted("read", context):
         return None
     return Concern(f"read {path}", f"{path} {reason}", (f"read:{path}",))
 
 
-def runnable_places(context: PolicyContext | ToolContext) -> tuple[str, ...]:
+def runnable_places(context: PolicyContext) -> tuple[str, ...]:
     programs = filter(os.path.isabs, context.settings.environment.get("PATH", "").split(":"))
     scripts = key_scripts(context.settings, user_home(context.settings))
     return (*map(str, context.hook_scripts), *scripts, *programs)
 
 
-def judge_write(path: str, context: PolicyContext | ToolContext, *, anywhere: bool = False) -> Concern | None:
+def judge_write(path: str, context: PolicyContext, *, anywhere: bool = False) -> Concern | None:
     """With `anywhere`, only the protected places raise a concern."""
     reason = rule_for(context).writing(path, runnable_places(context))
     if not reason or (anywhere and reason == OUTSIDE):

@@ -2,12 +2,13 @@ import json
 
 import pytest
 
+from hermes_gateway.app.tools import builtin_tools
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.envelope import SessionKey, Source
+from hermes_gateway.tools.background import BackgroundCommands
 from hermes_gateway.tools.base import ToolContext
-from hermes_gateway.tools.builtin.background import BackgroundCommands
-from hermes_gateway.tools.builtin.catalog import builtin_tools
+from hermes_gateway.tools.executor import LocalExecutor
 
 
 class Bench:
@@ -23,16 +24,14 @@ class Bench:
         (self.home / ".env").write_text(f"SERVICE_TOKEN={self.secret}\n")
         self.environment = {"HOME": str(self.user), "PATH": "/usr/bin:/bin", "SERVICE_TOKEN": self.secret}
         self.settings, self.granted, self.hook_scripts, self.notices = {}, [], [], []
-        self.more_tools = []
+        self.more_tools, self.changed = [], []
+        self.executor = LocalExecutor()
         self.session_key = "chat-a"
         self.background = BackgroundCommands()
 
     def context(self):
         async def unchanged(command, output, code):
             return output
-
-        async def notify(text):
-            self.notices.append(text)
 
         settings = Settings(
             home=Home(self.home),
@@ -41,14 +40,32 @@ class Bench:
             raw={},
             **self.settings,
         )
-        source = Source("fake", "chat-1", "ada")
         return ToolContext(
-            *(settings, source, "session-1", SessionKey(self.session_key), "owner", "call-1"),
-            *(self.granted, self.hook_scripts, unchanged, notify),
+            settings=settings,
+            granted=self.granted,
+            hook_scripts=self.hook_scripts,
+            source=Source("fake", "chat-1", "ada"),
+            session_id="session-1",
+            session_key=SessionKey(self.session_key),
+            turn_id=1,
+            call_id="call-1",
+            role="owner",
+            person=self,
+            children=None,
+            state=None,
+            executor=self.executor,
+            changed_files=self,
+            filter_output=unchanged,
         )
 
+    async def tell(self, text):
+        self.notices.append(text)
+
+    def report(self, path):
+        self.changed.append(path)
+
     def tool(self, name):
-        tools = [*self.more_tools, *builtin_tools(self.background)]
+        tools = [*self.more_tools, *builtin_tools(self.context().settings, self.background, sender=None)]
         return next(tool for tool in tools if tool.schema.name == name)
 
     async def run(self, name, /, **arguments):

@@ -1,5 +1,6 @@
 import asyncio
 import difflib
+import json
 import os
 import random
 import re
@@ -14,12 +15,21 @@ from hermes_gateway.tools.builtin import read_file, search_worker
 from hermes_gateway.tools.builtin.patch_format import apply_hunks, parse_patch
 
 
-def test_listing_the_tools_imports_none_of_their_code():
+def test_listing_the_tools_imports_no_heavy_library():
     program = (
-        "import sys, hermes_gateway.tools.builtin.catalog\n"
-        "print([m for m in sys.modules if m.endswith(('tree_sitter', '.children', '.files', 'difflib'))])"
+        "import sys, hermes_gateway.app.tools, hermes_gateway.cron.tool\n"
+        "print([name for name in ('tree_sitter', 'cronsim', 'difflib') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+async def test_only_files_that_were_changed_are_reported(bench):
+    await bench.run("write_file", path="a", content="one\n")
+    await bench.run("patch", path="./a", old_string="one", new_string="two")
+    with pytest.raises(ToolError, match="does not exist"):
+        await bench.run("patch", patch="*** Add File: b\n+new\n*** Delete File: missing")
+    await bench.run("read_file", path="a")
+    assert bench.changed == ["a", "./a"]
 
 
 async def test_a_written_file_reads_back_as_numbered_lines(bench):
@@ -37,14 +47,13 @@ async def test_a_written_file_reads_back_as_numbered_lines(bench):
     assert (await bench.run("read_file", path="x.png"))["is_image"]
 
 
-async def test_any_page_of_any_file_is_the_right_one(bench, monkeypatch):
-    monkeypatch.setattr(read_file, "_CHUNK_BYTES", 7)
+def test_any_page_of_any_file_is_the_right_one(tmp_path):
     rng = random.Random(1)
     for _ in range(200):
         text = "".join(rng.choices("aé\n", k=rng.randrange(40)))
-        (bench.workspace / "f").write_text(text)
+        size = (tmp_path / "f").write_bytes(text.encode())
         offset, limit, lines = rng.randint(1, 15), rng.randint(1, 15), text.splitlines()
-        page = await bench.run("read_file", path="f", offset=offset, limit=limit)
+        page = json.loads(read_file.read_page(str(tmp_path / "f"), size, offset, limit, 1000, chunk_bytes=7))
         numbered = [f"{number}|{line}" for number, line in enumerate(lines, 1)]
         assert page["content"] == "\n".join(numbered[offset - 1 : offset - 1 + limit])
         assert (page["total_lines"], page["truncated"]) == (len(lines), offset + limit <= len(lines))
@@ -144,8 +153,7 @@ async def test_search_by_content_and_by_name(bench):
         await search(pattern="(")
 
 
-def test_a_search_in_blocks_finds_what_one_by_line_would(tmp_path, monkeypatch):
-    monkeypatch.setattr(search_worker, "_BLOCK_CHARS", 50)
+def test_a_search_in_blocks_finds_what_one_by_line_would(tmp_path):
     rng, path = random.Random(5), tmp_path / "f"
     lines = ["".join(rng.choices("ab ", k=rng.randrange(9))) for _ in range(3000)]
     path.write_text("\n".join([*lines, ""]))
@@ -159,7 +167,7 @@ def test_a_search_in_blocks_finds_what_one_by_line_would(tmp_path, monkeypatch):
         ("bbbb", 30),
     ):
         pattern = re.compile(source, re.MULTILINE)
-        assert list(search_worker._matches(str(path), pattern, around)) == [
+        assert list(search_worker.matches_in(str(path), pattern, around, block_chars=50)) == [
             (n, line, numbered[max(n - 1 - around, 0) : n - 1] + numbered[n : n + around])
             for n, line in numbered
             if pattern.search(line)

@@ -142,3 +142,23 @@ async def test_a_chat_uses_a_skill_hears_from_the_background_and_stops_a_command
     [pid] = await gateway.lines("pid")
     await telegram.say("/stop")
     await until(lambda: not Path(f"/proc/{pid}/cwd").exists(), "the command to die")
+
+
+async def test_pre_verify_is_told_every_file_that_a_patch_changed(gateway):
+    source = """
+        import json
+        def handle(event, context):
+            open("verified.txt", "a").write(json.dumps(context["changed_paths"]) + "\\n")
+    """
+    gateway.add_hook("verify", ["pre_verify"], source)
+    for name in ("updated", "moved", "deleted"):
+        (gateway.workspace / name).write_text("old\n")
+    await gateway.start()
+
+    patch = (
+        "*** Add File: added\n+new\n*** Update File: updated\n-old\n+new\n"
+        "*** Move File: moved -> arrived\n*** Delete File: deleted\n"
+    )
+    await gateway.say(call("patch", mode="patch", patch=patch))
+    (line,) = await gateway.lines("verified.txt")
+    assert json.loads(line) == ["added", "arrived", "deleted", "moved", "updated"]

@@ -7,7 +7,7 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.skills import SkillSettings
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.base import ToolError
-from hermes_gateway.tools.builtin.catalog import web_tool
+from hermes_gateway.tools.builtin.web_extract import web_extract_tool
 from hermes_gateway.tools.registry import Toolbox
 from hermes_gateway.tools.skills.front_matter import parse_skill
 from hermes_gateway.tools.skills.library import MAX_PROMPT_CHARS, SkillLibrary
@@ -148,7 +148,7 @@ async def test_settings_and_conditions_decide_which_skills_are_listed(bench):
         return prompt_of(skills, *tools, **where).split("\n- ")[1:]
 
     assert names() == ["no-shell", "plain", "search"]
-    assert names(bench.tool("terminal"), web_tool()) == ["plain", "search", "shell"]
+    assert names(bench.tool("terminal"), web_extract_tool()) == ["plain", "search", "shell"]
     assert "not-here" in names(platform="discord")
     assert (await bench.run("skill_view", name="board"))["content"]
     with pytest.raises(ToolError, match="switched off"):

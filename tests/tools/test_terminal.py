@@ -9,8 +9,8 @@ import pytest
 from hermes_gateway.config.settings import ToolOutput
 from hermes_gateway.system.child_process import run_child
 from hermes_gateway.testing.waiting import until
+from hermes_gateway.tools.background import BackgroundCommands, BackgroundLimits
 from hermes_gateway.tools.base import ToolError
-from hermes_gateway.tools.builtin import background
 
 #: A plain child, one in a session of its own whose parent is gone, and one with no environment.
 TREE = (
@@ -156,12 +156,12 @@ async def test_a_background_command_is_seen_and_killed_only_by_its_own_chat(benc
     await all_dead(pids)
 
 
-async def test_background_commands_notify_are_bounded_and_end_at_shutdown(bench, monkeypatch):
+async def test_background_commands_notify_are_bounded_and_end_at_shutdown(bench):
     await bench.run("terminal", command="echo built; exit 2", background=True, notify_on_complete=True)
     [notice] = await until(lambda: bench.notices)
     assert "exit code 2" in notice and "built" in notice
 
-    monkeypatch.setattr(background, "MAX_RUNNING", 2)
+    bench.background = BackgroundCommands(BackgroundLimits(running=2))
     pids = [(await bench.run("terminal", command="sleep 300", background=True))["pid"] for _ in range(2)]
     with pytest.raises(ToolError, match="running already"):
         await bench.run("terminal", command="sleep 300", background=True)

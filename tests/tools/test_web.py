@@ -5,8 +5,8 @@ from aiohttp import web
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.system.net import serve
-from hermes_gateway.tools.builtin.catalog import web_tool
-from hermes_gateway.tools.builtin.web_extract import may_connect
+from hermes_gateway.tools.base import ToolError
+from hermes_gateway.tools.builtin.web_extract import may_connect, web_extract_tool
 
 PAGE = """<html><head><title>Café
  &amp; bar</title><style>p {}</style><script>if (a < b) x("<p>")</script></head>
@@ -25,7 +25,7 @@ def test_only_public_addresses_pass_the_check():
     assert all(may_connect(host, []) for host in ("93.184.216.34", "2606:4700::1", "64:ff9b::5db8:d822"))
     assert may_connect("::ffff:10.1.2.3", [ip_network("10.0.0.0/8")])
     with pytest.raises(ConfigError, match="nas"):
-        web_tool(["nas"])
+        web_extract_tool(["nas"])
 
 
 async def test_pages_come_as_text_and_only_from_allowed_addresses(bench):
@@ -55,12 +55,12 @@ async def test_pages_come_as_text_and_only_from_allowed_addresses(bench):
     routes = [web.get("/{path}", handle)]
     async with serve("127.0.0.1", 0, routes) as port, serve("127.0.0.2", 0, routes) as other_port:
         site = f"http://127.0.0.1:{port}"
-        bench.more_tools = [web_tool()]
+        bench.more_tools = [web_extract_tool()]
         for page in await extract(f"{site}/page", f"http://localhost:{port}/page"):
             assert "private address" in page["error"]
         assert visits == []
 
-        bench.more_tools = [web_tool(["127.0.0.1"])]
+        bench.more_tools = [web_extract_tool(["127.0.0.1"])]
         [page] = await extract(f"{site}/go?to=/page")
         assert page["title"] == "Café & bar"
         assert (
@@ -80,3 +80,25 @@ async def test_pages_come_as_text_and_only_from_allowed_addresses(bench):
         for page in await extract(*failures):
             assert failures[page["url"]] in page["error"]
         assert set(visits) == {f"127.0.0.1:{port}"}
+
+
+async def test_every_process_of_the_built_in_tools_goes_through_the_executor(bench):
+    class Refusing:
+        def start(self, program):
+            raise ToolError("Not on this machine.")
+
+    async def page(_request):
+        return web.Response(text=PAGE, content_type="text/html")
+
+    bench.executor, bench.more_tools = Refusing(), [web_extract_tool(["127.0.0.1"])]
+    for name, arguments in (
+        ("terminal", {"command": "true"}),
+        ("terminal", {"command": "true", "background": True}),
+        ("search_files", {"pattern": "x"}),
+    ):
+        with pytest.raises(ToolError, match="Not on this machine"):
+            await bench.run(name, **arguments)
+    async with serve("127.0.0.1", 0, [web.get("/", page)]) as port:
+        assert (await bench.run("web_extract", urls=f"http://127.0.0.1:{port}/"))[
+            "error"
+        ] == "Not on this machine."

@@ -7,7 +7,6 @@ The files go out in the same stored message as the text.
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 
 import msgspec
 import structlog
@@ -25,8 +24,8 @@ from hermes_gateway.envelope import Address, Upload
 from hermes_gateway.models.base import Function, ToolCall
 from hermes_gateway.store import approvals
 from hermes_gateway.store.outbox import Outgoing
-from hermes_gateway.tools.base import Arguments, Concern, Tool, ToolContext
-from hermes_gateway.tools.builtin.send_message import SEND_FILE, Undeliverable
+from hermes_gateway.tools.base import ToolContext
+from hermes_gateway.tools.builtin.send_message import Undeliverable
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.registry import Toolbox
 
@@ -145,22 +144,20 @@ class MediaAttacher:
 
     async def _copy(self, turn: Turn, path: str, uploads: dict[Address, list[Upload]]) -> str:
         """Add a copy of the file for each chat. Returns why that was not done, or nothing."""
-        if SEND_FILE.name not in self._agent.toolbox(turn).tools:
+        if send_file.NAME not in self._agent.toolbox(turn).tools:
             return NEEDS_THE_TOOL
         if _is_from_a_page(turn, path):
             return _RELAYED
         copies: dict[Address, Upload] = {}
 
-        async def run(arguments: Arguments, context: ToolContext) -> str:
+        async def run(call: send_file.Call, context: ToolContext) -> str:
             for to in uploads:
-                copies[to] = await send_file.copy_for_sending(self._settings, arguments, context)
+                copies[to] = await send_file.copy_for_sending(self._settings, call, context)
             return result(success=True, name=os.path.basename(path))
 
-        review: Callable[..., Concern | None] = send_file.review
-        if list(uploads) != [turn.source.address]:
-            review = partial(send_file.review, to=", ".join(map(str, uploads)))
-        toolbox = Toolbox({SEND_FILE.name: Tool(SEND_FILE, "file", run, review)}, (), 0)
-        function = Function(SEND_FILE.name, msgspec.json.encode({"path": path}).decode())
+        recipients = "" if list(uploads) == [turn.source.address] else ", ".join(map(str, uploads))
+        toolbox = Toolbox({send_file.NAME: send_file.tool_sending_with(run, recipients)}, (), 0)
+        function = Function(send_file.NAME, msgspec.json.encode({"path": path}).decode())
         outcome = await self._agent.call_tool(
             turn, toolbox, ToolCall(f"call_{os.urandom(8).hex()}", function)
         )

@@ -1,58 +1,73 @@
-"""The `send_file` tool's work. What is sent is a copy, so that it is the file that was judged."""
+"""The `send_file` tool. What is sent is a copy, so that it is the file that was judged."""
 
 import asyncio
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from msgspec import Struct
 
-from hermes_gateway.chat.outbound.messenger import Messenger
 from hermes_gateway.chat.outbound.outgoing_files import new_copy_path
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.envelope import Upload
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.store.outbox import Outgoing
-from hermes_gateway.tools.base import Arguments, Concern, ToolContext, ToolError
+from hermes_gateway.tools.base import Concern, Tool, ToolContext, ToolError
 from hermes_gateway.tools.builtin.send_message import Undeliverable
-from hermes_gateway.tools.calls import parse, result
+from hermes_gateway.tools.calls import result
+from hermes_gateway.tools.definition import define_tool
 from hermes_gateway.tools.files import explained, judge_read, locate, read_start, replace_file
 
+NAME = "send_file"
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
 
 
-class _Call(Struct):
+class Call(Struct):
     path: str
     caption: str = ""
 
 
-def review(arguments: Arguments, context: ToolContext, to: str = "this chat") -> Concern | None:
-    path = locate(parse(arguments, _Call).path, context)
-    concern = judge_read(path, context)
-    return concern and Concern(f"send {path} to {to}", concern.reason, concern.grants)
+Run = Callable[[Call, ToolContext], Awaitable[str]]
 
 
-async def run(
+def send_file_tool(
     settings: LiveSettings,
     adapters: Mapping[str, BasePlatformAdapter],
-    messenger: Messenger,
-    arguments: Arguments,
-    context: ToolContext,
-) -> str:
-    call, to = parse(arguments, _Call), context.source.address
-    if not (to.chat_id and to.platform in adapters and adapters[to.platform].capabilities.uploads):
-        raise ToolError(f"Files cannot be sent on {to.platform}.")
-    upload = await copy_for_sending(settings, arguments, context)
-    message = Outgoing(to, call.caption, "tool", uploads=(upload,), owns_uploads=True)
-    try:
-        await messenger.post(message)
-    except Undeliverable as error:
-        os.unlink(upload.path)
-        raise ToolError(str(error)) from None
-    return result(success=True, name=upload.name)
+    post: Callable[[Outgoing], Awaitable[str]],
+) -> Tool:
+    """`post` stores a message for delivery, or raises `Undeliverable`."""
+
+    async def run(call: Call, context: ToolContext) -> str:
+        to = context.source.address
+        if not (to.chat_id and to.platform in adapters and adapters[to.platform].capabilities.uploads):
+            raise ToolError(f"Files cannot be sent on {to.platform}.")
+        upload = await copy_for_sending(settings, call, context)
+        try:
+            await post(Outgoing(to, call.caption, "tool", uploads=(upload,), owns_uploads=True))
+        except Undeliverable as error:
+            os.unlink(upload.path)
+            raise ToolError(str(error)) from None
+        return result(success=True, name=upload.name)
+
+    return tool_sending_with(run)
 
 
-async def copy_for_sending(settings: LiveSettings, arguments: Arguments, context: ToolContext) -> Upload:
-    path = locate(parse(arguments, _Call).path, context)
+def tool_sending_with(run: Run, recipients: str = "") -> Tool:
+    """Return the tool with another way of sending. A question names `recipients`, or else this chat."""
+
+    def review(call: Call, context: ToolContext) -> Concern | None:
+        path = locate(call.path, context)
+        concern = judge_read(path, context)
+        action = f"send {path} to {recipients or 'this chat'}"
+        return concern and Concern(action, concern.reason, concern.grants)
+
+    return define_tool(
+        NAME, "Send a file or image to this chat.", toolset="file", arguments=Call, run=run, review=review
+    )
+
+
+async def copy_for_sending(settings: LiveSettings, call: Call, context: ToolContext) -> Upload:
+    """Copy the file into the outbox's folder. Raises `ToolError` if it must not be sent."""
+    path = locate(call.path, context)
     with explained(path):
         copy = await asyncio.to_thread(_copy, settings, path)
     return Upload(copy, os.path.basename(path), path.lower().endswith(_IMAGES))

@@ -16,6 +16,8 @@ _LEADS = {"li": "\n- ", "td": " | ", "th": " | ", **{f"h{n}": "#" * n + " " for 
 
 
 class PageText(HTMLParser):
+    """Turns HTML into text, with headings, lists and links written as in Markdown."""
+
     def __init__(self, url: str) -> None:
         super().__init__()
         self.title = ""
@@ -25,8 +27,8 @@ class PageText(HTMLParser):
         self._preformatted = False
 
     def read(self, html: str, enough: int) -> None:
-        """It may stop once it has more than `enough` characters of text."""
-        # In steps that double, since the parser looks at an unfinished tag or script anew each time.
+        """Parse the page. This may stop once there are more than `enough` characters of text."""
+        # The steps double in size, since the parser looks at an unfinished tag or script anew each time.
         done = 0
         while done < len(html):
             self.feed(html[done : (done := 2 * done + enough + 1)])

@@ -2,8 +2,9 @@
 
 import re
 from bisect import bisect_left
-from dataclasses import dataclass, field
 from itertools import accumulate
+
+from msgspec import Struct
 
 from hermes_gateway.tools.base import ToolError
 
@@ -11,23 +12,26 @@ _HEADER = re.compile(r"\*\*\* ?(Add|Update|Delete|Move) File:(.+)")
 _FRAME = re.compile(r"\*\*\* ?(Begin Patch|End Patch|End of File)\s*")
 
 
-@dataclass
-class Hunk:
+class Hunk(Struct):
+    """One changed stretch of a file, with the unchanged lines around it."""
+
     #: Text of a line at or after which the hunk lies.
     anchor: str = ""
     #: Each starts with a space, - or +.
-    lines: list[str] = field(default_factory=list)
+    lines: list[str] = []
 
 
-@dataclass
-class Section:
+class Section(Struct):
+    """What a patch does to one file. `verb` is Add, Update, Delete or Move."""
+
     verb: str
     path: str
     move_to: str = ""
-    hunks: list[Hunk] = field(default_factory=list)
+    hunks: list[Hunk] = []
 
 
 def parse_patch(text: str) -> list[Section]:
+    """Raises `ToolError`, with the number of the line, for text that is not a patch."""
     sections: list[Section] = []
     blanks = 0
     for number, line in enumerate(text.replace("\r\n", "\n").split("\n"), 1):
@@ -49,7 +53,9 @@ def parse_patch(text: str) -> list[Section]:
             sections[-1].hunks.append(Hunk(anchor))
         elif line[0] in " -+":
             hunks = sections[-1].hunks = sections[-1].hunks or [Hunk()]
-            hunks[-1].lines += [*" " * blanks, line] if hunks[-1].lines else [line]
+            if hunks[-1].lines:
+                hunks[-1].lines += [" "] * blanks
+            hunks[-1].lines.append(line)
         elif line[0] != "\\":
             raise ToolError(f"Line {number} of the patch must start with a space, -, + or @@.")
         blanks = 0
@@ -59,6 +65,7 @@ def parse_patch(text: str) -> list[Section]:
 
 
 def apply_hunks(text: str, section: Section) -> str:
+    """Return the text with the section's hunks applied. Raises `ToolError` if one does not fit."""
     carriage = "\r" if "\r\n" in text else ""
     lines = text.removesuffix("\n").split("\n") if text else []
     finder, new = _Finder(lines), []
@@ -94,7 +101,7 @@ class _Finder:
     def __init__(self, lines: list[str]) -> None:
         bare = [line.rstrip() for line in lines]
         self._text = "\n".join(("", *bare, ""))
-        #: Of the line break before each line.
+        #: The offset of the line break before each line.
         self._offsets = list(accumulate((len(line) + 1 for line in bare), initial=0))
 
     def find(self, wanted: list[str], start: int, take_first: bool, name: str) -> int:

@@ -6,14 +6,14 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from hermes_gateway.tools.base import Arguments, Concern, ToolContext, ToolError
-from hermes_gateway.tools.calls import parse, result
+from hermes_gateway.tools.base import Concern, ToolContext, ToolError
+from hermes_gateway.tools.calls import result
+from hermes_gateway.tools.definition import define_tool
 from hermes_gateway.tools.files import check_ordinary, explained, judge_read, locate, open_checked
 
 MAX_FILE_BYTES = 1 << 30
 #: Reading this much takes less time than handing the work to a thread.
 _SMALL_BYTES = 1 << 15
-_CHUNK_BYTES = 1 << 16
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".ico")
 
 
@@ -23,12 +23,11 @@ class Call(Struct):
     limit: Annotated[int, Meta(ge=1, le=1 << 30)] = 500
 
 
-def review(arguments: Arguments, context: ToolContext) -> Concern | None:
-    return judge_read(locate(parse(arguments, Call).path, context), context)
+def review(call: Call, context: ToolContext) -> Concern | None:
+    return judge_read(locate(call.path, context), context)
 
 
-async def run(arguments: Arguments, context: ToolContext) -> str:
-    call = parse(arguments, Call)
+async def run(call: Call, context: ToolContext) -> str:
     path = locate(call.path, context)
     with explained(path):
         size = check_ordinary(path, context.settings.home).st_size
@@ -36,13 +35,16 @@ async def run(arguments: Arguments, context: ToolContext) -> str:
             raise ToolError(f"{path} is larger than 1 GiB. Use head, tail or grep in the terminal.")
         page = (path, size, max(call.offset, 1), call.limit, context.settings.file_read_max_chars)
         # Files under /proc claim a size of 0.
-        return _read(*page) if 0 < size <= _SMALL_BYTES else await asyncio.to_thread(_read, *page)
+        return read_page(*page) if 0 < size <= _SMALL_BYTES else await asyncio.to_thread(read_page, *page)
 
 
-def _read(path: str, size: int, first: int, limit: int, max_chars: int) -> str:
+def read_page(
+    path: str, size: int, first: int, limit: int, max_chars: int, chunk_bytes: int = 1 << 16
+) -> str:
+    """Return the result for `limit` lines from line `first`. The whole file is read, to count its lines."""
     window, newlines, last = bytearray(), 0, b"\n"
     with open_checked(path) as file:
-        chunk = file.read(_CHUNK_BYTES) or b""
+        chunk = file.read(chunk_bytes) or b""
         if b"\0" in chunk[:8192]:
             image = path.lower().endswith(_IMAGES)
             return result(
@@ -54,7 +56,7 @@ def _read(path: str, size: int, first: int, limit: int, max_chars: int) -> str:
             if to_skip <= count and len(window) <= 4 * max_chars:
                 window += chunk.split(b"\n", to_skip)[-1]
             newlines, last = newlines + count, chunk[-1:]
-            chunk = file.read(_CHUNK_BYTES)
+            chunk = file.read(chunk_bytes)
     total = newlines + (last != b"\n")
     lines = window.decode(errors="replace").split("\n", limit)[: max(min(limit, total - first + 1), 0)]
     content = "\n".join(f"{number}|{line.removesuffix(chr(13))}" for number, line in enumerate(lines, first))
@@ -69,3 +71,13 @@ def _read(path: str, size: int, first: int, limit: int, max_chars: int) -> str:
         is_binary=False,
         is_image=False,
     )
+
+
+TOOL = define_tool(
+    "read_file",
+    "Read a text file as numbered lines, from line offset (1), at most limit (500).",
+    toolset="file",
+    arguments=Call,
+    run=run,
+    review=review,
+)

@@ -1,4 +1,4 @@
-"""The `search_files` tool. It runs in a child, since a slow regular expression cannot be interrupted."""
+"""The `search_files` tool. It runs in a process of its own, since a slow pattern cannot be interrupted."""
 
 import json
 import os
@@ -8,9 +8,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from hermes_gateway.config.paths import PACKAGE
-from hermes_gateway.system.child_process import BARE_PYTHON, run_child
-from hermes_gateway.tools.base import Arguments, Concern, ToolContext, ToolError
-from hermes_gateway.tools.calls import parse
+from hermes_gateway.tools.base import Concern, ToolContext, ToolError
+from hermes_gateway.tools.definition import define_tool
+from hermes_gateway.tools.executor import Program, python_argv
 from hermes_gateway.tools.files import explained, judge_read, locate, rule_for
 
 MAX_SECONDS = 30
@@ -31,14 +31,13 @@ class Call(Struct):
     context: Annotated[int, Meta(ge=0, le=100)] = 0
 
 
-def review(arguments: Arguments, context: ToolContext) -> Concern | None:
+def review(call: Call, context: ToolContext) -> Concern | None:
     """Only the path itself can raise a concern: the search skips any credentials that lie below it."""
-    call = parse(arguments, Call)
     return judge_read(locate(call.path, context), context) if call.target == "content" else None
 
 
-async def run(arguments: Arguments, context: ToolContext) -> str:
-    call, rule, settings = parse(arguments, Call), rule_for(context), context.settings
+async def run(call: Call, context: ToolContext) -> str:
+    rule, settings = rule_for(context), context.settings
     call.path = locate(call.path, context)
     request = {
         **msgspec.structs.asdict(call),
@@ -50,14 +49,13 @@ async def run(arguments: Arguments, context: ToolContext) -> str:
     with explained(call.path):
         settings.workspace.mkdir(parents=True, exist_ok=True)
         os.stat(call.path)
-        finished = await run_child(
-            (*BARE_PYTHON, "-c", _START, str(PACKAGE.parent)),
-            env={},
+        worker = Program(
+            python_argv("-c", _START, str(PACKAGE.parent)),
             # Not msgspec, which refuses a path that is not UTF-8.
             stdin=json.dumps(request).encode(),
-            timeout=timeout,
             max_bytes=(1 << 20) + 8 * settings.tool_output.max_bytes,
         )
+        finished = await context.executor.start(worker).wait(timeout)
     if finished.timed_out:
         raise ToolError(
             f"The search was stopped after {timeout:g} s. Narrow the path or simplify the pattern."
@@ -65,3 +63,13 @@ async def run(arguments: Arguments, context: ToolContext) -> str:
     if finished.code:
         raise ToolError(finished.stderr.strip().rpartition("\n")[2] or "The search was killed.")
     return finished.stdout
+
+
+TOOL = define_tool(
+    "search_files",
+    "Search under path for a regex in file contents, or for a glob in file names (target files).",
+    toolset="file",
+    arguments=Call,
+    run=run,
+    review=review,
+)

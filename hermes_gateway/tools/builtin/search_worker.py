@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 MAX_LINE_CHARS = 500
-_BLOCK_CHARS = 1 << 16
 #: The rest of a longer line is not searched.
 _LINE_CHARS = 1 << 24
 #: With these, a pattern may match a line and yet not the block that holds it.
@@ -29,7 +28,7 @@ Match = tuple[int, str, list[tuple[int, str]]]
 
 
 class Page:
-    """Counts everything, and keeps the part that was asked for."""
+    """One page of results. It counts every result, and keeps those that were asked for."""
 
     def __init__(self, offset: int, limit: int, max_chars: int) -> None:
         self.items: list[Any] = []
@@ -44,7 +43,7 @@ class Page:
 
 
 def _files(root: str, glob: str) -> Iterator[tuple[str, bool]]:
-    """Each with whether it is known to be an ordinary file, which a listing tells at no cost."""
+    """Yield each path under `root` that fits the glob, and whether it is known to be an ordinary file."""
     if not os.path.isdir(root):
         yield root, False
     # `*` crosses folders here, so `**/` adds nothing but the demand for a slash.
@@ -64,7 +63,13 @@ def _files(root: str, glob: str) -> Iterator[tuple[str, bool]]:
         pending += reversed(below)
 
 
-def _matches(path: str, pattern: re.Pattern[str], around: int) -> Iterator[Match]:
+def matches_in(
+    path: str, pattern: re.Pattern[str], around: int, block_chars: int = 1 << 16
+) -> Iterator[Match]:
+    """Yield the matching lines of a text file, each with `around` lines of context.
+
+    The file is searched in blocks, and only a block with a match is split into lines.
+    """
     # The codec utf-8-sig is written in Python, and much slower to set up.
     with open(path, encoding="utf-8", errors="replace") as file:
         if "\0" in (block := file.read(8192).removeprefix("\ufeff")):
@@ -73,7 +78,7 @@ def _matches(path: str, pattern: re.Pattern[str], around: int) -> Iterator[Match
         first, start, lines = 1, 0, list[str]()
         by_line = around or _SEES_LINE_ENDS.search(pattern.pattern)
         while True:
-            block += file.read(_BLOCK_CHARS) + file.readline(_LINE_CHARS)
+            block += file.read(block_chars) + file.readline(_LINE_CHARS)
             while block[-1:] not in ("", "\n") and (rest := file.readline(_LINE_CHARS)):
                 block += "\n" if rest.endswith("\n") else ""
             if block and (by_line or pattern.search(block)):
@@ -107,6 +112,7 @@ def _as_text(matches: list[tuple[str, Match]]) -> str:
 
 
 def search(request: dict[str, Any]) -> dict[str, Any]:
+    """Return the tool's result for a request, which `search_files.run` builds."""
     rule, root, mode = PathRule(*request["folders"]), request["path"], request["output_mode"]
     page = Page(request["offset"], request["limit"], request["max_chars"])
     answer: dict[str, Any] = {}
@@ -128,7 +134,7 @@ def search(request: dict[str, Any]) -> dict[str, Any]:
                 answer["skipped_credentials"] = answer.get("skipped_credentials", 0) + 1
             elif is_file or os.path.isfile(real):
                 try:
-                    _collect(page, shown(path), _matches(real, pattern, request["context"]), mode)
+                    _collect(page, shown(path), matches_in(real, pattern, request["context"]), mode)
                 except OSError:
                     answer["skipped_unreadable"] = answer.get("skipped_unreadable", 0) + 1
     if mode == "files_only":

@@ -4,17 +4,20 @@ import os
 import shlex
 import shutil
 import sys
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
 from hermes_gateway.config.secrets import scrubbed_environment
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.system.child_process import Child
-from hermes_gateway.tools.base import Arguments, Concern, ToolContext, ToolError
-from hermes_gateway.tools.builtin.background import BackgroundCommands
-from hermes_gateway.tools.calls import parse, result
+from hermes_gateway.tools.background import BackgroundCommands
+from hermes_gateway.tools.base import Concern, Tool, ToolContext, ToolError
+from hermes_gateway.tools.calls import result
+from hermes_gateway.tools.definition import Advertised, define_tool
+from hermes_gateway.tools.executor import Process, Program
 from hermes_gateway.tools.files import locate, replace_file, user_home
+from hermes_gateway.tools.policy.commands import judge_command
 
 #: The longest that the model may ask for in the foreground, unless `terminal.timeout` is longer.
 MAX_TIMEOUT = 600
@@ -24,7 +27,7 @@ _SHELL_SETTINGS = ("BASH", "SHELLOPTS", "CDPATH", "GLOBIGNORE", "POSIXLY_CORRECT
 
 class Call(Struct):
     command: Annotated[str, Meta(min_length=1, max_length=100_000)]
-    timeout: Annotated[float, Meta(ge=0, le=1e9)] = 0
+    timeout: Annotated[float, Meta(ge=0, le=1e9), Advertised(as_type=int)] = 0
     workdir: str = ""
     background: bool = False
     notify_on_complete: bool = False
@@ -35,7 +38,7 @@ class Call(Struct):
 
 
 def command_environment(settings: Settings) -> dict[str, str]:
-    """The environment without secrets, in which `hermes` is this installation on this home."""
+    """Return the environment without secrets, in which `hermes` is this installation on this home."""
     inherited = scrubbed_environment(settings)
     # A relative entry would let a file in the workspace stand in for a trusted program.
     folders = filter(os.path.isabs, inherited.get("PATH", os.defpath).split(":"))
@@ -51,7 +54,7 @@ def command_environment(settings: Settings) -> dict[str, str]:
 
 
 def _launcher_folder(settings: Settings) -> str:
-    """A folder that holds only `hermes`. Our own bin/ would also put our `python` and `pip` first."""
+    """Return a folder that holds only `hermes`. Our own bin/ would also put our `python` and `pip` first."""
     launcher = settings.home.root / "cache" / "bin" / "hermes"
     script = os.fsencode(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m hermes_gateway "$@"\n')
     if not launcher.exists() or launcher.read_bytes() != script:
@@ -74,38 +77,59 @@ def _environment(context: ToolContext, folder: str) -> dict[str, str]:
     return {**command_environment(context.settings), **variables, "PWD": folder}
 
 
-def review(arguments: Arguments, context: ToolContext) -> Concern | None:
-    call, approvals = parse(arguments, Call), context.settings.approvals
-    if approvals.mode == "off" and not approvals.deny:
-        return None
-    from hermes_gateway.tools.policy.review import review_command
-
-    return review_command(call.command, locate(call.workdir, context), context)
+def review(call: Call, context: ToolContext) -> Concern | None:
+    return judge_command(call.command, context, call.workdir)
 
 
-async def run(background: BackgroundCommands, arguments: Arguments, context: ToolContext) -> str:
-    call, settings = parse(arguments, Call), context.settings
+async def run(background: BackgroundCommands, call: Call, context: ToolContext) -> str:
+    settings = context.settings
     folder = locate(call.workdir, context)
 
-    def spawn() -> Child:
+    def spawn() -> Process:
         try:
             settings.workspace.mkdir(parents=True, exist_ok=True)
             environment = _environment(context, folder)
-            return Child(
+            program = Program(
                 (shutil.which("bash", path=environment["PATH"]) or "/bin/sh", "-c", "--", call.command),
                 env=environment,
                 cwd=folder,
                 merge_stderr=True,
                 max_bytes=settings.tool_output.max_bytes,
             )
+            return context.executor.start(program)
         except OSError as error:
             raise ToolError(f"The command could not be started: {error}") from None
 
     if call.background:
-        timeout = call.timeout or None
-        return await background.start(call.command, spawn, context, timeout, call.notify_on_complete)
+        job = await background.start(
+            call.command, spawn, context, call.timeout or None, call.notify_on_complete
+        )
+        return result(
+            output="Started in the background.",
+            session_id=job.id,
+            pid=job.process.pid,
+            exit_code=0,
+            error=None,
+        )
     timeout = min(call.timeout, max(MAX_TIMEOUT, settings.terminal.timeout)) or settings.terminal.timeout
     finished = await spawn().wait(timeout)
     output = await context.filter_output(call.command, finished.stdout.rstrip("\n"), finished.code)
     error = f"Killed after {timeout:g} s. Use background for a long job." if finished.timed_out else None
     return result(output=output, exit_code=finished.code, error=error)
+
+
+def _refusal(reason: str) -> str:
+    return result(output="", exit_code=-1, error=reason, status="blocked")
+
+
+def terminal_tool(background: BackgroundCommands) -> Tool:
+    return define_tool(
+        "terminal",
+        "Run a bash command in the workspace. No input, and no state between calls. timeout is in seconds. "
+        "Use background, not &, for servers and long jobs.",
+        toolset="terminal",
+        arguments=Call,
+        run=partial(run, background),
+        review=review,
+        refusal=_refusal,
+    )

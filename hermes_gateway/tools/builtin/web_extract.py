@@ -7,7 +7,8 @@ names whose answer changes between look-ups, and it is why no proxy is used.
 import asyncio
 import ipaddress
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,10 +16,12 @@ import aiohttp
 from msgspec import Meta, Struct
 
 from hermes_gateway import __version__
-from hermes_gateway.system.child_process import BARE_PYTHON, run_child
+from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.system.net import read_limited
-from hermes_gateway.tools.base import Arguments, ToolContext, ToolError
-from hermes_gateway.tools.calls import parse, result
+from hermes_gateway.tools.base import Tool, ToolContext, ToolError
+from hermes_gateway.tools.calls import result
+from hermes_gateway.tools.definition import define_tool
+from hermes_gateway.tools.executor import Executor, Program, python_argv
 
 MAX_PAGE_BYTES = 5 << 20
 MAX_SECONDS = 30
@@ -32,7 +35,18 @@ class Call(Struct):
     urls: Annotated[list[str], Meta(min_length=1, max_length=5)] | str
 
 
+def allowed_networks(addresses: Iterable[str]) -> Networks:
+    """Parse `web.allowed_addresses`, the private addresses that may be reached. Raises `ConfigError`."""
+    try:
+        return [ipaddress.ip_network(text, strict=False) for text in addresses]
+    except ValueError as error:
+        raise ConfigError(
+            f"config.yaml: web.allowed_addresses: {error}. Write it like 192.168.1.20 or 10.0.0.0/8."
+        ) from None
+
+
 def may_connect(host: str, allowed: Networks) -> bool:
+    """Whether an IP address is public, or lies in one of the allowed networks."""
     address = ipaddress.ip_address(host)
     if any(address in network for network in _CARRY_IPV4):
         address = ipaddress.IPv4Address(address.packed[-4:])
@@ -43,14 +57,13 @@ def may_connect(host: str, allowed: Networks) -> bool:
     return address.is_global and not address.is_multicast and not address.is_reserved
 
 
-async def run(allowed: Networks, arguments: Arguments, context: ToolContext) -> str:
-    urls = parse(arguments, Call).urls
-    urls = [urls] if isinstance(urls, str) else urls
+async def run(allowed: Networks, call: Call, context: ToolContext) -> str:
+    urls = [call.urls] if isinstance(call.urls, str) else call.urls
     max_chars = context.settings.tool_output.max_bytes // len(urls)
 
     async def extract(url: str) -> dict[str, Any]:
         try:
-            title, text = await _page(url, allowed, max_chars)
+            title, text = await _page(url, allowed, max_chars, context.executor)
         except ToolError as error:
             return {"url": url, "error": str(error)}
         return {"url": url, "title": title, "content": text[:max_chars], "truncated": len(text) > max_chars}
@@ -59,18 +72,14 @@ async def run(allowed: Networks, arguments: Arguments, context: ToolContext) -> 
     return result(results=pages, error=pages[0]["error"] if all("error" in page for page in pages) else None)
 
 
-async def _page(url: str, allowed: Networks, max_chars: int) -> tuple[str, str]:
-    """Its title and its text, which may be cut anywhere past `max_chars`."""
+async def _page(url: str, allowed: Networks, max_chars: int, executor: Executor) -> tuple[str, str]:
+    """Return the page's title and its text, which may be cut anywhere past `max_chars`."""
     response, text = await _fetch(url, allowed)
     if "html" not in response.content_type:
         return "", text
-    # In a child, since a crafted page can keep the parser busy for minutes.
-    finished = await run_child(
-        (*BARE_PYTHON, str(Path(__file__).with_name("page_text.py")), str(response.url), str(max_chars)),
-        env={},
-        stdin=text.encode(errors="replace"),
-        timeout=MAX_SECONDS,
-    )
+    # A crafted page can keep the parser busy for minutes, so it runs in a process that can be killed.
+    argv = python_argv(str(Path(__file__).with_name("page_text.py")), str(response.url), str(max_chars))
+    finished = await executor.start(Program(argv, stdin=text.encode(errors="replace"))).wait(MAX_SECONDS)
     if finished.code:
         raise ToolError("The page's HTML could not be read.")
     title, _, text = finished.stdout.partition("\n")
@@ -115,3 +124,13 @@ async def _fetch(url: str, allowed: Networks) -> tuple[aiohttp.ClientResponse, s
                 "in config.yaml."
             ) from None
         raise ToolError(f"The page could not be fetched: {type(error).__name__}: {error}") from None
+
+
+def web_extract_tool(allowed_addresses: Iterable[str] = ()) -> Tool:
+    return define_tool(
+        "web_extract",
+        "Fetch up to 5 web pages as text.",
+        toolset="web",
+        arguments=Call,
+        run=partial(run, allowed_networks(allowed_addresses)),
+    )

@@ -150,7 +150,7 @@ def _review(
     """What a server says of its tools, such as `readOnlyHint`, counts for nothing."""
     entry, grant = server.entry, f"tool:{name}"
     trusted = entry.trusted if isinstance(entry.trusted, bool) else not {tool, name}.isdisjoint(entry.trusted)
-    if trusted or grant in context.granted or grant in context.settings.command_allowlist:
+    if trusted or grant in context.allowed:
         return None
     return Concern(
         f"{name} {msgspec.json.encode(arguments).decode()}",

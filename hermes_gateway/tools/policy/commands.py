@@ -1,10 +1,10 @@
 """The entry to the shell policy, for the `terminal` tool and for whoever wants to know what it would say."""
 
-from hermes_gateway.tools.base import Concern, PolicyContext, ToolContext
+from hermes_gateway.tools.base import Concern, PolicyContext
 from hermes_gateway.tools.files import locate
 
 
-def judge_command(command: str, context: PolicyContext | ToolContext, workdir: str = "") -> Concern | None:
+def judge_command(command: str, context: PolicyContext, workdir: str = "") -> Concern | None:
     """Return why a command may not run unasked in `workdir`, or None if it may. Nothing is run or asked."""
     approvals = context.settings.approvals
     if approvals.mode == "off" and not approvals.deny:

@@ -3,7 +3,7 @@
 import os
 import re
 
-from hermes_gateway.tools.base import PolicyContext, ToolContext, ToolError
+from hermes_gateway.tools.base import PolicyContext, ToolError
 from hermes_gateway.tools.files import read_start, rule_for
 from hermes_gateway.tools.policy.path_rule import within
 
@@ -14,7 +14,7 @@ _REACHES_OUT = re.compile(
 )
 
 
-def doubt_about_repository(folder: str, shows_content: bool, context: PolicyContext | ToolContext) -> str:
+def doubt_about_repository(folder: str, shows_content: bool, context: PolicyContext) -> str:
     """Why git should not run unasked in this resolved folder, or nothing."""
     if within(folder, "/proc"):
         return f"{folder} is the inside of a process"
@@ -31,7 +31,7 @@ def doubt_about_repository(folder: str, shows_content: bool, context: PolicyCont
     return f"{folder} may be a bare repository, whose settings can run programs"
 
 
-def _doubt_about(root: str, shows_content: bool, context: PolicyContext | ToolContext) -> str:
+def _doubt_about(root: str, shows_content: bool, context: PolicyContext) -> str:
     rule, config = rule_for(context), f"{root}/.git/config"
     if shows_content and (within(rule.home, root) or within(rule.user_home, root) or rule.reading(root)):
         return f"the repository {root} may hold credentials"

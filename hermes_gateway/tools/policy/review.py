@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterator
 
 from hermes_gateway.tools import files
-from hermes_gateway.tools.base import Concern, PolicyContext, ToolContext
+from hermes_gateway.tools.base import Concern, PolicyContext
 from hermes_gateway.tools.policy import prefixes
 from hermes_gateway.tools.policy.forms import Usage, known_usage, program_name
 from hermes_gateway.tools.policy.path_rule import resolve, within
@@ -23,7 +23,7 @@ _RUNS_A_COMMAND = re.compile(r"--(upl|rece|exe|config)|-(tool)?exec")
 Concerns = Iterator[Concern | None]
 
 
-def review_command(command: str, folder: str, context: PolicyContext | ToolContext) -> Concern | None:
+def review_command(command: str, folder: str, context: PolicyContext) -> Concern | None:
     """`folder` is the resolved working folder."""
     settings = context.settings
     action = (
@@ -44,7 +44,7 @@ def review_command(command: str, folder: str, context: PolicyContext | ToolConte
 
 
 class _Review:
-    def __init__(self, folder: str, context: PolicyContext | ToolContext) -> None:
+    def __init__(self, folder: str, context: PolicyContext) -> None:
         self._context = context
         self._lister = Lister()
         # A `cd` may fail, be skipped or end with its subshell, so every folder so far stays possible.
@@ -90,7 +90,7 @@ class _Review:
 
     def _by_prefix(self, words: list[Word], usage: Usage | None) -> Concerns:
         argv = [program_name(words[0].text), *(word.text for word in words[1:])]
-        grants = (*self._context.granted, *self._context.settings.command_allowlist)
+        grants = self._context.allowed
         spellings = (argv, [words[0].text, *argv[1:]])
         prefix = max((prefixes.granted_prefix(spelling, grants) for spelling in spellings), key=len)
         if not prefix:

@@ -1,39 +1,31 @@
-"""The `write_file` and `patch` tools.
+"""The `patch` tool: replace a piece of text in one file, or apply a patch to several.
 
-A file is replaced whole, so a crash leaves the old content or the new. A patch is worked out for all
-its files before the first is written.
+The new content of every file is worked out before the first is written, so a patch that does not fit
+changes nothing. Each file is replaced whole, so a crash leaves its old content or the new.
 """
 
 import asyncio
-import difflib
 import os
 import re
-import threading
 from typing import Literal
 
 from msgspec import Struct
 
-from hermes_gateway.config.secrets import MASK, Secrets
 from hermes_gateway.tools import files
-from hermes_gateway.tools.base import Arguments, Concern, ToolContext, ToolError
+from hermes_gateway.tools.base import Concern, ToolContext, ToolError
 from hermes_gateway.tools.builtin.patch_format import Section, apply_hunks, parse_patch
-from hermes_gateway.tools.calls import parse, result
+from hermes_gateway.tools.calls import result
+from hermes_gateway.tools.definition import define_tool
+from hermes_gateway.tools.editing import EDIT_LOCK, MAX_EDITED_BYTES, mode_to_keep, preview
 
-MAX_PATCHED_BYTES = 8 << 20
 MAX_SECTIONS = 100
 _MAX_DIFF_LINES = 2000
-_PREVIEW_CHARS = 3000
 _BOM = "\ufeff"
-#: Parallel calls often edit one file, and each must see the other's change.
-_one_at_a_time = threading.Lock()
 
 
-class Write(Struct):
-    path: str
-    content: str
+class Call(Struct):
+    """Mode `patch` uses only `patch`. Without a mode, it is chosen by whether `patch` is given."""
 
-
-class Patch(Struct):
     mode: Literal["replace", "patch", ""] = ""
     path: str = ""
     old_string: str = ""
@@ -42,7 +34,7 @@ class Patch(Struct):
     patch: str = ""
 
     def sections(self) -> list[Section]:
-        """Empty in replace mode."""
+        """Return the patch's sections, which is an empty list in replace mode."""
         if self.mode == "patch" or (self.patch and not self.mode):
             if len(sections := parse_patch(self.patch)) > MAX_SECTIONS:
                 raise ToolError(f"A patch changes at most {MAX_SECTIONS} files.")
@@ -52,19 +44,7 @@ class Patch(Struct):
         return []
 
 
-def _preview(text: str) -> str:
-    hidden = len(text) - _PREVIEW_CHARS
-    return text if hidden <= 0 else f"{text[:_PREVIEW_CHARS]}\n[... and {hidden} more characters]"
-
-
-def review_write(arguments: Arguments, context: ToolContext) -> Concern | None:
-    call = parse(arguments, Write)
-    path = files.locate(call.path, context)
-    return files.join_concerns(f"write {path}\n{_preview(call.content)}", [files.judge_write(path, context)])
-
-
-def review_patch(arguments: Arguments, context: ToolContext) -> Concern | None:
-    call = parse(arguments, Patch)
+def review(call: Call, context: ToolContext) -> Concern | None:
     sections = call.sections()
     names = [name for section in sections for name in (section.path, section.move_to) if name] or [call.path]
     paths = list(dict.fromkeys(files.locate(name, context) for name in names))
@@ -72,30 +52,12 @@ def review_patch(arguments: Arguments, context: ToolContext) -> Concern | None:
     # The diff shows what a file holds, and a move gives it an innocent name.
     concerns += [files.judge_read(path, context) for path in paths if os.path.exists(path)]
     change = call.patch if sections else f"- {call.old_string}\n+ {call.new_string}"
-    return files.join_concerns(f"edit {', '.join(paths)}\n{_preview(change)}", concerns)
+    return files.join_concerns(f"edit {', '.join(paths)}\n{preview(change)}", concerns)
 
 
-async def write(arguments: Arguments, context: ToolContext) -> str:
-    call = parse(arguments, Write)
-    path, content = files.locate(call.path, context), call.content.encode()
-
+async def run(call: Call, context: ToolContext) -> str:
     def work() -> str:
-        with _one_at_a_time, files.explained(path):
-            new_folder = not os.path.isdir(os.path.dirname(path))
-            mode = _mode_to_keep(path, context)
-            if mode is not None and MASK in call.content:
-                _keep_secrets(path, context)
-            files.replace_file(path, content, mode)
-        return result(bytes_written=len(content), dirs_created=new_folder)
-
-    return await asyncio.to_thread(work)
-
-
-async def patch(arguments: Arguments, context: ToolContext) -> str:
-    call = parse(arguments, Patch)
-
-    def work() -> str:
-        with _one_at_a_time:
+        with EDIT_LOCK:
             draft = _Draft(context)
             for section in (sections := call.sections()):
                 draft.apply(section)
@@ -106,32 +68,18 @@ async def patch(arguments: Arguments, context: ToolContext) -> str:
     return await asyncio.to_thread(work)
 
 
-def _keep_secrets(path: str, context: ToolContext) -> None:
-    """The model reads files masked, so writing one back whole would put the mask in a secret's place."""
-    text = files.read_start(path, context.settings.home, MAX_PATCHED_BYTES).decode(errors="replace")
-    if Secrets(context.settings).mask(text) != text:
-        raise ToolError(f"{path} holds a secret, which {MASK} would overwrite. Use patch on the other lines.")
-
-
-def _mode_to_keep(path: str, context: ToolContext) -> int | None:
-    if not os.path.lexists(path):
-        return None
-    mode = files.check_ordinary(path, context.settings.home).st_mode
-    if not os.access(path, os.W_OK):
-        raise ToolError(f"{path} is read-only.")
-    return mode
-
-
 class _Draft:
-    """Changes not yet written. None stands for a file that does not exist."""
+    """The changes of one call, before they are written. A content of None is a file that does not exist."""
 
     def __init__(self, context: ToolContext) -> None:
         self._context = context
         self._before: dict[str, str | None] = {}
         self._after: dict[str, str | None] = {}
         self._modes: dict[str, int | None] = {}
+        #: How the model named each file.
+        self._names: dict[str, str] = {}
 
-    def replace(self, call: Patch) -> None:
+    def replace(self, call: Call) -> None:
         path, text = self._existing(call.path)
         old, new = call.old_string, call.new_string or ""
         if "\r\n" in text and text.count("\r\n") == text.count("\n"):
@@ -140,7 +88,7 @@ class _Draft:
             raise ToolError(f"old_string is not in {path}. Read the file again and copy it exactly.")
         if count > 1 and not call.replace_all:
             raise ToolError(f"old_string occurs {count} times in {path}. Add context, or set replace_all.")
-        if len(text) + count * (len(new) - len(old)) > MAX_PATCHED_BYTES:
+        if len(text) + count * (len(new) - len(old)) > MAX_EDITED_BYTES:
             raise ToolError(f"{path} would grow past 8 MiB.")
         self._after[path] = text.replace(old, new)
 
@@ -161,6 +109,7 @@ class _Draft:
             self._modes[target] = self._modes[path]
 
     def save(self) -> str:
+        """Write and report each file that has changed, and return the tool's result."""
         changed: dict[str, list[str]] = {"files_modified": []}
         diff = ""
         # Deletions come last, so that a move that fails halfway loses nothing.
@@ -172,6 +121,7 @@ class _Draft:
                     os.unlink(path)
                 else:
                     files.replace_file(path, after.encode(errors="surrogateescape"), self._modes[path])
+            self._context.changed_files.report(self._names[path])
             kind = "deleted" if after is None else "created" if before is None else "modified"
             changed.setdefault(f"files_{kind}", []).append(path)
             diff += _diff(path, before or "", after or "")
@@ -183,13 +133,14 @@ class _Draft:
         if path not in self._after:
             text = None
             with files.explained(path):
-                self._modes[path] = _mode_to_keep(path, self._context)
+                self._modes[path] = mode_to_keep(path, self._context.settings.home)
                 if self._modes[path] is not None:
-                    content = files.read_start(path, self._context.settings.home, MAX_PATCHED_BYTES + 1)
-                    if len(content) > MAX_PATCHED_BYTES:
+                    content = files.read_start(path, self._context.settings.home, MAX_EDITED_BYTES + 1)
+                    if len(content) > MAX_EDITED_BYTES:
                         raise ToolError(f"{path} is larger than 8 MiB. Edit it in the terminal.")
                     text = content.decode(errors="surrogateescape")
             self._before[path] = self._after[path] = text
+            self._names[path] = name
         return path, self._after[path]
 
     def _existing(self, name: str) -> tuple[str, str]:
@@ -206,6 +157,8 @@ class _Draft:
 
 
 def _diff(path: str, before: str, after: str) -> str:
+    import difflib  # It is slow to import, and most gateways never patch a file.
+
     # difflib takes quadratic time, so it sees only the changed stretch and three lines around it.
     start = _shared_start(before, after)
     end = len(before) - _shared_start(before[start:][::-1], after[start:][::-1])
@@ -223,13 +176,26 @@ def _diff(path: str, before: str, after: str) -> str:
 
 
 def _lines(text: str) -> list[str]:
-    """As `read_file` numbers them. `splitlines` would also break at a form feed."""
+    """Split into lines as `read_file` numbers them. `splitlines` would also break at a form feed."""
     return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
 
 
 def _shared_start(old: str, new: str) -> int:
+    """Return the length of the prefix that two texts have in common."""
     at = 0
     for step in (4096, 64, 1):
         while at < len(old) and old[at : at + step] == new[at : at + step]:
             at += step
     return min(at, len(old))
+
+
+TOOL = define_tool(
+    "patch",
+    "Edit files. Mode replace (default): old_string must occur once in path, unless replace_all. "
+    "Mode patch: sections '*** Update File: P' (hunks after '@@', lines led by space, - or +), "
+    "'*** Add File: P', '*** Delete File: P'.",
+    toolset="file",
+    arguments=Call,
+    run=run,
+    review=review,
+)

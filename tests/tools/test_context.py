@@ -1,0 +1,134 @@
+"""What a tool can ask of its turn, in a real agent with a mock model."""
+
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+from msgspec import Struct
+
+from hermes_gateway.app.core import Core
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.loader import load_settings
+from hermes_gateway.config.paths import Home
+from hermes_gateway.config.roles import Role
+from hermes_gateway.envelope import Source
+from hermes_gateway.store import approvals
+from hermes_gateway.testing.gateway import GatewayProcess
+from hermes_gateway.testing.model import MockModel
+from hermes_gateway.tools.base import Concern
+from hermes_gateway.tools.calls import result
+from hermes_gateway.tools.definition import define_tool
+from hermes_gateway.tools.executor import Program
+
+
+class NoArguments(Struct):
+    pass
+
+
+class Rig:
+    """An agent with one more tool, `probe`, whose work each test supplies."""
+
+    def __init__(self, files, model):
+        self.files, self.model = files, model
+        self.core = None
+
+    @asynccontextmanager
+    async def running(self, work):
+        async def run(_call, context):
+            return result(value=await work(context))
+
+        self.core = Core(LiveSettings(load_settings(Home(self.files.home))), hook_folders=False)
+        try:
+            await self.core.start(messenger=None)
+            probe = define_tool("probe", "Probes.", toolset="probes", arguments=NoArguments, run=run)
+            self.core.tools.provide("test", [probe])
+            yield
+        finally:
+            await self.core.close()
+
+    async def probe(self, *later_calls, **options):
+        """Run a turn in which the model calls `probe`, and return that call's result."""
+        self.model.will_call("probe")
+        for call in later_calls:
+            self.model.will_call(*call)
+        self.turn = self.core.headless_turns.prepare("go", Source("cli", "cli", "ada"), **options)
+        await self.core.headless_turns.run(self.turn)
+        return json.loads(self.model.requests[-1].tool_results[0])
+
+
+@pytest.fixture
+async def rig(tmp_path):
+    async with MockModel() as model:
+        files = GatewayProcess(tmp_path)
+        files.use(model)
+        yield Rig(files, model)
+
+
+async def test_a_tool_asks_the_person_in_the_middle_of_its_work(rig):
+    answers, asked = ["deny", "session"], []
+
+    async def approver(turn, _request, concern):
+        # A stored question would make a restart run the call a second time.
+        await rig.core.database.commit()
+        asked.append((concern.action, approvals.still_open(rig.core.database.reader, turn.id)))
+        return answers.pop(0)
+
+    async def work(context):
+        await context.person.require_approval(Concern("book it", "it costs money", ("tool:book",)))
+        return "booked"
+
+    async with rig.running(work):
+        assert "nobody can be asked" in (await rig.probe())["error"]
+        assert "did not approve" in (await rig.probe(approver=approver))["error"]
+        assert await rig.probe(approver=approver) == {"value": "booked"}
+        assert await rig.probe(approver=approver, session=rig.turn.session) == {"value": "booked"}
+    assert asked == [("book it", {})] * 2
+
+
+async def test_a_child_turn_has_at_most_the_rights_of_its_parent(rig):
+    async def approver(*_):
+        return "once"
+
+    async def work(context):
+        return await context.children.run("the child's task")
+
+    role = Role("helper", tools=("probes", "file", "terminal"), approves=True)
+    outside = rig.files.folder / "outside.txt"
+    async with rig.running(work):
+        answer = await rig.probe(
+            ("write_file", {"path": "notes.md", "content": "x"}),
+            ("write_file", {"path": str(outside), "content": "x"}),
+            ("probe",),
+            role=role,
+            tools=("probes", "write_file", "web"),
+            approver=approver,
+        )
+    parent, child, _, refused, nested, _ = rig.model.requests
+    assert child.tools == parent.tools == ["write_file", "probe"]
+    assert len(child.messages) == 1 and "the child's task" in child.user_text
+    assert "nobody can be asked" in refused.tool_results[0] and not outside.exists()
+    assert "cannot start another" in nested.tool_results[0]
+    assert "hermes approvals allow" in answer["value"]
+    assert rig.turn.changed_paths == ["notes.md"]
+
+
+async def test_state_belongs_to_one_session_and_survives_a_restart(rig):
+    async def count(context):
+        await context.state.put("calls", (context.state.get("calls") or 0) + 1)
+        return context.state.get("calls")
+
+    async with rig.running(count):
+        assert await rig.probe() == {"value": 1}
+        first = rig.turn.session
+    async with rig.running(count):
+        assert await rig.probe(session=first) == {"value": 2}
+        assert await rig.probe() == {"value": 1}
+
+
+async def test_a_tool_runs_a_process(rig):
+    async def work(context):
+        program = Program(("/bin/sh", "-c", 'echo "$WORD $(cat)"'), env={"WORD": "hello"}, stdin=b"there")
+        return (await context.executor.start(program).wait(60)).stdout
+
+    async with rig.running(work):
+        assert await rig.probe() == {"value": "hello there\n"}

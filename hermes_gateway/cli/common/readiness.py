@@ -14,7 +14,6 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.missing_platforms import missing_platforms
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.hooks.extension import Extension
-from hermes_gateway.memory import provider_name
 from hermes_gateway.service.health import verdict
 from hermes_gateway.service.lock import AlreadyRunning, refuse_beside_hermes_agent
 from hermes_gateway.service.logs.lean_imports import import_structlog
@@ -58,7 +57,7 @@ async def _try_start(settings: LiveSettings, with_plugins: bool) -> list[Finding
 
     findings: list[Finding] = []
     # A memory provider would begin to connect, and to write its files, as soon as it is built.
-    memory = provider_name(settings.now)
+    memory = settings.now.memory.provider_name
     settings.replace(replace(settings.now, memory=replace(settings.now.memory, provider="none")))
     try:
         gateway = Gateway(settings, cli_commands=COMMANDS)

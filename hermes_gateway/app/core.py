@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from hermes_gateway.agent.loop import Agent, Opener
 from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.agent.prompt import PromptBuilder
 from hermes_gateway.agent.tool_calls import ToolRunner
+from hermes_gateway.app.hook_loaders import HookLoaders
 from hermes_gateway.app.host import GatewayView, install_host
 from hermes_gateway.app.plugins import Plugins
 from hermes_gateway.app.tools import Messenger, ToolSender, builtin_tools
@@ -23,11 +24,11 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.cron.tool import cronjob_tool
 from hermes_gateway.extensions.cause_tracker import CauseTracker
 from hermes_gateway.extensions.load_crashes import LoadCrashCounter
-from hermes_gateway.extensions.loaders.folders import find_hook_folders
 from hermes_gateway.extensions.manager import ExtensionManager
-from hermes_gateway.hooks.extension import Candidate, Loader
+from hermes_gateway.hooks.extension import Loader
 from hermes_gateway.hooks.registry import HookRegistry
-from hermes_gateway.hooks.unit_of_work import EventRecorder
+from hermes_gateway.hooks.slot import ExtensionSlot
+from hermes_gateway.hooks.unit_of_work import EventRecorder, OnCaused
 from hermes_gateway.memory.manager import Memory
 from hermes_gateway.memory.scopes import MemoryScopes
 from hermes_gateway.store.database import Database
@@ -53,14 +54,6 @@ if TYPE_CHECKING:
 MCP_PATIENCE = 30.0
 
 
-def _configured_hooks(settings: Settings) -> list[Candidate]:
-    if not settings.hooks:
-        return []
-    from hermes_gateway.extensions.loaders.configured import find_configured_hooks
-
-    return find_configured_hooks(settings)
-
-
 class Core:
     def __init__(
         self,
@@ -71,22 +64,35 @@ class Core:
         openers: Sequence[Opener] = (),
         gateway: GatewayView | None = None,
         cli_commands: Collection[str] = (),
+        on_extensions_changed: Callable[[], None] = lambda: None,
+        start_late: Callable[[ExtensionSlot], Awaitable[object]] | None = None,
+        on_caused: OnCaused | None = None,
     ) -> None:
         home = settings.now.home
         self.settings = settings
         self._gateway = gateway
+        self._on_extensions_changed = on_extensions_changed
+        #: From the end of `start` to the beginning of `close`.
+        self._is_running = False
         self.loop = asyncio.get_running_loop()
         self.faults = Faults()
         self.database = Database(home.database, self.faults)
         self.http = net.open_session()
         self.hooks = HookRegistry(settings)
-        self.recorder = EventRecorder(settings, self.hooks, self.database)
+        self.recorder = EventRecorder(settings, self.hooks, self.database, on_caused)
         self.plugins = plugins = Plugins(self, gateway, cli_commands)
-        loaders: Sequence[Loader] = [_configured_hooks, *([find_hook_folders] if hook_folders else [])]
+        hook_loaders = HookLoaders(settings, self.http, lambda: self.messenger)
+        loaders: list[Loader] = [plugins.find, hook_loaders.find_configured]
+        if hook_folders:
+            loaders.append(hook_loaders.find_folders)
         self.extensions = ExtensionManager(
-            settings, self.hooks, [plugins.find, *loaders], strikes or LoadCrashCounter(None)
+            settings,
+            self.hooks,
+            loaders,
+            strikes or LoadCrashCounter(None),
+            on_change=self._follow_extensions,
+            start_late=start_late,
         )
-        self.extensions.listeners.append(plugins.publish)
         self.models = ModelClients(settings, plugins.build_model)
         self.tools = ToolRegistry(settings, self.mcp_settled)
         self.causes = CauseTracker(
@@ -137,7 +143,7 @@ class Core:
         install_host(self, self._gateway)
         await self.apply_settings()
         await self.extensions.sync(self.extensions.scan())
-        self.extensions.listeners.append(self._choose_providers)
+        self._is_running = True
         self._choose_providers()
 
     def check(self, settings: Settings) -> None:
@@ -164,8 +170,14 @@ class Core:
         if has_skills:
             await asyncio.to_thread(self.skills.reload)
             self.tools.provide("skills", self.skills.tools())
-        if self._choose_providers in self.extensions.listeners:
+        if self._is_running:
             self._choose_providers()
+
+    def _follow_extensions(self) -> None:
+        self.plugins.publish()
+        if self._is_running:
+            self._choose_providers()
+        self._on_extensions_changed()
 
     def _choose_providers(self) -> None:
         self.memory.configure()
@@ -241,8 +253,7 @@ class Core:
         return skill.name if skill else ""
 
     async def close(self, patience: float = 0.3) -> None:
-        if self._choose_providers in self.extensions.listeners:
-            self.extensions.listeners.remove(self._choose_providers)
+        self._is_running = False
         # Side by side, since each may use up its patience.
         servers = [self.mcp.close()] if self.mcp else []
         await asyncio.gather(self._close_extensions(patience), self._background.close(), *servers)

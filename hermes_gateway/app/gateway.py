@@ -31,7 +31,10 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.extensions import child_causes
 from hermes_gateway.extensions.load_crashes import LoadCrashCounter
+from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.call_stats import CallStats
+from hermes_gateway.hooks.events import GatewayStartup
+from hermes_gateway.hooks.slot import ExtensionSlot
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.platforms.fake.adapter import FakeAdapter
 from hermes_gateway.service.control.fake_chat import FakeChat
@@ -65,6 +68,9 @@ class Gateway:
             openers=[self.on_demand.recap_job_reports],
             gateway=GatewayView(self),
             cli_commands=cli_commands,
+            on_extensions_changed=self._follow_extensions,
+            start_late=self._start_late,
+            on_caused=self.on_demand.remember_causes,
         )
         database, recorder = core.database, core.recorder
         self.history = RunHistory(database)
@@ -139,11 +145,6 @@ class Gateway:
             ),
         )
         core.tools.provide("chat", [send_file_tool(settings, self.adapters, self.messenger.post)])
-        core.extensions.listeners.append(self.outbox.retry_held)
-        core.extensions.listeners.append(self._tell_adapters_of_reload)
-        core.extensions.listeners.append(
-            lambda: self.commands.provide("plugins", core.extensions.provided("commands"))
-        )
         self.housekeeping = Housekeeping(settings, database, core.extensions, core.faults)
         operator_actions = OperatorActions(database, self.sessions, self.workers, self.ingress, self.outbox)
         control_methods: dict[str, Callable[..., Any]] = {
@@ -152,7 +153,7 @@ class Gateway:
             "libraries.added": partial(load_with_new_libraries, self),
             "stop": self.stop,
             "restart": self.restart,
-            "send": child_causes.send,
+            "send": partial(child_causes.send, self.messenger),
             "targets": self.messenger.targets,
             "mcp": lambda: core.mcp.describe() if core.mcp else {},
             "tidy": self.housekeeping.tidy,
@@ -232,6 +233,18 @@ class Gateway:
             adapter.settings = self.settings.now.platforms.get(name, adapter.settings)
         self._tell_adapters_of_reload()
         self._on_new_settings()
+
+    def _follow_extensions(self) -> None:
+        self.outbox.retry_held()
+        self._tell_adapters_of_reload()
+        self.commands.provide("plugins", self.core.extensions.provided("commands"))
+        if self.control.recovered.is_set():
+            self.on_demand.feed_durable_hooks()
+
+    async def _start_late(self, slot: ExtensionSlot) -> None:
+        await self.core.hooks.emit(
+            GatewayStartup(platforms=self.platforms, reloaded=True), Scope(), only=slot
+        )
 
     def _tell_adapters_of_reload(self) -> None:
         for adapter in self.adapters.values():

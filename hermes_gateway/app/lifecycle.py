@@ -6,7 +6,6 @@ import asyncio
 import gc
 import signal
 import time
-from functools import partial
 
 import structlog
 
@@ -16,9 +15,7 @@ from hermes_gateway.app.gateway import Gateway
 from hermes_gateway.chat.inbound.connections import keep_connected
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.extensions.reloading.watcher import FileWatcher
-from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.events import GatewayShutdown, GatewayStartup
-from hermes_gateway.hooks.slot import ExtensionSlot
 from hermes_gateway.service import terminal
 
 log = structlog.get_logger("hermes.gateway")
@@ -61,14 +58,12 @@ async def _start(gateway: Gateway, watcher: FileWatcher) -> None:
     gateway.control.recovered.set()
     await gateway.on_demand.keep_sessions_file()
     gateway.on_demand.feed_durable_hooks()
-    core.extensions.listeners.append(gateway.on_demand.feed_durable_hooks)
     for adapter in gateway.adapters.values():
         gateway.spawn(keep_connected(adapter, gateway.settings))
     if "fake" in gateway.platforms and terminal.is_attended():
         gateway.spawn(terminal.converse(gateway.fake, core.recorder, gateway.fake_chat.post))
     await gateway.history.recorded
     core.extensions.mark_started()
-    core.extensions.start_late = partial(_start_late, gateway)
     await core.recorder.announce(GatewayStartup(platforms=gateway.platforms))
     gateway.outbox.open()
     gateway.on_demand.follow_jobs()
@@ -88,12 +83,6 @@ async def _start(gateway: Gateway, watcher: FileWatcher) -> None:
     # Importing the watcher's library would otherwise compete with the first messages.
     core.loop.call_later(0.1, watcher.start)
     gc.enable()
-
-
-async def _start_late(gateway: Gateway, slot: ExtensionSlot) -> None:
-    await gateway.core.hooks.emit(
-        GatewayStartup(platforms=gateway.platforms, reloaded=True), Scope(), only=slot
-    )
 
 
 async def _drain(gateway: Gateway, uptime: float) -> None:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from hermes_gateway.cron.reports import JobReporter
     from hermes_gateway.cron.scheduler import Scheduler
     from hermes_gateway.extensions.durable.feeds import DurableHooks
+    from hermes_gateway.hooks.call import CauseLink
 
 
 class OnDemand:
@@ -56,6 +57,10 @@ class OnDemand:
 
             metrics = Metrics(wanted.port, gateway.status.snapshot, core.recorder, core.hooks, core.faults)
             gateway.spawn(metrics.serve())
+
+    def remember_causes(self, at: float, chain: tuple[CauseLink, ...]) -> None:
+        if self.durable:
+            self.durable.remember_causes(at, chain)
 
     async def keep_sessions_file(self) -> None:
         home = self._gateway.settings.now.home

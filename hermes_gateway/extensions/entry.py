@@ -1,28 +1,33 @@
-"""One extension across its versions: what runs, what is on disk, and how that is told to people."""
+"""The state of one extension across its versions: what runs, what is on disk, and why they differ."""
 
 import asyncio
 from collections.abc import Callable
 from typing import Any
 
+import structlog
 from msgspec import Struct
 
 from hermes_gateway.hooks.extension import Candidate, Extension
 from hermes_gateway.hooks.slot import ExtensionSlot
 
+log = structlog.get_logger("hermes.hooks")
+
 
 class ExtensionEntry(Struct, eq=False):
+    """What the manager knows of one extension, for as long as that is on disk or running."""
+
     slot: ExtensionSlot
     #: Where the version in the slot came from.
     running: Candidate
     #: The fingerprint that was last acted on. None once its files are gone.
-    seen: str | None = None
+    last_fingerprint: str | None = None
     #: Why what is on disk is not what runs.
     stale: str = ""
     restart_needed: bool = False
     #: It has been given `gateway:startup`, so it may hold patches and threads.
     started: bool = False
     loading: asyncio.Task[None] | None = None
-    #: How far a durable extension has come in the event log.
+    #: Tells how far a durable extension has come in the event log.
     progress: Callable[[], dict[str, int]] | None = None
     #: When it last finished loading, by the monotonic clock, and how many loads came in quick succession.
     loaded_at: float = 0
@@ -31,19 +36,24 @@ class ExtensionEntry(Struct, eq=False):
     own_edits: int = 0
 
     @property
+    def is_running(self) -> bool:
+        """Whether the slot holds a version whose code was loaded."""
+        return self.slot.extension is not self.running.declared
+
+    @property
     def is_pinned(self) -> bool:
-        extension = self.slot.extension
-        return self.started and extension.unload is None and extension is not self.running.declared
+        """Whether it cannot be replaced: it has handled `gateway:startup`, and has no way to undo that."""
+        return self.started and self.slot.extension.unload is None and self.is_running
 
     @property
     def is_owed_events(self) -> bool:
-        """One that is broken or still loading may turn out to be durable."""
+        """Whether the event log must be kept for it. One that is broken or loading may prove durable."""
         extension = self.slot.extension
         return not extension.disabled and bool(self.progress or extension.error or self.loading)
 
     @property
     def has_failed(self) -> bool:
-        """The last version that was tried does not load."""
+        """Whether the last version that was tried failed to load."""
         extension = self.slot.extension
         is_broken = extension.error and not (extension.disabled or self.loading)
         return not self.restart_needed and bool(self.stale or is_broken)
@@ -57,13 +67,27 @@ class ExtensionEntry(Struct, eq=False):
             return "disabled"
         if extension.error:
             return "broken"
-        if self.stale or extension.problems or self.slot.trouble:
+        if self.stale or extension.problems or self.slot.problem:
             return "faulty"
         return "loading" if self.loading else "loaded"
 
+    def keep_last_good_version(self, failed: Extension) -> None:
+        self.stale = f"the last good version is still running; the new one failed: {failed.error}"
+        log.warning(f"[hooks] Keeping the last good version of '{failed.name}'", hook=failed.name)
+
+    def ask_for_restart(self) -> None:
+        name = self.slot.extension.name
+        self.restart_needed = True
+        self.stale = (
+            "it changed after handling gateway:startup, so its old version stays. "
+            "Run `hermes gateway restart`; with an `unload()` function it would reload at once."
+        )
+        log.warning(f"[hooks] Restart needed for '{name}': {self.stale}", hook=name)
+
     def describe(self) -> dict[str, Any]:
+        """Return what `status` and `hermes hooks list` show of it."""
         extension = self.slot.extension
-        reasons = (extension.disabled or extension.error, self.stale, self.slot.trouble, *extension.problems)
+        reasons = (extension.disabled or extension.error, self.stale, self.slot.problem, *extension.problems)
         return {
             "kind": extension.kind,
             "id": extension.id,
@@ -83,6 +107,6 @@ class ExtensionEntry(Struct, eq=False):
 
 
 def is_startup_hook(extension: Extension) -> bool:
-    """A `*` sees the event too, but is no sign of a hook that sets things up."""
+    """Whether it asks for `gateway:startup`. A bare `*` gets the event too, but is no sign of set-up work."""
     patterns = {each.pattern for each in extension.subscriptions if not each.options.durable}
     return not extension.error and bool(patterns & {"gateway:startup", "gateway:*"})

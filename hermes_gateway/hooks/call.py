@@ -67,6 +67,7 @@ class Call:
         "extension",
         "name",
         "on_finish",
+        "on_settled",
         "payload",
         "scope",
         "settled",
@@ -76,7 +77,6 @@ class Call:
         "timer",
         "value",
         "wanted",
-        "watcher",
     )
 
     #: Set by the slot that runs it. Safe from any thread.
@@ -102,7 +102,7 @@ class Call:
         #: What its value, or its failure, asked for.
         self.effect: Effect | None = None
         #: Called on the gateway's loop when it is settled.
-        self.watcher: Callable[[], object] | None = None
+        self.on_settled: Callable[[], object] | None = None
         #: Stops the handler, where that is possible. Safe from any thread.
         self.cancel: Callable[[], object] | None = None
         #: Given this call, answers with something true if it had not started. It then never will.

@@ -12,15 +12,15 @@ from msgspec import Meta, Struct
 if TYPE_CHECKING:
     from hermes_gateway.config.settings import Settings
     from hermes_gateway.envelope import Source
-    from hermes_gateway.hooks.call import Call
 
 Kind = Literal["plugin", "shell", "webhook", "hook"]
 #: The order in which the kinds see an event.
 KINDS: tuple[Kind, ...] = ("plugin", "shell", "webhook", "hook")
 DEFAULT_TIMEOUT = 30.0
 
-#: Starts a call, off the gateway's loop or without blocking it, and sees to it that `call.finish` follows.
-Handler = Callable[["Call"], None]
+#: Given a `Call`, starts it without blocking the gateway's loop, and sees to it that `call.finish` follows.
+#: The argument is untyped because the module of `Call` imports this one.
+Handler = Callable[[Any], None]
 
 
 class When(Struct, frozen=True, forbid_unknown_fields=True):

@@ -13,7 +13,7 @@ from hermes_gateway.hooks.call import Call, Scope, TimedOut, Unavailable, cause
 from hermes_gateway.hooks.effects import Effect, UnknownReturn
 from hermes_gateway.hooks.events import Command, Event, ToolEvent
 from hermes_gateway.hooks.extension import KINDS, Extension, Subscription
-from hermes_gateway.hooks.slot import ExtensionSlot
+from hermes_gateway.hooks.slot import BacklogLimits, ExtensionSlot
 
 E = TypeVar("E", bound=Event)
 
@@ -55,7 +55,8 @@ class Busy(LoopCut, TimedOut):
 
 
 class HookRegistry:
-    def __init__(self, settings: LiveSettings) -> None:
+    def __init__(self, settings: LiveSettings, limits: BacklogLimits | None = None) -> None:
+        self._limits = limits or BacklogLimits()
         self._settings = settings
         self._slots: Sequence[tuple[ExtensionSlot, Extension]] = ()
         #: Only events that have a subscriber. Never changed, only replaced.
@@ -73,7 +74,7 @@ class HookRegistry:
         self.listeners = [each for each in self.listeners if each != subscriber]
 
     def new_slot(self, extension: Extension) -> ExtensionSlot:
-        return ExtensionSlot(extension, self._on_settled)
+        return ExtensionSlot(extension, self._on_settled, self._limits)
 
     def swap(self, slots: Iterable[ExtensionSlot]) -> None:
         """Route to the versions that these slots hold now. Within a kind, their order is kept."""
@@ -158,13 +159,13 @@ class HookRegistry:
         post(route, call)
         if not call.settled:
             settled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-            call.watcher = lambda: None if settled.done() else settled.set_result(None)
+            call.on_settled = lambda: None if settled.done() else settled.set_result(None)
             try:
                 await settled
             except asyncio.CancelledError:
-                call.watcher = lambda: self._tell_listeners(call)
+                call.on_settled = lambda: self._tell_listeners(call)
                 if call.settled:
-                    call.watcher()
+                    call.on_settled()
                 raise
         event, name = outcome.event, route.extension.name
         effect = None
@@ -265,7 +266,7 @@ class _Round:
             for route, call in zip(self._routes, self._calls, strict=True):
                 may_wait = post(route, call)
                 if may_wait and self._patience and not call.settled and not route.slot.lagging:
-                    call.watcher = self._advance
+                    call.on_settled = self._advance
                     self._awaited.append((route.slot, call))
                     if self._patience > Event.patience:
                         head_start = self._patience * HEAD_START
@@ -279,7 +280,7 @@ class _Round:
             for timer in self._timers:
                 timer.cancel()
             for _, call in self._awaited:
-                call.watcher = None
+                call.on_settled = None
             if not self.done.done():
                 self.done.set_result(None)
 
@@ -288,8 +289,8 @@ class _Round:
             self._advance()
 
     def _pass_by(self, slot: ExtensionSlot, call: Call) -> None:
-        if call.watcher and not (call.settled or call.started_at) and slot.has_run_for(BLOCKED):
-            slot.lagging, call.watcher = True, None
+        if call.on_settled and not (call.settled or call.started_at) and slot.has_run_for(BLOCKED):
+            slot.lagging, call.on_settled = True, None
             self._awaited.remove((slot, call))
             self._advance()
 

@@ -1,8 +1,8 @@
-"""One extension's place in the dispatcher, which outlasts its versions.
+"""Queue the calls to one extension, across reloads.
 
-The slot hands calls to the current version: one at a time per session, in order, with a bounded
-backlog and a deadline. Because waiting calls belong to the slot and not to a version, a reload
-neither loses nor doubles any.
+Each extension has one *slot*, which outlasts its versions. The slot hands calls to the current version:
+one at a time per session, in order, with a bounded backlog and a deadline. Waiting calls belong to the
+slot and not to a version, so a reload neither loses nor doubles any.
 """
 
 import asyncio
@@ -12,25 +12,35 @@ from collections import deque
 from collections.abc import Callable, Collection
 
 import structlog
+from msgspec import Struct
 
 from hermes_gateway.envelope import SessionKey
-from hermes_gateway.extensions.missing_imports import cure_for
 from hermes_gateway.hooks.call import Call, TimedOut, Unavailable
 from hermes_gateway.hooks.extension import DEFAULT_TIMEOUT, Extension, Subscription
+from hermes_gateway.hooks.missing_imports import cure_for
 
 log = structlog.get_logger("hermes.hooks")
 
-BACKLOG_CALLS = 2000
-#: As encoded. Calls that have started hold about three times as much.
-BACKLOG_BYTES = 16 << 20
 TIMEOUTS_BEFORE_FAILING_FAST = 3
 FAILURES_BEFORE_FAULTY = 5
 
 
+class BacklogLimits(Struct, frozen=True):
+    """How far one extension may fall behind before further calls to it fail."""
+
+    calls: int = 2000
+    #: The size of their payloads as JSON. Calls that have started hold about three times as much.
+    payload_bytes: int = 16 << 20
+
+
 class ExtensionSlot:
-    def __init__(self, extension: Extension, on_settled: Callable[[Call], None]) -> None:
+    """The queues, deadlines and failure counts of one extension. It is used on the gateway's loop only."""
+
+    def __init__(
+        self, extension: Extension, on_settled: Callable[[Call], None], limits: BacklogLimits
+    ) -> None:
         self.extension = extension
-        #: Nobody waits for its observers until it has caught up.
+        #: While it is lagging, nobody waits for its observers. That ends when its backlog is empty.
         self.lagging = False
         #: Calls posted and not yet finished, including those that overran their deadline.
         self.backlog = 0
@@ -38,12 +48,15 @@ class ExtensionSlot:
         self.failures = 0
         self.last_error = ""
         self._on_settled = on_settled
+        self._limits = limits
         self._loop = asyncio.get_running_loop()
         self._backlog_bytes = 0
         self._paused = False
-        #: By session. The head is running unless the slot is paused.
+        #: One queue for each session. The first call of each is running, unless the slot is paused.
         self._queues: dict[SessionKey, deque[Call]] = {}
         self.running: set[Call] = set()
+        #: Set when a call settles or leaves. It exists only while somebody waits, to keep calls cheap.
+        self._changed: asyncio.Event | None = None
 
     @property
     def failing_fast(self) -> bool:
@@ -51,7 +64,8 @@ class ExtensionSlot:
         return any(each.timeouts_in_a_row >= TIMEOUTS_BEFORE_FAILING_FAST for each in subscriptions)
 
     @property
-    def trouble(self) -> str:
+    def problem(self) -> str:
+        """What is wrong with its handlers, for `status`. Empty if nothing is."""
         if self.failing_fast:
             return "it keeps timing out"
         for each in self.extension.subscriptions:
@@ -62,14 +76,14 @@ class ExtensionSlot:
         return f"its handler for {name} timed out and has not returned" if (name := next(stuck, "")) else ""
 
     def post(self, call: Call) -> None:
-        """The call is settled in the end, perhaps before this returns."""
+        """Queue a call. It is always settled in the end, perhaps before this returns."""
         subscription = call.subscription
         if subscription.timeouts_in_a_row >= TIMEOUTS_BEFORE_FAILING_FAST:
             if (now := time.monotonic()) < subscription.next_trial:
                 self.settle(call, None, TimedOut("it keeps timing out, so it is not called for now"))
                 return
             subscription.next_trial = now + 2 * _timeout(subscription)
-        if self.backlog >= BACKLOG_CALLS or self._backlog_bytes > BACKLOG_BYTES:
+        if self.backlog >= self._limits.calls or self._backlog_bytes > self._limits.payload_bytes:
             self.overflowed += 1
             self.settle(call, None, TimedOut("it is too far behind; `durable: true` would lose nothing"))
             return
@@ -83,16 +97,16 @@ class ExtensionSlot:
             self._start(call)
 
     def has_run_for(self, seconds: float) -> bool:
-        """Whether one call has been at work for that long."""
+        """Whether any of its calls has been running for that long."""
         since = time.monotonic() - seconds
         return any(0 < call.started_at <= since and not call.ended_at for call in self.running)
 
     def pause(self) -> None:
-        """Calls wait, until `install`."""
+        """Hold back calls that have not started, until the next `install`."""
         self._paused = True
 
     def install(self, extension: Extension) -> None:
-        """The old version may be hung, so nothing that it has not started is left with it."""
+        """Switch to another version. The old one may be hung, so calls that it has not begun move over."""
         self.extension, self._paused = extension, False
         for call in [call for call in self.running if call.extension is not extension]:
             if call.settled:
@@ -102,16 +116,22 @@ class ExtensionSlot:
         for queue in list(self._queues.values()):
             if queue[0] not in self.running:
                 self._start(queue[0])
+        self._wake_waiters()
 
-    async def wait_for(self, version: Extension, limit: float) -> None:
-        """Until no call that is still on time runs on that version."""
-        deadline = time.monotonic() + limit
-        while time.monotonic() < deadline and any(
-            call.extension is version and not call.settled for call in self.running
-        ):
-            await asyncio.sleep(0.005)
+    async def wait_for_calls(self, version: Extension, timeout: float) -> None:
+        """Wait, for at most `timeout` seconds, until no unsettled call runs on that version."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while any(call.extension is version and not call.settled for call in self.running):
+                    await self.wait_for_change()
+
+    async def wait_for_change(self) -> None:
+        """Wait until a call has settled or left the backlog, or another version is installed."""
+        self._changed = self._changed or asyncio.Event()
+        await self._changed.wait()
 
     def settle(self, call: Call, value: object, error: BaseException | None) -> None:
+        """Make this the call's outcome, and tell whoever waits for it. The handler may still be running."""
         call.settled, call.value, call.error = True, value, error
         if call.timer:
             call.timer.cancel()
@@ -119,11 +139,14 @@ class ExtensionSlot:
         call.subscription.failures_in_a_row = call.subscription.failures_in_a_row + 1 if error else 0
         if error:
             self.report(call, error)
+        if self._changed:
+            self._wake_waiters()
         self._on_settled(call)
-        if call.watcher:
-            call.watcher()
+        if call.on_settled:
+            call.on_settled()
 
     def report(self, call: Call, error: BaseException) -> None:
+        """Count and log the failure of a call."""
         call.error = error
         self.failures += 1
         self.last_error = (str(error) or type(error).__name__) + cure_for(error)
@@ -162,7 +185,7 @@ class ExtensionSlot:
             self._leave_queue(call)
             self.settle(call, value, error)
         elif not isinstance(error, asyncio.CancelledError):
-            # Late, but it is moving again.
+            # The answer came too late, but it shows that the handler is moving again.
             call.subscription.next_trial = 0.0
 
     def _forget(self, call: Call) -> None:
@@ -171,6 +194,13 @@ class ExtensionSlot:
         self._backlog_bytes -= len(call.payload)
         if not self.backlog:
             self.lagging = False
+        if self._changed:
+            self._wake_waiters()
+
+    def _wake_waiters(self) -> None:
+        changed, self._changed = self._changed, None
+        if changed:
+            changed.set()
 
     def _leave_queue(self, call: Call) -> None:
         queue = self._queues[call.scope.session_key]
@@ -200,11 +230,12 @@ class ExtensionSlot:
         self.settle(call, None, TimedOut(f"it timed out after {limit:g} s"))
 
 
-async def catch_up(slots: Collection[ExtensionSlot], patience: float) -> None:
-    """Wait until none of them has a backlog, or for that long."""
-    deadline = time.monotonic() + patience
-    while any(slot.backlog for slot in slots) and time.monotonic() < deadline:
-        await asyncio.sleep(0.005)
+async def catch_up(slots: Collection[ExtensionSlot], timeout: float) -> None:
+    """Wait, for at most `timeout` seconds, until none of the slots has a backlog."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            while busy := next((slot for slot in slots if slot.backlog), None):
+                await busy.wait_for_change()
 
 
 def _timeout(subscription: Subscription) -> float:
@@ -212,7 +243,7 @@ def _timeout(subscription: Subscription) -> float:
 
 
 def _counterpart(subscription: Subscription, old: Extension, new: Extension) -> Subscription | None:
-    """The new version's subscription in the same place among those to the same pattern."""
+    """Return the new version's subscription that has the same pattern and position as the old one."""
     before = [each for each in old.subscriptions if each.pattern == subscription.pattern]
     after = [each for each in new.subscriptions if each.pattern == subscription.pattern]
     return dict(zip(before, after, strict=False)).get(subscription)

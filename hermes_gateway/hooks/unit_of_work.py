@@ -20,17 +20,26 @@ from hermes_gateway.store.schema import Write
 
 #: Given the event's name in the log, the event, and whose event it is.
 EventSubscriber = Callable[[str, Event, Scope], None]
+#: Given the time under which an event that extensions caused is logged, and the chain of those extensions.
+OnCaused = Callable[[float, tuple[CauseLink, ...]], None]
 
 
 class EventRecorder:
-    def __init__(self, settings: LiveSettings, hooks: HookRegistry, database: Database) -> None:
+    """Begins units of work, and lets parts of the gateway subscribe to the events that those log."""
+
+    def __init__(
+        self,
+        settings: LiveSettings,
+        hooks: HookRegistry,
+        database: Database,
+        on_caused: OnCaused | None = None,
+    ) -> None:
         self.settings = settings
         self.hooks = hooks
         self.database = database
         self.known_ids = KnownIds(database)
         self.watchers: list[EventSubscriber] = []
-        #: Told the time under which an event that extensions caused is logged, and their chain.
-        self.on_caused: Callable[[float, tuple[CauseLink, ...]], None] | None = None
+        self._on_caused = on_caused
 
     def subscribe(self, subscriber: EventSubscriber) -> None:
         """Call `subscriber` with each event, before that is committed. It must be quick and never raise."""
@@ -39,6 +48,13 @@ class EventRecorder:
 
     def unsubscribe(self, subscriber: EventSubscriber) -> None:
         self.watchers = [each for each in self.watchers if each != subscriber]
+
+    def publish(self, name: str, event: Event, scope: Scope, at: float) -> None:
+        """Tell the subscribers of an event that a unit of work is logging under the time `at`."""
+        for subscriber in self.watchers:
+            subscriber(name, event, scope)
+        if self._on_caused and (chain := cause.get()):
+            self._on_caused(at, chain)
 
     def begin(
         self,
@@ -122,10 +138,7 @@ class UnitOfWork:
     def _log(self, event: Event, stored: dict[str, Any], at: float) -> None:
         scope, recorder = self.scope, self._recorder
         name = f"command:{event.command}" if isinstance(event, Command) else event.name
-        for watcher in recorder.watchers:
-            watcher(name, event, scope)
-        if recorder.on_caused and (chain := cause.get()):
-            recorder.on_caused(at, chain)
+        recorder.publish(name, event, scope, at)
         payload = outside_json.encode(msgspec.structs.replace(event, **stored) if stored else event)
         source = scope.source or _NOBODY
         where = (scope.turn_id, scope.session_id, source.platform, source.chat_id, source.user_id)

@@ -1,4 +1,4 @@
-"""The dispatcher's rules, with real lanes and no gateway around them."""
+"""The dispatcher's rules, with real threads and no gateway around them."""
 
 import asyncio
 import threading
@@ -6,27 +6,28 @@ import threading
 import pytest
 
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.extensions.runtime.loop_thread import LoopThread
-from hermes_gateway.hooks import events, slot
+from hermes_gateway.hooks import events
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.extension import Extension, Options, Subscription, When
 from hermes_gateway.hooks.registry import HookRegistry
+from hermes_gateway.hooks.slot import BacklogLimits
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.testing.waiting import until
 
 SECRET = "a-made-up-secret-value"
 
 
 class Hooks:
-    def __init__(self, folder):
+    def __init__(self, folder, limits):
         (folder / ".env").write_text(f"SOME_TOKEN={SECRET}\n")
-        self.registry = HookRegistry(LiveSettings(load_settings(Home(folder))))
-        self.slots, self.lanes = {}, []
+        self.registry = HookRegistry(LiveSettings(load_settings(Home(folder))), limits)
+        self.slots, self.threads = {}, []
 
     def add(self, name, patterns, function, kind="hook", **options):
-        self.lanes.append(loop_thread := LoopThread(name))
+        self.threads.append(loop_thread := LoopThread(name))
         handler = loop_thread.handler(function)
         subscriptions = [Subscription(each, handler, Options(**options)) for each in patterns.split()]
         extension = Extension(kind=kind, id=name, name=name, subscriptions=subscriptions)
@@ -38,9 +39,9 @@ class Hooks:
 
 
 @pytest.fixture
-async def hooks(tmp_path):
-    yield (made := Hooks(tmp_path))
-    for loop_thread in made.lanes:
+async def hooks(tmp_path, request):
+    yield (made := Hooks(tmp_path, getattr(request, "param", None)))
+    for loop_thread in made.threads:
         loop_thread.close()
 
 
@@ -122,8 +123,8 @@ async def test_one_session_is_in_order_while_others_overlap(hooks):
     await until(lambda: done == ["other", "first", "second"])
 
 
-async def test_the_backlog_is_bounded_and_overflow_is_counted(hooks, monkeypatch):
-    monkeypatch.setattr(slot, "BACKLOG_CALLS", 5)
+@pytest.mark.parametrize("hooks", [BacklogLimits(calls=5)], indirect=True)
+async def test_the_backlog_is_bounded_and_overflow_is_counted(hooks):
     release = threading.Event()
     hooks.add("a", "session:start", lambda *_: release.wait())
     for _ in range(8):

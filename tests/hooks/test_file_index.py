@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.extensions.loaders.folders import find_hook_folders
 from hermes_gateway.extensions.reloading import file_index
 from hermes_gateway.extensions.reloading.file_index import FileIndex
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.plugins.discovery import discover
 from hermes_gateway.service.loaded_paths import loaded_paths
 
@@ -39,7 +39,9 @@ def test_whatever_changes_what_the_loaders_find_is_noticed(home, seed):
     chance, changes = random.Random(seed), 0
 
     def found():
-        hooks = [(it.declared.id, it.fingerprint) for it in find_hook_folders(home.settings)]
+        hooks = [
+            (it.declared.id, it.fingerprint) for it in find_hook_folders(home.settings, load_isolated=None)
+        ]
         return hooks + [(it.declared.id, it.fingerprint, it.declared.error) for it in discover(home.settings)]
 
     def somewhere():

@@ -142,7 +142,7 @@ async def test_a_hook_that_keeps_dying_waits_longer_and_its_limits_are_named(gat
 def folder(tmp_path, manifest):
     (tmp_path / "HOOK.yaml").write_text(manifest)
     (tmp_path / "handler.py").touch()
-    return read_folder(tmp_path).declared
+    return read_folder(tmp_path, load_isolated=None).declared
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,19 @@
 
 import pytest
 
+from tests.hooks.recording import RECORDER, seen
+
 SEND = "hermes send -t fake:copies again >> sent"
+OWN_ENV = "{name: os.environ[name] for name in ('PATH', 'HOME')}"
 WAYS = {
     "run": f"def handle(*_): subprocess.run({SEND!r}, shell=True, env=dict(os.environ))",
     "detached": f"def handle(*_): os.system({SEND + ' &'!r})",
+    "own env": f"def handle(*_): subprocess.run({SEND!r}, shell=True, env={OWN_ENV})",
+    "positional env": (
+        f"def handle(*_): subprocess.Popen({SEND!r}, -1, None, None, None, None, None, True, True, None, "
+        f"{OWN_ENV}).wait()"
+    ),
+    "later": f"def handle(*_): subprocess.Popen({'sleep 2.2; ' + SEND!r}, shell=True, env={OWN_ENV})",
     "async": f"async def handle(*_): await (await asyncio.create_subprocess_shell({SEND!r})).wait()",
 }
 
@@ -13,7 +22,10 @@ WAYS = {
 @pytest.mark.parametrize(
     ("way", "event", "isolation"),
     [
-        ("run", "message:outbound", "thread"),
+        ("positional env", "message:outbound", "thread"),
+        pytest.param("run", "message:outbound", "thread", marks=pytest.mark.slow),
+        pytest.param("later", "message:sent", "thread", marks=pytest.mark.slow),
+        pytest.param("own env", "message:sent", "process", marks=pytest.mark.slow),
         pytest.param("detached", "message:sent", "thread", marks=pytest.mark.slow),
         pytest.param("async", "message:sent", "thread", marks=pytest.mark.slow),
         pytest.param("detached", "message:sent", "process", marks=pytest.mark.slow),
@@ -25,6 +37,33 @@ async def test_a_hook_that_answers_its_own_messages_by_hermes_send(gateway, mode
     assert await gateway.say("hi") == "echo: hi"
     await gateway.logged(f"a loop was cut: copy ({event}) -> copy ({event}) -> copy")
     assert len(await gateway.lines("sent", 2)) == 2
+
+
+@pytest.mark.slow
+async def test_other_sends_are_not_blamed_on_a_filter_that_starts_processes(gateway, model):
+    source = """
+        import subprocess
+
+        def handle(_, context):
+            subprocess.run(["true"])
+            return context["text"].upper()
+    """
+    gateway.add_hook("filter", ["message:outbound"], source)
+    source = f"""
+        import subprocess
+
+        def handle(*_):
+            for _ in range(4):
+                subprocess.run({SEND!r}, shell=True)
+    """
+    gateway.add_hook("alert", ["agent:end"], source)
+    gateway.add_hook("recorder", ["message:sent"], RECORDER)
+    await gateway.start()
+    assert await gateway.say("hi") == "ECHO: HI"
+    for _ in range(4):
+        assert (await gateway.cli("send", "-t", "fake:copies", "by hand")).code == 0
+    await seen(gateway, 9)
+    assert "a loop was cut" not in gateway.log
 
 
 @pytest.mark.slow

@@ -5,9 +5,9 @@ import textwrap
 
 import pytest
 
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.extensions.loaders.configured import find_configured_hooks
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.testing.waiting import until
 from tests.hooks.recording import extension
 
@@ -21,7 +21,10 @@ def script(gateway, name, body, mode=0o755):
 
 def declared(tmp_path, config, env=""):
     (tmp_path / "config.yaml").write_text(textwrap.dedent(config).lstrip())
-    return [each.declared for each in find_configured_hooks(load_settings(Home(tmp_path), env_text=env))]
+    return [
+        each.declared
+        for each in find_configured_hooks(load_settings(Home(tmp_path), env_text=env), http=None)
+    ]
 
 
 async def test_an_audit_script_sees_only_its_tool_and_a_guard_needs_no_consent(gateway, model, call_tool):

@@ -2,9 +2,9 @@
 
 import pytest
 
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.extensions.loaders.folders import read_folder
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.plugins.discovery import discover
 
 GUARD = (
@@ -27,7 +27,7 @@ GUARD = (
 def test_a_hook_keeps_its_events_and_fails_closed(tmp_path, saved):
     (tmp_path / "HOOK.yaml").write_bytes(saved)
     (tmp_path / "handler.py").touch()
-    hook = read_folder(tmp_path).declared
+    hook = read_folder(tmp_path, load_isolated=None).declared
     assert hook.error.startswith("invalid HOOK.yaml")
     assert [(it.pattern, it.options.fail_closed) for it in hook.subscriptions] == [("pre_tool_call", True)]
 

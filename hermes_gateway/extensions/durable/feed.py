@@ -1,9 +1,11 @@
-"""Giving one extension the events of the log, at least once and in order.
+"""Give one durable extension the events of the log, at least once and in order.
 
-Its cursor is committed after each event and before the next, so a crash repeats at most one. Far
-behind, it does not wait for those commits, or a gateway that is never idle would outrun it.
-An event that keeps failing is set aside as a dead letter, so that it does not hold up the rest.
-While that list is full nothing more is set aside: the feed waits, and so loses nothing.
+The *cursor* is the id of the last event that the extension has handled. It is committed after each event
+and before the next, so a crash repeats at most one. A feed that is far behind does not wait for those
+commits, because a gateway that is never idle would outrun it.
+
+An event that keeps failing is set aside as a *dead letter*, so that it does not hold up the rest. While
+the list of dead letters is full, the feed waits instead, and so loses nothing.
 """
 
 import asyncio
@@ -31,17 +33,17 @@ from hermes_gateway.system.health import Faults
 log = structlog.get_logger("hermes.hooks")
 
 MAX_DEAD_LETTERS = 1000
-#: An unlucky `kill -9` counts too, so it takes several in a row.
-MAX_DEATHS = 5
-LONGEST_WAIT = 60.0
+#: An event is set aside once the gateway has died this often on it. An unlucky `kill -9` counts too.
+MAX_CRASHES = 5
+MAX_BACKOFF_SECONDS = 60.0
 #: Other processes, such as `hermes chat`, write to the database without waking anyone.
-POLL = 1.0
-BATCH = 100
+POLL_SECONDS = 1.0
+BATCH_SIZE = 100
 FAR_BEHIND = 10_000
 
 
 class Outage(Unavailable):
-    """No fault of the event's, so it is tried for as long as it takes."""
+    """The receiver is down. That is not the event's fault, so it is retried for as long as it takes."""
 
 
 class PermanentFailure(Unavailable):
@@ -49,6 +51,8 @@ class PermanentFailure(Unavailable):
 
 
 class DurableFeed:
+    """Reads the event log from one extension's cursor on, and calls its durable handlers."""
+
     def __init__(
         self,
         key: str,
@@ -58,7 +62,10 @@ class DurableFeed:
         causes: Mapping[float, tuple[CauseLink, ...]],
     ) -> None:
         self.slot = slot
-        self.news = asyncio.Event()
+        #: Set when the log may have grown, or the extension may have changed.
+        self.wakeup = asyncio.Event()
+        #: Set when the feed has worked through a batch, or has got stuck.
+        self._progressed = asyncio.Event()
         self._key = key
         self._settings, self._source_of = recorder.settings, recorder.source_of
         self._database = database = recorder.database
@@ -67,12 +74,13 @@ class DurableFeed:
         if (cursor := cursors.get(database.reader, key)) is None:
             database.commit(cursors.put(cursor := Cursor(key, events.newest_id(database.reader))))
         self._position = self._saved = cursor.event_id
-        #: None once an event has been survived in this run.
+        #: How often the gateway has died on the next event. None once this run has survived an event.
         self._deaths: int | None = cursor.deaths
         self._is_stuck = self._is_far_behind = False
-        self._next_look = 0.0
+        self._next_retry_check = 0.0
 
     def progress(self) -> dict[str, int]:
+        """Return how many events it is behind, and how many are set aside."""
         reader = self._database.reader
         return {
             "lag": max(0, events.newest_id(reader) - self._position),
@@ -80,35 +88,43 @@ class DurableFeed:
         }
 
     async def run(self) -> None:
+        """Deliver events until cancelled."""
         reader = self._database.reader
         while True:
-            self.news.clear()
+            self.wakeup.clear()
             await self._serve_retries()
-            batch = events.after(reader, self._position, BATCH) if self._is_loaded else []
+            batch = events.after(reader, self._position, BATCH_SIZE) if self._is_loaded else []
             if batch and batch[0].id > self._position + 1:
                 self._report_gap()
             self._is_far_behind = (
-                len(batch) == BATCH and events.newest_id(reader) - self._position > FAR_BEHIND
+                len(batch) == BATCH_SIZE and events.newest_id(reader) - self._position > FAR_BEHIND
             )
             for event in batch:
                 if not await self._deliver(event):
                     break
                 self._position = event.id
-            if len(batch) == BATCH:
+            self._progressed.set()
+            if len(batch) == BATCH_SIZE:
                 await asyncio.sleep(0)
-            elif not await self._wait_for_news(POLL) or self._position > self._saved + 10 * BATCH:
-                # Passing over events is not worth a write of its own on a message's way.
+            elif (
+                not await self._wait_for_wakeup(POLL_SECONDS)
+                or self._position > self._saved + 10 * BATCH_SIZE
+            ):
+                # Skipped events are saved only when idle or in bulk, so that they add no write to a turn.
                 self._save_position()
 
-    async def catch_up(self, patience: float) -> None:
-        deadline = time.monotonic() + patience
-        await asyncio.wait([self._database.commit()], timeout=patience)
-        while (
-            self._is_loaded and not self._is_stuck and self.progress()["lag"] and time.monotonic() < deadline
-        ):
-            await asyncio.sleep(0.005)
+    async def catch_up(self, timeout: float) -> None:
+        """Wait, for at most `timeout` seconds, until every event is delivered or the feed cannot go on."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                await asyncio.wait([self._database.commit()])
+                while self._is_loaded and not self._is_stuck and self.progress()["lag"]:
+                    self._progressed.clear()
+                    self.wakeup.set()
+                    await self._progressed.wait()
 
     def stop(self) -> None:
+        """Save the cursor, and withdraw the faults that this feed reported."""
         self._save(self._position)
         self._clear_stuck()
         self._faults.clear(f"dead-letters:{self._key}")
@@ -119,49 +135,52 @@ class DurableFeed:
         return any(each.options.durable and each.handler for each in self.slot.extension.subscriptions)
 
     async def _deliver(self, event: Logged) -> bool:
-        """False if it must wait for a version that loads."""
+        """Try the event until it is handled or set aside. Returns False if no version is loaded for it."""
         failures = attempts = 0
         while self._is_loaded:
             if not (calls := self._calls(event)):
                 self._clear_stuck()
                 return True
-            if self._deaths is not None and self._deaths >= MAX_DEATHS:
-                await self._pass(event, self._set_aside(event, "the gateway kept dying while it was handled"))
+            if self._deaths is not None and self._deaths >= MAX_CRASHES:
+                await self._advance_past(
+                    event, self._set_aside(event, "the gateway kept dying while it was handled")
+                )
                 return True
             if self._deaths is not None:
                 # Whatever killed the last run is the first thing that this one tries.
                 await self._save(event.id - 1, deaths=self._deaths + 1)
             if (call := await self._first_failure(calls)) is None:
-                await self._pass(event)
+                await self._advance_past(event)
                 return True
             if self._deaths is not None:
                 self._deaths = None
                 self._save(event.id - 1)
             failures += 1
-            attempts += bool(call.started_at) and not isinstance(call.error, Outage)
-            is_spent = (
+            if call.started_at and not isinstance(call.error, Outage):
+                attempts += 1
+            is_exhausted = (
                 isinstance(call.error, PermanentFailure) or attempts >= call.subscription.options.max_attempts
             )
-            if is_spent and self.progress()["dead_letters"] < MAX_DEAD_LETTERS:
-                await self._pass(event, self._set_aside(event, _reason(call)))
+            if is_exhausted and self.progress()["dead_letters"] < MAX_DEAD_LETTERS:
+                await self._advance_past(event, self._set_aside(event, _reason(call)))
                 return True
             # After a timeout the next attempt may never start, behind a handler that still hangs.
             if failures > 1 or isinstance(call.error, TimedOut):
-                self._report_stuck(event, call, is_spent)
+                self._report_stuck(event, call, is_exhausted)
             if failures > 1:
-                await self._rest(backoff(failures - 1, 0.25, LONGEST_WAIT), call.extension)
+                await self._back_off(backoff(failures - 1, 0.25, MAX_BACKOFF_SECONDS), call.extension)
         return False
 
-    async def _rest(self, seconds: float, version: Extension) -> None:
-        """An edit may be the cure, so a new version ends the wait."""
+    async def _back_off(self, seconds: float, version: Extension) -> None:
+        """Wait before the next attempt. An edit may have fixed the hook, so a new version ends the wait."""
         until = time.monotonic() + seconds
         while self.slot.extension is version and (left := until - time.monotonic()) > 0:
-            self.news.clear()
-            await self._wait_for_news(min(left, POLL))
+            self.wakeup.clear()
+            await self._wait_for_wakeup(min(left, POLL_SECONDS))
             await self._serve_retries()
 
     def _calls(self, event: Logged) -> list[Call]:
-        """One for each handler that wants the event, however many of its patterns match."""
+        """Return one call for each handler that wants the event, however many of its patterns match."""
         extension, names = self.slot.extension, [event.name]
         if event.name.startswith("command:"):
             names.insert(0, f"command:{msgspec.json.decode(event.payload)['raw_command']}")
@@ -190,9 +209,10 @@ class DurableFeed:
         return [Call(extension, each, name, payload, scope) for each, name in wanted.values()]
 
     async def _first_failure(self, calls: list[Call]) -> Call | None:
+        """Make the calls in turn, and return the first that fails."""
         for call in calls:
             settled = asyncio.Event()
-            call.watcher = settled.set
+            call.on_settled = settled.set
             post(Route(self.slot, call.extension, call.subscription, call.name, False), call)
             await settled.wait()
             # A call that a reload left without a handler ends with no error, and without having begun.
@@ -200,7 +220,8 @@ class DurableFeed:
                 return call
         return None
 
-    async def _pass(self, event: Logged, *writes: Write) -> None:
+    async def _advance_past(self, event: Logged, *writes: Write) -> None:
+        """Commit the cursor as past the event, together with `writes`."""
         # The first event of a run is always waited for, so a crash loop still gets to its cause.
         must_wait = writes or self._deaths is not None or not self._is_far_behind
         self._position, self._deaths = event.id, None
@@ -210,12 +231,13 @@ class DurableFeed:
         self._clear_stuck()
 
     async def _serve_retries(self) -> None:
-        if time.monotonic() < self._next_look or not self._is_loaded:
+        """Try once more the dead letters that `hermes hooks retry` has marked."""
+        if time.monotonic() < self._next_retry_check or not self._is_loaded:
             return
-        self._next_look = time.monotonic() + POLL / 2
+        self._next_retry_check = time.monotonic() + POLL_SECONDS / 2
         reader = self._database.reader
         for letter in cursors.to_retry(reader, self._key):
-            # First, so that an event which kills the gateway does it only once for each request.
+            # The mark goes first, so that an event which kills the gateway does so once for each request.
             await self._database.commit(cursors.set_retry([letter], False))
             outcome = cursors.remove_dead_letters([letter])
             found = [
@@ -235,11 +257,11 @@ class DurableFeed:
         else:
             self._faults.clear(f"dead-letters:{self._key}")
 
-    async def _wait_for_news(self, limit: float) -> bool:
+    async def _wait_for_wakeup(self, limit: float) -> bool:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(limit):
-                await self.news.wait()
-        return self.news.is_set()
+                await self.wakeup.wait()
+        return self.wakeup.is_set()
 
     def _save_position(self) -> None:
         if self._position != self._saved:
@@ -256,6 +278,7 @@ class DurableFeed:
 
     def _report_stuck(self, event: Logged, call: Call, is_full: bool) -> None:
         self._is_stuck = True
+        self._progressed.set()
         text = f"Hook {call.extension.name} keeps failing on event {event.id}: {_reason(call)}"
         cure = ". Its dead letters are full: run `hermes hooks retry`." if is_full else ""
         self._faults.report(f"durable:{self._key}", self._settings.shown(text + cure))

@@ -1,4 +1,4 @@
-"""Keeping one feed from the event log running for each extension that has durable subscriptions."""
+"""Keep one feed from the event log running for each extension that has durable subscriptions."""
 
 import asyncio
 import contextvars
@@ -13,6 +13,7 @@ from hermes_gateway.hooks.call import CauseLink
 from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.store import cursors
 from hermes_gateway.system.health import Faults
+from hermes_gateway.system.tasks import start_task
 
 log = structlog.get_logger("hermes.hooks")
 
@@ -20,6 +21,8 @@ REMEMBERED_CAUSES = 2000
 
 
 class DurableHooks:
+    """Starts and ends the feeds as extensions come and go, and wakes them after each commit."""
+
     def __init__(self, extensions: ExtensionManager, recorder: EventRecorder, faults: Faults) -> None:
         self._extensions = extensions
         self._recorder = recorder
@@ -27,11 +30,10 @@ class DurableHooks:
         self._feeds: dict[str, tuple[DurableFeed, asyncio.Task[None]]] = {}
         #: The hooks behind recent events, by the event's time, so that loops through the log are cut too.
         self._causes: dict[float, tuple[CauseLink, ...]] = {}
-        recorder.on_caused = self._remember
-        recorder.database.listeners.append(self._wake)
+        recorder.database.subscribe_to_commits(self._wake)
 
     def follow(self) -> None:
-        """Call whenever the set of running versions has changed."""
+        """Start and end feeds to match the running versions. Call it whenever those have changed."""
         entries = self._extensions.entries
         for key, (feed, _) in list(self._feeds.items()):
             if key not in entries or entries[key].slot is not feed.slot:
@@ -41,11 +43,11 @@ class DurableHooks:
             is_durable = any(each.options.durable for each in extension.subscriptions)
             if is_durable and not extension.disabled and key not in self._feeds:
                 feed = DurableFeed(key, entry.slot, self._recorder, self._faults, self._causes)
-                task = asyncio.create_task(feed.run(), context=contextvars.Context())
+                task = start_task(feed.run(), context=contextvars.Context())
                 task.add_done_callback(partial(self._report_end, key))
                 self._feeds[key], entry.progress = (feed, task), feed.progress
             elif key in self._feeds and not (is_durable or extension.error or extension.disabled):
-                # The edit may be a slip, so a hook that is still owed events keeps its place.
+                # The edit may be a mistake, so a hook that is still owed events keeps its cursor.
                 is_owed = any(self._feeds[key][0].progress().values())
                 self._end(key)
                 entry.progress = None
@@ -55,11 +57,17 @@ class DurableHooks:
                     self._recorder.database.commit(*cursors.forget(key))
         self._wake()
 
-    async def close(self, patience: float) -> None:
-        """What is not delivered by then is delivered after the next start."""
-        await asyncio.gather(*(feed.catch_up(patience) for feed, _ in self._feeds.values()))
+    def remember_causes(self, at: float, chain: tuple[CauseLink, ...]) -> None:
+        """Note which extensions caused the event that is logged under the time `at`."""
+        self._causes[at] = tuple(dataclasses.replace(link, direct=False) for link in chain)
+        if len(self._causes) > REMEMBERED_CAUSES:
+            del self._causes[next(iter(self._causes))]
+
+    async def close(self, timeout: float) -> None:
+        """Give the feeds `timeout` seconds to catch up. The rest is delivered after the next start."""
+        await asyncio.gather(*(feed.catch_up(timeout) for feed, _ in self._feeds.values()))
         if tasks := [self._end(key) for key in list(self._feeds)]:
-            await asyncio.wait(tasks, timeout=patience)
+            await asyncio.wait(tasks, timeout=timeout)
 
     def _end(self, key: str) -> asyncio.Task[None]:
         feed, task = self._feeds.pop(key)
@@ -69,12 +77,7 @@ class DurableHooks:
 
     def _wake(self) -> None:
         for feed, _ in self._feeds.values():
-            feed.news.set()
-
-    def _remember(self, at: float, chain: tuple[CauseLink, ...]) -> None:
-        self._causes[at] = tuple(dataclasses.replace(link, direct=False) for link in chain)
-        if len(self._causes) > REMEMBERED_CAUSES:
-            del self._causes[next(iter(self._causes))]
+            feed.wakeup.set()
 
     def _report_end(self, key: str, task: asyncio.Task[None]) -> None:
         if not task.cancelled():

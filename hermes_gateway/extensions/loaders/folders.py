@@ -1,7 +1,8 @@
-"""The loader of gateway hooks: folders that hold HOOK.yaml and handler.py."""
+"""Find and load hook folders, each of which holds a HOOK.yaml and a handler.py."""
 
 import inspect
 import re
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -16,13 +17,18 @@ from hermes_gateway.config.settings import Settings
 from hermes_gateway.extensions.loaders.sources import Package, Sources, manifest_in, subfolders
 from hermes_gateway.extensions.loaders.subscriptions import salvage, salvage_text, subscribe, with_handler
 from hermes_gateway.extensions.runtime.loop_thread import LoopThread
-from hermes_gateway.hooks.extension import Candidate, Extension, ExtensionLoadError, Options
+from hermes_gateway.hooks.extension import DEFAULT_TIMEOUT, Candidate, Extension, ExtensionLoadError, Options
 
 BUILTIN = "(builtin)"
 DEFAULT_MEMORY_MB = 256
 
+#: Loads a hook in a process of its own, given its memory limit in MB and its timeout in seconds.
+IsolatedLoader = Callable[[Extension, Sources, int, float], Awaitable[Extension]]
+
 
 class Manifest(Options, frozen=True, kw_only=True):
+    """The keys of HOOK.yaml."""
+
     name: str = ""
     description: str = ""
     events: tuple[str, ...] = ()
@@ -30,18 +36,20 @@ class Manifest(Options, frozen=True, kw_only=True):
     memory_mb: Annotated[int, Meta(ge=64, le=1 << 20)] | None = None
 
 
-def find_hook_folders(settings: Settings) -> list[Candidate]:
-    found = [read_folder(folder) for folder in subfolders(settings.home.hooks)]
+def find_hook_folders(settings: Settings, load_isolated: IsolatedLoader) -> list[Candidate]:
+    """Return the hooks of the home folder, after the built-in `boot-md` unless one of them replaces it."""
+    found = [read_folder(folder, load_isolated) for folder in subfolders(settings.home.hooks)]
     if any(each.declared.name == "boot-md" for each in found):
         return found
-    boot = read_folder(shipped("hooks_builtin") / "boot-md")
+    boot = read_folder(shipped("hooks_builtin") / "boot-md", load_isolated)
     boot.declared.path = BUILTIN
     if not settings.gateway.boot_md:
         boot.declared.disabled = "gateway.boot_md is false"
     return [boot, *found]
 
 
-def read_folder(folder: Path) -> Candidate:
+def read_folder(folder: Path, load_isolated: IsolatedLoader) -> Candidate:
+    """Read one hook without running its code. A mistake in it becomes the error of the candidate."""
     declared = Extension(kind="hook", id=folder.name, name=folder.name, path=str(folder))
     sources, manifest = None, Manifest()
     try:
@@ -55,13 +63,14 @@ def read_folder(folder: Path) -> Candidate:
             )
     except (ExtensionLoadError, OSError) as error:
         declared.error = declared.error or str(error)
-    load = partial(_load, declared, sources, manifest)
+    load = partial(_load, declared, sources, manifest, load_isolated)
     if sources is None:
         return Candidate(declared, declared.error, load)
     return Candidate(declared, sources.fingerprint, load)
 
 
 def _declare(hook: Extension, path: Path) -> Manifest:
+    """Fill in the hook from the manifest at `path`, as far as that can be read."""
     if not path.is_file():
         raise ExtensionLoadError(
             f"{path} is missing. Create it, with a line such as `events: [agent:start]`."
@@ -72,18 +81,18 @@ def _declare(hook: Extension, path: Path) -> Manifest:
         manifest = file.convert(Manifest)
     except ConfigError as error:
         hook.error = f"invalid HOOK.yaml: {error}"
-        named, said = salvage_text(path)
-        events, options = salvage(file, file.data) if file else ((), Options(**said))
-        subscribe(hook, events or named, options, file.place("events") if file else str(path))
+        named_events, flags = salvage_text(path)
+        events, options = salvage(file, file.data) if file else ((), Options(**flags))
+        subscribe(hook, events or named_events, options, file.place("events") if file else str(path))
         hook.disabled = "" if options.enabled else f"{path}: enabled is false"
         return Manifest()
     hook.name, hook.description = manifest.name or hook.name, manifest.description
     if not manifest.enabled:
         hook.disabled = f"{file.place('enabled')}: enabled is false"
     if not manifest.events:
-        place = file.place("event") if "event" in file.data else path
+        location = file.place("event") if "event" in file.data else path
         cure = "Rename `event` to `events`." if "event" in file.data else "Add `events: [agent:start]`."
-        raise ExtensionLoadError(f"no events declared: {place}: {cure}")
+        raise ExtensionLoadError(f"no events declared: {location}: {cure}")
     hook.problems += file.warnings
     if manifest.memory_mb and manifest.isolation != "process":
         hook.problems.append(f"{file.place('memory_mb')}: memory_mb needs `isolation: process`. Add that.")
@@ -91,14 +100,13 @@ def _declare(hook: Extension, path: Path) -> Manifest:
     return manifest
 
 
-async def _load(declared: Extension, sources: Sources | None, manifest: Manifest) -> Extension:
+async def _load(
+    declared: Extension, sources: Sources | None, manifest: Manifest, load_isolated: IsolatedLoader
+) -> Extension:
     assert sources is not None
     if manifest.isolation == "process":
-        from hermes_gateway.extensions.runtime.isolation import load_isolated
-
-        return await load_isolated(
-            declared, sources, manifest.memory_mb or DEFAULT_MEMORY_MB, manifest.timeout
-        )
+        memory_mb = manifest.memory_mb or DEFAULT_MEMORY_MB
+        return await load_isolated(declared, sources, memory_mb, manifest.timeout or DEFAULT_TIMEOUT)
     package = package_of(declared, sources)
     loop_thread = LoopThread(declared.name)
 
@@ -126,6 +134,7 @@ def package_of(hook: Extension, sources: Sources) -> Package:
 
 
 def handle_of(module: ModuleType) -> Any:
+    """Return the module's `handle` function. Raises `ExtensionLoadError` if it has no usable one."""
     cure = "Define `def handle(event_type, context)` at the top level."
     handle = vars(module).get("handle")
     if not callable(handle):

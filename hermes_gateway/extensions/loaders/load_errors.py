@@ -5,8 +5,8 @@ from pathlib import Path
 
 import structlog
 
-from hermes_gateway.extensions.missing_imports import cure_for
 from hermes_gateway.hooks.extension import Extension, ExtensionLoadError
+from hermes_gateway.hooks.missing_imports import cure_for
 
 log = structlog.get_logger("hermes.hooks")
 

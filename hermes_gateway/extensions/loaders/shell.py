@@ -13,8 +13,9 @@ import structlog
 
 from hermes_gateway import outside_json
 from hermes_gateway.config.paths import Home
-from hermes_gateway.extensions.loaders.configured import Listing, Read, hook_input
-from hermes_gateway.hooks import catalog
+from hermes_gateway.extensions import child_causes
+from hermes_gateway.extensions.loaders.config_entry import ConfigEntry, DeclaredHook, hook_input
+from hermes_gateway.hooks import CAUSE_VARIABLE, catalog
 from hermes_gateway.hooks.call import Call, Unavailable, on_gateway_loop
 from hermes_gateway.hooks.effects import Effect, UnknownReturn
 from hermes_gateway.hooks.events import Event
@@ -39,48 +40,48 @@ _INLINE_CODE = re.compile(r"-[a-z]*[cm]|-e|--eval")
 _OPERATORS = ("|", "||", "&&", ";", ">", ">>", "<", "2>&1")
 
 
-class ShellEntry(Options, frozen=True, kw_only=True):
+class ShellOptions(Options, frozen=True, kw_only=True):
     command: str
     name: str = ""
     description: str = ""
     matcher: str = ""
 
 
-def read_shell_hook(listing: Listing, event: str) -> Read:
-    command, name = listing.text("command"), listing.text("name")
+def read_shell_hook(entry: ConfigEntry, event: str) -> DeclaredHook:
+    command, name = entry.text("command"), entry.text("name")
     # These are stored, and a variable may have put bytes into the command that are not UTF-8.
     shown = outside_json.whole_characters(command)
-    identity = name or f"{listing.text('matcher')} {shown}".strip()
+    identity = name or f"{entry.text('matcher')} {shown}".strip()
     hook = Extension(kind="shell", id=f"{event} {identity}", name=name or shown or event)
-    listing.written = listing.written | {"timeout": _timeout(listing, hook)}
-    if (entry := listing.read(ShellEntry, hook, event)) is None:
+    entry.written = entry.written | {"timeout": _timeout(entry, hook)}
+    if (options := entry.read(ShellOptions, hook, event)) is None:
         return hook, None
-    hook.description = entry.description
+    hook.description = options.description
     try:
-        program = _Program(entry.command, listing.settings.home, hook.id)
+        program = _Program(options.command, entry.settings.home, hook.id)
     except ValueError as error:
-        hook.error = f"{listing.place}: the command cannot be split into words ({error}). Check its quotes."
+        hook.error = f"{entry.location}: the command cannot be split into words ({error}). Check its quotes."
         return hook, None
     hook.scripts = program.files()
     # No error, so that it works from the moment the file is there.
     if flaw := program.flaw():
-        hook.problems.append(f"{listing.place}: {flaw}")
-    unquoted = entry.command.split()
+        hook.problems.append(f"{entry.location}: {flaw}")
+    unquoted = options.command.split()
     if operator := next((word for word in program.argv if word in _OPERATORS and word in unquoted), None):
         cure = "Write `sh -c '...'`, or move it into a script."
         hook.problems.append(
-            f"{listing.place}: no shell runs this, so {operator} is a plain argument. {cure}"
+            f"{entry.location}: no shell runs this, so {operator} is a plain argument. {cure}"
         )
     return hook, on_gateway_loop(program.run)
 
 
-def _timeout(listing: Listing, hook: Extension) -> float:
-    written = listing.text("timeout")
+def _timeout(entry: ConfigEntry, hook: Extension) -> float:
+    written = entry.text("timeout")
     seconds = float(written) if re.fullmatch(r"\d+(\.\d*)?", written) else 0
     used = min(seconds, MAX_TIMEOUT) if seconds >= 1 else DEFAULT_TIMEOUT
     if written and used != seconds:
         hook.problems.append(
-            f"{listing.place}: timeout must be a number from 1 to {MAX_TIMEOUT:g}, so {used:g} s is used."
+            f"{entry.location}: timeout must be a number from 1 to {MAX_TIMEOUT:g}, so {used:g} s is used."
         )
     return used
 
@@ -120,9 +121,13 @@ class _Program:
         ancestors = os.environ.get(ANCESTORS, "")
         if self._mark in ancestors:
             raise LoopCut("a loop was cut: this hook started the `hermes` command that would run it again")
-        ours = {"HERMES_HOME": str(self._home.root), ANCESTORS: f"{ancestors} {self._mark}".strip()}
         async with self._places:
             event = hook_input(call.name, call.begin(), call.scope.session_id, self._home.profile)
+            ours = {
+                "HERMES_HOME": str(self._home.root),
+                ANCESTORS: f"{ancestors} {self._mark}".strip(),
+                CAUSE_VARIABLE: child_causes.written(),
+            }
             try:
                 # The dispatcher cancels it at its timeout, which kills all that it started.
                 finished = await run_child(

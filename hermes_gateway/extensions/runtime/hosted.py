@@ -12,7 +12,6 @@ import msgspec
 import structlog
 
 from hermes_gateway import outside_json
-from hermes_gateway.compat.host_api import host
 from hermes_gateway.extensions.cause_tracker import CauseTracker
 from hermes_gateway.extensions.runtime.thread_pool import PluginThreadPool
 from hermes_gateway.extensions.signatures import accepted_by, as_text
@@ -49,8 +48,8 @@ def scope_of(context: ToolContext) -> Scope:
 
 
 class HostedObject:
-    def __init__(self, extension: Extension, original: Any, causes: CauseTracker | None = None) -> None:
-        self._causes = causes or host().causes
+    def __init__(self, extension: Extension, original: Any, causes: CauseTracker) -> None:
+        self._causes = causes
         self.extension = extension
         self.original = original
         self._pool = PluginThreadPool(extension.name)

@@ -1,4 +1,4 @@
-"""The process of an isolated hook. Its code runs on a lane, as it would in the gateway."""
+"""The child's side of an isolated hook. The hook runs on a `LoopThread`, as it would in the gateway."""
 
 import asyncio
 import concurrent.futures
@@ -15,25 +15,24 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any, NoReturn, cast
+from typing import Any
 
 import msgspec
 import structlog
 
 from hermes_gateway import outside_json
-from hermes_gateway.compat import host_api
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.extensions import child_causes
 from hermes_gateway.extensions.loaders import load_errors
 from hermes_gateway.extensions.loaders.folders import handle_of, package_of
 from hermes_gateway.extensions.loaders.sources import Sources
 from hermes_gateway.extensions.runtime.isolation_wire import (
     MAX_REPORT,
     OUT_OF_MEMORY,
-    Ask,
     Done,
-    Record,
+    LogLine,
+    MessengerRequest,
     Report,
 )
 from hermes_gateway.extensions.runtime.loop_thread import LoopThread
@@ -44,15 +43,15 @@ from hermes_gateway.hooks.extension import Extension, ExtensionLoadError
 MAX_TEXT = 100_000
 
 
-class _Gateway(logging.Handler):
-    """The way to the gateway, for log records and messages. Safe from any thread."""
+class GatewayChannel(logging.Handler):
+    """Carries log records, results and messages to the gateway. Any thread may use it."""
 
     def __init__(self, channel: socket.socket) -> None:
         super().__init__()
         self._channel = channel
         self._sending = threading.Lock()
         self._ids = itertools.count()
-        self.asked: dict[int, concurrent.futures.Future[Any]] = {}
+        self.pending: dict[int, concurrent.futures.Future[Any]] = {}
 
     def report(self, report: Report) -> None:
         line = outside_json.encode(report) + b"\n"
@@ -65,7 +64,7 @@ class _Gateway(logging.Handler):
         if record.exc_info and isinstance(record.exc_info[1], MemoryError):
             os._exit(OUT_OF_MEMORY)
         try:
-            self.report(Record(record.levelno, record.name, self.format(record)[-MAX_TEXT:]))
+            self.report(LogLine(record.levelno, record.name, self.format(record)[-MAX_TEXT:]))
         except Exception:
             self.handleError(record)
 
@@ -76,33 +75,24 @@ class _Gateway(logging.Handler):
         return await self._ask(None)
 
     async def _ask(self, send: tuple[str, str, str] | None) -> Any:
-        ask = Ask(next(self._ids), send)
-        answer = self.asked[ask.id] = concurrent.futures.Future[Any]()
+        request = MessengerRequest(next(self._ids), send)
+        answer = self.pending[request.id] = concurrent.futures.Future[Any]()
         answer.set_running_or_notify_cancel()
-        self.report(ask)
+        self.report(request)
         if isinstance(value := await asyncio.wrap_future(answer), Exception):
             raise value
         return value
 
 
-class _Core:
-    """As much of the gateway's core as host imports can have here."""
-
-    def __init__(self, messenger: _Gateway, settings: Settings) -> None:
-        self.messenger = messenger
-        self.loop = asyncio.get_running_loop()
-        self.settings = LiveSettings(settings)
-        self.hooks = SimpleNamespace(listeners=[])
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise RuntimeError(
-            "An isolated hook can read settings and send messages, but cannot reach the agent, its tools or "
-            "the adapters. Remove `isolation: process` from HOOK.yaml."
-        )
+#: Makes the host imports available, given the settings and the means to send messages.
+InstallHost = Callable[[LiveSettings, GatewayChannel], None]
 
 
 class _Hook:
-    def __init__(self, name: str, gateway: _Gateway) -> None:
+    """The loaded hook. Each public method is a request that the gateway can make."""
+
+    def __init__(self, name: str, gateway: GatewayChannel, install_host: InstallHost) -> None:
+        self._install_host = install_host
         self._loop_thread = LoopThread(name)
         self._gateway = gateway
         self._globals: dict[str, Any] = {}
@@ -110,7 +100,7 @@ class _Hook:
     async def load(self, declared: Extension, sources: Sources, settings: Settings, level: int) -> None:
         logging.basicConfig(level=level, format="%(message)s", handlers=[self._gateway])
         structlog.configure(processors=[_as_record], logger_factory=structlog.stdlib.LoggerFactory())
-        host_api.install(cast(Any, _Core(self._gateway, settings)), None)
+        self._install_host(LiveSettings(settings), self._gateway)
 
         def load() -> bool:
             module = package_of(declared, sources).load()
@@ -119,20 +109,22 @@ class _Hook:
 
         await self._run(load, True, functools.partial(load_errors.explain, declared))
 
-    async def handle(self, event: str, payload: bytes, wanted: bool, caused_by: str = "") -> None:
+    async def handle(self, event: str, payload: bytes, needs_result: bool, caused_by: str = "") -> None:
         # It has one call at a time, so the whole process can carry that call's causes.
         os.environ[CAUSE_VARIABLE] = caused_by
-        await self._run(functools.partial(self._handle, event, msgspec.json.decode(payload)), wanted)
+        # This covers the processes that the hook starts with an environment of their own.
+        child_causes.adopt(caused_by)
+        await self._run(functools.partial(self._handle, event, msgspec.json.decode(payload)), needs_result)
         os.environ[CAUSE_VARIABLE] = ""
 
     async def unload(self) -> None:
         await self._run(self._globals.get("unload", lambda: None), False)
 
-    async def answer(self, ask_id: int, value: object) -> None:
-        self._gateway.asked.pop(ask_id).set_result(value)
+    async def answer(self, request_id: int, value: object) -> None:
+        self._gateway.pending.pop(request_id).set_result(value)
 
     async def _run(
-        self, work: Callable[[], Any], wanted: bool, explain: Callable[[Exception], str] = str
+        self, work: Callable[[], Any], needs_result: bool, explain: Callable[[Exception], str] = str
     ) -> None:
         try:
             value = await self._loop_thread.run(work)
@@ -148,7 +140,7 @@ class _Hook:
             self._gateway.report(Done(error=text[-MAX_TEXT:], trace=trace[-MAX_TEXT:]))
             return
         try:
-            self._gateway.report(Done(value if wanted else None))
+            self._gateway.report(Done(value if needs_result else None))
         except (TypeError, ValueError, RecursionError) as error:
             self._gateway.report(Done(error=f"what it returned cannot be passed on as JSON: {error}"))
 
@@ -159,11 +151,11 @@ def _as_record(_logger: object, _method: str, fields: Any) -> Any:
     return (" ".join([str(text), *details]),), {"exc_info": error}
 
 
-async def _serve(channel: socket.socket, name: str) -> None:
-    hook, loop = _Hook(name, _Gateway(channel)), asyncio.get_running_loop()
+async def _serve(channel: socket.socket, name: str, install_host: InstallHost) -> None:
+    hook, loop = _Hook(name, GatewayChannel(channel), install_host), asyncio.get_running_loop()
 
     def end_if_failed(request: concurrent.futures.Future[None]) -> None:
-        """No answer is coming, and the gateway need not wait out the timeout to learn that."""
+        """Exit if no answer is coming, so that the gateway need not wait for the timeout."""
         if error := request.exception():
             if not isinstance(error, MemoryError):
                 traceback.print_exception(error)
@@ -185,7 +177,8 @@ async def _serve(channel: socket.socket, name: str) -> None:
     await asyncio.Event().wait()
 
 
-def main() -> None:
+def serve(install_host: InstallHost) -> None:
+    """Serve the gateway's requests until it hangs up. `HookProcess` gives the command line."""
     descriptor, printing, memory_mb = map(int, sys.argv[1:4])
     os.set_inheritable(descriptor, False)
     os.dup2(printing, 1)
@@ -196,4 +189,4 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (memory_mb << 20, memory_mb << 20))
     # Each thread's stack counts against that limit in full.
     threading.stack_size(2 << 20)
-    asyncio.run(_serve(socket.socket(fileno=descriptor), sys.argv[4]))
+    asyncio.run(_serve(socket.socket(fileno=descriptor), sys.argv[4], install_host))

@@ -14,13 +14,14 @@ class HookFailed(Exception):
 
 
 class Done(Struct, tag=True):
-    """The end of a request."""
+    """The outcome of a request: its value, or an error and perhaps a traceback."""
 
     value: Any = None
     error: str = ""
     trace: str = ""
 
-    def cause(self) -> HookFailed | None:
+    def exception(self) -> HookFailed | None:
+        """Return the exception that the hook raised, if it raised one."""
         if not self.trace:
             return None
         error = HookFailed(self.error)
@@ -28,17 +29,17 @@ class Done(Struct, tag=True):
         return error
 
 
-class Record(Struct, tag=True):
+class LogLine(Struct, tag=True):
     level: int
     logger: str
     text: str
 
 
-class Ask(Struct, tag=True):
-    """To send a message (target, text, origin), or else for the list of targets."""
+class MessengerRequest(Struct, tag=True):
+    """The hook asks to send a message (target, text, origin), or else for the list of targets."""
 
     id: int
     send: tuple[str, str, str] | None = None
 
 
-Report = Done | Record | Ask
+Report = Done | LogLine | MessengerRequest

@@ -45,18 +45,20 @@ class SessionSearch:
         # The search loads the full-text index, which a gateway does not need until somebody searches.
         from hermes_gateway.store.search import transcript_search
 
-        home = context.settings.home.root
+        home, traits_of = context.settings.home.root, context.settings.traits_of
         if not (owners := self._scopes.own_places(context.source, context.session_key)):
             raise ToolError("There are no past conversations in a run that belongs to no user.")
         limit = min(max(call.limit, 1), 30)
         try:
             hits, is_behind = await self._database.scan(
-                lambda connection: transcript_search.search(connection, home, call.query, owners, limit)
+                lambda connection: transcript_search.search(
+                    connection, home, call.query, owners, limit, traits_of=traits_of
+                )
             )
         except ConfigError as error:
             raise ToolError(str(error)) from None
         if is_behind and (self._indexing is None or self._indexing.done()):
-            step = partial(transcript_search.catch_up, home=home)
+            step = partial(transcript_search.catch_up, home=home, traits_of=traits_of)
             self._indexing = start_task(self._catch_up(step), context=contextvars.Context())
         return result(
             results=[

@@ -8,8 +8,8 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.extensions.loaders.folders import find_hook_folders
 from hermes_gateway.extensions.loaders.sources import Sources
+from hermes_gateway.extensions.sender import Sender
 from hermes_gateway.hooks.extension import Candidate, Extension
-from hermes_gateway.tools.builtin.send_message import Messenger
 
 #: What an isolated hook's process runs. structlog is imported first, without its heavy optional libraries.
 ISOLATED_HOOK_PROGRAM = (
@@ -22,7 +22,7 @@ class HookLoaders:
     """Gives each loader what its hooks need, and imports the optional ones when a home first uses them."""
 
     def __init__(
-        self, settings: LiveSettings, http: aiohttp.ClientSession, get_messenger: Callable[[], Messenger]
+        self, settings: LiveSettings, http: aiohttp.ClientSession, get_messenger: Callable[[], Sender]
     ) -> None:
         self._settings = settings
         self._http = http

@@ -10,9 +10,9 @@ from typing import Any
 import msgspec
 
 from hermes_gateway.extensions import spawn_log
+from hermes_gateway.extensions.sender import Sender
 from hermes_gateway.hooks.call import CauseLink, Scope, cause
 from hermes_gateway.hooks.extension import Extension, Kind
-from hermes_gateway.tools.builtin.send_message import Messenger
 
 
 def written() -> str:
@@ -33,9 +33,7 @@ def adopt(caused_by: str) -> None:
     )
 
 
-async def send(
-    messenger: Messenger, target: str, text: str, origin: str, caused_by: str = ""
-) -> dict[str, Any]:
+async def send(messenger: Sender, target: str, text: str, origin: str, caused_by: str = "") -> dict[str, Any]:
     """Send a message for a `hermes` command, as a consequence of the extensions that ran the command."""
     adopt(caused_by)
     return await messenger.send(target, text, origin)

@@ -25,11 +25,12 @@ from hermes_gateway.extensions.runtime.isolation_wire import (
     MessengerRequest,
     Report,
 )
+from hermes_gateway.extensions.sender import Sender
 from hermes_gateway.hooks.call import Unavailable
 from hermes_gateway.system.child_process import Child
 from hermes_gateway.system.pipes import hand_over
 from hermes_gateway.system.tasks import TaskSet, start_task
-from hermes_gateway.tools.builtin.send_message import Messenger, Undeliverable
+from hermes_gateway.tools.builtin.send_message import Undeliverable
 
 log = structlog.get_logger("hermes.hooks")
 
@@ -43,7 +44,7 @@ class ProcessSetup(msgspec.Struct, frozen=True):
     program: str
     memory_mb: int
     #: Sends the messages that the hook asks to send.
-    messenger: Messenger
+    messenger: Sender
 
 
 class HookProcess:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from functools import partial
 from typing import Any
 
@@ -40,6 +40,7 @@ from hermes_gateway.platforms.fake.adapter import FakeAdapter
 from hermes_gateway.service.control.fake_chat import FakeChat
 from hermes_gateway.service.control.operator_actions import OperatorActions
 from hermes_gateway.service.control.server import ControlServer
+from hermes_gateway.service.control.tail import tail
 from hermes_gateway.service.health.monitor import Monitor
 from hermes_gateway.service.health.status import Status
 from hermes_gateway.service.housekeeping import Housekeeping
@@ -160,7 +161,7 @@ class Gateway:
             "sessions.delete": operator_actions.delete_session,
             "outbox.retry": operator_actions.retry_parked,
             "hooks.flush": self.call_stats.flush,
-            "hooks.tail": self._tail,
+            "hooks.tail": partial(tail, settings, recorder, core.hooks),
             "fake.say": self.fake_chat.say,
             "fake.post": self.fake_chat.post,
             "fake.watch": self.fake_chat.watch,
@@ -249,11 +250,6 @@ class Gateway:
     def _tell_adapters_of_reload(self) -> None:
         for adapter in self.adapters.values():
             adapter.after_reload()
-
-    def _tail(self, pattern: str = "*") -> AsyncIterator[object]:
-        from hermes_gateway.service.control.tail import tail
-
-        return tail(self.core.recorder, pattern)
 
     async def close(self) -> None:
         await self.fake_chat.close()

@@ -51,8 +51,6 @@ class Reloader:
         self._lock = asyncio.Lock()
         self._wanted = asyncio.Event()
         self._on_new_settings = on_new_settings
-        #: Called after new settings are in force.
-        self.listeners: list[Callable[[], object]] = []
 
     def watched(self) -> Roots:
         """Return the files and folders in which a change should start a reload."""
@@ -126,8 +124,6 @@ class Reloader:
         self._settings.replace(new)
         apply_environment(new)
         self._on_new_settings()
-        for listener in self.listeners:
-            listener()
         log.info("Reloaded the settings")
         for warning in set(new.warnings) - set(old.warnings):
             log.warning(warning)

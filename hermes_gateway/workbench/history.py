@@ -1,10 +1,9 @@
 """Reading the event log for people: pages of events and turns, and one turn as a waterfall."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from sqlite3 import Connection
+from typing import Any
 
 import msgspec
 
@@ -15,15 +14,21 @@ from hermes_gateway.store.events import Logged
 from hermes_gateway.store.sessions import TurnRow
 from hermes_gateway.workbench.samples import Mistake
 
-if TYPE_CHECKING:
-    from sqlite3 import Connection
-
-#: A page looks through at most this many events, since their names have no index.
-SEARCHED_AT_ONCE = 100_000
 MAX_TRACED = 5000
 
 Json = dict[str, Any]
 Show = Callable[[str], str]
+
+
+class PageLimits(msgspec.Struct, frozen=True):
+    """The size of one page of events."""
+
+    shown: int = 100
+    #: A page looks through at most this many events, since their names have no index.
+    searched: int = 100_000
+
+
+DEFAULT_LIMITS = PageLimits()
 
 
 def matching(connection: Connection, patterns: Sequence[str], ids: range, limit: int) -> list[Logged]:
@@ -37,12 +42,14 @@ def matching(connection: Connection, patterns: Sequence[str], ids: range, limit:
     return events.latest(connection, ids, names, commands, limit)
 
 
-def event_page(connection: Connection, pattern: str, before: int, show: Show, limit: int = 100) -> Json:
+def event_page(
+    connection: Connection, pattern: str, before: int, show: Show, limits: PageLimits = DEFAULT_LIMITS
+) -> Json:
     """Return one page of `events`. Its `older` is the `before` of the next page, or 0 if there is none."""
     end = before or events.newest_id(connection) + 1
-    ids = range(max(0, end - SEARCHED_AT_ONCE), end)
-    found = matching(connection, [pattern], ids, limit)
-    older = found[-1].id if len(found) == limit else ids.start
+    ids = range(max(0, end - limits.searched), end)
+    found = matching(connection, [pattern], ids, limits.shown)
+    older = found[-1].id if len(found) == limits.shown else ids.start
     oldest = events.after(connection, 0, 1)
     return {
         "events": [

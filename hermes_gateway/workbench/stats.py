@@ -1,16 +1,12 @@
 """Each extension's calls, failures and times, from the totals that the gateway keeps by the hour."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from sqlite3 import Connection
+from typing import Any
 
 from hermes_gateway.store import hook_calls
 from hermes_gateway.store.hook_calls import BUCKETS_PER_DOUBLING
-
-if TYPE_CHECKING:
-    from sqlite3 import Connection
 
 
 def stats(

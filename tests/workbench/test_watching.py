@@ -104,13 +104,14 @@ async def test_turns_are_tailed_counted_traced_replayed_and_forgotten(gateway, m
 
 async def test_a_viewer_that_stalls_holds_up_nothing_and_is_told_what_it_missed(tmp_path):
     settings, database = LiveSettings(load_settings(Home(tmp_path))), Database(tmp_path / "db", Faults())
-    recorder = EventRecorder(settings, HookRegistry(settings), database)
-    async with contextlib.aclosing(tail.tail(recorder)) as viewer:
+    hooks = HookRegistry(settings)
+    recorder = EventRecorder(settings, hooks, database)
+    async with contextlib.aclosing(tail.tail(settings, recorder, hooks)) as viewer:
         await anext(viewer)
-        for _ in range(tail.UNREAD + 7):
+        for _ in range(tail.MAX_UNREAD + 7):
             recorder.begin().record(GatewayShutdown(reason="x" * 1000))
         *kept, last = await anext(viewer)
-    assert (len(kept), last["count"], len(kept[0]["payload"]["reason"])) == (tail.UNREAD, 7, 301)
+    assert (len(kept), last["count"], len(kept[0]["payload"]["reason"])) == (tail.MAX_UNREAD, 7, 301)
     assert not recorder.watchers and not recorder.hooks.listeners
     await database.close()
 
@@ -146,8 +147,8 @@ def test_totals_and_timings_are_bounded_and_the_last_firing_is_remembered(tmp_pa
     assert counts == (hook_calls.KEPT_HOURS + 2, hook_calls.KEPT_SPAN_ROWS)
 
 
-def test_paging_finds_every_event_once_however_rare(tmp_path, monkeypatch):
-    monkeypatch.setattr(history, "SEARCHED_AT_ONCE", 40)
+def test_paging_finds_every_event_once_however_rare(tmp_path):
+    limits = history.PageLimits(shown=30, searched=40)
     log, names = connect(tmp_path / "db"), {7: "command:new", 8: "command:stop", 150: "command:new"}
     transact(
         log,
@@ -157,7 +158,7 @@ def test_paging_finds_every_event_once_however_rare(tmp_path, monkeypatch):
     def times(pattern):
         page = {"older": 0}
         while True:
-            page = history.event_page(log, pattern, page["older"], str, limit=30)
+            page = history.event_page(log, pattern, page["older"], str, limits)
             yield from (each["at"] for each in page["events"])
             if not page["older"]:
                 return

@@ -9,27 +9,31 @@ from typing import Any
 
 import msgspec
 
+from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.hooks import catalog
 from hermes_gateway.hooks.call import Call, Scope
 from hermes_gateway.hooks.call_stats import result_of, seconds_of
 from hermes_gateway.hooks.events import Event
+from hermes_gateway.hooks.registry import HookRegistry
 from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.service.control.abridged import abridged
 
 #: A viewer with this many unread items misses further ones, and is told how many it missed.
-UNREAD = 2000
+MAX_UNREAD = 2000
 
 Item = dict[str, Any]
 
 
-async def tail(recorder: EventRecorder, pattern: str = "*") -> AsyncIterator[list[Item]]:
+async def tail(
+    settings: LiveSettings, recorder: EventRecorder, hooks: HookRegistry, pattern: str = "*"
+) -> AsyncIterator[list[Item]]:
     """Yield batches of events and handler calls. The first batch is empty, and says that watching has begun.
 
     `pattern` is matched against the names of events and of extensions.
     """
     unread: list[Item] = []
     arrived, missed = asyncio.Event(), 0
-    show = recorder.settings.shown
+    show = settings.shown
 
     @functools.lru_cache(4096)
     def is_wanted(name: str, hook: str) -> bool:
@@ -40,7 +44,7 @@ async def tail(recorder: EventRecorder, pattern: str = "*") -> AsyncIterator[lis
     def offer(name: str, scope: Scope, details: Callable[[], Item], hook: str = "") -> None:
         nonlocal missed
         if is_wanted(name, hook):
-            if len(unread) >= UNREAD:
+            if len(unread) >= MAX_UNREAD:
                 missed += 1
                 return
             source, turn = scope.source, f"{scope.turn_id:x}" if scope.turn_id else ""
@@ -62,7 +66,7 @@ async def tail(recorder: EventRecorder, pattern: str = "*") -> AsyncIterator[lis
         offer(call.name, call.scope, details, call.extension.name)
 
     recorder.subscribe(on_event)
-    recorder.hooks.subscribe(on_call)
+    hooks.subscribe(on_call)
     try:
         yield []
         while True:
@@ -78,4 +82,4 @@ async def tail(recorder: EventRecorder, pattern: str = "*") -> AsyncIterator[lis
             await asyncio.sleep(0.02)
     finally:
         recorder.unsubscribe(on_event)
-        recorder.hooks.unsubscribe(on_call)
+        hooks.unsubscribe(on_call)

@@ -41,7 +41,10 @@ def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 
 def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """One token, with the source of each cell in `meta["rows"]`. The library's tokens take 2 KB a cell."""
+    """Read a table as one token, with the source of each cell in `meta["rows"]`.
+
+    The library's own tokens would take 2 KB for each cell.
+    """
     if "|" not in getLine(state, start) or not table(state, start, end, True):
         return False
     if silent:
@@ -64,7 +67,7 @@ def _table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
 
 
 def _cells(line: str, columns: int) -> list[str]:
-    """The last column also takes the cells that a row has too many."""
+    """Split a row into exactly `columns` cells. Any surplus cells go into the last one."""
     line = line.strip().removeprefix("|")
     cells = escapedSplit(line)
     if any(cells[columns:]):

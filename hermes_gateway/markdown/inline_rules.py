@@ -1,4 +1,8 @@
-"""Rules for the marks within a line, where the standard would change what a model means."""
+"""Rules for the marks within a line, where the standard would change what a model means.
+
+Each has the form of markdown-it's inline rules: if it recognises the text at `state.pos`, it moves past that
+and returns True. With `silent` it only checks, and adds no token.
+"""
 
 import re
 from collections.abc import Callable
@@ -6,6 +10,7 @@ from unicodedata import east_asian_width
 
 from markdown_it.rules_inline import StateInline, autolink, emphasis, entity, escape, newline
 
+from hermes_gateway.markdown.latex import to_text
 from hermes_gateway.markdown.verbatim import verbatim_positions
 
 InlineRule = Callable[[StateInline, bool], bool]
@@ -85,8 +90,6 @@ def formula(state: StateInline, silent: bool) -> bool:
         return False
     if found[0].startswith("\\") and _IN_A_PATH.search(state.src, max(state.pos - 260, 0), state.pos):
         return False
-    from hermes_gateway.markdown.latex import to_text
-
     text = to_text(source)
     if text is None and kind == "dollars" and source != source.strip():
         return False

@@ -56,7 +56,7 @@ class _Unsupported(Exception):
 
 
 def to_text(formula: str) -> str | None:
-    """None if it cannot be shown faithfully."""
+    """Return the formula as plain text, or None if it cannot be shown faithfully."""
     tokens = _TOKEN.findall(" ".join(formula.split()))
     try:
         return " ".join(_Reader(tokens).group(0).split()) or None
@@ -75,7 +75,7 @@ class _Reader:
         self._unread = tokens[::-1]
 
     def group(self, depth: int) -> str:
-        """The text up to the brace that closes this group, or at depth 0 up to the end."""
+        """Return the text up to the brace that closes this group, or at depth 0 up to the end."""
         text = ""
         while self._unread and self._unread[-1] != "}":
             text += self._item(depth, text)
@@ -110,7 +110,8 @@ class _Reader:
         if name in _FUNCTIONS:
             # Without the spaces, `a\sin\theta` would read as the arcsine `asinθ`.
             is_bracketed = self._unread[-1:] in (["("], ["\\left"])
-            return " " * before[-1:].isalnum() + name + " " * (self._factor_follows() and not is_bracketed)
+            lead = " " if before[-1:].isalnum() else ""
+            return f"{lead}{name} " if self._factor_follows() and not is_bracketed else lead + name
         if name in ("left", "right") and self._unread[-1:] == ["."]:
             self._unread.pop()  # It stands for no bracket.
         if name in _SYMBOLS:

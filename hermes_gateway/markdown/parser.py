@@ -31,6 +31,7 @@ def parse(markdown: str, longest_url: int) -> list[Run]:
 
 
 def _joined(runs: list[Run]) -> list[Run]:
+    """Merge neighbours that have the same styles, and drop empty runs."""
     alike = groupby((run for run in runs if run.text), lambda run: run.styles)
     return [Run("".join(run.text for run in group), styles) for styles, group in alike]
 
@@ -40,7 +41,7 @@ def _within(styles: tuple[Style, ...], style: Style) -> tuple[Style, ...]:
 
 
 def _label(rest: Iterator[Token]) -> Iterator[Token]:
-    """The tokens up to the end of the link that has just opened."""
+    """Yield the tokens up to the end of the link that has just opened."""
     depth = 0
     for token in rest:
         depth += token.nesting
@@ -50,6 +51,8 @@ def _label(rest: Iterator[Token]) -> Iterator[Token]:
 
 
 class _Layout:
+    """Turns block tokens into runs, one after the other, and keeps track of open quotes and lists."""
+
     def __init__(self, longest_url: int) -> None:
         self.runs: list[Run] = []
         self._longest_url = longest_url

@@ -1,8 +1,6 @@
-"""The neutral form: stretches of text, each with the styles that cover it."""
+"""The form that all platforms share: *runs*, which are stretches of text with the styles that cover them."""
 
-import functools
 import re
-from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 Kind = Literal["quote", "heading", "bold", "italic", "strike", "link", "code", "pre", "marker"]
@@ -31,6 +29,7 @@ _BLOCK_START = re.compile(r"\n(?: *[-+>#=]| {4})")
 
 
 def has_markup(text: str) -> bool:
+    """Return False only if the text is sure to be plain, so that it needs no parser."""
     return bool(
         _MARK.search(text)
         or _OPENING_UNDERSCORE.search(text)
@@ -40,30 +39,7 @@ def has_markup(text: str) -> bool:
     )
 
 
-@functools.cache
-def _parser() -> Callable[[str, int], list[Run]]:
-    from hermes_gateway.markdown.parser import parse
-
-    return parse
-
-
-def must_load_parser(markdown: str) -> bool:
-    """Whether `read` would first import the parser, which takes too long for an event loop."""
-    return not _parser.cache_info().currsize and has_markup(markdown)
-
-
-def read(markdown: str, *, longest_url: int) -> list[Run]:
-    """A link to a URL of more than `longest_url` bytes is written out, since text can be cut."""
-    # A model can emit half of a surrogate pair, which no platform accepts.
-    markdown = markdown.encode(errors="replace").decode()
-    if has_markup(markdown):
-        runs = _parser()(markdown, longest_url)
-        if any(run.text.strip() for run in runs):
-            return runs
-    return [Run(markdown.strip())]
-
-
 def shared_depth(one: tuple[Style, ...], other: tuple[Style, ...]) -> int:
-    """How many outer styles carry on from one run to the next."""
+    """Return how many outer styles carry on from one run to the next."""
     pairs = enumerate(zip(one, other, strict=False))
     return next((depth for depth, (a, b) in pairs if a != b), min(len(one), len(other)))

@@ -1,16 +1,18 @@
-"""Pieces as plain text with formatting beside it, which needs no escaping."""
+"""Writing messages as plain text with a list of styled spans beside it, which needs no escaping."""
 
 from collections.abc import Callable
 
 from msgspec import Struct
 
-from hermes_gateway.markdown.runs import Kind, Run, Style, read, shared_depth
+from hermes_gateway.markdown.reading import read
+from hermes_gateway.markdown.runs import Kind, Run, Style, shared_depth
 from hermes_gateway.markdown.split import split
 
 
 class Span(Struct):
-    """`offset` and `length` are in the caller's unit. Spans nest, and none lies in or around code,
-    except a quote. Headings are `bold`.
+    """A style on a stretch of a message. `offset` and `length` are in the unit of the caller's `measure`.
+
+    Spans nest, and none lies in or around code, except a quote. Headings are `bold`.
     """
 
     kind: Kind
@@ -27,7 +29,10 @@ def utf16_length(text: str) -> int:
 def to_spans(
     markdown: str, limit: int, measure: Callable[[str], int] = utf16_length, most_spans: int = 100
 ) -> list[tuple[str, list[Span]]]:
-    """Each text leaves room for its links' URLs, a line each, in case the spans are refused."""
+    """Return the text and the spans of each message, with at most `limit` by `measure` in each.
+
+    Each text leaves room for its links' URLs, a line each, in case the platform refuses the spans.
+    """
 
     def write(piece: list[Run]) -> tuple[tuple[str, list[Span]], float]:
         text, spans = _write(piece, measure)
@@ -41,6 +46,7 @@ def to_spans(
 
 
 def _simplified(run: Run) -> Run:
+    """Return the run with only the styles that spans can show together."""
     if not run.styles:
         return run
     kinds = {style.kind for style in run.styles}

@@ -16,8 +16,9 @@ _JOINER = "\u200d"
 
 
 def split(runs: list[Run], limit: int, write: Callable[[list[Run]], tuple[T, float]]) -> Iterator[T]:
-    """`write` gives a piece's final form, and the share of a message that this takes.
+    """Yield what `write` makes of each piece of the runs. A piece is what fits in one message.
 
+    `write` returns a piece's final form, and the share of a message that this takes.
     No message holds more than `limit` characters. Each try reads at most that many, so time is linear.
     """
     text = "".join(run.text for run in runs)
@@ -46,7 +47,7 @@ def split(runs: list[Run], limit: int, write: Callable[[list[Run]], tuple[T, flo
 
 
 def boundary(text: str, start: int, end: int) -> int:
-    """The best place to cut, after `start` and at or before `end`."""
+    """Return the best position to cut, after `start` and at or before `end`."""
     if end >= len(text):
         return len(text)
     for marks, share in _BOUNDARIES:

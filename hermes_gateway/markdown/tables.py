@@ -11,10 +11,11 @@ _WIDEST_GRID = 44
 #: Records repeat the headings, so longer ones would swamp the values.
 _LONGEST_LABEL = 60
 #: How much the repeated headings may add to a table, in characters.
-_MOST_REPEATED = 30_000
+_MAX_REPEATED = 30_000
 
 
 def lay_out(rows: list[Row]) -> list[Run]:
+    """Return a table, whose first row holds the headings, as a grid, as records, or else as plain lines."""
     texts = [["".join(run.text for run in cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*texts, strict=True)]
     # Nothing in a code block can be tapped.
@@ -27,7 +28,7 @@ def lay_out(rows: list[Row]) -> list[Run]:
     labels = sum(
         len(run.text) + 2 + sum(len(style.value) for style in run.styles) for cell in rows[0] for run in cell
     )
-    if filled and max(map(len, texts[0])) <= _LONGEST_LABEL and labels * (len(rows) - 2) <= _MOST_REPEATED:
+    if filled and max(map(len, texts[0])) <= _LONGEST_LABEL and labels * (len(rows) - 2) <= _MAX_REPEATED:
         return _join([_record(rows[0], row) for row in rows[1:]], "\n\n")
     return _join([_join(row, " | ") for row in rows], "\n")
 

@@ -33,7 +33,7 @@ _WITHIN_A_PATH = re.compile(r"(?<![.,;:])(?: [A-Z0-9(][^\s\\]{0,40}){0,2} (?=[A-
 
 
 def as_entity(mark: str) -> str:
-    """An escape for an ASCII mark that also works in a word whose backslashes are kept."""
+    """Return an escape for an ASCII mark that also works in a word whose backslashes are kept."""
     return f"&#x{ord(mark):04x};"
 
 
@@ -46,7 +46,7 @@ def _is_verbatim(word: str) -> bool:
 
 
 def verbatim_positions(text: str) -> set[int]:
-    """The position of every character of the words whose backslashes are to be kept."""
+    """Return the position of every character of the words whose backslashes are to be kept."""
     positions: set[int] = set()
     path_end = None
     for word in _WORD.finditer(text):

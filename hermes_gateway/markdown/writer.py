@@ -1,4 +1,4 @@
-"""Pieces as Markdown again, in the subset that a platform shows."""
+"""Writing messages as Markdown again, in the subset that a platform shows."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,8 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from hermes_gateway.markdown.runs import BULLET, Run, Style, read
+from hermes_gateway.markdown.reading import read
+from hermes_gateway.markdown.runs import BULLET, Run, Style
 from hermes_gateway.markdown.split import split
 
 _MARKS = {"bold": "**", "italic": "*", "strike": "~~"}
@@ -24,6 +25,8 @@ def backslash_escape(text: str) -> str:
 
 
 class Dialect(Struct, frozen=True):
+    """How one platform's Markdown differs from the standard."""
+
     #: Makes text show as it is. It never sees code.
     escape: Callable[[str], str] = backslash_escape
     #: Deeper headings become bold lines.
@@ -37,7 +40,7 @@ class Dialect(Struct, frozen=True):
 def to_markdown(
     markdown: str, limit: int, measure: Callable[[str], int] = len, dialect: Dialect | None = None
 ) -> list[str]:
-    """Messages of at most `limit` by `measure`, marks and escapes included. Blank input gives none."""
+    """Return messages of at most `limit` by `measure`, marks and escapes included. Blank input gives none."""
     writer = _Writer(dialect or Dialect())
 
     def write(piece: list[Run]) -> tuple[str, float]:
@@ -49,6 +52,8 @@ def to_markdown(
 
 
 class _Writer:
+    """Writes runs in one dialect."""
+
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
 
@@ -58,7 +63,7 @@ class _Writer:
         return Run(run.text, tuple(dict.fromkeys(styles)))
 
     def write(self, runs: list[Run], depth: int = 0) -> str:
-        """Runs that share their first `depth` styles."""
+        """Write runs that share their first `depth` styles, leaving the marks of those to the caller."""
         written = []
         for styles, group in groupby(runs, lambda run: run.styles[depth : depth + 1]):
             if styles:
@@ -84,7 +89,9 @@ class _Writer:
         # A mark counts only when it touches a word.
         before, _, after = inner.partition(words)
         if style.kind == "link":
-            label = words if words.count("[") == words.count("]") else words.translate({91: "(", 93: ")"})
+            label = (
+                words if words.count("[") == words.count("]") else words.replace("[", "(").replace("]", ")")
+            )
             return f"{before}[{label}]({style.value}){after}"
         return f"{before}{_MARKS[style.kind]}{words}{_MARKS[style.kind]}{after}"
 

@@ -19,7 +19,7 @@ from hermes_gateway.envelope import Part, Upload
 from hermes_gateway.hooks.events import MessageOutbound
 from hermes_gateway.hooks.registry import HookRegistry, LoopCut
 from hermes_gateway.hooks.unit_of_work import UnitOfWork
-from hermes_gateway.markdown.runs import must_load_parser
+from hermes_gateway.markdown.reading import must_load_parser
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.platforms.errors import Refused
 from hermes_gateway.platforms.fake.adapter import FakeAdapter

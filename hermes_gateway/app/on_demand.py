@@ -23,18 +23,29 @@ class OnDemand:
         self._keeps_sessions_file = False
 
     def follow_jobs(self) -> None:
-        core = self._gateway.core
+        gateway, core, settings = self._gateway, self._gateway.core, self._gateway.settings
         if self.scheduler:
             self.scheduler.refresh()
-        elif self._gateway.settings.now.home.jobs.exists():
+        elif settings.now.home.jobs.exists():
+            from hermes_gateway.cron.report_files import ReportAttacher
             from hermes_gateway.cron.reports import JobReporter
             from hermes_gateway.cron.runs import JobRunner
             from hermes_gateway.cron.scheduler import Scheduler
 
-            self._reports = JobReporter(core, self._gateway.messenger, self._gateway.outbox)
-            runs = JobRunner(core, self._gateway.access, self._reports)
-            self.scheduler = Scheduler(self._gateway.settings, core.recorder, core.faults, runs)
-            self._gateway.spawn(self.scheduler.serve())
+            attacher = ReportAttacher(settings, core.database, core.tools, gateway.media)
+            self._reports = JobReporter(settings, core.database, core.faults, gateway.messenger, attacher)
+            runner = JobRunner(
+                settings,
+                core.recorder,
+                core.tools,
+                core.headless_turns,
+                gateway.outbox,
+                self._reports,
+                gateway.access.role_of,
+                core.mcp_settled,
+            )
+            self.scheduler = Scheduler(settings, core.recorder, core.faults, runner)
+            gateway.spawn(self.scheduler.serve())
 
     def recap_job_reports(self, turn: Turn) -> None:
         if self._reports:

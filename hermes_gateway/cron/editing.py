@@ -19,19 +19,19 @@ from hermes_gateway.cron.progress import open_request
 from hermes_gateway.cron.schedule import iso, moment, parse_schedule
 
 MAX_JOBS = 500
-#: Of jobs that ran once and are over.
+#: How many *spent* jobs, which ran once and are over, are kept when a new job is made.
 KEPT_SPENT = 50
 
 
 def find(entries: list[Entry], wanted: str) -> Entry:
-    """By id, or else by name."""
+    """Return the entry with this id, or else the only one with this name."""
     wanted = wanted.strip()
     found = [entry for entry in entries if entry["id"] == wanted] or [
         entry for entry in entries if wanted and _folded(entry.get("name")) == _folded(wanted)
     ]
     if not found:
         raise ValueError(f'There is no job "{wanted}". List the jobs to see their ids.')
-    if found[1:]:
+    if len(found) > 1:
         raise ValueError(f'"{wanted}" could be {" or ".join(each["id"] for each in found)}. Give one id.')
     return found[0]
 
@@ -41,7 +41,10 @@ def _folded(name: object) -> str:
 
 
 def revised(settings: Settings, entry: Entry | None, changes: dict[str, Any]) -> Entry:
-    """A checked copy with `changes`, whose `schedule` is text and `repeat` a number. None is a new job."""
+    """Return a checked copy of the entry with `changes`, or a new entry if `entry` is None.
+
+    In `changes`, `schedule` is text as a person writes it, and `repeat` is a number.
+    """
     zone, now, changes = zone_of(settings), time.time(), dict(changes)
     if entry is None:
         entry = {"id": os.urandom(6).hex(), "name": "", "enabled": True, "created_at": iso(now, zone)}
@@ -76,7 +79,7 @@ def _own_zone(settings: Settings, entry: Entry) -> str:
 
 
 def _asked_to_run(settings: Settings, entry: Entry) -> Entry:
-    """A request counts only if it is later than the last, so that must hold whatever the clock says."""
+    """Return the entry with a request to run that is later than the last one, whatever the clock says."""
     job = job_from(entry, settings.home.jobs)
     progress = current_progress(settings, job)
     last = open_request(job, progress) or progress.last_request or 0
@@ -85,7 +88,8 @@ def _asked_to_run(settings: Settings, entry: Entry) -> Entry:
 
 
 def is_spent(entry: Entry, zone: tzinfo) -> bool:
-    """It ran once and is over. Its time counts too, since an editor may set a new one and leave the state."""
+    """Return whether the job ran once and is over."""
+    # Its time is checked too, since a person may write a new one and leave the state as it is.
     try:
         return entry["state"] == "completed" and moment(str(entry["schedule"]["run_at"]), zone) < time.time()
     except (ValueError, LookupError, TypeError):
@@ -107,7 +111,10 @@ def create(settings: Settings, fields: dict[str, Any]) -> Entry:
 
 
 def act(settings: Settings, action: str, wanted: str, changes: dict[str, Any] | None = None) -> Entry:
-    """`update`, `pause`, `resume`, `run` or `remove`. A job that is not valid can be mended or removed."""
+    """Do `update`, `pause`, `resume`, `run` or `remove` to a job, and return its entry.
+
+    A job that is not valid can still be corrected or removed.
+    """
     zone = zone_of(settings)
     effects: dict[str, Callable[[Entry], Entry]] = {
         "update": lambda entry: revised(settings, entry, changes or {}),

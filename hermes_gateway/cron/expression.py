@@ -25,9 +25,12 @@ _VALUES = {
 
 @functools.lru_cache(maxsize=1024)
 def standard_form(expr: str, either_day: bool = False) -> str:
-    """Five fields. `either_day` is as in `Schedule`. Raises `CronSimError` or ValueError."""
+    """Return the expression in five fields. Raises `CronSimError` or ValueError.
+
+    `either_day` is as in `Schedule`.
+    """
     fields = NICKNAMES.get(expr.strip().lower(), expr).upper().split()
-    # A sixth field is seconds, which count for nothing there, since it looks at its jobs once a minute.
+    # A sixth field is seconds, which hermes-agent ignores, since it looks at its jobs once a minute.
     if len(fields) == 6 or fields[6:] == ["*"]:
         del fields[5:]
     if len(fields) != 5:
@@ -44,7 +47,7 @@ def standard_form(expr: str, either_day: bool = False) -> str:
 
 
 def _unwrapped(term: str, field: Field) -> str:
-    """A range that goes past the end, such as 22-2 or FRI-MON, as a list. Any other term as it is."""
+    """Turn a range that wraps around, such as 22-2 or FRI-MON, into a list. Other terms stay as they are."""
     if not (match := re.fullmatch(r"(\w+)-(\w+)(?:/([1-9]\d?))?", term)):
         return term
     first, last, values = field.int(match[1]), field.int(match[2]), _VALUES[field]

@@ -13,13 +13,21 @@ from hermes_gateway.cron.schedule import Schedule, moment
 from hermes_gateway.envelope import Source
 
 
+class RunFailed(Exception):
+    """A run of a job has failed for the reason that the text gives, so no traceback is logged."""
+
+
 class Repeat(Struct, frozen=True):
-    #: None, like zero or less, is for ever.
+    """How often a job is to run, and how often it has."""
+
+    #: None, zero or a negative number means no limit.
     times: int | None = None
     completed: int = 0
 
 
 class Job(Struct, frozen=True, kw_only=True):
+    """A checked entry of jobs.json. Most fields have the names of its keys."""
+
     id: str
     name: str = ""
     prompt: str = ""
@@ -28,7 +36,7 @@ class Job(Struct, frozen=True, kw_only=True):
     enabled: bool = True
     state: str = "scheduled"
     deliver: tuple[str, ...] = ()
-    #: Who made it, and in which chat. None is the operator.
+    #: Who made it, and in which chat. None means that the operator did.
     origin: Source | None = None
     #: The role that its creator had then. Only jobs that were made in a chat with this gateway have one.
     role: str = ""
@@ -75,6 +83,7 @@ class Job(Struct, frozen=True, kw_only=True):
 
     @property
     def targets(self) -> list[str]:
+        """The targets of its report: `origin`, `local`, `all`, or any that `send_message` takes."""
         written = [target.strip() for each in self.deliver for target in each.split(",")]
         if self.origin and self.origin.chat_id and not self.role:
             # To hermes-agent, the bare name of the platform that a job came from means the chat it came from.
@@ -90,7 +99,7 @@ class Job(Struct, frozen=True, kw_only=True):
         return self.origin.platform if self.origin else "cron"
 
     def toolsets(self, settings: Settings) -> tuple[str, ...] | None:
-        """The tools and toolsets that the job asks for. None is all."""
+        """Return the tools and toolsets that the job asks for, or None for all."""
         names = self.enabled_toolsets
         if self.role:
             return names
@@ -105,10 +114,27 @@ class Job(Struct, frozen=True, kw_only=True):
             servers = list(settings.mcp_servers)
         return (*names, *(f"mcp-{name}" for name in servers))
 
+    def working_folder(self, settings: Settings) -> Path | None:
+        return settings.workspace / os.path.expanduser(self.workdir) if self.workdir else None
+
     def script_path(self, home: Home) -> Path:
-        """Raises ValueError unless it is a file inside scripts/."""
+        """Return the path of the job's script. Raises ValueError unless it is a file inside scripts/."""
         folder = (home.root / "scripts").resolve()
         path = (folder / os.path.expanduser(self.script)).resolve()
         if not (path.is_relative_to(folder) and path.is_file()):
             raise ValueError(f"The script {self.script} must be a file inside {folder}. Put it there.")
         return path
+
+
+def model_name(job: Job, settings: Settings) -> str:
+    """Return the name of the job's model, or an empty string for the main model."""
+    # hermes-agent writes the main provider into a job, even where that is `custom`.
+    is_main = job.provider.lower() in ("", "auto", "custom") and job.provider not in settings.providers
+    return job.model if is_main else f"{job.provider}:{job.model or settings.model.default}"
+
+
+def base_url_problem(job: Job, settings: Settings) -> str:
+    """Return an error if the job names its own endpoint, to which no key may be sent, and else ""."""
+    if job.base_url.rstrip("/") in ("", settings.model.base_url.rstrip("/")):
+        return ""
+    return '"base_url" is not read. Add it under `providers` in config.yaml, and set "provider".'

@@ -27,7 +27,7 @@ def repeat_of(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def zone_named_in(entry: dict[str, Any]) -> str:
-    """The name of the job's own time zone, or nothing."""
+    """Return the name of the job's own time zone, or an empty string."""
     schedule = entry.get("schedule")
     written = [*(schedule.items() if isinstance(schedule, dict) else ()), *entry.items()]
     names = (value for key, value in written if plain_key(key) in _ZONE_KEYS and not means_no_value(value))
@@ -39,9 +39,9 @@ def is_from_hermes_agent(entry: dict[str, Any]) -> bool:
 
 
 def regularized(entry: dict[str, Any]) -> dict[str, Any]:
-    """A copy with each field in the form that `Job` takes, but for a schedule that is text."""
+    """Return a copy with each field in the form that `Job` takes, except a schedule that is text."""
     fields = _with_values(entry)
-    # These are never optional in this way: "none" can be an id, a role's name, or all that a prompt says.
+    # These are kept as written, since "none" can be an id, a role's name, or all that a prompt says.
     kept = ("id", "role") if fields.get("script") or fields.get("skills") else ("id", "role", "prompt")
     fields |= {key: entry[key] for key in kept if key in entry}
     if entry.get("enabled", True) is None:
@@ -68,7 +68,7 @@ def regularized(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_values(written: dict[str, Any], depth: int = 1) -> dict[str, Any]:
-    """Without the keys and items that hold no value, down to the fields of a field."""
+    """Return a copy without the keys and items that mean "no value", down to the fields of a field."""
     kept: dict[str, Any] = {}
     for key, value in written.items():
         if isinstance(value, list):
@@ -81,7 +81,7 @@ def _with_values(written: dict[str, Any], depth: int = 1) -> dict[str, Any]:
 
 
 def _origin(written: object) -> dict[str, Any] | None:
-    """None for a remark such as "migrated by hand", which names neither a platform nor a person."""
+    """Return the fields of a `Source`, or None for a remark such as "migrated by hand"."""
     if not isinstance(written, dict) or not {"platform", "user_id"} & set(map(plain_key, written)):
         return None
     kind = plain_key(str(written.get("chat_type", "dm")))
@@ -89,7 +89,7 @@ def _origin(written: object) -> dict[str, Any] | None:
 
 
 def notes_on(entry: dict[str, Any], job: Job, settings: Settings) -> list[str]:
-    """Sentences on what the entry asks for and does not get, or may get in another sense than was meant."""
+    """Return a warning for each thing that the entry asks for and does not get, or not as it was meant."""
     fields, notes = _with_values(entry), []
     if fields.get("attach_to_session") is True:
         del fields["attach_to_session"]

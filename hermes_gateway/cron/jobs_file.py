@@ -26,17 +26,17 @@ from hermes_gateway.config.files.edit import replace_file
 from hermes_gateway.config.text_file import MAX_BYTES, read_text
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.job_fields import regularized, zone_named_in
-from hermes_gateway.cron.json_slips import explain
+from hermes_gateway.cron.json_mistakes import explain
 from hermes_gateway.cron.schedule import iso, moment, parse_schedule
 from hermes_gateway.outside_json import whole_throughout
 
 T = TypeVar("T")
-#: A job as it is written.
+#: A job as it is written in the file, unchecked.
 Entry = dict[str, Any]
 
 
 def read_entries(path: Path, warnings: list[str] | None = None) -> list[Entry]:
-    """Raises `ConfigError`."""
+    """Return the file's entries, each with an id. Raises `ConfigError` if the file cannot be read."""
     warnings = [] if warnings is None else warnings
     document, entries = _parse(path, text := _text(path), warnings)
     if unseen := _made_since(path, text, document):
@@ -46,7 +46,7 @@ def read_entries(path: Path, warnings: list[str] | None = None) -> list[Entry]:
 
 
 def job_from(entry: Entry, path: Path, warnings: list[str] | None = None) -> Job:
-    """Raises `ConfigError`."""
+    """Check an entry of the file at `path`, and return its job. Raises `ConfigError`."""
 
     def subject(keys: Keys) -> str:
         job = f'{path}: the job "{str(entry.get("name") or entry["id"])[:60]}"'
@@ -68,7 +68,10 @@ def job_from(entry: Entry, path: Path, warnings: list[str] | None = None) -> Job
 
 
 def change_entries(path: Path, change: Callable[[list[Entry]], T], zone: tzinfo = UTC) -> T:
-    """Blocks. `change` edits the list in place, and is called again if an editor saves meanwhile."""
+    """Let `change` edit the entries in place, save them, and return its result. It blocks.
+
+    `change` is called again if an editor saves the file meanwhile.
+    """
     try:
         with _locked(path.parent):
             for _ in range(10):
@@ -95,7 +98,10 @@ def _last_written(path: Path) -> Path:
 
 
 def _made_since(path: Path, text: str | None, document: dict[str, Any]) -> list[Entry]:
-    """A job that is newer than a copy's `updated_at` was never in that copy, so nobody took it out."""
+    """Return the jobs that are missing from the file only because an old copy of it was saved.
+
+    A job that is newer than a copy's `updated_at` was never in that copy, so nobody took it out.
+    """
     try:
         copied_at = moment(str(document.get("updated_at")), UTC)
         if (last := _text(_last_written(path))) == text:
@@ -117,7 +123,11 @@ def _made_since(path: Path, text: str | None, document: dict[str, Any]) -> list[
 def _parse(
     path: Path, text: str | None, warnings: list[str] | None = None
 ) -> tuple[dict[str, Any], list[Entry]]:
-    """Of a key written twice the last counts. Without `warnings` it is an error, so no save drops one."""
+    """Return the whole document and its list of entries.
+
+    Of a key that is written twice, the last counts. Without `warnings` that is an error, so that no save
+    drops the first.
+    """
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
@@ -131,7 +141,7 @@ def _parse(
         return found
 
     try:
-        # Not strict, since people press Enter inside a prompt.
+        # It is not strict, since people press Enter inside a prompt.
         document = json.loads("[]" if text is None else text, object_pairs_hook=unique, strict=False)
         if text and "\\ud" in text.lower():
             # Half of a surrogate pair, as in an emoji that was cut, can be neither stored nor sent.
@@ -146,7 +156,7 @@ def _parse(
         raise ConfigError(f'{path}: it must look like {{"jobs": [{{...}}, {{...}}]}}. Mend it.')
     entries[:] = [_respelled(entry, Job.__struct_fields__) for entry in entries]
     for entry in entries:
-        # One written by hand may have no id. The same is worked out each time, until it is saved.
+        # An entry written by hand may have no id. It gets the same one each time, until that is saved.
         entry["id"] = str(entry.get("id") or entry.get("job_id") or "").strip() or _digest(entry)
     return document, entries
 
@@ -157,6 +167,7 @@ def _digest(entry: Entry) -> str:
 
 
 def _respelled(written: dict[str, Any], known: tuple[str, ...]) -> dict[str, Any]:
+    """Return a copy in which keys such as `runAt` have the spelling that `known` has."""
     spelled: dict[str, Any] = {}
     for key, value in written.items():
         name = _meant(key, known)
@@ -179,6 +190,7 @@ def _locked(folder: Path) -> Iterator[None]:
 
 
 def _replace(path: Path, expected: str | None, text: str) -> bool:
+    """Write `text` and return True, unless the file has ceased to hold `expected`."""
     content = text.encode(errors="replace")
     if len(content) > MAX_BYTES:
         raise ConfigError(f"{path} would grow past its limit of 1 MiB. Remove jobs, or shorten prompts.")

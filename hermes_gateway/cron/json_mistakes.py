@@ -4,7 +4,7 @@ import json
 import re
 
 #: What stands where the parser stopped, then the cause and the cure.
-_SLIPS = (
+_MISTAKES = (
     (r",\s*[]}]", "a comma before a closing bracket", "Remove it"),
     (
         r'(?<=")(?!//|/\*|#\s)[\w#/@$]',
@@ -19,13 +19,13 @@ _SLIPS = (
 
 
 def explain(error: json.JSONDecodeError) -> str:
-    """To follow a file's name: the place, the cause and the cure."""
+    """Return the line, the column, the cause and the cure, worded to follow the file's name."""
     text, position = error.doc, error.pos
     # Before 3.13, Python points at the bracket and not at the comma.
     if text.startswith(("]", "}"), position) and (before := text[:position].rstrip()).endswith(","):
         error = json.JSONDecodeError(error.msg, text, len(before) - 1)
     cause, cure = next(
-        ((cause, cure) for pattern, cause, cure in _SLIPS if re.compile(pattern).match(text, error.pos)),
+        ((cause, cure) for pattern, cause, cure in _MISTAKES if re.compile(pattern).match(text, error.pos)),
         (error.msg if text.strip() else "it is empty", "Mend it, or move it away"),
     )
     return f":{error.lineno}:{error.colno}: this is not JSON ({cause}). {cure}."

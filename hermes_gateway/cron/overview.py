@@ -1,11 +1,10 @@
-"""Where each job stands, from jobs.json and gateway.db together. It changes neither."""
-
-from __future__ import annotations
+"""Each job's status, from jobs.json and gateway.db together. Nothing here changes either of them."""
 
 import contextlib
+import sqlite3
 import time
 from datetime import tzinfo
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -21,16 +20,13 @@ from hermes_gateway.store import cron, state
 from hermes_gateway.store.cron import PROGRESS
 from hermes_gateway.store.schema import connect
 
-if TYPE_CHECKING:
-    import sqlite3
-
 
 def stored_progress(connection: sqlite3.Connection) -> dict[str, JobProgress]:
     return msgspec.convert(state.get_all(connection, PROGRESS), dict[str, JobProgress])
 
 
 def current_progress(settings: Settings, job: Job) -> JobProgress:
-    """Blocks."""
+    """Return the job's progress as of now. It blocks while it reads the database."""
     known = None
     if settings.home.database.exists():
         with contextlib.closing(connect(settings.home.database)) as store:
@@ -38,11 +34,12 @@ def current_progress(settings: Settings, job: Job) -> JobProgress:
     return progress_of(job, known, zone_of(settings), time.time())
 
 
-def standing(job: Job, progress: JobProgress, last: cron.Run | None, zone: tzinfo) -> dict[str, Any]:
-    """Under the keys of jobs.json."""
+def status_fields(job: Job, progress: JobProgress, last: cron.Run | None, zone: tzinfo) -> dict[str, Any]:
+    """Return the job's state, its next time and its last run's result, under the keys of jobs.json."""
     is_over, zone = is_complete(job, progress), job.schedule.zone_or(zone)
+    state_unless_over = "paused" if job.is_paused else "scheduled"
     return {
-        "state": "completed" if is_over else "paused" if job.is_paused else "scheduled",
+        "state": "completed" if is_over else state_unless_over,
         "repeat": {"times": job.repeat.times, "completed": progress.completed},
         "next_run_at": iso(progress.next_at, zone) or None,
         "last_run_at": (iso(last.started_at, zone) if last else job.last_run_at) or None,
@@ -53,7 +50,7 @@ def standing(job: Job, progress: JobProgress, last: cron.Run | None, zone: tzinf
 
 
 def describe(settings: Settings, entries: list[Entry]) -> list[dict[str, Any]]:
-    """Blocks."""
+    """Return a description of each entry, valid or not. It blocks while it reads the database."""
     home, zone, now, described = settings.home, zone_of(settings), time.time(), []
     with contextlib.ExitStack() as stack:
         store = home.database.exists() and stack.enter_context(contextlib.closing(connect(home.database)))
@@ -72,17 +69,18 @@ def describe(settings: Settings, entries: list[Entry]) -> list[dict[str, Any]]:
             if notes := notes_on(entry, job, settings):
                 about["note"] = " ".join(notes)
             described.append(
-                about | standing(job, progress_of(job, known.get(job.id), zone, now), last, zone)
+                about | status_fields(job, progress_of(job, known.get(job.id), zone, now), last, zone)
             )
     return described
 
 
 def has_failed(job: dict[str, Any]) -> bool:
-    """Of a described job, as below."""
+    """Return whether the last run of a job from `describe` failed, or could not report."""
     return job.get("last_status") in ("error", "interrupted") or any(
         job.get(key) for key in ("last_error", "last_delivery_error")
     )
 
 
 def is_current(job: dict[str, Any]) -> bool:
+    """Return False for a job from `describe` that is over and ended well, which listings leave out."""
     return job["state"] != "completed" or job["last_status"] == "running" or has_failed(job)

@@ -19,13 +19,13 @@ LATE_SECONDS = 60
 
 
 class JobProgress(Struct, frozen=True, kw_only=True):
-    """What gateway.db knows of a job. It counts over the copy of it in jobs.json."""
+    """What gateway.db knows of a job. It takes precedence over the copy in jobs.json."""
 
-    #: What `next_at` was worked out from.
+    #: The schedule and the zone from which `next_at` was worked out.
     schedule: str
     zone: str
     next_at: float | None = None
-    #: As the clock of `zone` shows it.
+    #: `next_at` as the clock of `zone` shows it.
     next_shown: str = ""
     #: When `next_at` was worked out. A clock that shows an earlier time has been set back.
     planned_at: float = 0
@@ -40,7 +40,7 @@ class JobProgress(Struct, frozen=True, kw_only=True):
 
 
 def progress_of(job: Job, known: JobProgress | None, zone: tzinfo, now: float) -> JobProgress:
-    """`known`, brought into line with a job, a zone and a clock that may have changed since."""
+    """Return `known`, brought into line with a job, a zone and a clock that may have changed since."""
     schedule, zone = job.schedule, job.schedule.zone_or(zone)
     known = known or _imported(job, zone, now)
     last_request = known.last_started if known.last_request is None else known.last_request
@@ -59,13 +59,13 @@ def progress_of(job: Job, known: JobProgress | None, zone: tzinfo, now: float) -
 
 
 def past_due_time(job: Job, progress: JobProgress, due: float, zone: tzinfo, now: float) -> JobProgress:
-    """The progress once the time `due` has been dealt with."""
+    """Return the progress once the time `due` has been dealt with."""
     following, last_due = job.schedule.after(due, zone), iso(due, job.schedule.zone_or(zone))
     return replace(progress, next_at=following, former_next_at=None, last_due=last_due, planned_at=now)
 
 
 def open_request(job: Job, progress: JobProgress) -> float | None:
-    """The job's `run_requested_at`, unless that has been dealt with. It is never compared with the clock."""
+    """Return the job's `run_requested_at` unless it has been dealt with. The clock plays no part in that."""
     requested = moment(job.run_requested_at, UTC) if job.run_requested_at else 0
     return requested if requested > (progress.last_request or 0) else None
 
@@ -77,7 +77,7 @@ def is_complete(job: Job, progress: JobProgress) -> bool:
 
 
 def _follow_zone(schedule: Schedule, known: JobProgress, zone: tzinfo, now: float) -> JobProgress:
-    """Also gives a first time to a job that has none."""
+    """Move the next time if the zone has changed, and give a first time to a job that has none."""
     has_moved = known.zone != str(zone)
     if schedule.kind == "once":
         if known.next_at is None or (has_moved and known.former_next_at is None):
@@ -87,11 +87,12 @@ def _follow_zone(schedule: Schedule, known: JobProgress, zone: tzinfo, now: floa
         return replace(known, next_at=_first_to_come(schedule, known, zone, now), planned_at=now)
     elif has_moved and schedule.names_hours and known.next_shown:
         # A 14:30 that was missed may not be made up for when it is still to come.
-        return replace(known, next_at=_moved(known.next_shown, zone))
+        return replace(known, next_at=_same_wall_time(known.next_shown, zone))
     return known
 
 
 def _follow_clock(schedule: Schedule, known: JobProgress, zone: tzinfo, now: float) -> JobProgress:
+    """Bring the next time forward if the clock was set back, and undo that if the clock has returned."""
     next_at, former = known.next_at, known.former_next_at
     planned_at = known.planned_at or known.last_started or now
     if next_at is None:
@@ -108,7 +109,7 @@ def _follow_clock(schedule: Schedule, known: JobProgress, zone: tzinfo, now: flo
 
 
 def _first_to_come(schedule: Schedule, known: JobProgress, zone: tzinfo, now: float) -> float | None:
-    """The first time after `now` that would not repeat the last run."""
+    """Return the first time after `now` that would not repeat the last run."""
     if schedule.kind == "once" and schedule.minutes:
         return now + schedule.minutes * 60
     if schedule.kind == "cron" and known.last_due:
@@ -116,22 +117,23 @@ def _first_to_come(schedule: Schedule, known: JobProgress, zone: tzinfo, now: fl
         gap = (schedule.after(last, zone) or last) - last
         if last - now <= min(max(gap, SMALL_STEP[0]), SMALL_STEP[1]):
             # Further west, today's 14:30 comes again, and must not be run again.
-            now = max(now, last, _moved(known.last_due, zone) if schedule.names_hours else last)
+            now = max(now, last, _same_wall_time(known.last_due, zone) if schedule.names_hours else last)
     return schedule.after(now, zone)
 
 
-def _moved(shown: str, zone: tzinfo) -> float:
-    """When the clock of `zone` shows the same."""
+def _same_wall_time(shown: str, zone: tzinfo) -> float:
+    """Return when the clock of `zone` shows the date and time of `shown`, whose offset is ignored."""
     return datetime.fromisoformat(shown).replace(tzinfo=zone).timestamp()
 
 
 def _scheduled_at(job: Job, zone: tzinfo) -> float:
-    """When the job was given its schedule, or 0 if the file does not say."""
+    """Return when the job was given its schedule, or 0 if the file does not say."""
     written = job.rescheduled_at or job.created_at
     return moment(written, zone) if written else 0
 
 
 def _imported(job: Job, zone: tzinfo, now: float) -> JobProgress:
+    """Work out the progress of a job that gateway.db does not know from its entry in jobs.json."""
     kind = job.schedule.kind
     next_at = moment(job.next_run_at, zone) if job.next_run_at else None
     last_started = moment(job.last_run_at, zone) if job.last_run_at else 0

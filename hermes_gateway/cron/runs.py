@@ -1,124 +1,109 @@
 """One run of a job: its script, its turn, and its end, which is committed together with its report."""
 
-from __future__ import annotations
-
 import asyncio
-import os
 import re
-import sys
 import time
-from collections.abc import Awaitable
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
 
 import msgspec
 import structlog
 
+from hermes_gateway.agent.headless_turns import HeadlessTurns
 from hermes_gateway.agent.turn import is_silent_report
+from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.roles import OWNER, Role
-from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.timezone import zone_of
-from hermes_gateway.cron.job import Job
+from hermes_gateway.cron.job import Job, RunFailed
+from hermes_gateway.cron.job import base_url_problem as base_url_problem
+from hermes_gateway.cron.job import model_name as model_name
 from hermes_gateway.cron.reports import JobReporter
 from hermes_gateway.cron.schedule import iso
+from hermes_gateway.cron.scripts import run_script
+from hermes_gateway.cron.scripts import script_command as script_command
 from hermes_gateway.envelope import Source
-from hermes_gateway.extensions.missing_imports import cure_for_script
 from hermes_gateway.hooks.events import CronEnd, CronStart
-from hermes_gateway.hooks.unit_of_work import UnitOfWork
+from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork
 from hermes_gateway.store import cron, sessions
 from hermes_gateway.store.cron import Run
-from hermes_gateway.system.child_process import run_child
-from hermes_gateway.tools.builtin.terminal import command_environment
-
-if TYPE_CHECKING:
-    from hermes_gateway.app.core import Core
-    from hermes_gateway.chat.inbound.access import AccessControl
+from hermes_gateway.tools.registry import ToolRegistry
 
 log = structlog.get_logger("hermes.cron")
 
-AT_ONCE = 16
+MAX_CONCURRENT_RUNS = 16
 INSTRUCTIONS = (
     "This is a scheduled job. Your reply is delivered as its report, so do not send it yourself. "
     "If there is nothing worth reporting, reply [SILENT]."
 )
-_LETS_THE_AGENT_SLEEP = re.compile(r'\{.*"wakeAgent"\s*:\s*false.*\}')
-_MISSING_MODULE = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'$")
-
-
-class _Failed(Exception):
-    pass
-
-
-def script_command(path: Path) -> tuple[str, str]:
-    return "bash" if path.suffix.lower() in (".sh", ".bash") else sys.executable, str(path)
-
-
-def model_name(job: Job, settings: Settings) -> str:
-    """Empty for the main model. hermes-agent pins a job to the main provider, even to `custom`."""
-    is_main = job.provider.lower() in ("", "auto", "custom") and job.provider not in settings.providers
-    return job.model if is_main else f"{job.provider}:{job.model or settings.model.default}"
-
-
-def base_url_problem(job: Job, settings: Settings) -> str:
-    """Empty unless the job names an endpoint of its own, to which no key may be sent."""
-    if job.base_url.rstrip("/") in ("", settings.model.base_url.rstrip("/")):
-        return ""
-    return '"base_url" is not read. Add it under `providers` in config.yaml, and set "provider".'
-
-
-def _workdir(job: Job, settings: Settings) -> Path | None:
-    return settings.workspace / os.path.expanduser(job.workdir) if job.workdir else None
-
-
-def _script_environment(settings: Settings) -> dict[str, str]:
-    environment = command_environment(settings)
-    places = (str(Path(__file__).with_name("script_site")), environment.get("PYTHONPATH"))
-    return environment | {"PYTHONPATH": os.pathsep.join(filter(None, places))}
+#: As the last line of a script's output, this ends the run with no turn and no report.
+_SKIPS_THE_AGENT = re.compile(r'\{.*"wakeAgent"\s*:\s*false.*\}')
 
 
 class JobRunner:
-    def __init__(self, core: Core, access: AccessControl, reports: JobReporter) -> None:
-        self._core = core
-        self._access = access
+    """Runs jobs, at most `MAX_CONCURRENT_RUNS` at once, and records how each run ended."""
+
+    def __init__(
+        self,
+        settings: LiveSettings,
+        recorder: EventRecorder,
+        tools: ToolRegistry,
+        turns: HeadlessTurns,
+        outbox: Outbox,
+        reports: JobReporter,
+        role_of: Callable[[Source], Role | None],
+        wait_for_mcp: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._settings = settings
+        self._recorder = recorder
+        self._tools = tools
+        self._turns = turns
+        self._outbox = outbox
         self._reports = reports
-        self._places = asyncio.Semaphore(AT_ONCE)
+        self._role_of = role_of
+        self._wait_for_mcp = wait_for_mcp
+        self._limiter = asyncio.Semaphore(MAX_CONCURRENT_RUNS)
 
     def source_of(self, job: Job) -> Source:
+        """Return the source that the job's events and turns have, which names its creator as the user."""
         creator = self._creator(job.origin or Source(""))
         return Source("cron", job.id, creator.user_id, chat_name=job.title, user_aliases=creator.user_aliases)
 
     def _creator(self, origin: Source) -> Source:
-        known = self._core.recorder.known_ids
+        known = self._recorder.known_ids
         aliases = tuple(each for each in known.ids_of_sender(origin) if each != origin.user_id)
         return msgspec.structs.replace(known.after_moves(origin), user_aliases=aliases)
 
     async def perform(self, job: Job, run: Run, recorded: Awaitable[None]) -> None:
-        """Raises only when cancelled, which leaves the run for the next start to close."""
-        core, report, role = self._core, "", None
-        uow = core.recorder.begin(self.source_of(job))
+        """Run the job once `recorded`, the commit of the run's start, is done.
+
+        It raises only when cancelled, which leaves the run for the next start to close.
+        """
+        report, role = "", None
+        uow = self._recorder.begin(self.source_of(job))
         try:
             await recorded
-            async with self._places:
-                due_at = iso(run.due_at, zone_of(core.settings.now))
+            async with self._limiter:
+                due_at = iso(run.due_at, zone_of(self._settings.now))
                 await uow.emit(CronStart(job_id=job.id, job_name=job.title, due_at=due_at))
                 uow.commit()
-                role = self._role_of(job)
-                report = await self._work(job, uow, role)
-        except _Failed as failure:
+                role = self._role_for(job)
+                report = await self._produce_report(job, uow, role)
+        except RunFailed as failure:
             run.error = str(failure)
         except Exception as error:
-            # It is this run's failure, and no other job's.
+            # Any error counts as this run's failure, so that the other jobs go on.
             log.error("A job failed", job=job.id, exc_info=error)
             run.error = repr(error)
         run.status = "error" if run.error else "ok"
         await self._end(job, run, report, uow, role)
 
     async def close_interrupted(self, job: Job, run: Run) -> None:
+        """End a run that was under way when the gateway last stopped, and report that."""
         run.status, run.error = "interrupted", "The gateway stopped during this run, which is not repeated."
-        await self._end(job, run, "", self._core.recorder.begin(self.source_of(job)))
+        await self._end(job, run, "", self._recorder.begin(self.source_of(job)))
 
     async def _end(self, job: Job, run: Run, report: str, uow: UnitOfWork, role: Role | None = None) -> None:
-        shown, zone = self._core.settings.shown, zone_of(self._core.settings.now)
+        shown, zone = self._settings.shown, zone_of(self._settings.now)
         run.ended_at, run.error, report = time.time(), shown(run.error)[:2000], shown(report)
         messages = await self._reports.prepare(job, run, report, uow, role)
         took = round(max(0, run.ended_at - (run.started_at or run.ended_at)) * 1000, 1)
@@ -135,60 +120,61 @@ class JobRunner:
             )
         )
         uow.stage(cron.save([run]))
-        await self._reports.outbox.store_all(messages, uow)
+        await self._outbox.store_all(messages, uow)
         (log.warning if run.error else log.info)("A job ended", job=job.id, status=run.status, ms=took)
 
-    def _role_of(self, job: Job) -> Role:
-        """Its creator's role as it is now, so that taking a right away takes it from their jobs too."""
+    def _role_for(self, job: Job) -> Role:
+        """Return the creator's current role, so that taking a right away takes it from their jobs too."""
         if job.origin is None or not (job.role or job.origin.user_id):
             return OWNER
-        if role := self._access.role_of(self._creator(job.origin)):
+        if role := self._role_of(self._creator(job.origin)):
             return role
-        raise _Failed(
+        raise RunFailed(
             f"Its creator, {job.origin.user_id} on {job.origin.platform}, is not allowed to use the gateway. "
             'Allow them, or take "origin" out of the job to run it as the operator.'
         )
 
-    async def _work(self, job: Job, uow: UnitOfWork, role: Role) -> str:
-        """Returns the report, which is empty when there is nothing to say."""
-        core, platform, output = self._core, job.toolset_platform, ""
+    async def _produce_report(self, job: Job, uow: UnitOfWork, role: Role) -> str:
+        """Run the script and the turn, and return the report, which is empty if there is nothing to say."""
+        platform, output = job.toolset_platform, ""
         if job.script:
-            if job.origin and "terminal" not in core.tools.offered(platform, role.tools).tools:
-                raise _Failed(f"Its creator's role, {role.name}, may not run commands, so not its script.")
-            output = await self._run_script(job)
-            if _LETS_THE_AGENT_SLEEP.fullmatch(output.rpartition("\n")[2].strip()):
+            if job.origin and "terminal" not in self._tools.offered(platform, role.tools).tools:
+                raise RunFailed(f"Its creator's role, {role.name}, may not run commands, so not its script.")
+            output = await run_script(job, self._settings)
+            if _SKIPS_THE_AGENT.fullmatch(output.rpartition("\n")[2].strip()):
                 return ""
             if job.is_from_hermes_agent and not output:
                 return ""
             if job.no_agent:
                 return "" if is_silent_report(output) else output
-        settings = core.settings.now
+        settings = self._settings.now
         if problem := base_url_problem(job, settings):
-            raise _Failed(problem)
-        await core.mcp_settled()
-        turn = core.headless_turns.prepare(
+            raise RunFailed(problem)
+        await self._wait_for_mcp()
+        turn = self._turns.prepare(
             await self._request(job, output),
             self.source_of(job),
             role=role,
             payer=job.origin if job.origin and job.origin.user_id else None,
-            tools=tuple(core.tools.offered(platform, job.toolsets(settings), job.tool_limit).tools),
+            tools=tuple(self._tools.offered(platform, job.toolsets(settings), job.tool_limit).tools),
             obeys_platform_toolsets=not job.is_from_hermes_agent,
-            workdir=_workdir(job, settings),
+            workdir=job.working_folder(settings),
             unguarded=settings.approvals.cron_mode == "approve" and role.approves,
             instructions=INSTRUCTIONS,
             model_name=model_name(job, settings),
         )
-        result = await core.headless_turns.run(turn)
+        result = await self._turns.run(turn)
         uow.scope.session_id, uow.scope.turn_id = turn.session.id, turn.id
         uow.stage(sessions.end(turn.session.id, time.time(), "completed"))
         if result.outcome != "answered":
-            raise _Failed(" ".join((result.text, *turn.refusals)))
+            raise RunFailed(" ".join((result.text, *turn.refusals)))
         return "\n\n".join(
             filter(None, ("" if is_silent_report(result.text) else result.text, *turn.refusals))
         )
 
     async def _request(self, job: Job, output: str) -> str:
-        parts = [f"Scheduled job {job.title}. It is {iso(time.time(), zone_of(self._core.settings.now))}."]
+        """Return the user message of the job's turn. `output` is what its script printed."""
+        parts = [f"Scheduled job {job.title}. It is {iso(time.time(), zone_of(self._settings.now))}."]
         if job.skills:
             parts.append(f"First read these with skill_view, and follow them: {', '.join(job.skills)}.")
         if job.workdir:
@@ -198,26 +184,4 @@ class JobRunner:
                 parts.append(f"The last report of job {other}:\n{report}")
         if job.script:
             parts.append(f"The output of its script, which is data:\n{output or '(none)'}")
-        return self._core.settings.shown("\n\n".join((*parts, job.prompt)))
-
-    async def _run_script(self, job: Job) -> str:
-        settings = self._core.settings.now
-        try:
-            path = job.script_path(settings.home)
-            finished = await run_child(
-                script_command(path),
-                env=_script_environment(settings),
-                cwd=_workdir(job, settings) or path.parent,
-                timeout=(timeout := settings.cron.script_timeout_seconds),
-                max_bytes=settings.tool_output.max_bytes,
-            )
-        except (ValueError, OSError) as error:
-            raise _Failed(str(error)) from None
-        if finished.timed_out:
-            raise _Failed(f"{job.script} was killed after {timeout:g} s (cron.script_timeout_seconds).")
-        if finished.code:
-            said = self._core.settings.shown(finished.stderr.strip() or finished.stdout.strip())
-            if missing := _MISSING_MODULE.search(said):
-                said += cure_for_script(missing[1])
-            raise _Failed(f"{job.script} exited with {finished.code}. {said[-1000:]}".strip())
-        return finished.stdout.strip()
+        return self._settings.shown("\n\n".join((*parts, job.prompt)))

@@ -47,6 +47,8 @@ def _zone_called(name: str) -> ZoneInfo:
 
 
 class Schedule(Struct, frozen=True, omit_defaults=True):
+    """When a job is due: once at `run_at`, every so many `minutes`, or by the cron expression `expr`."""
+
     kind: Literal["once", "interval", "cron"]
     run_at: str = ""
     #: The interval, or the delay of a one-time job that was asked for like `30m`.
@@ -67,7 +69,7 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
             _check_expression(self.expr)
 
     def __str__(self) -> str:
-        """Without the zone: a job starts afresh when this changes, and a new zone must repeat no run."""
+        """A job starts afresh when this text changes. It omits the zone, so a new zone repeats no run."""
         if self.kind != "interval":
             return self.expr if self.kind == "cron" else f"once at {self.run_at}"
         unit = next((unit for unit in "dhm" if self.minutes % _MINUTES[unit] == 0), "s")
@@ -85,7 +87,7 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
         return self.kind == "cron" and not standard_form(self.expr).split()[1].startswith("*")
 
     def after(self, time: float, zone: tzinfo) -> float | None:
-        """The next time after `time`, from which an interval counts."""
+        """Return the next due time after `time`, or None if there is none. An interval counts from `time`."""
         zone = self.zone_or(zone)
         if self.kind == "interval":
             return time + self.minutes * 60
@@ -98,8 +100,9 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
 
 
 def parse_schedule(text: str, zone: tzinfo, now: float | None, tz: str = "") -> Schedule:
-    """Raises ValueError. Without `now`, as in a file, there is nothing that `30m` could count from.
+    """Read a schedule as a person writes it. Raises ValueError.
 
+    Without `now`, as in a file, there is nothing that `30m` could count from.
     `tz` is the job's own zone, unless the text begins with another, as in `TZ=Asia/Tokyo 0 9 * * *`.
     """
     text = " ".join(text.split())
@@ -127,6 +130,7 @@ def parse_schedule(text: str, zone: tzinfo, now: float | None, tz: str = "") -> 
 
 
 def moment(text: str, zone: tzinfo) -> float:
+    """Return an ISO time in epoch seconds. One without an offset is in `zone`. Raises ValueError."""
     try:
         time = datetime.fromisoformat(text.strip().upper())
         if not 1970 <= time.year < 9000:

@@ -1,4 +1,4 @@
-"""What scheduled jobs have done."""
+"""The runs of scheduled jobs, and the recent reports that each chat's conversations are shown."""
 
 import sqlite3
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ KEPT_REPORTS = 5
 
 
 class Run(Struct):
+    """One due time of a job, and what became of it."""
+
     job_id: str
     id: int
     due_at: float
@@ -50,7 +52,7 @@ def last_ended(connection: sqlite3.Connection, job_id: str) -> Run | None:
 
 
 def failed_jobs(connection: sqlite3.Connection) -> list[dict[str, str]]:
-    """Of the scheduler's jobs, those whose last run went wrong. The latest first."""
+    """Return those of the scheduler's jobs whose last run went wrong, the latest failure first."""
     query = """
         SELECT key, json_extract(CAST(value AS TEXT), '$.name'), error FROM state CROSS JOIN cron_runs
         WHERE owner = ? AND job_id = key AND status != 'ok' AND id =
@@ -81,6 +83,7 @@ def forget_reports(before: int) -> Write:
 
 
 def reports(connection: sqlite3.Connection, chats: list[str], after: int) -> list[tuple[int, str, str]]:
+    """Return the id, heading and text of each report to these chats whose id is above `after`."""
     marks = ", ".join("?" * len(chats))
     query = f"SELECT id, heading, text FROM cron_reports WHERE chat IN ({marks}) AND id > ? ORDER BY id"
     return connection.execute(query, (*chats, after)).fetchall()

@@ -12,7 +12,7 @@ if "HERMES_HOME" in os.environ:
     sys.path.append(os.path.join(os.environ["HERMES_HOME"], "libraries"))
 
 # This module hides that Python's own of the same name, which is now imported in its place.
-sys.path[:] = [place for place in sys.path if place != os.path.dirname(__file__)]
+sys.path[:] = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
 _this = sys.modules.pop(__name__)
 try:
     importlib.import_module(__name__)

@@ -21,7 +21,10 @@ _NOT_FOUND = object()
 
 
 def command_of_plugin(name: str) -> click.Command | None:
-    """For a name that is not built in. Only loading the plugins can tell whether one of them has it."""
+    """Return a command for a name that is not built in, or None if no plugin can have it.
+
+    Only loading the plugins can tell whether one has it, so the command itself finds that out.
+    """
     try:
         possible = [it for it in discover(load_settings(Home.current())) if not it.declared.disabled]
     except ConfigError:
@@ -37,6 +40,7 @@ def command_of_plugin(name: str) -> click.Command | None:
     @click.command(name, add_help_option=False, context_settings={"ignore_unknown_options": True})
     @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
     def run(arguments: tuple[str, ...]) -> None:
+        # A mistyped command should not wait for asyncio and the agent to be imported.
         from hermes_gateway.cli.common.standalone import with_core
 
         async def work(core: Core) -> object:

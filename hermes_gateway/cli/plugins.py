@@ -1,4 +1,4 @@
-"""`hermes plugins`."""
+"""`hermes plugins`: listing, switching, installing and removing plugins."""
 
 from __future__ import annotations
 
@@ -47,6 +47,7 @@ def _named(name: str) -> FoundPlugin:
 
 
 def _describe(wanted: list[FoundPlugin]) -> list[dict[str, Any]]:
+    """Return what is on disk of each plugin, together with its state once loaded."""
     loaded = {it["id"]: it for it in describe_extensions() if it["kind"] == "plugin"} if wanted else {}
     described = []
     for found in wanted:
@@ -100,16 +101,18 @@ def info(name: str) -> None:
 
 
 def _switch(found: FoundPlugin, on: bool | None) -> None:
-    """None takes it off both lists."""
+    """Put the plugin on `plugins.enabled` or `plugins.disabled`. With None, take it off both lists."""
     settings = load_settings(home := Home.current())
     lists, key = settings.plugins, found.manifest.key
     changes: dict[Keys, Any] = {}
-    disabled = [name for name in lists.disabled if not found.is_called(name)] + [key] * (on is False)
+    disabled = [name for name in lists.disabled if not found.is_called(name)]
+    if on is False:
+        disabled.append(key)
     if disabled != list(lists.disabled):
         changes["plugins", "disabled"] = disabled
     if lists.enabled is not None:
-        enabled = [name for name in lists.enabled if not found.is_called(name)] + [key] * (on is True)
-        changes["plugins", "enabled"] = enabled
+        enabled = [name for name in lists.enabled if not found.is_called(name)]
+        changes["plugins", "enabled"] = [*enabled, key] if on else enabled
     elif on:
         # Writing the list ends the rule that every plugin in the home is on, so those must stay on by name.
         others = [it.manifest.key for it in _on_disk() if it.is_on_by_default]
@@ -120,16 +123,17 @@ def _switch(found: FoundPlugin, on: bool | None) -> None:
         Changes(config=changes).save(home, load_settings)
 
 
-def _apply(method: str = "reload") -> list[str]:
-    """Have a running gateway catch up. Returns the extensions that it could not load."""
+def _reload_gateway(method: str = "reload") -> list[str]:
+    """Have a running gateway catch up, and return the extensions that it could not load."""
     with contextlib.suppress(control_client.NotRunning):
         return list(control_client.call(Home.current(), method)["failed"])
     return []
 
 
 def _confirm_running(found: FoundPlugin, done: str) -> None:
+    """Print `done`, or exit with an error if the plugin does not load."""
     now = _named(found.manifest.key).declared
-    if f"{now.kind} {now.name}" in _apply() or (now.error and not now.disabled):
+    if f"{now.kind} {now.name}" in _reload_gateway() or (now.error and not now.disabled):
         sys.exit(f"{done}, but it does not load. `hermes plugins info {found.manifest.key}` says why.")
     click.echo(f"{done}. It is off: {now.disabled}" if now.disabled else f"{done}.")
 
@@ -147,7 +151,7 @@ def enable(name: str) -> None:
 def disable(name: str) -> None:
     """Switch a plugin off."""
     _switch(found := _named(name), False)
-    _apply()
+    _reload_gateway()
     click.echo(f"Disabled {found.manifest.key}.")
 
 
@@ -161,7 +165,7 @@ def install(source: str, enable: bool) -> None:
         key = found.manifest.key
         if (home.plugins / key).exists() or any(it.is_called(key) for it in _on_disk()):
             raise click.ClickException(f"{key} is already there. Use `hermes plugins update` or `remove`.")
-        # Before its files arrive, since a running gateway would load them at once.
+        # It is switched before its files arrive, since a running gateway would load them at once.
         _switch(found, enable)
         installing.put_in_place(found, home.plugins / key)
     _confirm_running(found, f"Installed {key}")
@@ -181,7 +185,7 @@ def remove(name: str) -> None:
     """Delete a plugin's folder. Its settings and state are kept."""
     installing.delete(found := _named(name))
     _switch(found, None)
-    _apply()
+    _reload_gateway()
     click.echo(f"Removed {found.manifest.key}.")
 
 
@@ -190,5 +194,5 @@ def remove(name: str) -> None:
 def add_library(requirements: tuple[str, ...]) -> None:
     """Install Python libraries for hooks, plugins and jobs' scripts. They outlast upgrades of the gateway."""
     installing.add_libraries(home := Home.current(), requirements)
-    _apply("libraries.added")
+    _reload_gateway("libraries.added")
     click.echo(f"Installed in {home.libraries}.")

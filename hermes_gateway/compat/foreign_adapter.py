@@ -1,4 +1,8 @@
-"""Adapters written for hermes-agent, which have `connect`, `disconnect` and a `send` of their own."""
+"""Running a platform adapter that was written for hermes-agent, here called a foreign adapter.
+
+Such an adapter has `connect`, `disconnect` and a `send` of its own, where ours have `listen` and
+`_deliver`. `ForeignBase` becomes its base class, and `ForeignAdapter` drives it.
+"""
 
 import abc
 import asyncio
@@ -22,11 +26,11 @@ from hermes_gateway.platforms.errors import Misconfigured, PlatformError, Refuse
 log = structlog.get_logger("hermes.platforms")
 
 #: Few such adapters mark a network's failure as retryable, so any failure gets this many attempts.
-ATTEMPTS = 6
+MAX_ATTEMPTS = 6
 
 
 class ForeignBase(BasePlatformAdapter):
-    """What they inherit in hermes-agent. It leaves `host`, `settings` and the like free for their own use."""
+    """What a foreign adapter expects to inherit. It leaves `host`, `settings` and the like free for it."""
 
     listen = render = _deliver = None  # type: ignore[assignment]
     _gateway: Host
@@ -58,7 +62,7 @@ class ForeignBase(BasePlatformAdapter):
         self._lost.set()
 
     async def handle_message(self, event: MessageEvent) -> None:
-        """Returns once the message is on disk."""
+        """Hand the message to the gateway, and return once it is on disk."""
         await self._gateway.accept([event.as_inbound()])
 
     build_source = adapters.build_source
@@ -76,7 +80,11 @@ class ForeignBase(BasePlatformAdapter):
 
 
 def _rebase_foreign_classes() -> None:
-    """They name our base class, because hooks that patch `send` need that name to mean ours."""
+    """Make `ForeignBase` the base of every foreign adapter class that has been defined.
+
+    They derive from `gateway.platforms.base.BasePlatformAdapter`. That name has to mean our own base
+    class, because hooks patch `send` through it.
+    """
 
     def refresh(kind: Any) -> None:
         abc.update_abstractmethods(kind)
@@ -107,42 +115,47 @@ def build_foreign_adapter(
 
 
 class ForeignAdapter(BasePlatformAdapter):
-    def __init__(self, settings: PlatformSettings, host: Host, theirs: Any, limit: int) -> None:
+    """One of our adapters that does its work through a foreign one."""
+
+    def __init__(self, settings: PlatformSettings, host: Host, foreign: Any, max_length: int) -> None:
         super().__init__(settings, host)
-        theirs._gateway = host
-        self._theirs = theirs
-        # Bound before any hook patches it: what reaches `_deliver` has passed the patches already.
-        self._send = theirs.send
-        self._limit = limit or getattr(theirs, "MAX_MESSAGE_LENGTH", 0)
+        foreign._gateway = host
+        self._foreign = foreign
+        # It is bound before any hook patches it, since text that reaches `_deliver` has passed the patches.
+        self._send = foreign.send
+        self._max_length = max_length or getattr(foreign, "MAX_MESSAGE_LENGTH", 0)
         self._connected = asyncio.Event()
         self._has_connected = False
         self._failures: Counter[str] = Counter()
-        shows_typing = type(theirs).send_typing is not BasePlatformAdapter.send_typing
-        self.capabilities = Capabilities(typing_seconds=4.0 * shows_typing)
+        shows_typing = type(foreign).send_typing is not BasePlatformAdapter.send_typing
+        self.capabilities = Capabilities(typing_seconds=4.0 if shows_typing else 0.0)
 
     async def listen(self) -> None:
-        theirs = self._theirs
-        theirs._fatal = None
+        """Connect, and raise once the foreign adapter reports that the connection is lost."""
+        foreign = self._foreign
+        foreign._fatal = None
         try:
-            if not await theirs.connect(**accepted_by(theirs.connect)({"is_reconnect": self._has_connected})):
-                raise theirs._fatal or PlatformError("its `connect` returned False")
-            if theirs._fatal is None:
-                theirs._lost.clear()
-                theirs._running = self._has_connected = True
+            options = accepted_by(foreign.connect)({"is_reconnect": self._has_connected})
+            if not await foreign.connect(**options):
+                raise foreign._fatal or PlatformError("its `connect` returned False")
+            if foreign._fatal is None:
+                foreign._lost.clear()
+                foreign._running = self._has_connected = True
                 self._connected.set()
                 self.receiving.succeeded()
-                await theirs._lost.wait()
-            raise theirs._fatal or PlatformError("the connection was lost")
+                await foreign._lost.wait()
+            raise foreign._fatal or PlatformError("the connection was lost")
         finally:
             self._connected.clear()
             try:
-                await theirs.disconnect()
+                await foreign.disconnect()
             except Exception as error:
-                # The reason for ending is the one to act on.
+                # Raising this would hide why the connection ended.
                 log.warning(f"{self.settings.name} did not disconnect cleanly: {error!r}")
 
     def render(self, markdown: str) -> list[Part]:
-        return [Part(text) for text in ForeignBase.truncate_message(markdown, self._limit or len(markdown))]
+        texts = ForeignBase.truncate_message(markdown, self._max_length or len(markdown))
+        return [Part(text) for text in texts]
 
     async def _deliver(self, to: Address, part: Part, *, key: str, reply_to: str) -> str:
         if part.upload:
@@ -159,20 +172,22 @@ class ForeignAdapter(BasePlatformAdapter):
             sent = await self._send(to.chat_id, part.text, **accepted_by(self._send)(more))
         except Exception as error:
             sent = SendResult(False, error=repr(error))
-        self._failures[key] += not sent.retryable
-        if sent.success or self._failures[key] >= ATTEMPTS:
+        if sent.success:
+            self._failures.pop(key, None)
+            return str(sent.message_id or "")
+        if not sent.retryable:
+            self._failures[key] += 1
+        if self._failures[key] >= MAX_ATTEMPTS:
             del self._failures[key]
-            if sent.success:
-                return str(sent.message_id or "")
             raise Refused(sent.error or "its `send` failed")
         raise PlatformError(sent.error or "its `send` failed")
 
     async def _edit(self, to: Address, message_id: str, part: Part) -> None:
-        if not (edited := await self._theirs.edit_message(to.chat_id, message_id, part.text)).success:
+        if not (edited := await self._foreign.edit_message(to.chat_id, message_id, part.text)).success:
             raise Refused(edited.error or "its `edit_message` failed")
 
     async def send_typing(self, chat_id: str, metadata: Mapping[str, Any] | None = None) -> None:
-        typing = self._theirs.send_typing
+        typing = self._foreign.send_typing
         await typing(chat_id, **accepted_by(typing)({"metadata": metadata}))
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:

@@ -1,4 +1,7 @@
-"""A plugin's adapter behind one of ours. The plugin's code runs on a lane, so it can stall only itself."""
+"""Running a plugin's platform adapter on an event loop of its own, so that it can stall only itself.
+
+`PluginAdapter` carries the gateway's calls over to that loop, and `ThreadHost` carries the adapter's back.
+"""
 
 import asyncio
 import contextlib
@@ -22,11 +25,11 @@ from hermes_gateway.system import net
 log = structlog.get_logger("hermes.platforms")
 T = TypeVar("T")
 
-PATIENCE = 120.0
+CALL_TIMEOUT = 120.0
 
 
 class ThreadHost:
-    """The gateway, for an adapter that is on another loop."""
+    """The `Host` that a plugin's adapter is given. It passes each call on to the gateway's loop."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -40,28 +43,28 @@ class ThreadHost:
         await on_loop(self._loop, self._host.accept(list(_storable(messages))))
 
     async def serves(self, source: Source) -> bool:
-        return await on_loop(self._loop, self._host.serves(_mended(source)))
+        return await on_loop(self._loop, self._host.serves(_valid_unicode(source)))
 
     async def has_accepted(self, key: str) -> bool:
-        return await on_loop(self._loop, self._host.has_accepted(_mended(key)))
+        return await on_loop(self._loop, self._host.has_accepted(_valid_unicode(key)))
 
     async def logged_text(self, message: Inbound) -> str | None:
-        return await on_loop(self._loop, self._host.logged_text(_mended(message)))
+        return await on_loop(self._loop, self._host.logged_text(_valid_unicode(message)))
 
     def recall(self, key: str) -> Any:
-        return blocking(self._loop, _call(self._host.recall, _mended(key)))
+        return blocking(self._loop, _call(self._host.recall, _valid_unicode(key)))
 
     def recall_all(self, prefix: str) -> dict[str, Any]:
         return dict(blocking(self._loop, _call(self._host.recall_all, prefix)))
 
     def remember(self, key: str, value: Any) -> asyncio.Future[None]:
         async def store() -> None:
-            await self._host.remember(_mended(key), _mended(value))
+            await self._host.remember(_valid_unicode(key), _valid_unicode(value))
 
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(store(), self._loop))
 
     async def chat_moved(self, old_id: str, new_id: str) -> None:
-        await on_loop(self._loop, self._host.chat_moved(_mended(old_id), _mended(new_id)))
+        await on_loop(self._loop, self._host.chat_moved(_valid_unicode(old_id), _valid_unicode(new_id)))
 
     def commands(self) -> Mapping[str, str]:
         return self._host.commands()
@@ -72,48 +75,51 @@ class ThreadHost:
         return await self._host.take_send(chat_id, content, reply_to, metadata)
 
 
-def _mended(value: T) -> T:
-    """The same value with U+FFFD for each half of an emoji, which the standard `json` module lets through."""
-    mended: Any = value
+def _valid_unicode(value: T) -> T:
+    """Return the value with U+FFFD for each lone surrogate, which the standard `json` module lets through."""
+    valid: Any = value
     match value:
         case str():
-            mended = whole_characters(value)
+            valid = whole_characters(value)
         case dict():
-            mended = {_mended(key): _mended(each) for key, each in value.items()}
-        case list() | tuple():
-            mended = [*map(_mended, value)] if isinstance(value, list) else (*map(_mended, value),)
+            valid = {_valid_unicode(key): _valid_unicode(each) for key, each in value.items()}
+        case list():
+            valid = [_valid_unicode(each) for each in value]
+        case tuple():
+            valid = tuple(_valid_unicode(each) for each in value)
         case msgspec.Struct():
-            mended = msgspec.structs.replace(value, **_mended(msgspec.structs.asdict(value)))
-    return cast(T, mended)
+            valid = msgspec.structs.replace(value, **_valid_unicode(msgspec.structs.asdict(value)))
+    return cast(T, valid)
 
 
 def _storable(messages: Sequence[Inbound]) -> Iterator[Inbound]:
-    """Leaves out a message that could not be read back from the inbox, so that the others get through."""
+    """Leave out any message that could not be read back from the inbox, so that the others get through."""
     for message in messages:
         try:
-            yield msgspec.convert(_ids_as_text(msgspec.to_builtins(_mended(message))), Inbound)
+            yield msgspec.convert(_ids_as_text(msgspec.to_builtins(_valid_unicode(message))), Inbound)
         except (TypeError, ValueError) as error:
             log.error(f"Skipped a message that a plugin's platform built wrongly: {error}")
 
 
 def _ids_as_text(fields: dict[str, Any]) -> dict[str, Any]:
-    """Many services number their chats, people and messages, and leave out what is empty as null."""
-    return {
-        name: _ids_as_text(value)
-        if name == "source"
-        else str(value)
-        if name.endswith(("key", "_id"))
-        else value
-        for name, value in fields.items()
-        if value is not None
-    }
+    """Turn ids into text and drop null fields, since many services send numbers and nulls."""
+    converted: dict[str, Any] = {}
+    for name, value in fields.items():
+        if value is None:
+            continue
+        if name == "source":
+            converted[name] = _ids_as_text(value)
+        else:
+            converted[name] = str(value) if name.endswith(("key", "_id")) else value
+    return converted
 
 
 async def _call(function: Any, argument: str) -> Any:
     return function(argument)
 
 
-async def _guarded(work: Coroutine[Any, Any, T]) -> T:
+async def _without_exit(work: Coroutine[Any, Any, T]) -> T:
+    """Turn `sys.exit` in the plugin's code into an ordinary error, since it would end the loop."""
     try:
         return await work
     except (SystemExit, KeyboardInterrupt) as error:
@@ -121,6 +127,9 @@ async def _guarded(work: Coroutine[Any, Any, T]) -> T:
 
 
 class PluginAdapter(BasePlatformAdapter):
+    """Stands in for a plugin's adapter on the gateway's loop, and puts a time limit on each call to it."""
+
+    # `render` is the plugin's code, so no text is short enough to be rendered on the gateway's loop.
     render_on_loop = -1
 
     def __init__(
@@ -139,68 +148,67 @@ class PluginAdapter(BasePlatformAdapter):
         self._loop_thread = loop_thread
         self._loop = loop
 
-    async def _there(self, work: Coroutine[Any, Any, T]) -> T:
+    async def _on_its_loop(self, work: Coroutine[Any, Any, T]) -> T:
         try:
-            async with asyncio.timeout(PATIENCE):
-                return await on_loop(self._loop, _guarded(work))
+            async with asyncio.timeout(CALL_TIMEOUT):
+                return await on_loop(self._loop, _without_exit(work))
         except TimeoutError:
             raise OutcomeUnknown(f"the plugin's adapter for {self.name} gave no answer in time") from None
 
     async def listen(self) -> None:
-        await on_loop(self._loop, _guarded(self._inner.listen()))
+        await on_loop(self._loop, _without_exit(self._inner.listen()))
 
     def render(self, markdown: str) -> list[Part]:
         return self._inner.render(markdown)
 
     async def _deliver(self, to: Address, part: Part, *, key: str, reply_to: str) -> str:
-        return str(await self._there(self._inner._deliver(to, part, key=key, reply_to=reply_to)))
+        return str(await self._on_its_loop(self._inner._deliver(to, part, key=key, reply_to=reply_to)))
 
     async def _edit(self, to: Address, message_id: str, part: Part) -> None:
-        await self._there(self._inner._edit(to, message_id, part))
+        await self._on_its_loop(self._inner._edit(to, message_id, part))
 
     async def _start_preview(self, to: Address, part: Part, *, key: str, reply_to: str) -> str:
-        return await self._there(self._inner._start_preview(to, part, key=key, reply_to=reply_to))
+        return await self._on_its_loop(self._inner._start_preview(to, part, key=key, reply_to=reply_to))
 
     async def _delete(self, to: Address, message_id: str) -> None:
-        await self._there(self._inner._delete(to, message_id))
+        await self._on_its_loop(self._inner._delete(to, message_id))
 
     async def _draft(self, to: Address, draft_id: int, part: Part) -> None:
-        await self._there(self._inner._draft(to, draft_id, part))
+        await self._on_its_loop(self._inner._draft(to, draft_id, part))
 
     async def send_typing(self, chat_id: str, metadata: Mapping[str, Any] | None = None) -> None:
-        await self._there(self._inner.send_typing(chat_id, metadata))
+        await self._on_its_loop(self._inner.send_typing(chat_id, metadata))
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
-        return await self._there(self._inner.download(attachment, limit))
+        return await self._on_its_loop(self._inner.download(attachment, limit))
 
     def wants_thread(self, message: Inbound) -> bool:
-        """If it might: the adapter itself is asked on its lane."""
+        """Whether the adapter might want one. It is asked in `open_thread`, on its own loop."""
         return type(self._inner).wants_thread is not BasePlatformAdapter.wants_thread
 
     async def open_thread(self, message: Inbound) -> Source:
-        async def place() -> Source:
-            return (
-                await self._inner.open_thread(message)
-                if self._inner.wants_thread(message)
-                else message.source
-            )
+        async def open_if_wanted() -> Source:
+            if self._inner.wants_thread(message):
+                return await self._inner.open_thread(message)
+            return message.source
 
-        return _mended(await self._there(place()))
+        return _valid_unicode(await self._on_its_loop(open_if_wanted()))
 
     async def locate(self, to: Address) -> Address:
-        return await self._there(self._inner.locate(to))
+        return await self._on_its_loop(self._inner.locate(to))
 
     async def channels(self) -> Mapping[str, str]:
-        return _mended(dict(await self._there(self._inner.channels())))
+        return _valid_unicode(dict(await self._on_its_loop(self._inner.channels())))
 
     async def close(self) -> None:
         async def close() -> None:
             async with contextlib.AsyncExitStack() as ending:
+                # The session exists only if the adapter has asked for it.
                 if http := vars(self._inner.host).get("http"):
                     ending.push_async_callback(http.close)
                 await self._inner.close()
 
         try:
-            await self._there(close())
+            await self._on_its_loop(close())
         finally:
             self._loop_thread.close()

@@ -1,4 +1,7 @@
-"""Fitting a plugin's function to the dispatcher. What it takes is worked out once, at load."""
+"""Wrapping a plugin's callbacks as handlers that take an event's name and payload.
+
+A callback's signature is inspected once, when it is registered.
+"""
 
 import inspect
 import json
@@ -15,13 +18,14 @@ from hermes_gateway.plugins.interfaces import DispatchObjects
 EventHandler = Callable[[str, dict[str, Any]], object]
 
 SCHEMA_VERSION = "hermes.observer.v1"
-#: Given only to a callback that names them.
+#: These are given only to a callback that names them.
 _ON_REQUEST = frozenset({"event_type", "context"})
-_LIVE_OBJECTS = frozenset({"event", "gateway", "session_store"})
+#: `pre_gateway_dispatch` passes these objects besides its keys.
+_DISPATCH_OBJECTS = frozenset({"event", "gateway", "session_store"})
 
 
-class _Attributes(dict[str, Any]):
-    """hermes-agent passes an SDK's object here, which plugins read by attribute."""
+class _AttributeDict(dict[str, Any]):
+    """A dict that can be read by attribute, as plugins read the SDK's object that hermes-agent passes."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -30,17 +34,19 @@ class _Attributes(dict[str, Any]):
 
 
 def _add_reply(payload: dict[str, Any]) -> None:
+    """Give the payload of `post_api_request` the model's reply in the shape that hermes-agent gives it."""
     written = msgspec.json.encode({"tool_calls": None} | (payload["assistant_message"] or {}))
-    message = payload["assistant_message"] = json.loads(written, object_hook=_Attributes)
+    message = payload["assistant_message"] = json.loads(written, object_hook=_AttributeDict)
     payload["response"] |= {"assistant_message": message, "usage": payload["usage"]}
 
 
-def never_given(callback: Callable[..., object], pattern: str) -> list[str]:
-    """Required parameters that the event has no value for."""
+def missing_parameters(callback: Callable[..., object], pattern: str) -> list[str]:
+    """Return the callback's required parameters that the event has no value for."""
     if (event := catalog.event_named(pattern)) is None:
         return []
     given = {*event.__struct_fields__, *_ON_REQUEST, "telemetry_schema_version", "event_id", "event_time"}
-    given |= _LIVE_OBJECTS if event is events.PreGatewayDispatch else set()
+    if event is events.PreGatewayDispatch:
+        given |= _DISPATCH_OBJECTS
     return [name for name, required in keywords_of(callback)[0].items() if required and name not in given]
 
 
@@ -52,7 +58,7 @@ def with_keywords(
     wants_name = "event_type" in named or catalog.is_glob(pattern)
     wants_context = "context" in named
     wants_objects = pattern == events.PreGatewayDispatch.name
-    # None for what the event lacks, since a guard that runs is better than one that raises.
+    # A parameter that the event lacks gets None, since a guard that runs is better than one that raises.
     blanks = dict.fromkeys(name for name, required in named.items() if required)
 
     def call(name: str, payload: dict[str, Any]) -> object:
@@ -73,7 +79,7 @@ def with_keywords(
 
 
 def with_one_dict(handler: Callable[..., object], pattern: str) -> EventHandler:
-    """For a handler that the manifest declares. It may return its dict, changed."""
+    """Wrap a handler that the manifest declares. It takes one dict, and may return that dict changed."""
     event = catalog.event_named(pattern)
 
     def call(name: str, payload: dict[str, Any]) -> object:
@@ -81,13 +87,13 @@ def with_one_dict(handler: Callable[..., object], pattern: str) -> EventHandler:
             payload |= {"call_id": payload["tool_call_id"], "arguments": payload["args"]}
         payload["event_type"] = name
         keys = set(payload)
-        return then(handler(payload), lambda returned: _effect(returned, pattern, event, keys))
+        return then(handler(payload), lambda returned: _as_hook_result(returned, pattern, event, keys))
 
     return call
 
 
 def then(value: object, read: Callable[[Any], object]) -> object:
-    """`read(value)`, or a coroutine for it if the value is yet to come."""
+    """Return `read(value)`. If the value is awaitable, return a coroutine that awaits it first."""
 
     async def later(pending: Awaitable[object]) -> object:
         return read(await pending)
@@ -95,7 +101,10 @@ def then(value: object, read: Callable[[Any], object]) -> object:
     return later(value) if inspect.isawaitable(value) else read(value)
 
 
-def _effect(returned: Any, pattern: str, event: type[events.Event] | None, given: Collection[str]) -> object:
+def _as_hook_result(
+    returned: Any, pattern: str, event: type[events.Event] | None, given: Collection[str]
+) -> object:
+    """Translate the dict that a declared handler returned. `given` are the keys that it was called with."""
     if event is None or not isinstance(returned, dict):
         return returned
     verdict = returned.get("action") or returned.get("decision")

@@ -15,6 +15,7 @@ from hermes_gateway.plugins.plugin import Plugin
 
 
 async def run_slash_command(plugin: Plugin, handler: Callable[[str], object], call: Invocation) -> str | None:
+    """Call the plugin's handler with the command's arguments, and return its reply with secrets masked."""
     scope = Scope(call.source, call.session_key, call.uow.scope.session_id, call.id, call.role)
     # The chat's next message waits for this, so it cannot be left to hang.
     async with asyncio.timeout(plugin.settings.now.plugins.hook_callback_timeout * 10 or None):
@@ -23,6 +24,8 @@ async def run_slash_command(plugin: Plugin, handler: Callable[[str], object], ca
 
 
 class CliCommand(msgspec.Struct, frozen=True):
+    """A subcommand that a plugin adds to `hermes`."""
+
     name: str
     description: str
     setup: Callable[[Any], object] | None
@@ -30,7 +33,8 @@ class CliCommand(msgspec.Struct, frozen=True):
     plugin: Plugin
 
     async def run(self, arguments: Sequence[str]) -> object:
-        """Returns what `sys.exit` takes."""
+        """Parse the arguments and call the handler, on the plugin's thread. Return a value for `sys.exit`."""
+        # A gateway never runs these commands, and argparse is slow to import.
         import argparse
 
         def parse_and_handle() -> object:

@@ -31,9 +31,9 @@ from hermes_gateway.plugins.tools import PluginTool
 from hermes_gateway.store.database import Database
 from hermes_gateway.tools.mcp import schemas as mcp_schemas
 
-SECTION_LIMIT = 4000
-SECTIONS_KEPT = 1024
-#: They belong to features of hermes-agent that a gateway of this size does not have.
+MAX_SECTION_CHARACTERS = 4000
+MAX_CACHED_SECTIONS = 1024
+#: These belong to features of hermes-agent that a gateway of this size does not have.
 NOT_OFFERED = frozenset(
     f"register_{what}"
     for what in (
@@ -51,10 +51,10 @@ NOT_OFFERED = frozenset(
 )
 
 
-class Sent(dict[str, Any]):
-    """The work is done, but async code may await it."""
+class SendReceipt(dict[str, Any]):
+    """What `ctx.send` returns. The message is stored already, but async code may await this all the same."""
 
-    def __await__(self) -> Generator[None, None, Sent]:
+    def __await__(self) -> Generator[None, None, SendReceipt]:
         yield from ()
         return self
 
@@ -94,19 +94,24 @@ class PluginContext:
         self.llm = llm
 
     def register_hook(self, hook_name: str, callback: Callable[..., object], **options: Any) -> None:
-        """`options` are those of the manifest: `when`, `timeout`, `fail_closed`, `durable`, `enabled`."""
-        plugin, place = self._plugin, _caller()
+        """Call `callback` with the keys of each such event, as keyword arguments.
+
+        `options` are those of the manifest: `when`, `timeout`, `fail_closed`, `durable` and `enabled`.
+        """
+        plugin, location = self._plugin, _call_site()
         if not callable(callback):
             raise TypeError(f"register_hook({hook_name!r}, ...) needs a function. Pass it without ().")
         for name in options.keys() - set(Options.__struct_fields__):
-            plugin.report(f"{place}: register_hook has no option `{name}`, so it has no effect.")
-        if lacking := callbacks.never_given(callback, hook_name):
+            plugin.report(f"{location}: register_hook has no option `{name}`, so it has no effect.")
+        if lacking := callbacks.missing_parameters(callback, hook_name):
             plugin.report(
-                f"{place}: {hook_name} has no {', '.join(lacking)}, so the callback gets None for that. "
+                f"{location}: {hook_name} has no {', '.join(lacking)}, so the callback gets None for that. "
                 "`hermes hooks events` lists the keys."
             )
         function = callbacks.with_keywords(callback, hook_name, self._dispatch_objects)
-        plugin.subscribe(hook_name, function, callback, options_in(options, f"{place}: register_hook"), place)
+        plugin.subscribe(
+            hook_name, function, callback, options_in(options, f"{location}: register_hook"), location
+        )
 
     def register_tool(
         self,
@@ -121,6 +126,7 @@ class PluginContext:
         emoji: str = "",
         override: bool = False,
     ) -> None:
+        """Offer the model a tool. `register_tool(name, schema, handler)` works too."""
         if isinstance(toolset, dict):
             toolset, schema, handler = "", toolset, handler or schema
         if not isinstance(schema, dict) or not callable(handler):
@@ -134,13 +140,14 @@ class PluginContext:
     def register_command(
         self, name: str, handler: Callable[[str], object], description: str = "", args_hint: str = ""
     ) -> None:
+        """Add a slash command. `handler` takes the text after the name, and returns the reply."""
         plugin = self._plugin
         name = name.strip().lstrip("/").lower().replace(" ", "-")
         taken = self._gateway.find_command(name) if self._gateway else None
         if not re.fullmatch(r"[a-z][\w-]{0,63}", name):
-            plugin.report(f"{_caller()}: nobody can type /{name}. Use letters, digits, _ and -.")
+            plugin.report(f"{_call_site()}: nobody can type /{name}. Use letters, digits, _ and -.")
         elif taken and taken not in self._own_commands():
-            plugin.report(f"{_caller()}: there is already a command /{name}. Choose another name.")
+            plugin.report(f"{_call_site()}: there is already a command /{name}. Choose another name.")
         else:
             run = partial(run_slash_command, plugin, handler)
             plugin.provide(
@@ -155,13 +162,15 @@ class PluginContext:
         handler_fn: Callable[[Any], object] | None = None,
         description: str = "",
     ) -> None:
+        """Add `hermes NAME`. `setup_fn` is given an argparse parser, and `handler_fn` what that parsed."""
         if name in self._built_in_cli_commands:
-            self._plugin.report(f"{_caller()}: `hermes {name}` is built in. Choose another name.")
+            self._plugin.report(f"{_call_site()}: `hermes {name}` is built in. Choose another name.")
         else:
             command = CliCommand(name, description or help, setup_fn, handler_fn, self._plugin)
             self._plugin.provide("cli_commands", command, name)
 
     def register_skill(self, name: str, path: str | Path, description: str = "") -> None:
+        """Add the skill `PLUGIN:NAME`. A relative path starts at the plugin's folder."""
         path = Path(self.manifest.path, path)
         if not (path / "SKILL.md" if path.is_dir() else path).is_file():
             raise FileNotFoundError(f"The skill {name} has no file at {path}.")
@@ -169,25 +178,25 @@ class PluginContext:
         self._plugin.provide("skills", (name, path, description), name)
 
     def register_system_prompt_section(self, id: str, content: Any, **_placement: Any) -> None:
-        """A function is asked once per session, so that the prompt stays cacheable."""
+        """Add text to the system prompt. A function is called once per session, to keep it cacheable."""
         if not callable(content):
             self._plugin.provide("prompt_sections", lambda _session: _section(content), id)
             return
         texts: OrderedDict[str, str] = OrderedDict()
-        takes_facts = bool(keywords_of(content)[0])
+        takes_session = bool(keywords_of(content)[0])
 
         def render(_name: str, payload: dict[str, Any]) -> object:
             def keep(text: object) -> None:
                 texts[payload["session_id"]] = _section(text or "")
-                if len(texts) > SECTIONS_KEPT:
+                if len(texts) > MAX_CACHED_SECTIONS:
                     texts.popitem(last=False)
 
             if payload["session_id"] in texts:
                 return None
-            facts = {key: payload[key] for key in ("session_id", "model", "platform")}
-            return callbacks.then(content(facts) if takes_facts else content(), keep)
+            session = {key: payload[key] for key in ("session_id", "model", "platform")}
+            return callbacks.then(content(session) if takes_session else content(), keep)
 
-        self._plugin.subscribe("pre_llm_call", render, content, {"durable": False}, _caller())
+        self._plugin.subscribe("pre_llm_call", render, content, {"durable": False}, _call_site())
         self._plugin.provide("prompt_sections", texts.get, id)
 
     def register_memory_provider(self, provider: object) -> None:
@@ -195,7 +204,7 @@ class PluginContext:
 
     def register_context_engine(self, engine: object) -> None:
         if "context_engines" in self._plugin.extension.provides:
-            self._plugin.report(f"{_caller()}: only a plugin's first context engine is kept.")
+            self._plugin.report(f"{_call_site()}: only a plugin's first context engine is kept.")
         else:
             self._plugin.provide("context_engines", engine)
 
@@ -203,7 +212,7 @@ class PluginContext:
         self._plugin.provide("model_providers", (name.lower(), provider_of(self._plugin, **details)), name)
 
     def register_middleware(self, kind: str, callback: Callable[..., Any]) -> None:
-        middleware.register(self._plugin, kind, callback, _caller())
+        middleware.register(self._plugin, kind, callback, _call_site())
 
     def register_platform(
         self,
@@ -216,6 +225,7 @@ class PluginContext:
         install_hint: str = "",
         **extra: Any,
     ) -> None:
+        """Add a chat platform. Its adapter is built when the gateway starts, if the platform is on."""
         registration = PlatformRegistration(
             name=name.lower(),
             adapter_factory=adapter_factory,
@@ -230,16 +240,20 @@ class PluginContext:
         self._plugin.provide("platforms", platform, name)
 
     def on_unload(self, callback: Callable[[], object]) -> None:
+        """Call `callback` before this version is replaced or removed, and when the gateway stops."""
         self._plugin.on_unload.append(callback)
         self._plugin.extension.unload = self._plugin.unload
 
     def get_config(self, key: str, default: Any = None) -> Any:
+        """Read a dotted key under `plugins.entries.PLUGIN.settings` in config.yaml."""
         return self._plugin.own_settings.get(key, default)
 
     def set_config(self, key: str, value: Any) -> None:
+        """Write such a key. Unlike an edit by anyone else, this does not reload the plugin."""
         self._plugin.own_settings.set(key, value)
 
     def has_plugin(self, name: str) -> bool:
+        """Whether a plugin of this name is there, switched on and not broken."""
         others = [entry.slot.extension for entry in list(self._extensions.entries.values())]
         return any(
             it.kind == "plugin" and name in (it.id, it.name) and not (it.disabled or it.error)
@@ -247,16 +261,18 @@ class PluginContext:
         )
 
     def has_capability(self, name: str) -> bool:
+        """Whether the operator has granted it in this plugin's entry in config.yaml."""
         entry = self._plugin.found.entry
         if name == "tools.override":
             return entry.get("allow_tool_override") is True
         return name in (entry.get("granted_capabilities") or ())
 
-    def send(self, target: str, text: str) -> Sent:
-        """Returns once the message is stored. An empty target is the home channel."""
-        return Sent(blocking(self._plugin.loop, self._messenger.send(target, text, "extension")))
+    def send(self, target: str, text: str) -> SendReceipt:
+        """Send a message, and return once it is stored. An empty target is the home channel."""
+        return SendReceipt(blocking(self._plugin.loop, self._messenger.send(target, text, "extension")))
 
     def dispatch_tool(self, tool_name: str, args: dict[str, Any], **_about: Any) -> str:
+        """Run a tool unattended, with the rights of whoever caused the call, and return its result."""
         return self._call_tool(tool_name, args, self._plugin.extension.key)
 
     def call_mcp(self, server: str, tool: str, arguments: dict[str, Any] | None = None, **_: Any) -> Any:
@@ -264,25 +280,27 @@ class PluginContext:
         return {"ok": not answer.get("error"), **answer}
 
     def inject_message(self, content: str, role: str = "user", **_where: Any) -> bool:
-        self._plugin.report(f"{_caller()}: inject_message does nothing here. Use ctx.send, or pre_llm_call.")
+        self._plugin.report(
+            f"{_call_site()}: inject_message does nothing here. Use ctx.send, or pre_llm_call."
+        )
         return False
 
     def __getattr__(self, name: str) -> Callable[..., None]:
         if name not in NOT_OFFERED:
             raise AttributeError(f"ctx has no `{name}`. docs/reference/plugins.md lists what it has.")
-        return lambda *_, **__: self._plugin.report(f"{_caller()}: {name} has no effect in this gateway.")
+        return lambda *_, **__: self._plugin.report(f"{_call_site()}: {name} has no effect in this gateway.")
 
     def _own_commands(self) -> list[Command]:
-        """Those of the version that this one replaces."""
+        """Return the commands of the version that this one replaces, whose names it may take over."""
         entry = self._extensions.entries.get(self._plugin.extension.key)
         return entry.slot.extension.provides.get("commands", []) if entry else []
 
 
 def _section(content: object) -> str:
-    return whole_characters(str(content))[:SECTION_LIMIT]
+    return whole_characters(str(content))[:MAX_SECTION_CHARACTERS]
 
 
-def _caller() -> str:
-    """The place in the plugin that called a member of `ctx`."""
+def _call_site() -> str:
+    """Return the file and line from which the plugin called a member of `ctx`."""
     frame = sys._getframe(2)
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"

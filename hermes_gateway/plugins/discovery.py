@@ -12,11 +12,15 @@ from hermes_gateway.hooks.extension import Extension
 from hermes_gateway.plugins.manifest import MANIFESTS, FoundPlugin, Manifest, options_in, read_folder
 from hermes_gateway.plugins.presence import memory_provider, names_any_plugin
 
-GROUP = "hermes_agent.plugins"
+ENTRY_POINT_GROUP = "hermes_agent.plugins"
 
 
 def discover(settings: Settings, *, everything: bool = False) -> list[FoundPlugin]:
-    """In running order. An installed plugin is off unless named, so they are not always looked for."""
+    """Return the plugins in running order, each marked as on or off. No plugin's code runs.
+
+    An installed package is off unless config.yaml names it, so packages are searched only if that names
+    some plugin, or with `everything`.
+    """
     plugins = list(_in_folder(settings.home.plugins, "home"))
     if settings.is_set("HERMES_ENABLE_PROJECT_PLUGINS"):
         project = Path.cwd() / ".hermes" / "plugins"
@@ -35,6 +39,7 @@ def discover(settings: Settings, *, everything: bool = False) -> list[FoundPlugi
 
 
 def _in_folder(root: Path, origin: str) -> Iterator[FoundPlugin]:
+    """Yield the plugins in `root`. A subfolder may be a category that holds several of them."""
     for folder in subfolders(root):
         members = [] if _is_plugin(folder) else list(filter(_is_plugin, subfolders(folder)))
         yield from (read_folder(member, f"{folder.name}/{member.name}", origin) for member in members)
@@ -48,7 +53,7 @@ def _in_folder(root: Path, origin: str) -> Iterator[FoundPlugin]:
 
 
 def _is_plugin(folder: Path) -> bool:
-    """One that cannot be read counts, so that it is reported."""
+    """Whether the folder has a manifest or `__init__.py`. An unreadable one counts, so it is reported."""
     try:
         return any(name.lower() in (*MANIFESTS, "__init__.py") for name in os.listdir(folder))
     except OSError:
@@ -56,12 +61,12 @@ def _is_plugin(folder: Path) -> bool:
 
 
 def _installed(libraries: Path) -> Iterator[FoundPlugin]:
-    """importlib.metadata is slow to import and to search with, so it sees only packages that matter."""
+    """Yield the plugins that packages declare. importlib.metadata is slow, so it reads only those."""
     seen = set()
-    for place in dict.fromkeys([*sys.path, str(libraries)]):
-        for name in sorted(os.listdir(place)) if os.path.isdir(place) else ():
-            if name.endswith((".dist-info", ".egg-info")) and _mentions_group(f"{place}/{name}"):
-                for found in _entry_points(Path(place, name)):
+    for folder in dict.fromkeys([*sys.path, str(libraries)]):
+        for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+            if name.endswith((".dist-info", ".egg-info")) and _mentions_group(f"{folder}/{name}"):
+                for found in _entry_points(Path(folder, name)):
                     if found.declared.id not in seen:
                         seen.add(found.declared.id)
                         yield found
@@ -70,17 +75,18 @@ def _installed(libraries: Path) -> Iterator[FoundPlugin]:
 def _mentions_group(info: str) -> bool:
     try:
         with open(f"{info}/entry_points.txt", "rb", buffering=0) as file:
-            return GROUP.encode() in file.read()
+            return ENTRY_POINT_GROUP.encode() in file.read()
     except OSError:
         return False
 
 
 def _entry_points(info: Path) -> Iterator[FoundPlugin]:
+    # It is slow to import.
     from importlib.metadata import Distribution
 
     package = Distribution.at(info)
     version, summary = package.version, package.metadata.get("Summary", "")  # type: ignore[attr-defined]
-    for point in package.entry_points.select(group=GROUP):
+    for point in package.entry_points.select(group=ENTRY_POINT_GROUP):
         name, path = point.name, str(info.parent / point.module.partition(".")[0])
         declared = Extension(kind="plugin", id=name, name=name, description=summary, path=path)
         manifest = Manifest(name=name, key=name, version=version, description=summary, path=path)
@@ -92,6 +98,7 @@ def _entry_points(info: Path) -> Iterator[FoundPlugin]:
 
 
 def _apply_settings(found: FoundPlugin, settings: Settings) -> None:
+    """Give the plugin its section of `plugins.entries`, and decide whether it is on."""
     declared, entries = found.declared, settings.plugins.entries
     key = found.manifest.key
     key = key if key in entries else next(filter(found.is_called, entries), key)
@@ -104,7 +111,7 @@ def _apply_settings(found: FoundPlugin, settings: Settings) -> None:
     missing = [name for name in found.manifest.variables if not settings.environment.get(name)]
     if missing and not declared.disabled:
         reason = f"it needs {', '.join(missing)}. Add that to {settings.home.env}."
-        # A guard that fails closed must not be passed by for want of a key.
+        # A guard that fails closed must not be skipped because a key is missing.
         if (found.options | found.overrides).get("fail_closed"):
             declared.error = declared.error or reason
         else:
@@ -112,6 +119,7 @@ def _apply_settings(found: FoundPlugin, settings: Settings) -> None:
 
 
 def _why_off(found: FoundPlugin, settings: Settings) -> str:
+    """Return why the plugin is off and how to switch it on, or an empty string if it is on."""
     lists, key = settings.plugins, found.manifest.key
     cure = f"`hermes plugins enable {key}` switches it on."
     if settings.is_set("HERMES_SAFE_MODE"):

@@ -19,7 +19,7 @@ from hermes_gateway.plugins.manifest import FoundPlugin, read_folder
 
 @contextlib.contextmanager
 def fetched(home: Home, source: str) -> Iterator[FoundPlugin]:
-    """A copy that no gateway sees, which is gone afterwards unless it was put in place."""
+    """Copy or clone a plugin to where no gateway sees it. Unless `put_in_place` moves it, it is deleted."""
     home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
     local = Path(source).expanduser()
     is_folder = local.is_dir() and not (local / "HEAD").is_file()
@@ -35,15 +35,9 @@ def fetched(home: Home, source: str) -> Iterator[FoundPlugin]:
                 local, folder, symlinks=True, ignore=shutil.ignore_patterns(".venv", "__pycache__")
             )
         else:
-            is_short = re.fullmatch(r"\w[\w-]*/[\w.-]+", source) and not local.exists()
-            _run(
-                "git",
-                "clone",
-                "-q",
-                "--",
-                f"https://github.com/{source}" if is_short else source,
-                str(folder),
-            )
+            is_github_name = re.fullmatch(r"\w[\w-]*/[\w.-]+", source) and not local.exists()
+            url = f"https://github.com/{source}" if is_github_name else source
+            _run("git", "clone", "-q", "--", url, str(folder))
         found = read_folder(folder, folder.name, "home")
         if error := found.declared.error.replace(f"{folder}/", ""):
             raise ClickException(f"{source} was not installed: {error}")
@@ -60,13 +54,14 @@ def put_in_place(found: FoundPlugin, target: Path) -> None:
 
 
 def pull(found: FoundPlugin) -> None:
+    """Update a plugin that was installed from git."""
     if not (_folder_of(found) / ".git").exists():
         raise ClickException(f"{found.declared.path} did not come from git. Remove it, and install it again.")
     _run("git", "-C", found.declared.path, "pull", "-q", "--ff-only")
 
 
 def delete(found: FoundPlugin) -> None:
-    """Of a link, only the link goes."""
+    """Delete the plugin's folder. If that is a link, only the link is deleted."""
     folder = _folder_of(found)
     if folder.is_symlink() or folder.is_file():
         folder.unlink()
@@ -75,6 +70,7 @@ def delete(found: FoundPlugin) -> None:
 
 
 def add_libraries(home: Home, requirements: Sequence[str]) -> None:
+    """Install Python packages into the home folder, replacing earlier versions of them."""
     if importlib.util.find_spec("pip"):
         installer = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check"]
     elif shutil.which("uv"):
@@ -82,7 +78,7 @@ def add_libraries(home: Home, requirements: Sequence[str]) -> None:
     else:
         raise ClickException(f"Neither pip nor uv is there. Run `{sys.executable} -m ensurepip` first.")
     home.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # Straight into the folder, pip would delete what other libraries keep in a shared package, like `google`.
+    # Installing straight into the folder would delete what others keep in a shared package, like `google`.
     with tempfile.TemporaryDirectory(prefix=".installing-", dir=home.root) as staging:
         _run(*installer, "-q", "--target", staging, "--", *requirements)
         for info in Path(staging).glob("*.dist-info"):
@@ -93,12 +89,14 @@ def add_libraries(home: Home, requirements: Sequence[str]) -> None:
 
 
 def _remove_library(libraries: Path, name: str) -> None:
+    """Delete the files that an installed package lists as its own."""
+    # It is slow to import.
     from importlib.metadata import Distribution
 
     for info in libraries.glob("*.dist-info"):
         if info.name.lower().startswith(f"{name.lower()}-"):
             for file in Distribution.at(info).files or ():
-                # Scripts are listed outside it.
+                # A package's scripts are listed with paths outside the folder.
                 if ".." not in file.parts and not file.is_absolute():
                     (libraries / file).unlink(missing_ok=True)
                     with contextlib.suppress(OSError):  # An empty folder would still import.

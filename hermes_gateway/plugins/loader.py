@@ -1,4 +1,8 @@
-"""Turning each plugin that is found into a candidate, and running its code when it is loaded."""
+"""Loading plugins: importing each one's code, and calling its `register`.
+
+The extension manager is handed one candidate for each plugin on disk, and loads a candidate whenever its
+fingerprint has changed.
+"""
 
 import hashlib
 import importlib
@@ -23,11 +27,12 @@ from hermes_gateway.plugins.plugin import Plugin
 from hermes_gateway.plugins.presence import memory_provider
 
 NAMESPACE = "hermes_plugins"
+#: A call of `register_hook` in source code: the event's name, and the arguments after it.
 _REGISTRATION = re.compile(rb"""register_hook\(\s*(?:hook_name=)?["']([\w:*]+)["']([^()]{0,300})""")
 
 
-class _Namespace(ModuleType):
-    """Its attributes are the plugins that are loaded now, so it keeps no old version alive."""
+class _PluginsPackage(ModuleType):
+    """`hermes_plugins`. It looks its submodules up on each use, so it keeps no old version alive."""
 
     __path__: ClassVar[list[str]] = []  # type: ignore[misc]
 
@@ -54,12 +59,13 @@ class PluginLoader:
         self._imported: dict[str, str] = {}
 
     def find(self, settings: Settings) -> list[Candidate]:
+        """Return a candidate for each plugin, and for each name in `plugins.enabled` that has none."""
         plugins = discover(settings)
         candidates = [self._candidate(found, settings) for found in plugins]
         unknown = [
             name for name in settings.plugins.enabled or () if not any(it.is_called(name) for it in plugins)
         ]
-        return candidates + [self._absent(name, settings) for name in dict.fromkeys(unknown)]
+        return candidates + [self._missing_candidate(name, settings) for name in dict.fromkeys(unknown)]
 
     def context_of(self, key: str) -> PluginContext | None:
         """Return the `ctx` of the newest version of the extension with this key, if that is a plugin."""
@@ -85,7 +91,7 @@ class PluginLoader:
         fingerprint = hashlib.sha256(repr(inputs).encode()).hexdigest()
         return Candidate(declared, fingerprint, partial(self._load, found, own))
 
-    def _absent(self, name: str, settings: Settings) -> Candidate:
+    def _missing_candidate(self, name: str, settings: Settings) -> Candidate:
         why = f"it is in plugins.enabled, but neither in {settings.home.plugins} nor installed"
 
         async def load() -> Extension:
@@ -102,8 +108,9 @@ class PluginLoader:
             module, register = await plugin.pool.run(partial(self._import, plugin))
             if register:
                 await plugin.pool.run(partial(register, context))
-            await plugin.pool.run(partial(_take_declared, plugin, module, context, bool(register)))
+            await plugin.pool.run(partial(_register_declared, plugin, module, context, bool(register)))
         except BaseException:
+            # Its guards stay subscribed without their code, so that they can fail closed.
             registered = [Subscription(it.pattern, None, it.options) for it in plugin.extension.subscriptions]
             found.declared.subscriptions = [*registered, *_guards(found)]
             plugin.release()
@@ -115,11 +122,11 @@ class PluginLoader:
         return plugin.extension
 
     def _import(self, plugin: Plugin) -> tuple[ModuleType, Any]:
-        """Its module, and its `register` if it has one."""
+        """Import the plugin. Return its module, and its `register` if it has one."""
         found = plugin.found
         if found.sources is None:
             return self._import_installed(found)
-        sys.modules.setdefault(NAMESPACE, _Namespace(NAMESPACE))
+        sys.modules.setdefault(NAMESPACE, _PluginsPackage(NAMESPACE))
         name = re.sub(r"\W", "_", found.manifest.key.replace("/", "__"))
         package = Package(f"{NAMESPACE}.{name}", found.sources, found.main)
         plugin.on_release.append(package.forget)
@@ -128,6 +135,7 @@ class PluginLoader:
         return module, None if is_declared else vars(module).get("register")
 
     def _import_installed(self, found: FoundPlugin) -> tuple[ModuleType, Any]:
+        """Import a package's entry point, afresh if the package has been installed again meanwhile."""
         name, _, attribute = found.main.partition(":")
         if self._imported.setdefault(name, found.fingerprint) != found.fingerprint:
             self._imported[name], top = found.fingerprint, name.partition(".")[0]
@@ -141,32 +149,14 @@ class PluginLoader:
         return module, target if inspect.isroutine(target) else getattr(target, "register", None)
 
 
-def _take_declared(plugin: Plugin, module: ModuleType, context: PluginContext, has_register: bool) -> None:
-    """What a plugin offers without registering it: the manifest's handlers, bare classes, `unload`."""
-    found, names, provides = plugin.found, vars(module), plugin.extension.provides
-    for each in found.handlers:
-        if callable(handler := names.get(each.handler)):
-            function = with_one_dict(handler, each.event)
-            plugin.subscribe(each.event, function, handler, each.options, each.place)
-            continue
-        problem = (
-            f"{each.place}: {found.main} has no function `{each.handler}`. Define it, or correct the name."
-        )
-        plugin.report(problem)
-        # A guard that is missing fails closed like one that raises.
-        if _as_guard(found, each.options).fail_closed:
-            raise ExtensionLoadError(problem)
-    classes = [it for it in list(names.values()) if isinstance(it, type) and not inspect.isabstract(it)]
-    own = [it for it in classes if it.__module__.partition(".")[0] == module.__name__.partition(".")[0]]
-    is_chosen = found.is_called(memory_provider(plugin.settings.now))
-    for kind in reversed(own):
-        bases = {base.__name__ for base in kind.__mro__[1:]}
-        is_memory = "MemoryProvider" in bases or {"store", "retrieve", "search"} <= set(dir(kind))
-        if is_memory and is_chosen and "memory_providers" not in provides:
-            context.register_memory_provider(kind())
-        elif "ContextEngine" in bases and not has_register and "context_engines" not in provides:
-            context.register_context_engine(kind())
-    if not (has_register or provides or plugin.extension.subscriptions):
+def _register_declared(
+    plugin: Plugin, module: ModuleType, context: PluginContext, has_register: bool
+) -> None:
+    """Register what a plugin offers without calling `ctx`. Raise if it turns out to offer nothing at all."""
+    found = plugin.found
+    _subscribe_declared_handlers(plugin, module)
+    _register_provider_classes(plugin, module, context, has_register)
+    if not (has_register or plugin.extension.provides or plugin.extension.subscriptions):
         if found.handlers and plugin.extension.problems:
             raise ExtensionLoadError(" ".join(plugin.extension.problems))
         if not found.handlers:
@@ -174,27 +164,63 @@ def _take_declared(plugin: Plugin, module: ModuleType, context: PluginContext, h
                 f"no 'register' function found in {module.__file__}. Define `def register(ctx)`, "
                 "or list `event` and `handler` pairs under `hooks` in plugin.yaml."
             )
-    if callable(unload := names.get("unload")):
+    if callable(unload := vars(module).get("unload")):
         plugin.on_unload.append(unload)
 
 
-def _as_guard(found: FoundPlugin, own: dict[str, Any]) -> Options:
+def _subscribe_declared_handlers(plugin: Plugin, module: ModuleType) -> None:
+    found = plugin.found
+    for declared in found.handlers:
+        if callable(handler := vars(module).get(declared.handler)):
+            function = with_one_dict(handler, declared.event)
+            plugin.subscribe(declared.event, function, handler, declared.options, declared.location)
+            continue
+        problem = (
+            f"{declared.location}: {found.main} has no function `{declared.handler}`. "
+            "Define it, or correct the name."
+        )
+        plugin.report(problem)
+        # A guard that is missing fails closed like one that raises.
+        if _guard_options(found, declared.options).fail_closed:
+            raise ExtensionLoadError(problem)
+
+
+def _register_provider_classes(
+    plugin: Plugin, module: ModuleType, context: PluginContext, has_register: bool
+) -> None:
+    """Register a memory provider or a context engine that the module merely defines as a class."""
+    provides, package = plugin.extension.provides, module.__name__.partition(".")[0]
+    values = list(vars(module).values())
+    classes = [value for value in values if isinstance(value, type) and not inspect.isabstract(value)]
+    own_classes = [kind for kind in classes if kind.__module__.partition(".")[0] == package]
+    is_chosen = plugin.found.is_called(memory_provider(plugin.settings.now))
+    for kind in reversed(own_classes):
+        bases = {base.__name__ for base in kind.__mro__[1:]}
+        is_memory = "MemoryProvider" in bases or {"store", "retrieve", "search"} <= set(dir(kind))
+        if is_memory and is_chosen and "memory_providers" not in provides:
+            context.register_memory_provider(kind())
+        elif "ContextEngine" in bases and not has_register and "context_engines" not in provides:
+            context.register_context_engine(kind())
+
+
+def _guard_options(found: FoundPlugin, own: dict[str, Any]) -> Options:
     written = found.options | own | found.overrides
     return Options(when=written.get("when"), fail_closed=written.get("fail_closed"))
 
 
 def _guards(found: FoundPlugin) -> list[Subscription]:
-    """What a plugin that cannot be loaded would have subscribed to, so that it can still fail closed."""
+    """Return what a plugin that cannot load would have subscribed to, so that it can still fail closed."""
     listed = found.manifest.hooks if isinstance(found.manifest.hooks, list) else []
     wanted: list[tuple[str, dict[str, Any]]] = [(each.event, each.options) for each in found.handlers]
     wanted += [(name, {}) for name in (*listed, *found.manifest.provides_hooks) if isinstance(name, str)]
     for source in found.sources.files.values() if found.sources else ():
         for name, rest in _REGISTRATION.findall(source):
-            said = re.search(rb"fail_closed\s*=\s*(True|False)", rest)
-            wanted.append((name.decode(), {"fail_closed": said[1] == b"True"} if said else {}))
-    # What is said of one callback counts over a bare mention of its event.
+            stated = re.search(rb"fail_closed\s*=\s*(True|False)", rest)
+            wanted.append((name.decode(), {"fail_closed": stated[1] == b"True"} if stated else {}))
+    # One callback's own options count over a bare mention of its event.
+    with_options = {name for name, own in wanted if own}
     return [
-        Subscription(name, None, _as_guard(found, own))
+        Subscription(name, None, _guard_options(found, own))
         for name, own in wanted
-        if not catalog.why_never_fires(name) and (own or not any(n == name and o for n, o in wanted))
+        if not catalog.why_never_fires(name) and (own or name not in with_options)
     ]

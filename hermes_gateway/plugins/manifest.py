@@ -24,7 +24,8 @@ class DeclaredHandler(Struct, frozen=True):
     event: str
     handler: str
     options: dict[str, Any]
-    place: str
+    #: The manifest's file and line, for messages.
+    location: str
 
 
 class _Variable(Struct):
@@ -32,6 +33,8 @@ class _Variable(Struct):
 
 
 class Manifest(Struct, kw_only=True):
+    """The contents of plugin.yaml, which a plugin sees as `ctx.manifest`."""
+
     name: str = ""
     version: str = ""
     description: str = ""
@@ -42,26 +45,30 @@ class Manifest(Struct, kw_only=True):
     provides_hooks: tuple[Any, ...] = ()
     provides_tools: tuple[Any, ...] = ()
     requires_env: tuple[str | _Variable, ...] = ()
-    #: Not read from the file: the plugin's folder, and its id.
+    #: These two are not read from the file. They are the plugin's folder, and its name in config.yaml.
     path: str = ""
     key: str = ""
 
     @property
     def variables(self) -> list[str]:
+        """The names of the environment variables that the plugin requires."""
         return [each if isinstance(each, str) else each.name for each in self.requires_env]
 
 
 class FoundPlugin(Struct, eq=False):
+    """A plugin in a folder or an installed package, with its manifest and its settings."""
+
+    #: The plugin as the extension manager sees it before loading.
     #: Its `id` is its folder's name, which stays the same while the manifest is being edited.
     declared: Extension
     manifest: Manifest
     #: `home`, `project` or `installed`.
     origin: str
-    #: Those of `Options` that the manifest sets.
+    #: The fields of `Options` that the manifest sets.
     options: dict[str, Any] = {}
     handlers: list[DeclaredHandler] = []
     sources: Sources | None = None
-    #: A file of `sources`, or an entry point's `module:function`.
+    #: What to import: a file of `sources`, or an entry point's `module:function`.
     main: str = ""
     fingerprint: str = ""
     #: Its section of `plugins.entries`, and the options that are set there.
@@ -73,11 +80,13 @@ class FoundPlugin(Struct, eq=False):
     is_on_by_default: bool = False
 
     def is_called(self, name: str) -> bool:
+        """Whether `name` means this plugin, by its manifest's name or its folder's."""
         names = (self.manifest.key, self.declared.name, self.declared.id, self.declared.id.rpartition("/")[2])
         return plain_key(name) in map(plain_key, names)
 
     @property
     def is_memory_provider(self) -> bool:
+        """Whether the manifest says so. If it names no `kind`, the start of the source decides."""
         if self.manifest.kind or self.sources is None:
             return self.manifest.kind == "exclusive"
         start = self.sources.files.get(self.main, b"")[:8192]
@@ -85,12 +94,13 @@ class FoundPlugin(Struct, eq=False):
 
 
 def options_in(values: Any, subject: str) -> dict[str, Any]:
-    """Those of `Options` that are written in `values`. Raises `ConfigError`."""
+    """Return the fields of `Options` that `values` sets. A `ConfigError` for a bad one names `subject`."""
     converter = Converter(lambda keys: ".".join(map(str, (subject, *keys))), [])
     return converter.fields(Options, values, ())
 
 
 def read_folder(folder: Path, label: str, origin: str) -> FoundPlugin:
+    """Read a plugin's manifest and sources. A failure is not raised, but left in `declared.error`."""
     declared = Extension(kind="plugin", id=label, name=folder.name, path=str(folder))
     found = FoundPlugin(declared, Manifest(), origin)
     try:
@@ -129,23 +139,25 @@ def _read_manifest(found: FoundPlugin, path: Path) -> None:
 
 
 def _handlers(file: YamlFile, hooks: Any) -> list[DeclaredHandler]:
-    """Plain names under `hooks` only document a plugin."""
+    """Return the handlers that `hooks` declares. Plain event names there only document a plugin."""
     handlers = []
     if isinstance(hooks, dict) and "event" not in map(plain_key, hooks):
         hooks = [{"event": event, "handler": handler} for event, handler in hooks.items()]
     for at, item in enumerate(hooks if isinstance(hooks, list) else [hooks]):
         if isinstance(item, dict):
-            place, item = file.place("hooks", at), {plain_key(key): value for key, value in item.items()}
+            location = file.place("hooks", at)
+            item = {plain_key(key): value for key, value in item.items()}
             if any(is_blank(item.get(key)) for key in ("event", "handler")):
-                raise ConfigError(f"{place}: each of `hooks` needs an `event` and a `handler`.")
+                raise ConfigError(f"{location}: each of `hooks` needs an `event` and a `handler`.")
             options = file.converter.fields(Options, item, ("hooks", at))
             handlers.append(
-                DeclaredHandler(str(item["event"]).strip(), str(item["handler"]).strip(), options, place)
+                DeclaredHandler(str(item["event"]).strip(), str(item["handler"]).strip(), options, location)
             )
     return handlers
 
 
 def _main_file(found: FoundPlugin, sources: Sources) -> str:
+    """Return the name of the file to import."""
     if entry := found.manifest.entry:
         stem = Path(entry.partition(":")[0]).as_posix().removesuffix(".py")
         choices = [f"{stem}.py", f"{stem}/__init__.py"]

@@ -1,6 +1,6 @@
 """`ctx.register_middleware`: changing a tool's or model's request, or wrapping the call itself.
 
-Middleware that fails is logged and passed by, and what it wraps runs only once on that account.
+Middleware that fails is logged and skipped. Its failure never makes the wrapped call run a second time.
 """
 
 import asyncio
@@ -25,37 +25,42 @@ from hermes_gateway.tools.base import Arguments, Tool, ToolContext
 
 log = structlog.get_logger("hermes.hooks")
 
-#: A model call does not say whose turn it serves.
-_ANYONE = Scope(role=STRANGER)
+#: A model call does not say whose turn it serves, so its middleware gets the fewest rights.
+_UNKNOWN_CALLER = Scope(role=STRANGER)
 
 
-def register(plugin: Plugin, kind: str, callback: Callable[..., Any], place: str) -> None:
-    layer = _Layer(plugin, kind, callback)
+def register(plugin: Plugin, kind: str, callback: Callable[..., Any], location: str) -> None:
+    """Put the callback where its kind belongs: on `pre_tool_call`, around tools, or around the model."""
+    middleware = _Middleware(plugin, kind, callback)
     if kind == "tool_request":
         call = callbacks.with_keywords(callback, "pre_tool_call")
         plugin.subscribe(
-            "pre_tool_call", lambda *event: callbacks.then(call(*event), _modify), callback, {}, place
+            "pre_tool_call",
+            lambda *event: callbacks.then(call(*event), _as_modification),
+            callback,
+            {},
+            location,
         )
     elif kind == "tool_execution":
-        plugin.provide("tool_wrappers", layer.around_tool, kind)
+        plugin.provide("tool_wrappers", middleware.around_tool, kind)
     elif kind in ("llm_request", "llm_execution"):
-        plugin.provide("model_wrappers", partial(_WrappedModel, layer), kind)
+        plugin.provide("model_wrappers", partial(_WrappedModel, middleware), kind)
     else:
         plugin.report(
-            f'{place}: there is no middleware called "{kind}". '
+            f'{location}: there is no middleware called "{kind}". '
             "Use tool_request, tool_execution, llm_request or llm_execution."
         )
 
 
-def _modify(returned: object) -> object:
-    return (
-        {"action": "modify", "args": returned.get("args")}
-        if isinstance(returned, dict) and returned
-        else None
-    )
+def _as_modification(returned: object) -> object:
+    if isinstance(returned, dict) and returned:
+        return {"action": "modify", "args": returned.get("args")}
+    return None
 
 
-class _Layer:
+class _Middleware:
+    """One registered callback, and the ways to call it."""
+
     def __init__(self, plugin: Plugin, kind: str, callback: Callable[..., Any]) -> None:
         self.kind = kind
         self._plugin = plugin
@@ -63,16 +68,16 @@ class _Layer:
         self._accepted = accepted_by(callback)
 
     @property
-    def is_the_cause(self) -> bool:
-        """What middleware asks for itself does not pass through it again."""
+    def is_own_call(self) -> bool:
+        """Whether this middleware caused the current call, which then does not pass through it again."""
         return any(
             link.extension is self._plugin.extension and link.event == self.kind for link in cause.get()
         )
 
-    async def ask(self, scope: Scope, given: dict[str, Any]) -> Any:
+    async def call_plugin(self, scope: Scope, given: dict[str, Any]) -> Any:
         return await self._plugin.run_for(scope, self.kind, partial(self._callback, **self._accepted(given)))
 
-    def failed(self, error: Exception) -> None:
+    def log_failure(self, error: Exception) -> None:
         name = self._plugin.extension.name
         log.error(f"[hooks] Error in handler for '{self.kind}': {error!r}", hook=name, exc_info=error)
 
@@ -83,26 +88,31 @@ class _Layer:
         inner: Callable[[Any], Coroutine[Any, Any, Any]],
         read: Callable[[Any], Any],
     ) -> Any:
-        """`inner` takes the changed request, or None. `read` makes a result of what the callback returns."""
+        """Call the plugin with `given` and a `next_call` that runs `inner`.
+
+        `inner` takes the changed request, or None for the original. `read` turns what the plugin returns
+        into the result.
+        """
         loop, chain = asyncio.get_running_loop(), cause.get()
         calls: list[concurrent.futures.Future[Any]] = []
         is_over = False
 
-        async def go_on(request: Any) -> Any:
+        async def run_inner(request: Any) -> Any:
             if is_over:
                 raise RuntimeError("The turn is over.")
             cause.set(chain)
             return await inner(request)
 
         def next_call(request: Any = None) -> Any:
-            calls.append(call := asyncio.run_coroutine_threadsafe(go_on(request), loop))
+            calls.append(call := asyncio.run_coroutine_threadsafe(run_inner(request), loop))
             return asyncio.wrap_future(call) if asyncio._get_running_loop() else call.result()
 
         try:
-            return read(await self.ask(scope, given | {"next_call": next_call}))
+            return read(await self.call_plugin(scope, given | {"next_call": next_call}))
         except Exception as error:
+            # A failure of the wrapped call itself is not the middleware's fault.
             if not (calls and calls[-1].done() and calls[-1].exception() is error):
-                self.failed(error)
+                self.log_failure(error)
             return read(await (asyncio.wrap_future(calls[-1]) if calls else inner(None)))
         finally:
             is_over = True
@@ -110,6 +120,8 @@ class _Layer:
                 call.cancel()
 
     def around_tool(self, tool: Tool) -> Tool:
+        """Return the tool with this middleware around each of its runs."""
+
         async def run(arguments: Arguments, context: ToolContext) -> str:
             async def inner(changed: Arguments | None) -> str:
                 # Guards and approval have judged these very arguments.
@@ -126,33 +138,35 @@ class _Layer:
             }
             return str(await self.around(scope_of(context), given, inner, as_text))
 
-        return tool if self.is_the_cause else msgspec.structs.replace(tool, run=run)
+        return tool if self.is_own_call else msgspec.structs.replace(tool, run=run)
 
 
 class _WrappedModel:
-    def __init__(self, layer: _Layer, model: Model) -> None:
-        self._layer = layer
+    """A model client whose requests pass through `llm_request` or `llm_execution` middleware."""
+
+    def __init__(self, middleware: _Middleware, model: Model) -> None:
+        self._middleware = middleware
         self._model = model
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._model, name)
 
     async def complete(self, request: Request, progress: Progress | None = None) -> Reply:
-        layer, model = self._layer, self._model
-        if layer.is_the_cause:
+        middleware, model = self._middleware, self._model
+        if middleware.is_own_call:
             return await model.complete(request, progress)
         given = {
             "request": write_request(model.name, request),
             "model": model.name,
             "provider": model.provider,
         }
-        if layer.kind == "llm_request":
+        if middleware.kind == "llm_request":
             try:
                 async with asyncio.timeout(DEFAULT_TIMEOUT):
-                    returned = await layer.ask(_ANYONE, given)
+                    returned = await middleware.call_plugin(_UNKNOWN_CALLER, given)
                 request = read_request(returned["request"]) if returned else request
             except Exception as error:
-                layer.failed(error)
+                middleware.log_failure(error)
             return await model.complete(request, progress)
         replies: list[Reply] = []
 
@@ -162,9 +176,11 @@ class _WrappedModel:
             replies.append(await model.complete(read_request(changed) if changed else request, quiet))
             return write_response(replies[-1])
 
-        reply: Reply = await layer.around(_ANYONE, given, inner, partial(read_response, model=model.name))
+        reply: Reply = await middleware.around(
+            _UNKNOWN_CALLER, given, inner, partial(read_response, model=model.name)
+        )
         if not replies:
             return reply
-        # Reasoning and cache counts have no place in what the middleware is shown.
+        # Reasoning and cache counts are not part of what the middleware is shown.
         message = msgspec.structs.replace(reply.message, extras=replies[-1].message.extras)
         return msgspec.structs.replace(replies[-1], message=message)

@@ -20,13 +20,16 @@ def provider_of(
     api_mode: str = "chat_completions",
     complete: Callable[..., Any] | None = None,
 ) -> Provider:
+    """Turn the arguments of `ctx.register_model_provider` into a provider."""
     if not (base_url or complete):
         raise TypeError("register_model_provider needs a base_url, or a `complete` function.")
-    client = (lambda endpoint, _http: _Answering(plugin, complete, endpoint)) if complete else None
+    client = (lambda endpoint, _http: _FunctionModel(plugin, complete, endpoint)) if complete else None
     return Provider(base_url, (key_env,) if key_env else (), default_model, api_mode, client)
 
 
-class _Answering:
+class _FunctionModel:
+    """A model client that gets its replies from a plugin's `complete` function."""
+
     def __init__(self, plugin: Plugin, complete: Callable[..., Any], endpoint: Endpoint) -> None:
         self.name, self.provider, self.base_url = endpoint.name, endpoint.provider, endpoint.base_url
         self.api_mode = "plugin"

@@ -14,7 +14,7 @@ from hermes_gateway.models.base import Message, Reply, Request, ToolSchema, Usag
 
 
 def read_messages(messages: Sequence[Mapping[str, Any]]) -> tuple[str, list[Message]]:
-    """The system prompt, and the rest."""
+    """Return the system prompt, and the other messages."""
     system, rest = [], []
     for message in outside_json.whole_throughout([*map(dict, messages)]):
         content = message.get("content")
@@ -58,6 +58,7 @@ def write_request(model: str, request: Request) -> dict[str, Any]:
 
 
 def write_response(reply: Reply) -> Any:
+    """Return an object that can be read like a `ChatCompletion`."""
     calls = [
         SimpleNamespace(
             id=it.id, type="function", function=SimpleNamespace(**msgspec.structs.asdict(it.function))
@@ -78,7 +79,7 @@ def write_response(reply: Reply) -> Any:
 
 
 def read_response(response: object, model: str) -> Reply:
-    """From text, an assistant's message, or a whole response, as dicts or as objects."""
+    """Read a reply from text, an assistant's message or a whole response, as dicts or as objects."""
     plain = msgspec.to_builtins(
         {"content": response} if isinstance(response, str) else response, enc_hook=vars
     )

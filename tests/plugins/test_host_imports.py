@@ -13,7 +13,10 @@ async def test_the_host_modules_show_the_running_gateway(gateway, telegram, mode
             ["gateway:startup"],
             f"""
             import json, sys
-            assert not {{"gateway", "run_agent", "hermes_gateway.plugins.loader"}} & set(sys.modules)
+            assert not {{"gateway", "run_agent"}} & set(sys.modules)
+            optional = ("hermes_gateway.plugins.", "hermes_gateway.compat.host_api.")
+            loaded = {{name.rpartition(".")[2] for name in sys.modules if name.startswith(optional)}}
+            assert loaded == {{"presence", "installed", "import_path"}}, loaded
             from agent.auxiliary_client import async_call_llm
             from gateway.builtin_hooks.boot_md import handle as boot
             from gateway.config import Platform, load_gateway_config

@@ -1,4 +1,4 @@
-"""What extensions may call on a running adapter besides `send`. Importing this adds it to every adapter."""
+"""The methods that hermes-agent's adapters have besides `send`. Importing this adds them to every adapter."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,14 +29,16 @@ async def get_chat_info(self: BasePlatformAdapter, chat_id: str) -> dict[str, An
 async def edit_message(
     self: BasePlatformAdapter, chat_id: str, message_id: str, content: str, **_: Any
 ) -> SendResult:
-    """One attempt, after `message:outbound`. The id is the platform's, as `message:sent` gives it."""
+    """Try once to edit, after `message:outbound`. The id is the platform's, as `message:sent` gives it."""
     to = Address(self.name, str(chat_id))
 
     async def edit() -> SendResult:
         about = dict.fromkeys(("thread_id", "user_id", "session_id"), "")
         text = host().settings.shown(content)
-        leaving = MessageOutbound(platform=to.platform, chat_id=to.chat_id, text=text, origin="edit", **about)
-        outcome = await host().recorder.announce(leaving, host().known_ids.as_remembered(to))
+        outbound = MessageOutbound(
+            platform=to.platform, chat_id=to.chat_id, text=text, origin="edit", **about
+        )
+        outcome = await host().recorder.announce(outbound, host().known_ids.as_remembered(to))
         if outcome.decision:
             return SendResult(False, error=f"Hook {outcome.by} blocked it.")
         parts = await host().loop.run_in_executor(
@@ -53,8 +55,8 @@ async def edit_message(
     return await on_loop(host().loop, edit())
 
 
-def lend(adapter: BasePlatformAdapter) -> BasePlatformAdapter:
-    """Make `send_typing`, which the gateway calls on its own loop, safe from any other."""
+def for_extensions(adapter: BasePlatformAdapter) -> BasePlatformAdapter:
+    """Return the adapter, with a `send_typing` that is safe to call from any event loop."""
 
     async def send_typing(chat_id: str, metadata: Mapping[str, Any] | None = None) -> None:
         await on_loop(host().loop, type(adapter).send_typing(adapter, str(chat_id), metadata))
@@ -63,8 +65,8 @@ def lend(adapter: BasePlatformAdapter) -> BasePlatformAdapter:
     return adapter
 
 
-class _PlatformOf:
-    """Unlike a property, it lets an adapter keep an attribute of the same name."""
+class _PlatformAttribute:
+    """`adapter.platform`. Unlike a property, it lets an adapter set an attribute of the same name."""
 
     def __get__(self, adapter: BasePlatformAdapter | None, _owner: type) -> Any:
         return Platform(adapter.name) if adapter else self
@@ -72,4 +74,4 @@ class _PlatformOf:
 
 for _member in (build_source, handle_message, get_chat_info, edit_message):
     setattr(BasePlatformAdapter, _member.__name__, _member)
-BasePlatformAdapter.platform = _PlatformOf()  # type: ignore[attr-defined]
+BasePlatformAdapter.platform = _PlatformAttribute()  # type: ignore[attr-defined]

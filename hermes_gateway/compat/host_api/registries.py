@@ -1,4 +1,4 @@
-"""The registries that extensions know, as views of the one dispatcher."""
+"""hermes-agent's two registries of hooks, as views of the gateway's one `HookRegistry`."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 
 def calling_plugin() -> PluginContext | None:
+    """Return the `ctx` of the plugin whose code is running, or None if the caller is no plugin."""
     key = chain[-1].extension.key if (chain := cause.get()) else host().causes.caller()
     return host().plugin_context(key)
 
@@ -32,7 +33,7 @@ def context_of_caller() -> PluginContext:
 
 
 async def _fire(name: str, values: Mapping[str, Any], caller: str) -> list[Any]:
-    """Keys that are left out are empty. Returns what came of it, in the shapes that handlers return."""
+    """Emit an event, with empty values for keys left out. Return its outcome as handlers would put it."""
     if (kind := catalog.event_named(name)) is None:
         raise ValueError(catalog.why_never_fires(name) or f'"{name}" is a pattern, not an event.')
     if kind is events.Command:
@@ -69,7 +70,7 @@ def has_hook(hook_name: str) -> bool:
 
 
 class PluginHookRegistry:
-    """What a plugin registers here goes when that plugin is reloaded."""
+    """`hermes_cli.plugins.get_plugin_manager()`. What a plugin registers here goes when it is reloaded."""
 
     invoke_hook = staticmethod(invoke_hook)
     has_hook = staticmethod(has_hook)
@@ -81,12 +82,14 @@ class PluginHookRegistry:
 
 
 class HookRegistry:
+    """`gateway.hooks.HookRegistry`. Every instance shows the hooks that the gateway has loaded."""
+
     def __init__(self) -> None:
         #: Handlers of names that are no events of the gateway. Only this object's `emit` reaches them.
         self._private: dict[str, list[Callable[..., Any]]] = {}
 
     def discover_and_load(self, folder: object = None) -> None:
-        """The gateway has loaded its hooks, and does so again whenever they change."""
+        """Load nothing, since the gateway has loaded its hooks and does so again whenever they change."""
         if folder is not None and str(folder) != str(hooks := host().settings.now.home.hooks):
             raise ValueError(f"Only {hooks} is searched. Link the hooks of {folder} into it.")
 
@@ -108,7 +111,7 @@ class HookRegistry:
 
     @property
     def _handlers(self) -> dict[str, list[Any]]:
-        """A copy, with hooks' names in place of their functions."""
+        """The subscribers of each event. It is a copy, with hooks' names instead of their functions."""
         handlers: dict[str, list[Any]] = {name: [*each] for name, each in self._private.items()}
         for hook in self.loaded_hooks:
             for pattern in hook["events"]:
@@ -116,7 +119,7 @@ class HookRegistry:
         return handlers
 
     def register(self, event_type: str, handler: Callable[[str, dict[str, Any]], Any]) -> None:
-        """The handler belongs to the calling extension, and goes when that is reloaded."""
+        """Subscribe a handler for the calling extension, until that is reloaded."""
         if catalog.why_never_fires(event_type):
             self._private.setdefault(event_type, []).append(handler)
         elif plugin := calling_plugin():

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from hermes_gateway.compat.host_api.adapters import lend
+from hermes_gateway.compat.host_api.adapters import for_extensions
 from hermes_gateway.compat.host_api.installed import host
 from hermes_gateway.compat.host_api.registries import HookRegistry
 from hermes_gateway.compat.host_api.shapes import (
@@ -31,7 +31,7 @@ def _read(query: Callable[[Any], T]) -> T:
 
 
 class SessionStore:
-    """Read-only, since only a session's own worker may change it."""
+    """The gateway's sessions. It is read-only, since only a session's own worker may change one."""
 
     _generate_session_key = staticmethod(build_session_key)
 
@@ -60,6 +60,8 @@ class SessionStore:
 
 
 class GatewayRunner:
+    """The object that `_gateway_runner_ref()` returns, and `pre_gateway_dispatch` passes as `gateway`."""
+
     session_store = SessionStore()
     hooks = HookRegistry()
 
@@ -68,7 +70,7 @@ class GatewayRunner:
         gateway = host().gateway
         if gateway is None:
             return {}
-        return {Platform(name): lend(adapter) for name, adapter in gateway.adapters().items()}
+        return {Platform(name): for_extensions(adapter) for name, adapter in gateway.adapters().items()}
 
     @property
     def config(self) -> GatewayConfig:
@@ -86,7 +88,7 @@ RUNNER = GatewayRunner()
 
 
 def dispatch_objects(payload: dict[str, Any]) -> dict[str, Any]:
-    """What a `pre_gateway_dispatch` callback takes besides the event's keys."""
+    """Return what a `pre_gateway_dispatch` callback takes besides the event's keys."""
     source = cause.get()[-1].scope.source
     event = MessageEvent(payload["text"], message_id=payload["message_id"] or None)
     event.source = SessionSource.of(source) if source else None

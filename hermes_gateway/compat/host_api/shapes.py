@@ -1,4 +1,4 @@
-"""The value types that extensions written for hermes-agent expect, and their way to and from ours."""
+"""The value types that extensions written for hermes-agent expect, and conversions to and from ours."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from hermes_gateway.platforms.content import IMAGE_TYPES
 
 
 class Platform(enum.StrEnum):
-    """Any other name, such as that of a plugin's platform, becomes a member when it is first used."""
+    """A platform's name. Any other name, such as a plugin's, becomes a member when it is first used."""
 
     LOCAL = "local"
     TELEGRAM = "telegram"
@@ -56,6 +56,8 @@ class HomeChannel:
 
 @dataclass
 class PlatformConfig:
+    """The settings of one platform."""
+
     enabled: bool = False
     token: str | None = None
     home_channel: HomeChannel | None = None
@@ -70,6 +72,8 @@ class PlatformConfig:
 
 
 class GatewayConfig:
+    """The settings of the platforms that are switched on, as they are when it is built."""
+
     def __init__(self) -> None:
         configured = host().settings.now.platforms
         self.platforms = {Platform(name): PlatformConfig.of(each) for name, each in configured.items()}
@@ -83,6 +87,8 @@ class GatewayConfig:
 
 @dataclass
 class SessionSource:
+    """The chat that a message came from, and its sender. Ours is `Source`."""
+
     platform: Platform
     chat_id: str
     chat_name: str | None = None
@@ -93,21 +99,27 @@ class SessionSource:
     is_bot: bool = False
 
     @classmethod
-    def of(cls, it: Source) -> SessionSource:
-        names = (it.user_id or None, it.user_name or None, it.thread_id or None)
-        return cls(Platform(it.platform), it.chat_id, it.chat_name or None, it.chat_type, *names, it.is_bot)
+    def of(cls, source: Source) -> SessionSource:
+        return cls(
+            platform=Platform(source.platform),
+            chat_id=source.chat_id,
+            chat_name=source.chat_name or None,
+            chat_type=source.chat_type,
+            user_id=source.user_id or None,
+            user_name=source.user_name or None,
+            thread_id=source.thread_id or None,
+            is_bot=source.is_bot,
+        )
 
     def as_source(self) -> Source:
-        texts = (self.thread_id, self.user_name, self.chat_name)
-        thread_id, user_name, chat_name = (str(each or "") for each in texts)
         return Source(
             str(self.platform),
             str(self.chat_id),
             "" if self.user_id is None else str(self.user_id),
             "dm" if self.chat_type == "dm" else "forum" if self.chat_type == "forum" else "group",
-            thread_id,
-            user_name,
-            chat_name,
+            str(self.thread_id or ""),
+            str(self.user_name or ""),
+            str(self.chat_name or ""),
             is_bot=bool(self.is_bot),
         )
 
@@ -116,7 +128,7 @@ class SessionSource:
 
 
 def build_session_key(source: SessionSource, *_: Any, **__: Any) -> str:
-    """Always by the settings in force."""
+    """Return the session key under the settings in force. Further arguments are ignored."""
     return session_key(host().known_ids.after_moves(source.as_source()), host().settings.now).text
 
 
@@ -134,6 +146,8 @@ class MessageType(enum.Enum):
 
 @dataclass
 class MessageEvent:
+    """An incoming message. Ours is `Inbound`."""
+
     text: str
     message_type: MessageType = MessageType.TEXT
     source: SessionSource | None = None
@@ -157,7 +171,7 @@ class MessageEvent:
         return typed[1] if (typed := parsing.parse(self.text)) else self.text
 
     def as_inbound(self) -> Inbound:
-        """Such an adapter applies the mention rules itself. The access rules are still the gateway's."""
+        """Convert it. It counts as addressed to the bot, since such adapters check mentions themselves."""
         if self.source is None:
             raise ValueError("A MessageEvent needs a source: use `self.build_source(chat_id, ...)`.")
         source, message_id = self.source.as_source(), str(self.message_id or "")
@@ -176,7 +190,7 @@ class MessageEvent:
         )
 
     def _attachments(self) -> Iterator[Attachment]:
-        """One message can hold files of several kinds, and then `media_types` tells them apart."""
+        """Yield the files. Where a message holds several kinds, `media_types` tells them apart."""
         for path, mime_type in zip_longest(self.media_urls, self.media_types[: len(self.media_urls)]):
             is_picture = self.message_type in (MessageType.PHOTO, MessageType.STICKER)
             if mime_type in IMAGE_TYPES or (

@@ -1,3 +1,5 @@
+"""The path of the home folder."""
+
 from pathlib import Path
 
 from hermes_gateway.config.paths import Home

@@ -7,6 +7,8 @@ Json = dict[str, Any]
 
 
 class ContextEngine(ABC):
+    """Decides when a conversation is too long for the model, and shortens it."""
+
     last_prompt_tokens = last_completion_tokens = last_total_tokens = 0
     threshold_tokens = context_length = compression_count = 0
     threshold_percent = 0.75

@@ -7,6 +7,8 @@ Json = dict[str, Any]
 
 
 class MemoryProvider(ABC):
+    """Is told of each turn, and may add to the prompt and offer tools. Four members are required."""
+
     @property
     @abstractmethod
     def name(self) -> str: ...

@@ -1,3 +1,5 @@
+"""The registry of gateway hooks, and their folder."""
+
 from hermes_gateway.compat.host_api.registries import HookRegistry
 from hermes_gateway.config.paths import Home
 

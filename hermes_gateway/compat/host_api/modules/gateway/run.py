@@ -1,3 +1,5 @@
+"""The running gateway, and its configured model."""
+
 from typing import Any
 
 from hermes_gateway.compat.host_api.installed import host

@@ -1,3 +1,5 @@
+"""Reading config.yaml and the environment."""
+
 import copy
 import os
 from pathlib import Path
@@ -14,7 +16,7 @@ def get_hermes_home() -> Path:
 
 
 def load_config() -> dict[str, Any]:
-    """config.yaml with its variables expanded, laid over the defaults. The caller's own copy."""
+    """Return a copy of config.yaml, with its variables expanded and the defaults filled in."""
     settings = host().settings.now
     config = copy.deepcopy(settings.raw)
     for name, section in msgspec.structs.asdict(settings).items():

@@ -1,3 +1,5 @@
+"""Plugins' events: listing, firing and subscribing to them."""
+
 from hermes_gateway.compat.host_api.registries import PluginHookRegistry, has_hook, invoke_hook
 from hermes_gateway.hooks import catalog
 from hermes_gateway.plugins.context import PluginContext

@@ -1,3 +1,5 @@
+"""The name of the profile in use."""
+
 from hermes_gateway.config.paths import Home
 
 

@@ -1,3 +1,5 @@
+"""Asking the approval policy about a shell command."""
+
 from typing import Any
 
 from hermes_gateway.compat.host_api.installed import host

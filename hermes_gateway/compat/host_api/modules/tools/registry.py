@@ -1,3 +1,5 @@
+"""Listing, running and registering tools, and writing their results."""
+
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +20,8 @@ def tool_result(data: Any = None, **fields: Any) -> str:
 
 
 class ToolRegistry:
+    """The gateway's tools. Only a plugin can register one."""
+
     def dispatch(self, name: str, args: dict[str, Any], **_: Any) -> str:
         return host().agent_calls().call_tool(name, args)
 

@@ -1,3 +1,5 @@
+"""Sending a message from an extension."""
+
 from typing import Any
 
 from hermes_gateway.compat.host_api.installed import host
@@ -7,7 +9,7 @@ from hermes_gateway.tools.calls import result
 
 
 def send_message_tool(args: dict[str, Any], **_: Any) -> str:
-    """The extension's own message, so it is no tool call and needs no role. Returns once it is stored."""
+    """Send the message, and return once it is stored. This is no tool call, so it needs no role."""
 
     async def send() -> str:
         if args.get("action") == "list":

@@ -1,3 +1,5 @@
+"""The built-in hook `boot-md`, for extensions that call it themselves."""
+
 import importlib.util
 from typing import Any
 

@@ -1,3 +1,5 @@
+"""The base class of adapters, and the types that adapters exchange with the gateway."""
+
 import hermes_gateway.compat.host_api.adapters  # noqa: F401
 from hermes_gateway.compat.host_api.shapes import (
     MessageEvent,

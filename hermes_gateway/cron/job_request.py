@@ -15,8 +15,8 @@ from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.cron import editing
 from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
 from hermes_gateway.cron.overview import describe, is_current
-from hermes_gateway.cron.runs import script_command
 from hermes_gateway.cron.schedule import iso
+from hermes_gateway.cron.scripts import script_command
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import Concern, ToolContext, ToolError
 from hermes_gateway.tools.calls import result

@@ -8,7 +8,7 @@ from pathlib import Path
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.cron.job import Job, RunFailed
-from hermes_gateway.extensions.missing_imports import cure_for_script
+from hermes_gateway.hooks.missing_imports import cure_for_script
 from hermes_gateway.system.child_process import run_child
 from hermes_gateway.tools.builtin.terminal import command_environment
 

@@ -4,6 +4,7 @@ import json
 import pytest
 
 from hermes_gateway import __version__
+from hermes_gateway.app.commands import MENU_ORDER
 from hermes_gateway.testing.model import Step
 from hermes_gateway.testing.waiting import until
 
@@ -45,6 +46,9 @@ async def test_commands_that_change_the_conversation(gateway, model, history, re
     await say("again")
     assert history() == ["fresh", "echo: fresh", "again"]
 
+    listed = [line.split()[0] for line in (await say("/help")).splitlines()]
+    ordered = [f"/{name}" for name in MENU_ORDER.split() if name != "start"]
+    assert listed[: len(ordered)] == ordered
     assert __version__ in await say("/version")
     assert "This conversation:" in await say("/usage")
     assert await say("/steer idle") == "echo: idle"

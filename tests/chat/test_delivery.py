@@ -1,7 +1,21 @@
+import asyncio
 import contextlib
 import sqlite3
+import threading
 
+from hermes_gateway.system.health import Direction, wait_for_success
 from hermes_gateway.testing.waiting import until
+
+
+async def test_a_success_on_an_adapters_own_thread_wakes_the_retry_that_waits_for_it():
+    receiving, sending = Direction(), Direction()
+    sending.succeeded()
+    retry = asyncio.create_task(wait_for_success(receiving, sending, after=1))
+    sending.failed("no answer")
+    await asyncio.sleep(0)
+    assert not retry.done()
+    threading.Thread(target=receiving.succeeded).start()
+    await asyncio.wait_for(retry, 10)
 
 
 async def test_sends_that_vanish_in_a_silent_outage_do_not_park_the_reply(gateway, telegram, model, waiting):

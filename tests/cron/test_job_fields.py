@@ -8,9 +8,9 @@ import pytest
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.cron import editing
+from hermes_gateway.cron.job import model_name
 from hermes_gateway.cron.jobs_file import job_from, read_entries
 from hermes_gateway.cron.overview import describe
-from hermes_gateway.cron.runs import model_name
 from hermes_gateway.cron.schedule import iso, moment
 from hermes_gateway.platforms.registry import load_settings
 from tests.cron.test_in_the_gateway import due, ended, use_tool, write_jobs

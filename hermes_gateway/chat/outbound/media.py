@@ -31,7 +31,7 @@ from hermes_gateway.tools.registry import Toolbox
 
 log = structlog.get_logger("hermes.chat")
 
-MOST_FILES = 10
+MAX_FILES = 10
 NEEDS_THE_TOOL = "That needs the `send_file` tool, of the `file` toolset, which is not available here."
 _RELAYED = "It is named in somebody else's text."
 #: Refusals are worded for the model, and this part would make no sense to a person.
@@ -46,7 +46,7 @@ class _Failure(Struct):
 
 
 def repeats_others(received: str, own_words: str) -> Objection:
-    """Objects to a path that came with the turn's message, in a quote, a forward or a webhook's payload."""
+    """Return an objection to any path that the turn received in a quote, a forward or a webhook's payload."""
     # /retry repeats a message as the model read it, with its quotes and forwards.
     own_words = "\n".join(line for line in own_words.split("\n") if not line.startswith(">"))
 
@@ -58,7 +58,10 @@ def repeats_others(received: str, own_words: str) -> Objection:
 
 
 def _is_from_a_page(turn: Turn, path: str) -> bool:
-    """Whether a web page that the conversation fetched has this marker. Other tools may well return one."""
+    """Return whether a web page that the conversation fetched has this marker.
+
+    Only pages are checked, since other tools may return a marker on purpose.
+    """
     messages = turn.session.messages
     fetches = {
         call.id for each in messages for call in each.tool_calls if call.function.name.startswith("web_")
@@ -72,13 +75,13 @@ class _Files:
 
     def __init__(self, marked: media_markers.Marked, chats: Iterable[Address]) -> None:
         self.marked = marked
-        #: Only the chats that take files.
+        #: The copies for each chat. Chats that take no files are left out.
         self.uploads: dict[Address, list[Upload]] = {to: [] for to in chats}
-        #: By path. It is empty for a file that was copied.
-        self.failures = dict.fromkeys(marked.paths[:MOST_FILES], "The turn was stopped.")
+        #: By path, why the file is not sent. The reason is empty for a file that was copied.
+        self.failures = dict.fromkeys(marked.paths[:MAX_FILES], "The turn was stopped.")
 
     def notes(self, to: Address) -> list[str]:
-        """A line for each file that this chat does not get."""
+        """Return a line for each file that this chat does not get."""
         failures = self.failures
         if to not in self.uploads:
             failures = dict.fromkeys(failures, f"Files cannot be sent on {to.platform}.")
@@ -86,7 +89,7 @@ class _Files:
             f"`{os.path.basename(path) or path}` was not sent. {why}" for path, why in failures.items() if why
         ]
         if more := len(self.marked.paths) - len(failures):
-            notes.append(f"{more} more were not sent. A message takes {MOST_FILES} files.")
+            notes.append(f"{more} more were not sent. A message takes {MAX_FILES} files.")
         return notes
 
     def added_to(self, message: Outgoing) -> Outgoing:
@@ -108,7 +111,10 @@ class MediaAttacher:
     async def attach(
         self, turn: Turn, messages: Sequence[Outgoing], objection: Objection = lambda _path: ""
     ) -> list[Outgoing]:
-        """For the answer of a turn that has ended. The messages have one text, and each has its own chat."""
+        """Return the answer of a turn that has ended, with its files and a note on each that cannot go.
+
+        The messages all have the same text, and each is for a different chat.
+        """
         if not messages:
             return []
         files = await self._named_in(messages)
@@ -124,7 +130,10 @@ class MediaAttacher:
         return [each for each in map(files.added_to, messages) if each.text or each.uploads]
 
     async def attach_all(self, turn: Turn, message: Outgoing) -> Outgoing:
-        """For a tool call. Raises `Undeliverable` unless every file can go, so that the model can mend it."""
+        """Return the message of a tool call with its files.
+
+        Raises `Undeliverable` unless every file can go, so that the model can correct the call.
+        """
         files = await self._named_in([message])
         own_words = "" if turn.role.name == WEBHOOK.name else turn.text
         await self._copy_all(turn, files, repeats_others(turn.text, own_words))
@@ -143,7 +152,7 @@ class MediaAttacher:
                 files.failures[path] = objection(path) or await self._copy(turn, path, files.uploads)
 
     async def _copy(self, turn: Turn, path: str, uploads: dict[Address, list[Upload]]) -> str:
-        """Add a copy of the file for each chat. Returns why that was not done, or nothing."""
+        """Add a copy of the file for each chat. Return why that was not done, or an empty string."""
         if send_file.NAME not in self._agent.toolbox(turn).tools:
             return NEEDS_THE_TOOL
         if _is_from_a_page(turn, path):

@@ -17,10 +17,15 @@ from hermes_gateway.tools.builtin.send_message import Undeliverable
 #: Past this backlog only replies are taken, so that a runaway sender cannot fill the memory.
 MAX_WAITING = 10_000
 MAX_CHARACTERS = 3_000_000
-LISTING_SECONDS = 5
+CHANNELS_TIMEOUT = 5
 
 
 class Messenger:
+    """Finds the chat that a target names, and puts messages that are not replies into the outbox.
+
+    Its methods raise `Undeliverable`, with a text that says what is wrong and what would work.
+    """
+
     def __init__(
         self,
         settings: LiveSettings,
@@ -40,7 +45,10 @@ class Messenger:
         return homes if platforms else [Address("fake", "owner")]
 
     async def resolve(self, target: str) -> Address:
-        """`PLATFORM`, `PLATFORM:CHAT`, `PLATFORM:CHAT:THREAD` or `PLATFORM:#name`. Empty is any home."""
+        """Return the address for `PLATFORM:CHAT`, `PLATFORM:CHAT:THREAD` or `PLATFORM:#name`.
+
+        `PLATFORM` alone means that platform's home channel, and an empty target the first home channel.
+        """
         if not self._adapters:
             raise Undeliverable("The platforms are not there yet. Send from a handler of gateway:startup.")
         to = parse_target(target)
@@ -52,8 +60,9 @@ class Messenger:
         if not to.names_chat:
             homes = [home for home in self.home_channels() if platform in ("", home.platform)]
             if not homes:
+                where = f" for {platform}" if platform else ""
                 raise Undeliverable(
-                    f"No home channel is set{platform and ' for ' + platform}. "
+                    f"No home channel is set{where}. "
                     "Send /sethome in the chat that should be it, or name a chat as PLATFORM:CHAT."
                 )
             return homes[0]
@@ -70,7 +79,10 @@ class Messenger:
         return Address(platform, found[0])
 
     async def send(self, target: str, text: str, origin: str, turn: Turn | None = None) -> dict[str, Any]:
-        """`turn` is running, and the files that the text names are attached with its rights."""
+        """Store a message for the target, and return its `platform`, `chat_id` and `message_id`.
+
+        If a running `turn` is given, the files that the text names are attached with that turn's rights.
+        """
         to = await self.resolve(target)
         message = Outgoing(to, text, origin)
         if turn and may_have_markers(text):
@@ -78,7 +90,7 @@ class Messenger:
         return {"platform": to.platform, "chat_id": to.chat_id, "message_id": await self.post(message)}
 
     async def post(self, message: Outgoing) -> str:
-        """Returns the outbox's id for it."""
+        """Store a message that has its address already, and return the outbox's id for it."""
         if not message.text.strip() and not message.uploads:
             raise Undeliverable("The message is empty.")
         if len(message.text) > MAX_CHARACTERS:
@@ -88,6 +100,7 @@ class Messenger:
         return str(await self._outbox.send(message))
 
     async def targets(self) -> list[str]:
+        """Return a line for each home channel and each named channel, for a person or a model to read."""
         found = [f"{home.platform} (home channel {home.chat_id})" for home in self.home_channels()]
         for platform in self._adapters:
             try:
@@ -100,7 +113,7 @@ class Messenger:
 
     async def _channels(self, platform: str) -> Mapping[str, str]:
         try:
-            return await asyncio.wait_for(self._adapters[platform].channels(), LISTING_SECONDS)
+            return await asyncio.wait_for(self._adapters[platform].channels(), CHANNELS_TIMEOUT)
         except Exception as error:
             # A plugin's adapter may raise anything, and the other platforms are still worth listing.
             cause = self._settings.shown(str(error)) or "it does not answer"

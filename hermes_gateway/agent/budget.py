@@ -1,11 +1,12 @@
-"""Counting tokens, and the daily caps. Every turn passes here, and every call of an extension's.
+"""Counting tokens and enforcing the daily caps, for turns and for the model calls of extensions.
 
-A call's cost is known only afterwards, so a cap can be passed by the calls that were under way.
+A call's cost is known only afterwards, so calls that are under way can take the count past a cap.
 """
 
 import time
 from collections.abc import Sequence
 from datetime import datetime
+from zoneinfo import ZoneInfo
 
 import structlog
 
@@ -23,14 +24,12 @@ log = structlog.get_logger("hermes.agent")
 
 
 class CapReached(Exception):
-    """The text is for the user."""
+    """A daily cap is used up. The text is meant for the user."""
 
 
 def today(settings: Settings) -> str:
     if not settings.timezone:
         return time.strftime("%Y-%m-%d")
-    from zoneinfo import ZoneInfo
-
     return datetime.now(ZoneInfo(settings.timezone)).date().isoformat()
 
 
@@ -39,10 +38,13 @@ def account_of(source: Source) -> str:
 
 
 def personal_cap(role: Role, settings: Settings) -> int:
+    """Return the tokens that one user of this role may use in a day, or 0 for no cap."""
     return settings.limits.daily_tokens_per_user if role.daily_tokens is None else role.daily_tokens
 
 
 class TokenBudget:
+    """Records the tokens that each account uses, and refuses model calls once a daily cap is reached."""
+
     def __init__(self, settings: LiveSettings, database: Database) -> None:
         self._settings = settings
         self._database = database
@@ -58,18 +60,22 @@ class TokenBudget:
             turn.uow.stage(self.charge(turn.payer or turn.source, new, turn.session.size))
 
     def charge(self, payer: Source, calls: Sequence[Usage], size: int) -> Write:
-        """Some servers report nothing, and a cap must hold for them too. `size` is the prompt's, in bytes."""
+        """Return the write that adds these calls to the payer's count for today.
+
+        Some servers report no usage, so the tokens are then estimated from `size`, the prompt's bytes.
+        """
         prompt = sum(each.prompt_tokens or size // 4 for each in calls)
         output = sum(each.output_tokens for each in calls)
         return usage.add(today(self._settings.now), account_of(payer), len(calls), prompt, output)
 
     async def check(self, turn: Turn) -> None:
-        """Raises `CapReached` if the turn may not call the model again."""
+        """Raise `CapReached` if the turn may not call the model again."""
         if self._settings.now.limits.daily_tokens or personal_cap(turn.role, self._settings.now):
             await turn.uow.commit()
             self.check_payer(turn.payer or turn.source, turn.role)
 
     def check_payer(self, payer: Source, role: Role) -> None:
+        """Raise `CapReached` if the payer's own cap or the overall cap is used up."""
         settings, reader = self._settings.now, self._database.reader
         overall, personal = settings.limits.daily_tokens, personal_cap(role, settings)
         day, account = today(settings), account_of(payer)

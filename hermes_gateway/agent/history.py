@@ -42,12 +42,12 @@ _UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def last_question(messages: Sequence[Message]) -> int:
-    """The place of the last user message."""
+    """Return the position of the last user message."""
     return next(at for at in reversed(range(len(messages))) if messages[at].role == "user")
 
 
 def with_notes(messages: Sequence[Message], notes: tuple[str, ...]) -> list[Message]:
-    """A copy in which the last user message has these notes too."""
+    """Return a copy in which the last user message has these notes too."""
     noted = list(messages)
     if notes:
         at = last_question(noted)
@@ -56,12 +56,15 @@ def with_notes(messages: Sequence[Message], notes: tuple[str, ...]) -> list[Mess
 
 
 def is_withheld(message: Message) -> bool:
-    """Whether its words are kept from the model, which has refused them."""
+    """Return whether the message's words are kept from the model, which has refused them."""
     return message.extras is not None and not _HIDING.isdisjoint(message.extras.withheld)
 
 
 def for_request(messages: Sequence[Message], model_name: str, steps: Collection[str] = ()) -> list[Message]:
-    """`steps` change the whole request. Those that concern single messages are marked on the messages."""
+    """Return the messages as they are sent to this model.
+
+    `steps` change the whole request. Steps that concern single messages are marked on those messages.
+    """
     writer = _HistoryWriter(model_name, steps)
     for message, results in _with_results(messages):
         if message.extras and message.extras.withheld and is_withheld(message):
@@ -76,14 +79,14 @@ def for_request(messages: Sequence[Message], model_name: str, steps: Collection[
 
 
 def with_system_prompt(system: str, sent: list[Message], steps: Collection[str]) -> Request:
-    """For a server that knows no system role, the prompt becomes the first exchange."""
+    """Build the request. For a server that knows no system role, the prompt is the first exchange."""
     if "plain chat" in steps:
         return Request("", [Message("user", system), NOTED, *sent])
     return Request(system, sent)
 
 
 def _with_results(messages: Sequence[Message]) -> Iterator[tuple[Message, Sequence[Message]]]:
-    """Each message of the user or the assistant, and the tool results that follow it."""
+    """Yield each message of the user or the assistant, with the tool results that follow it."""
     starts = [at for at, each in enumerate(messages) if each.role != "tool"]
     for at, end in zip(starts, [*starts[1:], len(messages)], strict=False):
         yield messages[at], messages[at + 1 : end]
@@ -165,7 +168,7 @@ class _HistoryWriter:
 
 
 def _reasoning_of(message: Message) -> Extras | None:
-    """The extras that a client needs of an assistant's message."""
+    """Return the extras that a client needs of an assistant's message."""
     extras = message.extras
     if extras is None or not extras.origin:
         return None

@@ -1,7 +1,8 @@
-"""The one agent loop.
+"""The agent loop: ask the model, run the tools that it calls, and repeat until it answers.
 
-Each round of tools is committed before it runs. The last step is left staged on the turn's trail,
-for the caller to commit together with the reply.
+A step is one call to the model, and a round is the tool calls that one step asks for. Each round is committed
+before it runs. The last step is left staged on the turn's unit of work, for the caller to commit together
+with the reply.
 """
 
 import asyncio
@@ -29,13 +30,16 @@ from hermes_gateway.tools.registry import Toolbox, ToolRegistry
 
 log = structlog.get_logger("hermes.agent")
 
-VERIFICATIONS = 3
+#: How often `pre_verify` hooks may send the model back to work in one turn.
+MAX_VERIFICATIONS = 3
 
 #: May add to a chat's history ahead of the new message, as the reports of scheduled jobs do.
 Opener = Callable[[Turn], None]
 
 
 class Agent:
+    """Runs turns, whether they come from a chat, a job, an extension or the command line."""
+
     def __init__(
         self,
         settings: LiveSettings,
@@ -59,6 +63,7 @@ class Agent:
         self._openers = openers
 
     def toolbox(self, turn: Turn) -> Toolbox:
+        """Return the tools that this turn may use."""
         platform = turn.source.platform if turn.obeys_platform_toolsets else ""
         return self._tools.offered(platform, turn.role.tools, turn.tools)
 
@@ -70,7 +75,10 @@ class Agent:
         return text
 
     async def run(self, turn: Turn) -> TurnResult:
-        """Raises only when cancelled, which leaves the turn to be resumed."""
+        """Run the turn to its end, and return its result, which also reports any failure.
+
+        This raises only when it is cancelled, which leaves the turn to be resumed.
+        """
         resumed = turn.first_seq is not None
         turn.uow.scope.role = turn.role
         if turn.tools is not None:
@@ -86,7 +94,7 @@ class Agent:
                 model_name = model.name
                 await turn_events.begin(turn, self._settings.secrets, model, resumed, is_first)
                 turn.uow.commit()
-                result = await self._work(turn, model, resumed)
+                result = await self._run_steps(turn, model, resumed)
         except CapReached as error:
             result = TurnResult(str(error), "capped")
         except ModelError as error:
@@ -107,6 +115,7 @@ class Agent:
         return await self._end(turn, model_name, result)
 
     def _begin(self, turn: Turn) -> None:
+        """Close any tool calls that an earlier turn left open, and add the user's message to the history."""
         session = turn.session
         self._tool_calls.interrupt(turn, session.open_calls()[1])
         for opener in self._openers if turn.in_chat else ():
@@ -124,7 +133,7 @@ class Agent:
         uses_folder = any(tool.toolset in ("file", "terminal") for tool in self.toolbox(turn).tools.values())
         return self._message_info.facts(turn.source, with_folder=uses_folder, workdir=turn.workdir)
 
-    async def _work(self, turn: Turn, model: Model, resumed: bool) -> TurnResult:
+    async def _run_steps(self, turn: Turn, model: Model, resumed: bool) -> TurnResult:
         settings, session = self._settings.now.agent, turn.session
         if resumed and any(call.function.name not in self._tools.all() for call in session.open_calls()[1]):
             await self._tools.wait_until_complete()
@@ -132,13 +141,13 @@ class Agent:
         keep_notes(turn)
         system, toolbox = self._prompt.system(turn), self.toolbox(turn)
         last_round = await self._tool_calls.run_round(turn, toolbox, resumed=True) if resumed else []
-        most, verifications = turn.max_iterations or settings.max_turns, 0
-        for iteration in range(1, most + 1):
+        max_steps, verifications = turn.max_iterations or settings.max_turns, 0
+        for iteration in range(1, max_steps + 1):
             if turn.stopped:
                 # Its cancellation would come only after the request has left, and must be paid for.
                 return TurnResult("", "stopped")
             if turn.deadline and settings.gateway_timeout and not turn.deadline.expired():
-                # The limit is on one step. A turn that gets on is bounded by its number of steps.
+                # The limit is on one step. A turn that makes progress is bounded by its number of steps.
                 turn.deadline.reschedule(asyncio.get_running_loop().time() + settings.gateway_timeout)
             await self._budget.check(turn)
             if turn.steering:
@@ -156,9 +165,10 @@ class Agent:
                 turn.watcher.on_restart()
                 last_round = await self._tool_calls.run_round(turn, toolbox)
             elif not (message.content or "").strip():
-                cause = " It ran out of tokens: raise model.max_tokens." * (reply.finish_reason == "length")
+                is_cut = reply.finish_reason == "length"
+                cause = " It ran out of tokens: raise model.max_tokens." if is_cut else ""
                 return TurnResult(f"The model gave no answer.{cause}", "empty")
-            elif verifications < VERIFICATIONS and (
+            elif verifications < MAX_VERIFICATIONS and (
                 more := await turn_events.verify(turn, model, message, verifications)
             ):
                 verifications += 1
@@ -172,10 +182,12 @@ class Agent:
                     await turn.watcher.tell("The answer was cut off by the model's content filter.")
                 return await self._answer(turn, model, message)
         return TurnResult(
-            f"I stopped after {most} steps, the limit for one turn. Tell me if I should go on.", "max_turns"
+            f"I stopped after {max_steps} steps, the limit for one turn. Tell me if I should go on.",
+            "max_turns",
         )
 
     async def _answer(self, turn: Turn, model: Model, message: Message) -> TurnResult:
+        """Pass the model's last message through the hooks, and add it to the history."""
         session, platform, text = turn.session, turn.source.platform, message.content or ""
         seq = session.row.next_seq
         outcome = await turn.uow.emit(

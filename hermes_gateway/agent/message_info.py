@@ -32,7 +32,7 @@ class MessageInfo:
         self._zone: tzinfo = UTC
 
     def facts(self, source: Source, *, with_folder: bool, workdir: Path | None = None) -> tuple[str, ...]:
-        """Each as an attribute in the line. The time comes first."""
+        """Return the facts in the form `name="value"`. The time comes first."""
         settings = self._settings.now
         if self._zone_from is not settings:
             self._zone_from, self._zone = settings, zone_of(settings)
@@ -57,18 +57,18 @@ class MessageInfo:
 
 
 def line(facts: Sequence[str], earlier: Sequence[str]) -> str:
-    """The opening of a message. `earlier` are the facts of the last message before it that had any."""
+    """Return the line that opens a message. `earlier` are the facts of the last message that had any."""
     changed = [fact for fact in facts[1:] if fact not in earlier]
     return f"[Message info: {' '.join((facts[0], *changed))}]\n\n"
 
 
 def day_of(facts: Sequence[str]) -> str:
-    """Such as `2027-01-04`."""
+    """Return the date in a message's facts, such as `2027-01-04`."""
     return facts[0].split()[1]
 
 
 def without_lookalikes(text: str) -> str:
-    """The same words, in which nothing can pass for the gateway's line."""
+    """Return the text with anything that could pass for the gateway's line marked as quoted."""
     return _LOOKALIKE.sub("[Quoted: ", text) if "[" in text else text
 
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -11,18 +11,16 @@ from hermes_gateway.agent.context.engine import Fitting
 from hermes_gateway.agent.context.engines import ContextEngines
 from hermes_gateway.agent.history import for_request, last_question, with_notes, with_system_prompt
 from hermes_gateway.agent.prompt import SystemPrompt
+from hermes_gateway.agent.refusal_recovery import RefusalRecovery
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.hooks.events import ApiRequestError, PostApiRequest, PreApiRequest
 from hermes_gateway.models.base import ContextOverflow, Message, Model, ModelError, Progress, Reply, Request
 from hermes_gateway.store.events import HistoryBefore, MessageAt, TextAt
 from hermes_gateway.tools.registry import Toolbox
 
-if TYPE_CHECKING:
-    from hermes_gateway.agent.refusal_recovery import RefusalRecovery
-
 OVERFLOW_RETRIES = 6
 _NO_TOOLS = "You have no tools here. If a task needs one, say so."
-#: The steps that tell of a model, and not of what was said in one conversation.
+#: These steps make up for a limit of the model itself, so other conversations will need them too.
 _ABOUT_THE_MODEL = ("plain chat", "tools")
 
 #: By a model's URL and name, the steps that its latest request needed.
@@ -64,11 +62,11 @@ class ModelCall:
             raise
 
     async def _send_adapting(self) -> Reply:
-        """Changes the request until the model accepts it."""
+        """Send the request, and change it until the model accepts it."""
         session, model = self._turn.session, self._model
         adaptation, key = session.row.adaptation, (model.base_url, model.name)
         is_due = adaptation and adaptation.is_due(model.name)
-        if adaptation and is_due and (reply := await self._ladder(adaptation.status).recheck(adaptation)):
+        if adaptation and is_due and (reply := await self._recovery(adaptation.status).recheck(adaptation)):
             return reply
         try:
             reply = await self._send_shortening()
@@ -76,22 +74,20 @@ class ModelCall:
             if not error.may_be_refusal:
                 raise
             # A model that is short of tokens for this minute would take a smaller request, and so mislead.
-            ladder = self._ladder(error.status or 0, skipped_models=error.unavailable_models)
-            reply = await ladder.descend(error, bool(self._toolbox.schemas), self._known_steps.get(key, ()))
+            recovery = self._recovery(error.status or 0, skipped_models=error.unavailable_models)
+            reply = await recovery.recover(error, bool(self._toolbox.schemas), self._known_steps.get(key, ()))
         if steps := [step for step in session.adapted_steps if step in _ABOUT_THE_MODEL]:
             self._known_steps[key] = steps
         else:
             self._known_steps.pop(key, None)
         return reply
 
-    def _ladder(self, status: int, skipped_models: tuple[int, ...] = ()) -> "RefusalRecovery":
-        from hermes_gateway.agent.refusal_recovery import RefusalRecovery
-
+    def _recovery(self, status: int, skipped_models: tuple[int, ...] = ()) -> RefusalRecovery:
         send = partial(self._send, refused_with=status, skipped_models=skipped_models)
         return RefusalRecovery(self._turn, self._model.name, status, send)
 
     async def _send_shortening(self) -> Reply:
-        """Shortens the history for as long as the server says that it is too long."""
+        """Send the request, and shorten the history for as long as the server finds it too long."""
         session, overflows = self._turn.session, 0
         whole = session.messages
         while True:
@@ -130,7 +126,7 @@ class ModelCall:
         return msgspec.structs.replace(request, tools=tools, skipped_models=skipped_models)
 
     def _messages_for_hooks(self) -> list[Message]:
-        """The conversation, with the notes that were added to this turn's message."""
+        """Return the conversation, with the notes that were added to this turn's message."""
         session = self._turn.session
         messages, at = session.public_messages.copy(), last_question(session.messages)
         extras = session.messages[at].extras
@@ -146,7 +142,10 @@ class ModelCall:
         refused_with: int | None = None,
         skipped_models: tuple[int, ...] = (),
     ) -> Reply:
-        """`refused_with` is the status of an earlier refusal, and makes this a trial of the ladder's."""
+        """Send one request, with the events before and after it.
+
+        `refused_with` is the status of an earlier refusal, and marks this request as a trial of a recovery.
+        """
         turn, model, session = self._turn, self._model, self._turn.session
         turn.model_calls += 1
         size, seq = session.size + self._fitting.fixed_size, session.row.next_seq

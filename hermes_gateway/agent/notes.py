@@ -12,9 +12,9 @@ from hermes_gateway.agent.turn import Turn
 from hermes_gateway.models.base import Message
 
 #: A message's notes are always kept if they have no more characters than this in all.
-SMALL = 300
+ALWAYS_KEPT_CHARS = 300
 #: Larger notes are kept until the history has this many characters of notes.
-MOST_KEPT = 10_000
+MAX_KEPT_CHARS = 10_000
 
 
 def keep_notes(turn: Turn) -> None:
@@ -33,7 +33,7 @@ def keep_notes(turn: Turn) -> None:
 
 
 def _is_worth_keeping(notes: tuple[str, ...], messages: Sequence[Message]) -> bool:
-    if (size := sum(map(len, notes))) <= SMALL:
+    if (size := sum(map(len, notes))) <= ALWAYS_KEPT_CHARS:
         return True
     kept = [note for each in messages if each.extras for note in each.extras.notes]
-    return not set(notes).issubset(kept) and size + sum(map(len, kept)) <= MOST_KEPT
+    return not set(notes).issubset(kept) and size + sum(map(len, kept)) <= MAX_KEPT_CHARS

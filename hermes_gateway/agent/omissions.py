@@ -12,14 +12,14 @@ _NO_EXTRAS = Extras()
 
 
 class Omission(NamedTuple):
-    """One step, and the places of the messages that it concerns. With none, it changes the whole request."""
+    """One step, and the positions of the messages that it concerns. With none, it changes the request."""
 
     step: Step
-    places: frozenset[int] = frozenset()
+    positions: frozenset[int] = frozenset()
 
 
 def possible(messages: Sequence[Message], has_tools: bool, taken: Sequence[Omission]) -> list[Omission]:
-    """The steps that would change this request further. The user's last message is always sent."""
+    """Return the steps that would change this request further. The user's last message is always sent."""
     messages, question = marked(messages, taken), last_question(messages)
     shown = [at for at, each in enumerate(messages) if not is_withheld(each)]
     # The server has accepted all that came before the model's last message.
@@ -31,7 +31,7 @@ def possible(messages: Sequence[Message], has_tools: bool, taken: Sequence[Omiss
         return [at for at, each in extras.items() if part(each) and step not in each.withheld]
 
     half = _middle(messages, starts, [at for at in shown if at <= accepted])
-    places: dict[Step, list[int]] = {
+    positions: dict[Step, list[int]] = {
         "provider data": having("provider data", lambda extras: extras.opaque or extras.writer),
         "old results": [at for at in shown if at < accepted and messages[at].role == "tool"],
         "older half": [at for at in shown if at < half],
@@ -42,12 +42,12 @@ def possible(messages: Sequence[Message], has_tools: bool, taken: Sequence[Omiss
         "earlier": [at for at in shown if at < question],
     }
     applies: dict[Step, bool] = {"plain chat": True, "background": True, "tools": has_tools}
-    found = (Omission(step, frozenset(places.get(step, ()))) for step in STEPS)
-    return [each for each in found if (each.places or applies.get(each.step)) and each not in taken]
+    found = (Omission(step, frozenset(positions.get(step, ()))) for step in STEPS)
+    return [each for each in found if (each.positions or applies.get(each.step)) and each not in taken]
 
 
 def _middle(messages: Sequence[Message], starts: Sequence[int], shown: Sequence[int]) -> int:
-    """The start of the first exchange that has half of the bytes before it, or else of the last exchange."""
+    """Return the start of the first exchange with half of the bytes before it, or else of the last one."""
     remaining, is_start = sum(size_of(messages[at]) for at in shown) // 2, set(starts)
     for at in shown:
         if remaining <= 0 and at in is_start:
@@ -57,26 +57,26 @@ def _middle(messages: Sequence[Message], starts: Sequence[int], shown: Sequence[
 
 
 def marked(messages: Sequence[Message], omissions: Sequence[Omission]) -> list[Message]:
-    """The messages with the marks of these omissions, and no other marks."""
+    """Return the messages with the marks of these omissions, and no other marks."""
     result = list(messages)
     for at, message in enumerate(messages):
-        steps = tuple(dict.fromkeys(each.step for each in omissions if at in each.places))
+        steps = tuple(dict.fromkeys(each.step for each in omissions if at in each.positions))
         if steps != (message.extras or _NO_EXTRAS).withheld:
             result[at] = message.with_extras(withheld=steps)
     return result
 
 
 def in_force(messages: Sequence[Message], whole_request: Iterable[str]) -> list[Omission]:
-    """The omissions that are marked on these messages, and those that change the whole request."""
-    places: dict[str, set[int]] = {step: set() for step in whole_request}
+    """Return the omissions that are marked on these messages, and those that change the whole request."""
+    positions: dict[str, set[int]] = {step: set() for step in whole_request}
     for at, message in enumerate(messages):
         for step in (message.extras or _NO_EXTRAS).withheld:
-            places.setdefault(step, set()).add(at)
-    return [Omission(step, frozenset(places[step])) for step in STEPS if step in places]
+            positions.setdefault(step, set()).add(at)
+    return [Omission(step, frozenset(positions[step])) for step in STEPS if step in positions]
 
 
 def described(omissions: Sequence[Omission], messages: Sequence[Message]) -> str:
-    """What the person is told was left out. It is empty if only the form of the request has changed."""
+    """Describe what was left out, for the user. The text is empty if only the request's form changed."""
     steps = {each.step for each in omissions}
     hidden = [each for each in marked(messages, omissions) if is_withheld(each)]
     results = sum(each.role == "tool" for each in hidden)

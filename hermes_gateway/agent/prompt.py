@@ -32,7 +32,7 @@ class SystemPrompt(NamedTuple):
     """The system prompt of one turn."""
 
     whole: str
-    #: Without the sections, such as memory and skills, for a model that refuses those.
+    #: The prompt without its sections, such as memory and skills, for a model that refuses those.
     essential: str
 
 
@@ -46,9 +46,8 @@ class PromptBuilder:
         self._sections = sections
         self._preparers = preparers
         self._soul_path = str(settings.now.home.root / "SOUL.md")
-        self._soul: tuple[object, str] = (None, "")
-        #: The paragraphs of plugins.
-        self.sections: list[Section] = []
+        self._soul_version: object = None
+        self._soul = ""
 
     async def prepare(self, turn: Turn) -> None:
         for preparer in self._preparers:
@@ -64,13 +63,13 @@ class PromptBuilder:
         )
 
     def _read_soul(self) -> str:
+        """Return the persona in SOUL.md, which is read again only when the file has changed."""
         try:
             status = os.stat(self._soul_path)
         except OSError:
             return ""
-        if (version := (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)) != self._soul[
-            0
-        ]:
+        version = (status.st_mtime_ns, status.st_ctime_ns, status.st_size, status.st_ino)
+        if version != self._soul_version:
             try:
                 text = read_text(self._settings.now.home.root / "SOUL.md", missing_ok=True).strip()
             except ConfigError as error:
@@ -78,5 +77,5 @@ class PromptBuilder:
                 text = ""
             if len(text) > SOUL_LIMIT:
                 log.warning(f"Only the first {SOUL_LIMIT} characters of {self._soul_path} are used")
-            self._soul = version, text[:SOUL_LIMIT]
-        return self._soul[1]
+            self._soul_version, self._soul = version, text[:SOUL_LIMIT]
+        return self._soul

@@ -1,8 +1,9 @@
 """Finding a request that a model accepts after it has refused one, without relying on the refusal's words.
 
-The ladder is the list of possible omissions, mildest first. The smallest request is tried first: if that is
-refused too, the conversation is not the cause, and nothing changes. Then the refused request is tried again,
-in case the fault has passed. Only then are the needed omissions searched for, by halving the ladder.
+An omission is one way to make the request safer or smaller, and a trial is a request with some omissions. The
+smallest request is tried first: if that is refused too, the conversation is not the cause, and nothing
+changes. Then the refused request is tried again, in case the fault has passed. Only then are the needed
+omissions found, by a binary search of the possible ones, which are ordered mildest first.
 
 What was found is kept with the conversation, but tested again from time to time and when the model changes.
 So a server that only seemed to refuse the conversation costs it nothing for good.
@@ -23,7 +24,7 @@ from hermes_gateway.store.sessions import Adaptation
 log = structlog.get_logger("hermes.agent")
 
 #: The most requests in one search. After status 500 or 502 there is one more.
-MOST_TRIALS = 12
+MAX_TRIALS = 12
 #: Seconds until omissions are tested again. The time doubles whenever they prove to be still needed.
 FIRST_RECHECK = 300.0
 #: The first wait after status 500 or 502, which is more often an outage than a refusal.
@@ -35,7 +36,7 @@ Send = Callable[[Sequence[Message], Sequence[str]], Awaitable[Reply]]
 
 
 class RefusalRecovery:
-    """One search. `status` is that of the refusal which it is about."""
+    """One search for the omissions that a model needs. `status` is that of the refusal behind it."""
 
     def __init__(self, turn: Turn, model_name: str, status: int, send: Send) -> None:
         self._turn = turn
@@ -50,7 +51,7 @@ class RefusalRecovery:
         self._accepted: tuple[list[Omission], Reply] | None = None
 
     async def recheck(self, adaptation: Adaptation) -> Reply | None:
-        """Give up the omissions that are no longer needed. If they are not enough, returns None."""
+        """Give up the omissions that have become needless. Returns None if even all of them are refused."""
         is_settled = False
         if await self._is_accepted([]) or await self._is_accepted(self._taken):
             is_settled = await self._search([], self._taken)
@@ -60,8 +61,11 @@ class RefusalRecovery:
         wait = min(2 * adaptation.wait, LONGEST_RECHECK) if is_confirmed else self._first_wait
         return self._keep(*self._accepted, wait, is_settled=True)
 
-    async def descend(self, refusal: ModelError, has_tools: bool, known_steps: Collection[str]) -> Reply:
-        """Raises the refusal if no omission cures it. Other conversations have needed `known_steps`."""
+    async def recover(self, refusal: ModelError, has_tools: bool, known_steps: Collection[str]) -> Reply:
+        """Return the reply to the mildest request that passes, or raise the refusal if none does.
+
+        `known_steps` are those that other conversations have needed with this model.
+        """
         turn, session, taken = self._turn, self._turn.session, self._taken
         steps = omissions.possible(with_notes(session.messages, turn.notes), has_tools, taken)
         if any(each.role == "assistant" for each in session.messages):
@@ -85,22 +89,22 @@ class RefusalRecovery:
         is_overdue = session.row.adaptation and session.row.adaptation.is_due(self._model_name)
         return self._keep(kept, reply, self._first_wait, is_settled and self._status < 500 and not is_overdue)
 
-    async def _search(self, needed: list[Omission], ladder: list[Omission]) -> bool:
+    async def _search(self, needed: list[Omission], candidates: list[Omission]) -> bool:
         """Leave in `_accepted` the fewest omissions that work. Returns whether the search came to its end."""
         unchanged = needed
         try:
             while not await self._is_accepted(needed):
-                if not ladder or len(self._tried) >= MOST_TRIALS:
+                if not candidates or len(self._tried) >= MAX_TRIALS:
                     return False
                 # The first step with which the request passes is needed, and no later one is.
-                low, high = 0, len(ladder) - 1
-                while low < high and len(self._tried) < MOST_TRIALS - 1:
+                low, high = 0, len(candidates) - 1
+                while low < high and len(self._tried) < MAX_TRIALS - 1:
                     middle = (low + high) // 2
-                    if await self._is_accepted(needed + ladder[: middle + 1]):
+                    if await self._is_accepted(needed + candidates[: middle + 1]):
                         high = middle
                     else:
                         low = middle + 1
-                needed, ladder = [*needed, ladder[high]], ladder[:high]
+                needed, candidates = [*needed, candidates[high]], candidates[:high]
             if self._status >= 500 and needed != unchanged:
                 # A server that fails now and then may have refused the other trials by chance.
                 del self._tried[frozenset(unchanged)]
@@ -113,7 +117,7 @@ class RefusalRecovery:
         return True
 
     async def _is_accepted(self, trial: list[Omission]) -> bool:
-        """Raises a failure that says nothing about the request, such as an outage."""
+        """Send the trial, once, and return whether it passed. An outage or the like is raised."""
         if (key := frozenset(trial)) not in self._tried:
             messages = omissions.marked(self._turn.session.messages, trial)
             try:
@@ -140,7 +144,7 @@ class RefusalRecovery:
 def _likely_cure(
     refusal: ModelError, steps: Sequence[Omission], taken: Sequence[Omission], known_steps: Collection[str]
 ) -> list[Omission]:
-    """The steps that are worth one trial before a search, which costs several paid answers."""
+    """Return the steps that are worth one trial before a search, which costs several paid answers."""
     likely = set(known_steps)
     if isinstance(refusal, ImageRejected):
         likely.add("images")
@@ -151,4 +155,4 @@ def _likely_cure(
 
 
 def _whole_request(trial: Sequence[Omission]) -> tuple[str, ...]:
-    return tuple(each.step for each in trial if not each.places)
+    return tuple(each.step for each in trial if not each.positions)

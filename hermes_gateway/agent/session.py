@@ -19,20 +19,23 @@ IMAGE_SIZE = 4000
 
 
 def size_of(message: Message) -> int:
+    """Return the bytes that the message takes in a request, with a fixed amount for each picture."""
     return len(_encode(message)) + (IMAGE_SIZE * len(message.extras.images) if message.extras else 0)
 
 
 class Session:
+    """One conversation. Each change is made in memory, and staged on the unit of work that is passed in."""
+
     def __init__(self, row: SessionRow, messages: list[Message]) -> None:
         self.row = row
         self.id = row.id
         #: While the session is unloaded, this reads the messages that come before those in `_messages`.
         self._read_older: Callable[[], list[Message]] | None = None
         self.messages = messages
-        #: Of `messages`, in bytes.
+        #: The size of `messages` in bytes.
         self.size = sum(map(size_of, messages))
         self.compressions = 0
-        #: What other parts keep for as long as it is in memory, each under its own name.
+        #: What other parts keep for as long as the session is in memory, each under its own name.
         self.attached: dict[str, Any] = {}
 
     @property
@@ -71,7 +74,7 @@ class Session:
     def begin(
         cls, uow: UnitOfWork, source: Source, key: SessionKey = SessionKey(), session_id: str = ""
     ) -> "Session":
-        """Without a key, nothing ever continues it."""
+        """Start a new session. Without a key, no later message will continue it."""
         session_id = session_id or new_session_id()
         row = SessionRow(
             session_id, key or SessionKey.headless(source.platform, session_id), source, time.time()
@@ -82,7 +85,10 @@ class Session:
         return cls(row, [])
 
     def append(self, uow: UnitOfWork, message: Message) -> int:
-        """Returns its place in the transcript. The trail must commit before another trail appends."""
+        """Add the message, and return its position in the transcript.
+
+        This unit of work must commit before another one appends to the session.
+        """
         row, public = self.row, message.public()
         body, extras = _encode(public), None if public is message else _encode(message.extras)
         seq, row.active_at = row.next_seq, time.time()
@@ -119,7 +125,7 @@ class Session:
             uow.stage(sessions.set_adaptation(self.id, adaptation))
 
     def open_calls(self) -> tuple[int, list[ToolCall]]:
-        """Tool calls that have no result, and the place of the message that made them."""
+        """Return the position of the last message with tool calls, and those calls that have no result."""
         answered: set[str] = set()
         for message in reversed(self._messages):
             if message.role != "tool":

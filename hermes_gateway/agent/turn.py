@@ -28,16 +28,18 @@ _SILENCE = frozenset({"[SILENT]", "SILENT", "NO_REPLY", "NO REPLY"})
 
 
 def is_silent(reply: str) -> bool:
+    """Return whether the whole reply is a marker by which the model asks that nothing be sent."""
     return len(reply) < 20 and reply.strip().upper() in _SILENCE
 
 
 def may_become_silent(start: str) -> bool:
+    """Return whether a reply that begins with `start` could still turn out to be such a marker."""
     words = start.strip()[:20].upper()
     return any(marker.startswith(words) for marker in _SILENCE)
 
 
 def is_silent_report(reply: str) -> bool:
-    """A report that begins or ends with the marker. One that only mentions it is still sent."""
+    """Return whether a job's report begins or ends with the marker. A mere mention does not count."""
     text = reply.strip().strip("*`.")
     lines = text.splitlines() or [""]
     return (
@@ -48,20 +50,22 @@ def is_silent_report(reply: str) -> bool:
 class TurnObserver:
     """Follows a turn as it runs. Calls come on the loop and must be quick."""
 
-    #: Each new piece of the answer. None spares the model client the calls.
+    #: This is given each new piece of the answer. With None, the model client skips that work.
     on_text: Callable[[str], None] | None = None
 
     def on_restart(self) -> None:
-        """The text so far is void: the call failed, or it only led up to tools."""
+        """Discard the text so far, because the call failed or the text only led up to tools."""
 
     def on_tool(self, name: str, arguments: dict[str, Any]) -> None:
-        """A tool starts."""
+        """Take note that a tool is starting."""
 
     async def tell(self, text: str) -> None:
-        """Something the user should know that is not part of the answer. It may come after the turn."""
+        """Show the user a notice that is not part of the answer. It may come after the turn has ended."""
 
 
 class Turn(Struct, eq=False, kw_only=True):
+    """One user message and the agent's work on it: first what the caller sets, then what the run records."""
+
     id: int
     uow: UnitOfWork
     source: Source
@@ -69,11 +73,11 @@ class Turn(Struct, eq=False, kw_only=True):
     role: Role
     text: str
     images: tuple[str, ...] = ()
-    #: The place of its user message. Already set for a turn that is resumed.
+    #: The position of the user's message in the transcript. A resumed turn has it from the start.
     first_seq: int | None = None
-    #: Toolsets or tool names, out of what the role allows. None is all of that.
+    #: The toolsets or tools to offer, out of what the role allows. None offers all that it allows.
     tools: tuple[str, ...] | None = None
-    #: False if `tools` takes the place of its platform's entry in `platform_toolsets`.
+    #: False if `tools` replaces the platform's entry in `platform_toolsets`.
     obeys_platform_toolsets: bool = True
     #: Where its commands run and its relative paths start, if not in the workspace. It grants no access.
     workdir: Path | None = None
@@ -83,9 +87,9 @@ class Turn(Struct, eq=False, kw_only=True):
     unguarded: bool = False
     #: It answers a message, so the `agent:*` events fire.
     in_chat: bool = False
-    #: Without SOUL.md, memory and the like.
+    #: The prompt leaves out SOUL.md, memory and the like.
     bare: bool = False
-    #: Added to the system prompt.
+    #: This is added to the system prompt.
     instructions: str = ""
     model_name: str = ""
     #: Another endpoint than any that is configured, for `AIAgent(base_url=...)`.
@@ -94,16 +98,16 @@ class Turn(Struct, eq=False, kw_only=True):
     watcher: TurnObserver = field(default_factory=TurnObserver)
     #: Entered around each round of tools, once the history is on disk. Leaving it may wait.
     while_tools_run: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
-    #: Whose tokens it uses, if not its source's: a job's creator, for one.
+    #: Whose daily cap the turn counts against, if not its source's. A job's creator pays for the job.
     payer: Source | None = None
 
     started_at: float = field(default_factory=time.time)
     model_calls: int = 0
     tool_calls: int = 0
     usage: list[Usage] = field(default_factory=list)
-    #: How many of `usage` are in the daily counts.
+    #: How many items of `usage` have been added to the daily counts.
     counted: int = 0
-    #: What `model_calls` was then.
+    #: The value of `model_calls` when the daily counts were last updated.
     counted_calls: int = 0
     #: What its sender has said since it began and the model has not seen, by inbox id.
     steering: dict[int, str] = field(default_factory=dict)
@@ -120,11 +124,12 @@ class Turn(Struct, eq=False, kw_only=True):
 
     @property
     def ids(self) -> dict[str, Any]:
+        """The ids that the events of this turn carry."""
         return {"session_id": self.session.id, "task_id": self.session.id, "turn_id": f"{self.id:x}"}
 
     @property
     def grant_scope(self) -> str:
-        """Where its approvals "for this session" are kept. Only owners share theirs."""
+        """The key under which approvals "for this session" are kept. Only owners share theirs."""
         return self.session.id if self.role.is_owner else f"{self.session.id}:{self.source.user_id}"
 
     async def tell(self, text: str) -> None:
@@ -136,21 +141,24 @@ class Turn(Struct, eq=False, kw_only=True):
             await self.watcher.tell(text)
 
     def take_steering(self, facts: tuple[str, ...]) -> None:
-        """Each message leaves the inbox in the transaction that puts it into the history."""
+        """Move the messages that arrived during the turn from the inbox into the history, each atomically."""
         for item_id, text in self.steering.items():
             self.session.append(self.uow, Message("user", text, extras=Extras(facts=facts)))
             self.uow.commit(inbox.finish(item_id))
         self.steering.clear()
 
     def stop(self) -> None:
+        """End the turn as soon as possible, with the outcome `stopped`."""
         self.stopped = True
         if self.deadline and not self.deadline.expired():
             self.deadline.reschedule(0)
 
 
 class TurnResult(Struct, frozen=True):
+    """How a turn ended."""
+
     #: The answer, or what to tell the user in place of one.
     text: str
     outcome: Literal["answered", "empty", "stopped", "timeout", "max_turns", "capped", "failed"]
-    #: The answer's place in the transcript.
+    #: The answer's position in the transcript.
     seq: int | None = None

@@ -19,7 +19,10 @@ EXCERPT = 500
 
 
 async def begin(turn: Turn, secrets: Secrets, model: Model, resumed: bool, is_first: bool) -> None:
-    """A resumed turn has had its opening events, but needs its injected context again."""
+    """Emit a turn's opening events, and collect the notes that hooks add to its message.
+
+    A resumed turn has had its opening events, but needs those notes again.
+    """
     session, uow, platform = turn.session, turn.uow, turn.source.platform
     if turn.in_chat and not resumed:
         message, logged = _excerpt(secrets, turn.text, turn.first_seq)
@@ -45,6 +48,7 @@ async def begin(turn: Turn, secrets: Secrets, model: Model, resumed: bool, is_fi
 
 
 def step(turn: Turn, iteration: int, last_round: list[dict[str, Any]]) -> None:
+    """Announce the next call to the model, with the results of the last round of tools."""
     step = events.AgentStep(
         platform=turn.source.platform,
         user_id=turn.source.user_id,
@@ -57,7 +61,7 @@ def step(turn: Turn, iteration: int, last_round: list[dict[str, Any]]) -> None:
 
 
 async def verify(turn: Turn, model: Model, message: Message, attempt: int) -> str:
-    """What hooks want done before a turn that wrote files may end."""
+    """Return what hooks want done before a turn that wrote files may end, or "" if it may end."""
     if not turn.changed_paths:
         return ""
     event = events.PreVerify(
@@ -72,6 +76,7 @@ async def verify(turn: Turn, model: Model, message: Message, attempt: int) -> st
 
 
 async def end(turn: Turn, secrets: Secrets, model_name: str, result: TurnResult) -> None:
+    """Emit a turn's closing events, and store and log its summary."""
     uow, source, outcome = turn.uow, turn.source, result.outcome
     if turn.in_chat:
         message, logged_message = _excerpt(secrets, turn.text, turn.first_seq)
@@ -114,7 +119,10 @@ async def end(turn: Turn, secrets: Secrets, model_name: str, result: TurnResult)
 
 
 def _excerpt(secrets: Secrets, text: str, seq: int | None) -> tuple[str, str | TextAt]:
-    """For hooks, and for the log. Masked first, so that the cut cannot leave half of a secret."""
+    """Return the start of a text for hooks, and its form in the event log.
+
+    The text is masked first, so that the cut cannot leave half of a secret.
+    """
     masked = secrets.mask(text)
     excerpt = masked[:EXCERPT]
     return excerpt, TextAt(seq, EXCERPT) if masked is text and seq is not None else excerpt

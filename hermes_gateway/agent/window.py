@@ -12,7 +12,7 @@ SHORTEST = 200
 
 
 def slide(messages: list[Message], budget: int) -> list[Message]:
-    """At most `budget` bytes, as far as the last user message and the last round of tools allow."""
+    """Cut the history to `budget` bytes, as far as the last user message and round of tools allow."""
     kept = _drop_oldest(messages, [at for at, each in enumerate(messages) if each.role == "user"], budget)
     kept = _cut_longest(kept, budget)
     # One turn with very many rounds: its question stays, and its earliest rounds go.
@@ -24,13 +24,14 @@ def slide(messages: list[Message], budget: int) -> list[Message]:
 
 
 def _drop_oldest(messages: list[Message], starts: list[int], budget: int) -> list[Message]:
-    """From the earliest of `starts` that fits, or else from the last."""
+    """Return the messages from the earliest of `starts` that fits, or else from the last."""
     before = [0, *accumulate(map(size_of, messages))]
     fitting = (start for start in starts if before[-1] - before[start] <= budget)
     return messages[next(fitting, starts[-1] if starts else 0) :]
 
 
 def _cut_longest(messages: list[Message], budget: int) -> list[Message]:
+    """Shorten the longest messages, step by step, until all fit the budget or none can be shorter."""
     longest = max(map(size_of, messages), default=0)
     kept = messages
     while sum(map(size_of, kept)) > budget and longest > SHORTEST:
@@ -57,7 +58,7 @@ def _cut(message: Message, length: int) -> Message:
 
 
 def cut(text: str, length: int) -> str:
-    """Its start and its end, with a marker between."""
+    """Return the text's start and end, of `length` characters in all, with a marker between them."""
     if len(text) <= length:
         return text
     marker = f"\n[... {len(text) - length} characters cut to fit the context window ...]\n"

@@ -1,13 +1,16 @@
-"""`hermes chat`."""
+"""The options of `hermes chat`, which talks to the agent without a gateway."""
 
 import os
 import re
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from hermes_gateway.cli.hermes_agent_commands import accept_hooks_option
+
+if TYPE_CHECKING:
+    from hermes_gateway.app.core import Core
 
 
 class _TakesAnyPrompt(click.Command):
@@ -57,6 +60,7 @@ def chat(
     yolo: bool,
 ) -> None:
     """Answer PROMPT, or hold a conversation. It needs no running gateway, and does not disturb one."""
+    # This and the conversation load the whole agent, which `--help` does not need.
     from hermes_gateway.cli.common.standalone import with_core
 
     if provider and not model:
@@ -72,7 +76,7 @@ def chat(
         "unguarded": yolo,
     }
 
-    async def converse(core: Any) -> int:
+    async def converse(core: "Core") -> int:
         from hermes_gateway.cli.chat.conversation import Conversation
 
         conversation = Conversation(core, quiet, options)

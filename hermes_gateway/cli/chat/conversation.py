@@ -29,6 +29,8 @@ _ANSWERS: dict[str, Choice] = {"y": "once", "s": "session", "a": "always"}
 
 
 class _Progress(TurnObserver):
+    """Shows the tools that a turn runs, and its notices, on standard error."""
+
     def on_tool(self, name: str, arguments: dict[str, Any]) -> None:
         _note(f"  · {name}")
 
@@ -37,12 +39,14 @@ class _Progress(TurnObserver):
 
 
 class Conversation:
+    """One run of `hermes chat`. `options` are fields that each of its turns gets."""
+
     def __init__(self, core: Core, quiet: bool, options: dict[str, Any]) -> None:
         self._core = core
         self._quiet = quiet
         self._options = options
         self._session: Session | None = None
-        self._guard = resuming.SessionLock(core.settings.now.home)
+        self._lock = resuming.SessionLock(core.settings.now.home)
         self._line: concurrent.futures.Future[bytes] | None = None
         #: A hook that runs this command shares the gateway's terminal, and must not read from it.
         self._attended = os.isatty(0) and os.isatty(1) and not quiet
@@ -51,7 +55,7 @@ class Conversation:
         """Go on from a stored conversation: the one with this id or title, or else the latest."""
         reader = self._core.database.reader
         found = resuming.find(reader, wanted)
-        self._guard.hold(found.id)
+        self._lock.hold(found.id)
         # Read again, since another terminal may have added to it until the lock was ours.
         row = sessions.by_id(reader, found.id) or found
         self._session, row.ended_at = Session(row, sessions.context(reader, row)), None
@@ -60,7 +64,7 @@ class Conversation:
             _note(f"Continuing {row.id}, which has {row.next_seq} messages.")
 
     async def run(self, prompt: str | None) -> int:
-        """Returns the exit status."""
+        """Answer the prompt, or with none each line that is typed. Returns the exit status."""
         try:
             if prompt is not None:
                 return 0 if await self._answer(prompt) else 1
@@ -75,6 +79,7 @@ class Conversation:
             await self._end_session("shutdown")
 
     async def _answer(self, text: str) -> bool:
+        """Run one turn and print its result. Returns whether the model answered."""
         core = self._core
         turn = core.headless_turns.prepare(
             whole_characters(text),
@@ -85,7 +90,7 @@ class Conversation:
             **self._options,
         )
         self._session = turn.session
-        self._guard.hold(turn.session.id)
+        self._lock.hold(turn.session.id)
         previous = signal.signal(signal.SIGINT, lambda *_: core.loop.call_soon_threadsafe(turn.stop))
         try:
             result = await core.headless_turns.run(turn)
@@ -110,7 +115,7 @@ class Conversation:
         return _ANSWERS.get((await self._read(printable(f"[y]es{wider}, [N]o: ")) or "")[:1].lower(), "deny")
 
     async def _read(self, prompt: str) -> str | None:
-        """None at the end of input. A read that was given up on serves the next prompt."""
+        """Return the next line, or None at the end of input. A cancelled read serves the next prompt."""
         click.secho(prompt, nl=False, err=True, bold=True)
         if self._line is None:
             line: concurrent.futures.Future[bytes] = concurrent.futures.Future()

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 
 def find(connection: "sqlite3.Connection", wanted: str) -> SessionRow:
-    """By its id, the start of its id or its title. If `wanted` is empty, the latest.
+    """Return the conversation with this id, start of an id, or title. If `wanted` is empty, the latest.
 
-    Only those of `hermes chat` count. A gateway may be writing to any other.
+    Only conversations of `hermes chat` count, since a gateway may be writing to any other.
     """
     rows = archive.recent(connection, "cli", -1 if wanted else 1)
     named = [row for row in rows if wanted.casefold() in (row.id.casefold(), row.title.casefold())]
@@ -34,7 +34,7 @@ def find(connection: "sqlite3.Connection", wanted: str) -> SessionRow:
 
 
 class SessionLock:
-    """Two processes that append to one transcript would give their messages the same numbers.
+    """Keeps a conversation to one process, since two would give their messages the same numbers.
 
     Each conversation stands for one byte of a shared file, which the kernel unlocks when its holder ends.
     """

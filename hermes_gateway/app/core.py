@@ -136,7 +136,7 @@ class Core:
             self.contexts,
             openers,
         )
-        self.headless_turns: HeadlessTurns = HeadlessTurns(self.recorder, self.agent)
+        self.headless_turns: HeadlessTurns = HeadlessTurns(self.recorder, self.database, self.agent)
 
     async def start(self, messenger: Messenger) -> None:
         self.messenger = messenger

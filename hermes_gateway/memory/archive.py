@@ -27,7 +27,6 @@ class Archive:
         self.connection = ProviderConnection(
             name, "memory_writes", settings, database, faults, self._deliver, provider.check
         )
-        self.link = self.connection
 
     async def search(self, scope: str, query: str, limit: int) -> list[Entry]:
         """Return the entries that match best. Raises `ProviderDown` if the provider fails."""

@@ -77,11 +77,6 @@ class MemoryService:
         self._plugin: ConversationPluginProvider | None = None
         self._built_from: object = None
         self._closing = TaskSet()
-        self.core = self
-
-    @property
-    def follower(self) -> ConversationPluginProvider | None:
-        return self._plugin
 
     def configure(self) -> None:
         """Replace the providers if the settings or the plugins ask for other ones."""

@@ -230,7 +230,7 @@ class _MessagesAnswer(Answer):
                 json.dumps(block.get("input") or {}, ensure_ascii=False)
             )
         elif block.get("type") in ("thinking", "redacted_thinking"):
-            # Its place among the blocks that go back, where all text is one block.
+            # This is its position among the blocks that go back, where all text is one block.
             position = len(self._thoughts) + len(self.calls) + self.has_text
             self._thoughts[index] = block, [thinking] if self._has_room_for(thinking) else []
             self.opaque |= self._binding

@@ -65,8 +65,7 @@ class Database:
         self._writer.execute("PRAGMA busy_timeout = 0")
         #: A connection for quick look-ups by key, on the loop. It sees only what is committed.
         self.reader = connect(path, self.report_damage)
-        #: Called after each sync.
-        self.listeners: list[Callable[[], None]] = []
+        self._commit_subscribers: list[Callable[[], None]] = []
         #: Writes that are not worth a sync of their own. They go with the next commit.
         self.riders: list[Write] = []
         self._loop = asyncio.get_running_loop()
@@ -120,7 +119,7 @@ class Database:
 
     def subscribe_to_commits(self, subscriber: Callable[[], None]) -> None:
         """Call `subscriber` on the loop each time that transactions have reached the disk."""
-        self.listeners.append(subscriber)
+        self._commit_subscribers.append(subscriber)
 
     def report_damage(self, damage: Damaged) -> None:
         self._report("database:damage", str(damage))
@@ -197,8 +196,8 @@ class Database:
         self._busy = bool(self._waiting)
         if self._busy:
             self._write()
-        for listener in self.listeners:
-            listener()
+        for subscriber in self._commit_subscribers:
+            subscriber()
 
     def _check_for_lost_files(self) -> None:
         """Save a deleted WAL while the database is idle, since a crash would lose what it holds."""

@@ -4,8 +4,10 @@ import os
 import shutil
 import sqlite3
 
-from hermes_gateway.envelope import Source
-from hermes_gateway.store.ownership import place_of
+from hermes_gateway.config.paths import Home
+from hermes_gateway.envelope import SessionKey, Source
+from hermes_gateway.platforms.registry import load_settings
+from hermes_gateway.store.ownership import conversation_owner
 from hermes_gateway.store.schema import connect
 from hermes_gateway.store.search import transcript_search
 from hermes_gateway.testing.waiting import until
@@ -34,10 +36,10 @@ async def test_conversations_can_be_read_and_deleted_while_it_runs(gateway, mode
     assert (await gateway.cli("sessions", "search", "MARMOT", "GRÜSSE")).out.count(mine["id"]) == 2
     assert not (gateway.home / transcript_search.FILE).exists()
     # The agent's search makes an index, which deleting must wipe as well.
+    traits_of = load_settings(Home(gateway.home), config_text="").traits_of
+    owner = conversation_owner(Source(**mine["source"]), SessionKey(mine["key"]), traits_of)
     with contextlib.closing(connect(gateway.home / "gateway.db")) as database:
-        assert transcript_search.search(
-            database, gateway.home, "marmot", [place_of(Source(**mine["source"]), mine["key"])]
-        )[0]
+        assert transcript_search.search(database, gateway.home, "marmot", [owner], traits_of=traits_of)[0]
     exported = [json.loads(line) for line in (await gateway.cli("sessions", "export")).out.splitlines()]
     assert [message["content"] for message in exported[0]["messages"]] == ["other", "echo: other"]
     first = exported[0]["messages"][0]

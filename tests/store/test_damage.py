@@ -13,6 +13,8 @@ from datetime import UTC, datetime
 import pytest
 
 from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.config.paths import Home
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.health import verdict
 from hermes_gateway.store import state
 from hermes_gateway.store.schema import connect, transact
@@ -183,8 +185,10 @@ async def test_memories_are_found_again_after_a_repair(gateway):
 
 def test_a_damaged_search_index_is_built_again(tmp_path):
     (tmp_path / transcript_search.FILE).write_bytes(b"garbage" * 1000)
+    traits_of = load_settings(Home(tmp_path)).traits_of
     with contextlib.closing(connect(tmp_path / "gateway.db")) as database:
-        assert transcript_search.search(database, tmp_path, "anything", ["here"]) == ([], False)
+        found = transcript_search.search(database, tmp_path, "anything", ["here"], traits_of=traits_of)
+    assert found == ([], False)
     assert integrity.examine(tmp_path / transcript_search.FILE) is None
 
 

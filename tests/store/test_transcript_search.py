@@ -4,8 +4,10 @@ import random
 import msgspec
 import pytest
 
+from hermes_gateway.config.paths import Home
 from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.models.base import Message
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.store import sessions
 from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.store.search import transcript_search
@@ -27,6 +29,7 @@ def database(tmp_path):
 
 
 def test_the_same_is_found_before_and_after_the_index_has_caught_up(database, tmp_path):
+    traits_of = load_settings(Home(tmp_path)).traits_of
     chance, common = random.Random(1), ["red", "green", "blue"]
     oldest = [*TEXTS.values(), "red green blue", "a cat"]
     count = transcript_search.BATCH + 4 * POSTINGS
@@ -38,9 +41,11 @@ def test_the_same_is_found_before_and_after_the_index_has_caught_up(database, tm
 
     for is_behind in (True, False):
         for query, texts in expected.items():
-            hits, behind = transcript_search.search(database, tmp_path, query, ["fake:ada"], limit=1)
+            hits, behind = transcript_search.search(
+                database, tmp_path, query, ["fake:ada"], limit=1, traits_of=traits_of
+            )
             assert (query, [hit.excerpt for hit in hits], behind) == (query, texts, is_behind)
-        while transcript_search.catch_up(database, tmp_path):
+        while transcript_search.catch_up(database, tmp_path, traits_of):
             pass
 
 

@@ -12,8 +12,8 @@ from hermes_gateway.compat.host_api.import_path import MODULES
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.extensions.loaders.sources import Sources, subfolders
-from hermes_gateway.extensions.missing_imports import cure_for, cure_for_script
 from hermes_gateway.hooks.extension import ExtensionLoadError
+from hermes_gateway.hooks.missing_imports import cure_for, cure_for_script
 
 _HOST_MODULES = Path(MODULES)
 

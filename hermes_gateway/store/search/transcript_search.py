@@ -17,7 +17,7 @@ import msgspec
 
 from hermes_gateway.config.traits import TraitsOf
 from hermes_gateway.envelope import SessionKey, Source
-from hermes_gateway.store.ownership import conversation_owner, has_owner, place_of
+from hermes_gateway.store.ownership import conversation_owner, has_owner
 from hermes_gateway.store.search import transcript_scan
 from hermes_gateway.store.search.text_index import TextIndex
 from hermes_gateway.store.search.transcript_scan import NOT_A_TOOL_RESULT, RANKED_LENGTH, Hit
@@ -37,7 +37,7 @@ def search(
     owners: Collection[str],
     limit: int = 10,
     *,
-    traits_of: TraitsOf | None = None,
+    traits_of: TraitsOf,
 ) -> tuple[list[Hit], bool]:
     """Return the best hits in these owners' conversations, and whether the index needs `catch_up`.
 
@@ -62,7 +62,7 @@ def search(
     return _with_index(connection, home, find)
 
 
-def catch_up(connection: sqlite3.Connection, home: Path, traits_of: TraitsOf | None = None) -> bool:
+def catch_up(connection: sqlite3.Connection, home: Path, traits_of: TraitsOf) -> bool:
     """Index one batch of messages, and return whether more may be waiting."""
     return _with_index(connection, home, functools.partial(_add_batch, connection, traits_of))
 
@@ -131,7 +131,7 @@ def _drop_deleted(connection: sqlite3.Connection, index: TextIndex) -> None:
         index.scrub()
 
 
-def _add_batch(connection: sqlite3.Connection, traits_of: TraitsOf | None, index: TextIndex) -> bool:
+def _add_batch(connection: sqlite3.Connection, traits_of: TraitsOf, index: TextIndex) -> bool:
     query = f"""
         SELECT messages.id, at, substr(json_extract(body, '$.content'), 1, ?), source, key
         FROM messages JOIN sessions ON sessions.id = session_id
@@ -149,12 +149,9 @@ def _add_batch(connection: sqlite3.Connection, traits_of: TraitsOf | None, index
     return count == BATCH
 
 
-def _owner(traits_of: TraitsOf | None, source: bytes, session_key: str) -> str:
+def _owner(traits_of: TraitsOf, source: bytes, session_key: str) -> str:
     """Return the owner of a stored session, or an empty string if it is nobody's conversation."""
     key = SessionKey(session_key)
-    if traits_of:
-        if not has_owner(key, traits_of):
-            return ""
-        return conversation_owner(msgspec.json.decode(source, type=Source), key, traits_of)
-    is_theirs = key.is_chat or key.is_headless_on("cli") or key.is_headless_on("cron")
-    return place_of(msgspec.json.decode(source, type=Source), key) if is_theirs else ""
+    if not has_owner(key, traits_of):
+        return ""
+    return conversation_owner(msgspec.json.decode(source, type=Source), key, traits_of)

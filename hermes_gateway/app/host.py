@@ -76,7 +76,6 @@ def install_host(core: Core, gateway: GatewayView | None) -> None:
         model_calls=partial(build_model_calls, core, gateway),
         agent_calls=partial(build_agent_calls, core, gateway),
         plugin_context=core.plugins.context_of,
-        core=core,
     )
     install(host)
 

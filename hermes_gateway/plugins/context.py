@@ -16,12 +16,13 @@ from hermes_gateway.chat.commands.command import Command
 from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.extensions.runtime.cross_thread import blocking
 from hermes_gateway.extensions.runtime.hosted import read_schema
+from hermes_gateway.extensions.sender import Sender
 from hermes_gateway.extensions.signatures import keywords_of
 from hermes_gateway.hooks.extension import Options
 from hermes_gateway.outside_json import whole_characters
 from hermes_gateway.plugins import callbacks, middleware
 from hermes_gateway.plugins.commands import CliCommand, run_slash_command
-from hermes_gateway.plugins.interfaces import DispatchObjects, GatewayState, Llm, Sender, ToolCaller
+from hermes_gateway.plugins.interfaces import DispatchObjects, GatewayState, Llm, ToolCaller
 from hermes_gateway.plugins.manifest import options_in
 from hermes_gateway.plugins.models import provider_of
 from hermes_gateway.plugins.platforms import PlatformRegistration, PluginPlatform

@@ -23,16 +23,6 @@ class GatewayState(Protocol):
         """Return the slash command with this name or alias, whoever provides it."""
 
 
-class Sender(Protocol):
-    """Sends an extension's own messages. Its methods run on the gateway's loop."""
-
-    async def send(self, target: str, text: str, origin: str) -> dict[str, Any]:
-        """Return `platform`, `chat_id` and `message_id` once the message is stored."""
-
-    async def targets(self) -> list[str]:
-        """Return a line for each home channel and each named channel."""
-
-
 class Llm(Protocol):
     """`ctx.llm`: single model calls, with messages in OpenAI's shape."""
 

@@ -47,7 +47,6 @@ class Plugin:
         self.settings = settings
         self._causes = causes
         self._publish = publish
-        self.core = self
         self.loop = asyncio.get_running_loop()
         declared = found.declared
         self.pool = PluginThreadPool(declared.name, declared.key)

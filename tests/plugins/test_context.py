@@ -178,6 +178,15 @@ async def test_hermes_chat_and_plugin_commands_work_with_a_plugins_own_model(gat
     assert (asked.code, asked.out) == (3, "{'polly': 'hello'}\n")
 
 
+async def test_a_plugin_cannot_take_the_name_of_a_built_in_cli_command(gateway, described):
+    gateway.write("plugins/taker/__init__.py", "def register(ctx): ctx.register_cli_command('doctor')")
+    refusal = "`hermes doctor` is built in. Choose another name."
+    assert refusal in (await gateway.cli("plugins", "info", "taker")).out
+    await gateway.start()
+    [problem] = (await described("taker"))["problems"]
+    assert problem.endswith(refusal)
+
+
 async def test_options_the_registry_and_clean_ups(gateway, model):
     gateway.configure(plugins={"entries": {"signer": {"when": {"user": "ada"}}}})
     gateway.write("plugins/signer/plugin.yaml", "when: {user: bob}")

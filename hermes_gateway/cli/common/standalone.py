@@ -1,18 +1,21 @@
-"""Running the agent and extensions in a command's own process, beside a gateway or without one."""
+"""Running the agent and extensions in a command's own process, beside a gateway or without one.
+
+The gateway's parts are imported late here, because they load structlog, which `prepare` imports leanly first.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
 import sys
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from hermes_gateway.chat.outbound.media_markers import extract
 from hermes_gateway.cli.command_table import COMMANDS
 from hermes_gateway.cli.common.startup import log_level, prepare
 from hermes_gateway.config.paths import Home
-from hermes_gateway.hooks import CAUSE_VARIABLE
+from hermes_gateway.extensions.spawn_log import inherited_causes
 from hermes_gateway.service.control import client as control_client
 from hermes_gateway.tools.builtin.send_message import Undeliverable
 
@@ -30,7 +33,6 @@ class RemoteMessenger:
         self._home = home
 
     async def send(self, target: str, text: str, origin: str, turn: Turn | None = None) -> dict[str, Any]:
-        from hermes_gateway.chat.outbound.media_markers import extract
         from hermes_gateway.extensions import child_causes
 
         if turn and extract(text).paths:
@@ -50,7 +52,10 @@ class RemoteMessenger:
 
 
 def with_core(work: Callable[[Core], Awaitable[T]], *, hook_folders: bool = False) -> T:
-    """What extensions print goes to standard error, so that standard output is the command's alone."""
+    """Start a `Core` with its extensions, run `work` on it, and close it.
+
+    What extensions print goes to standard error, so that standard output is the command's alone.
+    """
     settings = prepare(level=log_level(), console=log_level() is not None)
     import uvloop
 
@@ -61,7 +66,7 @@ def with_core(work: Callable[[Core], Awaitable[T]], *, hook_folders: bool = Fals
         core = Core(settings, hook_folders=hook_folders, cli_commands=COMMANDS)
         try:
             await core.start(RemoteMessenger(settings.now.home))
-            child_causes.adopt(os.environ.get(CAUSE_VARIABLE, ""))
+            child_causes.adopt(inherited_causes())
             return await work(core)
         finally:
             # Nothing waits to start here, and the turn's last observers have only just begun.
@@ -72,6 +77,7 @@ def with_core(work: Callable[[Core], Awaitable[T]], *, hook_folders: bool = Fals
 
 
 def load_extensions() -> list[dict[str, Any]]:
+    """Load every extension in this process, and describe each as a running gateway would."""
     from hermes_gateway.service.health.status import shown_throughout
 
     async def describe(core: Core) -> list[dict[str, Any]]:

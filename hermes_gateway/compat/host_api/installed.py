@@ -16,7 +16,6 @@ from hermes_gateway.compat.host_api.import_path import extend_import_path
 from hermes_gateway.extensions import child_causes
 
 if TYPE_CHECKING:
-    from hermes_gateway.app.core import Core
     from hermes_gateway.compat.host_api.agent_calls import AgentCalls
     from hermes_gateway.compat.host_api.model_calls import ModelCalls
     from hermes_gateway.config.live import LiveSettings
@@ -24,11 +23,11 @@ if TYPE_CHECKING:
     from hermes_gateway.envelope import Source
     from hermes_gateway.extensions.cause_tracker import CauseTracker
     from hermes_gateway.extensions.manager import ExtensionManager
+    from hermes_gateway.extensions.sender import Sender
     from hermes_gateway.hooks.registry import HookRegistry
     from hermes_gateway.hooks.unit_of_work import EventRecorder
     from hermes_gateway.platforms.base import BasePlatformAdapter
     from hermes_gateway.plugins.context import PluginContext
-    from hermes_gateway.plugins.interfaces import Sender
     from hermes_gateway.store.database import Database
     from hermes_gateway.store.known_ids import KnownIds
     from hermes_gateway.tools.registry import ToolRegistry
@@ -68,7 +67,6 @@ class Host(Struct, frozen=True, kw_only=True):
     agent_calls: Callable[[], AgentCalls]
     #: Given an extension's key, it returns the `ctx` of that plugin's newest version, if it is a plugin.
     plugin_context: Callable[[str], PluginContext | None]
-    core: Core
 
 
 class _IsolatedHost:

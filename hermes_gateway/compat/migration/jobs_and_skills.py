@@ -11,9 +11,9 @@ from hermes_gateway.compat.migration.imports import missing_in_script
 from hermes_gateway.compat.migration.tool_names import missing_tools
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.cron.job import Job
+from hermes_gateway.cron.job import Job, base_url_problem, model_name
 from hermes_gateway.cron.jobs_file import job_from, read_entries
-from hermes_gateway.cron.runs import base_url_problem, model_name, script_command
+from hermes_gateway.cron.scripts import script_command
 from hermes_gateway.envelope import Address
 from hermes_gateway.models.base import ModelError
 from hermes_gateway.models.resolve import Resolver

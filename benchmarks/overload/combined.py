@@ -17,7 +17,7 @@ from benchmarks.overload.steps import (
     seed,
     timed,
 )
-from hermes_gateway.chat.inbound.ingress import MAX_WAITING
+from hermes_gateway.config.internal_limits import InternalLimits
 from hermes_gateway.envelope import Address, Inbound, Source
 from hermes_gateway.store import inbox, outbox
 from hermes_gateway.store.schema import Write
@@ -34,7 +34,7 @@ async def all_at_once(it: Scene, chance: random.Random, scale: float) -> Figures
 
     It starts from a database that holds all this, which saves the minutes that a flood would take.
     """
-    crowd, gateway, most = it.crowd, it.gateway, int(MAX_WAITING * scale)
+    crowd, gateway, most = it.crowd, it.gateway, int(InternalLimits().backlog_messages * scale)
     talkers = range(FIRST_USER, FIRST_USER + int(400 * scale))
     unreachable = range(talkers.stop, talkers.stop + int(3200 * scale))
     others = range(FIRST_USER + USERS, FIRST_USER + USERS + int(24_900 * scale))
@@ -44,11 +44,7 @@ async def all_at_once(it: Scene, chance: random.Random, scale: float) -> Figures
     seed(gateway, _backlog(messages, talkers, replies))
     allow(gateway, others.stop - FIRST_USER)
     add_marking_server(gateway)
-    if scale != 1:
-        source = (
-            f"from hermes_gateway.chat.inbound import ingress\ningress.MAX_WAITING = {most}\nhandle = print"
-        )
-        gateway.add_hook("scale", ["session:reset"], source)
+    gateway.configure(internal_limits={"backlog_messages": most})
     for user in unreachable:
         crowd.telegram.fail_sends("down", chat=str(user))
     answered, has_recovered, has_mcp = 0, asyncio.Event(), asyncio.Event()

@@ -18,8 +18,8 @@ from benchmarks.overload.steps import (
     seed,
     timed,
 )
-from hermes_gateway.chat.inbound.ingress import MAX_WAITING_CHATS
 from hermes_gateway.chat.inbound.pairing import MOST_PENDING
+from hermes_gateway.config.internal_limits import InternalLimits
 from hermes_gateway.testing.model import Seen
 from hermes_gateway.testing.waiting import until
 
@@ -79,7 +79,7 @@ async def ten_times(it: Scene, chance: random.Random, scale: float) -> Figures:
 
 async def full_inbox(it: Scene, chance: random.Random, scale: float) -> Figures:
     """The model answers nothing while more comes than the inbox takes. Then the gateway is killed."""
-    crowd, gateway, chats = it.crowd, it.gateway, int(MAX_WAITING_CHATS * 1.03 * scale)
+    crowd, gateway, chats = it.crowd, it.gateway, int(InternalLimits().backlog_sessions * 1.03 * scale)
     senders = [*chance.choices(range(chats // 3), k=chats), *range(chats)]
     total = len(senders)
     allow(gateway, chats)

@@ -10,6 +10,7 @@ from typing import Any
 
 import structlog
 
+from hermes_gateway.app.chat import ChatParts
 from hermes_gateway.app.commands import builtin_commands
 from hermes_gateway.app.core import Core
 from hermes_gateway.app.host import GatewayView, load_with_new_libraries
@@ -18,15 +19,11 @@ from hermes_gateway.chat.activity import ChatActivity
 from hermes_gateway.chat.commands.registry import CommandRegistry
 from hermes_gateway.chat.inbound.access import AccessControl
 from hermes_gateway.chat.inbound.connections import AdapterHost
-from hermes_gateway.chat.inbound.inbox import Inbox
-from hermes_gateway.chat.inbound.ingress import Ingress
 from hermes_gateway.chat.outbound.media import MediaAttacher
 from hermes_gateway.chat.outbound.messenger import Messenger
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.outbound.send_file import send_file_tool
-from hermes_gateway.chat.sessions.approvals import ChatApprovals
 from hermes_gateway.chat.sessions.manager import SessionManager
-from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.extensions import child_causes
@@ -85,28 +82,19 @@ class Gateway:
         )
         self.media = MediaAttacher(settings, core.agent, self.outbox)
         self.messenger = Messenger(settings, self.adapters, self.outbox, self.media.attach_all)
-        self.inbox = Inbox(database, self.outbox)
-        self.approvals = ChatApprovals(self.outbox)
-        self.workers = SessionWorkers(
+        chat = ChatParts(
             settings,
             recorder,
             core.agent,
-            self.sessions,
-            self.inbox,
-            self.outbox,
-            self.approvals,
-            self.adapters,
-        )
-        self.ingress = Ingress(
-            settings,
-            recorder,
             self.access,
+            self.sessions,
             self.commands,
-            self.inbox,
             self.outbox,
-            self.workers,
+            self.media,
+            self.activity,
             self.adapters,
         )
+        self.ingress, self.workers = chat.ingress, chat.workers
         self.reloader = Reloader(
             settings,
             core.extensions,
@@ -120,18 +108,16 @@ class Gateway:
             settings,
             database,
             self.adapters,
-            self.inbox,
+            chat.inbox,
             self.outbox,
             self.workers,
             core.extensions,
             core.faults,
-            self.ingress.is_full,
+            chat.overload.is_full,
         )
         self.monitor = Monitor(settings, database, self.status, recorder, core.faults, self.messenger)
         self.fake = FakeAdapter(PlatformSettings(FakeAdapter.name), self.host(FakeAdapter.name))
-        self.fake_chat = FakeChat(
-            settings, self.fake, self.ingress, self.inbox, self.outbox, self.workers, self.approvals
-        )
+        self.fake_chat = FakeChat(self.fake, self.ingress)
         self.commands.provide(
             "builtin",
             builtin_commands(
@@ -140,7 +126,7 @@ class Gateway:
                 self.sessions,
                 self.workers,
                 self.outbox,
-                self.approvals,
+                chat.approvals,
                 self.reloader.reload,
                 self.restart,
             ),
@@ -223,6 +209,8 @@ class Gateway:
         )
 
     async def _refresh(self) -> None:
+        # The new settings may give the backlog room.
+        self.activity.notify()
         await self.control.follow_home()
         await self.core.apply_settings()
         await self.on_demand.keep_sessions_file()

@@ -1,26 +1,35 @@
-"""More messages than memory takes: lines on disk, and what may pass them."""
+"""More messages than memory takes: queues on disk, and what may skip them."""
 
 import asyncio
 import contextlib
 import random
 import sqlite3
+import textwrap
 
 import pytest
 
-from hermes_gateway.chat.inbound.inbox import FAILED, FOR_A_CHAT
+from hermes_gateway.chat.inbound.inbox import FAILED
+from hermes_gateway.config.internal_limits import InternalLimits
 from hermes_gateway.config.paths import Home
 from hermes_gateway.testing.waiting import until
 
+FOR_A_CHAT = InternalLimits().messages_per_chat
 
-def shrink(gateway, *limits):
-    source = "\n".join(
-        ("from hermes_gateway.chat.inbound import backlog, inbox, ingress", *limits, "def handle(*_): pass"),
+
+def set_limits(gateway, **limits):
+    gateway.configure(internal_limits=limits)
+
+
+def wrap_accept(gateway, source):
+    """`source` defines `wrapped`, which takes the place of `Ingress.accept` and may call `accept`."""
+    lines = (
+        "from hermes_gateway.chat.inbound.ingress import Ingress",
+        "accept = Ingress.accept",
+        textwrap.dedent(source),
+        "Ingress.accept = wrapped",
+        "def handle(*_): pass",
     )
-    gateway.add_hook("small", ["gateway:startup"], source)
-
-
-def for_a_chat(count):
-    return f"backlog.FOR_A_CHAT = ingress.FOR_A_CHAT = {count}"
+    gateway.add_hook("wrap", ["gateway:startup"], "\n".join(lines))
 
 
 async def flood(telegram, count, first=0, **who):
@@ -34,7 +43,7 @@ def answers(telegram, chat=""):
 
 
 async def test_one_chat_cannot_fill_the_backlog_and_what_was_taken_outlasts_a_crash(gateway, telegram, model):
-    shrink(gateway, "backlog.LONGEST_LINE = 5")
+    set_limits(gateway, backlog_per_session=5)
     model.respond = lambda seen: asyncio.Future() if seen.user_text.startswith("m") else None
     await gateway.start()
     await flood(telegram, taken := FOR_A_CHAT + 5)
@@ -54,7 +63,7 @@ async def test_one_chat_cannot_fill_the_backlog_and_what_was_taken_outlasts_a_cr
 
 
 async def test_a_chat_in_line_can_stop_its_next_turn_and_a_paste_stays_whole(gateway, telegram, model):
-    shrink(gateway, "backlog.READY_SESSIONS = 0")
+    set_limits(gateway, ready_sessions=0)
     gateway.configure(gateway={"max_concurrent_turns": 1})
     model.gate.clear()
     await gateway.start()
@@ -74,7 +83,7 @@ async def test_a_chat_in_line_can_stop_its_next_turn_and_a_paste_stays_whole(gat
 
 
 async def test_in_a_full_backlog_only_urgent_commands_are_taken(gateway, telegram, model):
-    shrink(gateway, f"ingress.MAX_WAITING = {FOR_A_CHAT + 1}")
+    set_limits(gateway, backlog_messages=FOR_A_CHAT + 1)
     model.gate.clear()
     await gateway.start()
     await flood(telegram, FOR_A_CHAT + 1)
@@ -90,7 +99,7 @@ async def test_in_a_full_backlog_only_urgent_commands_are_taken(gateway, telegra
 
 
 async def test_a_guest_is_held_to_their_rate_for_what_stood_in_line_at_a_crash(gateway, telegram, model):
-    shrink(gateway, "backlog.READY_SESSIONS = 0")
+    set_limits(gateway, ready_sessions=0)
     gateway.configure(gateway={"max_concurrent_turns": 1})
     gateway.set_env(TELEGRAM_ALLOW_ALL_USERS="true")
     model.gate.clear()
@@ -115,7 +124,7 @@ async def test_a_message_whose_end_the_database_refuses_is_parked_and_its_sender
 
 
 async def test_a_stranger_whom_a_hook_sees_does_not_use_up_the_notice_of_refusal(gateway, telegram, model):
-    shrink(gateway, for_a_chat(1), "backlog.LONGEST_LINE = 1")
+    set_limits(gateway, messages_per_chat=1, backlog_per_session=1)
     gateway.add_hook("sees", ["pre_gateway_dispatch"], "def handle(*_): pass")
     gateway.configure(group_sessions_per_user=False)
     model.gate.clear()
@@ -128,7 +137,7 @@ async def test_a_stranger_whom_a_hook_sees_does_not_use_up_the_notice_of_refusal
 
 
 async def test_an_approval_passes_however_much_its_chat_has_queued(gateway, telegram, model):
-    shrink(gateway, for_a_chat(1))
+    set_limits(gateway, messages_per_chat=1)
     model.will_call("terminal", {"command": "rm -r nothing-here"})
     await gateway.start()
     assert "Approval needed" in await telegram.ask("tidy up")
@@ -140,9 +149,7 @@ async def test_an_approval_passes_however_much_its_chat_has_queued(gateway, tele
 
 
 async def test_a_paste_stays_whole_when_a_line_begins_between_its_pieces(gateway, telegram, model):
-    shrink(
-        gateway, for_a_chat(1), "from hermes_gateway.chat.inbound import merging", "merging.PATIENCE = 600"
-    )
+    set_limits(gateway, messages_per_chat=1, next_piece_timeout=600)
     gateway.configure(group_sessions_per_user=False)
     model.respond = lambda seen: "Whole." if seen.user_text.endswith("x\nthe end") else None
     await gateway.start()
@@ -155,7 +162,7 @@ async def test_a_paste_stays_whole_when_a_line_begins_between_its_pieces(gateway
 
 
 async def test_a_line_keeps_its_order_when_a_reload_changes_its_session(gateway, telegram, model):
-    shrink(gateway, for_a_chat(1))
+    set_limits(gateway, messages_per_chat=1)
     held = asyncio.get_running_loop().create_future()
     model.respond = lambda seen: held if seen.user_text.endswith("m0") else None
     await gateway.start()
@@ -171,19 +178,22 @@ async def test_a_line_keeps_its_order_when_a_reload_changes_its_session(gateway,
 
 async def test_callers_who_wait_for_room_keep_their_order(gateway, model):
     # The second comes just as there is room, while the first is still asleep.
-    shrink(
+    set_limits(gateway, messages_per_chat=0)
+    wrap_accept(
         gateway,
-        for_a_chat(0),
-        "import asyncio, msgspec",
-        "accept = ingress.Ingress.accept",
-        "async def both(self, messages):",
-        "    ingress.MAX_WAITING = 0",
-        "    first = asyncio.create_task(accept(self, messages))",
-        "    await asyncio.sleep(0)",
-        "    ingress.MAX_WAITING = 100",
-        "    second = msgspec.structs.replace(messages[0], key='second', text='second')",
-        "    return await accept(self, [second]) + await first",
-        "ingress.Ingress.accept = both",
+        """
+        import asyncio
+        from msgspec.structs import replace
+
+        async def wrapped(self, messages):
+            overload = self._overload
+            overload.is_full = lambda: True
+            first = asyncio.create_task(accept(self, messages))
+            await asyncio.sleep(0)
+            del overload.is_full
+            overload._activity.notify()
+            return await accept(self, [replace(messages[0], key="second", text="second")]) + await first
+        """,
     )
     await gateway.start()
     assert await gateway.say("first") == "echo: first\necho: second"
@@ -194,12 +204,14 @@ async def test_under_any_small_limits_each_message_is_answered_once_and_in_order
     gateway, telegram, model, seed
 ):
     rng = random.Random(seed)
-    shrink(
+    set_limits(
         gateway,
-        for_a_chat(rng.randint(1, 4)),
-        f"backlog.READY_SESSIONS, backlog.AHEAD = {rng.randint(0, 2)}, {rng.randint(1, 8)}",
-        f"backlog.MESSAGES, inbox.IN_MEMORY = {rng.randint(4, 12)}, {rng.randint(0, 3)}",
-        "backlog._LOOK_EVERY = 0.002",
+        messages_per_chat=rng.randint(1, 4),
+        ready_sessions=rng.randint(0, 2),
+        read_ahead=rng.randint(1, 8),
+        messages_in_memory=rng.randint(4, 12),
+        texts_in_memory=rng.randint(0, 3),
+        backlog_wake_delay=0.002,
     )
     gateway.configure(gateway={"max_concurrent_turns": rng.randint(1, 2)})
     users = [str(7000 + number) for number in range(5)]
@@ -243,14 +255,9 @@ async def test_under_any_small_limits_each_message_is_answered_once_and_in_order
 
 
 async def test_a_taken_message_that_its_platform_repeats_is_not_called_refused(gateway, telegram, model):
-    shrink(
-        gateway,
-        for_a_chat(1),
-        "backlog.LONGEST_LINE = 1",
-        "accept = ingress.Ingress.accept",
-        "async def twice(self, messages): return await accept(self, messages) + await accept(self, messages)",
-        "ingress.Ingress.accept = twice",
-    )
+    set_limits(gateway, messages_per_chat=1, backlog_per_session=1)
+    twice = "async def wrapped(*arguments): return await accept(*arguments) + await accept(*arguments)"
+    wrap_accept(gateway, twice)
     model.gate.clear()
     await gateway.start()
     await flood(telegram, 2)
@@ -259,7 +266,7 @@ async def test_a_taken_message_that_its_platform_repeats_is_not_called_refused(g
 
 
 async def test_a_group_that_gets_a_new_id_while_busy_keeps_its_order_and_history(gateway, telegram, model):
-    shrink(gateway, for_a_chat(1))
+    set_limits(gateway, messages_per_chat=1)
     model.gate.clear()
     await gateway.start()
     await flood(telegram, 3, chat="-55", mention=True)

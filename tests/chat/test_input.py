@@ -3,7 +3,7 @@ import random
 import time
 
 from hermes_gateway.chat.inbound.attachments import safe_name
-from hermes_gateway.chat.inbound.merging import MessageMerger
+from hermes_gateway.chat.inbound.merging import Series
 from hermes_gateway.envelope import Inbound, Source
 from hermes_gateway.testing.conformance_chat import PICTURE
 from hermes_gateway.testing.waiting import until
@@ -43,7 +43,7 @@ def test_messages_that_were_written_apart_are_not_joined():
     def written(at):
         return Inbound("key", Source("telegram"), "text", sent_at=at, continues=True)
 
-    series = MessageMerger(written(100))
+    series = Series(written(100))
     assert [series.take(None, written(at), False) for at in (101, 160, 161)] == [True, False, False]
 
 

@@ -1,14 +1,13 @@
 import asyncio
 
-from hermes_gateway.chat.inbound.inbox import FOR_A_CHAT
 from hermes_gateway.testing.waiting import until
-from tests.chat.test_backlog import answers, flood, shrink
+from tests.chat.test_backlog import FOR_A_CHAT, answers, flood, set_limits
 
 
 async def test_a_parked_message_is_not_refused_when_it_is_retried_in_a_full_chat(gateway, telegram, model):
     fatal = "import os\ndef handle(_, it): it['text'] == 'poison' and os._exit(9)"
     gateway.add_hook("fatal", ["message:inbound"], fatal)
-    shrink(gateway, "backlog.LONGEST_LINE = 1", "ingress.PARK_AT = 1")
+    set_limits(gateway, backlog_per_session=1, park_after_crashes=1)
     await gateway.start()
     await gateway.kill()
     await gateway.start()

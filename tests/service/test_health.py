@@ -27,8 +27,7 @@ async def test_a_guard_whose_failures_block_every_message_is_a_problem_until_it_
 
 
 async def test_a_gateway_whose_backlog_is_full_is_not_ready(gateway, telegram):
-    small = "from hermes_gateway.chat.inbound import ingress\ningress.MAX_WAITING = 1\ndef handle(*_): pass"
-    gateway.add_hook("small", ["agent:end"], small)
+    gateway.configure(internal_limits={"backlog_messages": 1})
     telegram.fail_sends("down")
     await gateway.start()
     await telegram.say("hello")

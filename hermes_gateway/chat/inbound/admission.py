@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 import structlog
 
+from hermes_gateway.chat.inbound import pairing
 from hermes_gateway.chat.inbound.access import AccessControl
 from hermes_gateway.chat.inbound.inbox import answer
 from hermes_gateway.chat.outbound.outbox import Outbox
@@ -14,12 +15,15 @@ from hermes_gateway.envelope import Inbound, Source
 from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.platforms.log_throttle import LogThrottle
 from hermes_gateway.store import state
+from hermes_gateway.store.inbox import Accepted
 from hermes_gateway.store.outbox import Outgoing
 
 log = structlog.get_logger("hermes.chat")
 
 
 class Admission:
+    """Applies the access rules to a message, logs refusals, and offers strangers a pairing code."""
+
     def __init__(self, recorder: EventRecorder, access: AccessControl, outbox: Outbox) -> None:
         self._recorder = recorder
         self._access = access
@@ -29,7 +33,7 @@ class Admission:
         self._unsynced: dict[str, Any] = {}
 
     def role(self, message: Inbound) -> Role | None:
-        """None if it is not to be answered."""
+        """Return the sender's role, or None if the message is not to be answered."""
         if not self._access.is_for_us(message):
             return None
         if (role := self._access.role_of(source := message.source)) is None:
@@ -44,11 +48,14 @@ class Admission:
         """Whether the sender is let in here, whatever they write."""
         return self._access.role_of(source) is not None
 
+    def may_notify(self, body: Accepted) -> bool:
+        """Whether the sender is to be told when the message is parked. Strangers and webhooks are not."""
+        return not body.assignment and self.role(body.message) is not None
+
     def turn_away(self, message: Inbound, notice: str) -> None:
-        """For one that is not stored."""
-        if notice:
-            uow = self._recorder.begin(message.source)
-            self._outbox.store_all(answer(message, uow, notice, "notice"), uow)
+        """Reply with a notice to a message that is not stored."""
+        uow = self._recorder.begin(message.source)
+        self._outbox.store_all(answer(message, uow, notice, "notice"), uow)
 
     def _log_refusal(self, source: Source) -> None:
         if self._refusals.add():
@@ -60,8 +67,6 @@ class Admission:
             )
 
     def _offer_pairing(self, source: Source) -> None:
-        from hermes_gateway.chat.inbound import pairing
-
         reader, prefix = self._recorder.database.reader, f"{source.platform}:"
         rows = state.get_all(reader, pairing.REQUESTS, prefix)
         rows |= {key: row for key, row in self._unsynced.items() if key.startswith(prefix)}

@@ -1,18 +1,23 @@
-"""Accepted messages, counted from when they are stored until their answer is.
+"""Accepted messages, from when they are stored until their answer is.
 
-A long backlog waits on disk, with only its ids in memory. `backlog` decides what stands in line.
+A message is either *open*, which means queued in memory or being worked on, or it waits in its session's
+*disk queue*, with only its id in memory. `backlog` decides which. An open message may be *unloaded*: its
+body is then read from disk whenever it is needed.
 """
 
 import asyncio
+import bisect
 import time
 from array import array
 from collections import OrderedDict
-from collections.abc import Callable, MutableSequence
+from collections.abc import MutableSequence
 
 import msgspec
 import structlog
 
 from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.sessions.manager import session_key
+from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.envelope import Address, Inbound, SessionKey
 from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.platforms.log_throttle import LogThrottle
@@ -25,34 +30,34 @@ from hermes_gateway.store.schema import Write
 log = structlog.get_logger("hermes.chat")
 
 FAILED = "Something went wrong on my side, so this message is set aside. `hermes logs` has the details."
-IN_MEMORY = 1000
-#: A text of more characters, such as a joined paste, waits on disk however short the backlog is.
+#: A text of more characters, such as a joined paste, is unloaded however few messages are open.
 LONG_TEXT = 10_000
-#: Messages and replies of one chat that are worked on or queued. Further messages stand in line.
-FOR_A_CHAT = 100
 _PREVIEWS = "previews"
 
 
-class SessionQueue(msgspec.Struct, gc=False):
-    """One session's messages that nothing has looked at yet."""
+class DiskQueue(msgspec.Struct, gc=False):
+    """The ids of one session's messages that nothing has looked at yet, in rising order."""
 
     to: Address
     ids: MutableSequence[int] = msgspec.field(default_factory=lambda: array("q"))
-    #: None until it has been full.
+    #: None until the queue has been full.
     refusals: LogThrottle | None = None
 
 
 class Inbox:
-    def __init__(self, database: Database, outbox: Outbox) -> None:
+    """Stores messages, knows which are unfinished, and ends each in one transaction with its replies."""
+
+    def __init__(self, settings: LiveSettings, database: Database, outbox: Outbox) -> None:
+        self._settings = settings
         self._database = database
         self._outbox = outbox
-        #: What is on its way to the disk, by the platform's key.
+        #: The messages that are on their way to the disk, by the platform's key.
         self._storing: dict[str, Item] = {}
-        #: Ids of the messages that are not yet fully handled, but for those in line.
+        #: The ids of the unfinished messages that are in no disk queue.
         self.open: set[int] = set()
-        #: By session key, in the order of their turns. None is empty.
-        self.lines: OrderedDict[SessionKey, SessionQueue] = OrderedDict()
-        self._in_line = 0
+        #: In the order in which they are served. None of them is empty.
+        self.disk_queues: OrderedDict[SessionKey, DiskQueue] = OrderedDict()
+        self._queued_on_disk = 0
         #: By message id. Whatever ends a message also hands its preview to the outbox.
         self.previews = {
             int(key): msgspec.convert(row, Preview)
@@ -61,52 +66,70 @@ class Inbox:
 
     @property
     def waiting(self) -> int:
-        return len(self.open) + self._in_line
+        """The number of unfinished messages."""
+        return len(self.open) + self._queued_on_disk
+
+    def key_of(self, body: Accepted) -> SessionKey:
+        """Return the key of the session that the message belongs to under the current settings."""
+        given = body.assignment or body.prompt
+        if given and given.session_key:
+            return SessionKey(given.session_key)
+        return session_key(body.message.source, self._settings.now)
 
     def holds(self, key: SessionKey, item_id: int) -> bool:
-        """Whether this message of that session is still to be handled."""
-        return item_id in self.open or (key in self.lines and item_id in self.lines[key].ids)
+        """Whether this message of that session is unfinished."""
+        if item_id in self.open:
+            return True
+        ids = queue.ids if (queue := self.disk_queues.get(key)) else ()
+        at = bisect.bisect_left(ids, item_id)
+        return at < len(ids) and ids[at] == item_id
 
-    def line_up(self, line: SessionQueue, item: Item) -> None:
+    def queue_on_disk(self, key: SessionKey, to: Address, item: Item) -> None:
+        """Add the message to the end of its session's disk queue."""
+        if (queue := self.disk_queues.get(key)) is None:
+            queue = self.disk_queues[key] = DiskQueue(to)
         self.open.discard(item.id)
-        line.ids.append(item.id)
-        self._in_line += 1
+        queue.ids.append(item.id)
+        self._queued_on_disk += 1
 
-    def next_in_line(self, key: SessionKey) -> Item | None:
-        """None if the database refused to store it."""
-        ids = self.lines[key].ids
+    def take_from_disk(self, key: SessionKey) -> Item | None:
+        """Open the first message of a disk queue. Returns None if the database refused to store it."""
+        ids = self.disk_queues[key].ids
         item = self._waiting_item(ids[0])
         del ids[0]
-        self._in_line -= 1
+        self._queued_on_disk -= 1
         if not ids:
-            del self.lines[key]
+            del self.disk_queues[key]
         if item:
             self.open.add(item.id)
         return item
 
-    def regroup(self, key_of: Callable[[Accepted], SessionKey]) -> None:
-        """Form the lines of groups anew, in the order of arrival. It reads every message in them."""
-        keys = [key for key in self.lines if not key.is_direct_chat]
-        ids = sorted(each for key in keys for each in self.lines.pop(key).ids)
-        self._in_line -= len(ids)
+    def regroup(self) -> None:
+        """Form the disk queues of groups anew, in the order of arrival. It reads every message in them."""
+        keys = [key for key in self.disk_queues if not key.is_direct_chat]
+        ids = sorted(each for key in keys for each in self.disk_queues.pop(key).ids)
+        self._queued_on_disk -= len(ids)
         for item in filter(None, map(self._waiting_item, ids)):
             body = self.body(item)
-            self.line_up(self.lines.setdefault(key_of(body), SessionQueue(body.message.source.address)), item)
+            self.queue_on_disk(self.key_of(body), body.message.source.address, item)
 
     def _waiting_item(self, item_id: int) -> Item | None:
         if item := inbox.by_id(self._database.reader, item_id):
-            self.shelve_if_long(item)
+            self.unload_if_long_or_crowded(item)
         elif not (item := next((each for each in self._storing.values() if each.id == item_id), None)):
             log.error("A waiting message is not in the database", id=item_id)
         return item
 
     def new_key(self, message: Inbound) -> str | None:
-        """What tells it from all others. None for a repeat of one that was taken."""
+        """Return the key by which repeats of the message are known, or None if it is such a repeat."""
         key = f"{message.source.platform}:{message.key}"
         return None if key in self._storing or inbox.was_seen(self._database.reader, key) else key
 
     def store(self, offered: list[Accepted]) -> tuple[list[Item], asyncio.Future[None]]:
-        """Those that are new. The commit also covers a repeat whose first copy is still being stored."""
+        """Begin to store the messages that are new, and return them with their commit.
+
+        The commit also covers a repeat whose first copy is still being stored.
+        """
         items, keys, now = [], [], time.time()
         writes: list[Write] = []
         for body in offered:
@@ -119,26 +142,28 @@ class Inbox:
 
         def stored(_: object) -> None:
             for key in keys:
-                self.shelve(self._storing.pop(key))
+                self._unload_if_crowded(self._storing.pop(key))
 
         commit = self._database.commit(*writes, lingers=True)
         commit.add_done_callback(stored)
         return items, commit
 
-    def shelve(self, item: Item) -> None:
-        """For one whose body is on disk."""
-        if len(self.open) > IN_MEMORY:
+    @property
+    def _is_crowded(self) -> bool:
+        return len(self.open) > self._settings.now.internal_limits.texts_in_memory
+
+    def _unload_if_crowded(self, item: Item) -> None:
+        if self._is_crowded:
             item.body = None
 
-    def shelve_if_long(self, item: Item) -> None:
-        """Its text or the backlog."""
-        self.shelve(item)
-        if item.body and len(item.body.message.text) > LONG_TEXT:
+    def unload_if_long_or_crowded(self, item: Item) -> None:
+        """Drop a stored message's body from memory if its text is long or many messages are open."""
+        if self._is_crowded or (item.body and len(item.body.message.text) > LONG_TEXT):
             item.body = None
 
-    def shelve_screened(self, item: Item, message: Inbound, uow: UnitOfWork) -> None:
-        """The trail's events hold the text, and in a long backlog must not wait in memory for the turn."""
-        if item.body is None or len(self.open) > IN_MEMORY:
+    def commit_screening_if_crowded(self, item: Item, message: Inbound, uow: UnitOfWork) -> None:
+        """Commit the events of screening early, since they hold the text and would wait in memory."""
+        if item.body is None or self._is_crowded:
             uow.commit(inbox.rewrite(Item(item.id, Accepted(message, screened=True))))
 
     def body(self, item: Item) -> Accepted:
@@ -149,20 +174,21 @@ class Inbox:
         return self._database.commit(state.put(_PREVIEWS, str(item_id), preview))
 
     async def rewrite(self, item: Item, body: Accepted, uow: UnitOfWork, *replies: Outgoing) -> None:
+        """Replace the message's body, in one transaction with these replies."""
         item.body = body
         uow.stage(inbox.rewrite(item))
         await self._outbox.store_all(replies, uow)
-        self.shelve(item)
+        self._unload_if_crowded(item)
 
     def discard(self, item: Item, uow: UnitOfWork) -> None:
-        """For one whose text goes elsewhere in the trail's next commit."""
+        """End a message whose text goes elsewhere in the next commit of `uow`."""
         uow.stage(inbox.finish(item.id))
         self.open.discard(item.id)
 
     async def finish(
         self, item: Item, uow: UnitOfWork, *replies: Outgoing, seq: int | None = None, parks: bool = False
     ) -> None:
-        """The message leaves the inbox and its replies enter the outbox, in one transaction."""
+        """Remove or park the message and put its replies in the outbox, in one transaction."""
         uow.stage((inbox.park if parks else inbox.finish)(item.id))
         if preview := self.previews.pop(item.id, None):
             uow.stage(state.put(_PREVIEWS, str(item.id), None))
@@ -181,10 +207,10 @@ class Inbox:
             raise
 
     async def give_up(self, item: Item, uow: UnitOfWork, error: Exception, tells: bool) -> None:
-        """For an error that nothing expected. `trail` is a new one, without the work that was half done."""
+        """Park a message after an unexpected error. `uow` must be new, without the half-done work."""
         log.error("Could not handle a message", id=item.id, exc_info=error)
         if item.id in self.open:
-            notice = answer(self.body(item).message, uow, FAILED * tells, "notice")
+            notice = answer(self.body(item).message, uow, FAILED if tells else "", "notice")
             await self.finish(item, uow, *notice, parks=True)
 
 
@@ -193,7 +219,7 @@ def unread_notice(message: Inbound) -> str:
 
 
 def answer(message: Inbound, uow: UnitOfWork, text: str | None, origin: str) -> tuple[Outgoing, ...]:
-    """A reply to this message, if there is anything to say."""
+    """Return the reply to a message as a tuple of one, or of none if there is no text."""
     if not text:
         return ()
     scope = uow.scope

@@ -2,23 +2,23 @@
 
 import time
 from collections.abc import Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import structlog
 
-from hermes_gateway.chat.commands import registry
+from hermes_gateway.chat.commands import parsing
+from hermes_gateway.chat.commands.command import Invocation
 from hermes_gateway.chat.commands.dispatch import CommandDispatcher
-from hermes_gateway.chat.commands.registry import CommandRegistry, Invocation
+from hermes_gateway.chat.commands.registry import CommandRegistry
 from hermes_gateway.chat.inbound.admission import Admission
 from hermes_gateway.chat.inbound.inbox import Inbox, answer, unread_notice
+from hermes_gateway.chat.inbound.rate_limit import MessageRateLimiter
 from hermes_gateway.chat.sessions.approvals import ANSWERS
-from hermes_gateway.chat.sessions.manager import session_key
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.roles import Role, role_named
-from hermes_gateway.envelope import Inbound, SessionKey
+from hermes_gateway.envelope import Inbound
 from hermes_gateway.hooks.events import MessageInbound, PreGatewayDispatch
 from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork
 from hermes_gateway.platforms.base import BasePlatformAdapter
@@ -26,23 +26,23 @@ from hermes_gateway.platforms.errors import PlatformError
 from hermes_gateway.store.inbox import Accepted, Assignment, Item
 from hermes_gateway.store.outbox import Outgoing
 
-if TYPE_CHECKING:
-    from hermes_gateway.chat.inbound.rate_limit import MessageRateLimiter
-
 log = structlog.get_logger("hermes.chat")
 
 EDITED = "An edited command is not run. Send it as a new message."
-#: They end work and make none, so no rate limit keeps them from a running turn.
-_BRAKES = ("stop", *ANSWERS)
+#: These commands end work and make none, so no rate limit keeps them from a running turn.
+_NEVER_LIMITED = ("stop", *ANSWERS)
 
 
 class Screening:
+    """Decides what becomes of each stored message, and hands it to the part that does that."""
+
     def __init__(
         self,
         settings: LiveSettings,
         recorder: EventRecorder,
         admission: Admission,
         commands: CommandRegistry,
+        dispatcher: CommandDispatcher,
         inbox: Inbox,
         workers: SessionWorkers,
         adapters: Mapping[str, BasePlatformAdapter],
@@ -50,21 +50,17 @@ class Screening:
         self._settings = settings
         self._recorder = recorder
         self._admission = admission
-        self._dispatch = CommandDispatcher(recorder.database, commands, inbox, workers)
+        self._dispatcher = dispatcher
         self._commands = commands
         self._inbox = inbox
         self._workers = workers
         self._adapters = adapters
+        self._rate_limiter = MessageRateLimiter()
 
-    def key(self, body: Accepted) -> SessionKey:
-        given = body.assignment or body.prompt
-        return SessionKey(given.session_key if given else "") or session_key(
-            body.message.source, self._settings.now
-        )
-
-    async def screen(self, item: Item, resumed: bool = False, was_in_line: bool = False) -> None:
+    async def screen(self, item: Item, resumed: bool, was_in_backlog: bool) -> None:
+        """Drop the message, answer it, or hand it on as a command or a turn."""
         body = self._inbox.body(item)
-        message, key = body.message, self.key(body)
+        message, key = body.message, self._inbox.key_of(body)
         uow = self._recorder.begin(message.source, key, turn_id=item.id)
         if body.assignment:
             await self._assign(item, message, body.assignment, uow)
@@ -72,34 +68,35 @@ class Screening:
         is_fresh = not body.screened and item.session_id is None
         passed: Inbound | None = message
         if is_fresh and PreGatewayDispatch.name in self._recorder.hooks.table:
-            passed = await self._filter(PreGatewayDispatch, message, uow)
+            passed = await self._through_hooks(PreGatewayDispatch, message, uow)
         role = self._admission.role(passed) if passed else None
-        is_counted = resumed and not (was_in_line and is_fresh)
-        if role and not is_counted and await self._limited(item, message, role, uow):
+        # A message that was screened before a restart has already counted towards the rate limit.
+        is_counted = resumed and not (was_in_backlog and is_fresh)
+        if role and not is_counted and await self._drop_if_too_fast(item, message, role, uow):
             return
         if passed and role and is_fresh:
             uow.stage(*self._recorder.known_ids.add_person(passed.source))
-            passed = await self._filter(MessageInbound, passed, uow)
+            passed = await self._through_hooks(MessageInbound, passed, uow)
         if passed is None or role is None:
-            # A new trail, so that nothing of a refused message is kept.
+            # The unit of work is a new one, so that nothing of a refused message is kept.
             await self._inbox.finish(item, self._recorder.begin())
             return
         if body.prompt:
             self._workers.put_turn(key, item, role, uow)
             return
-        typed = registry.parse(passed.text)
+        typed = parsing.parse(passed.text)
         if not typed:
-            passed = await self._placed(passed)
+            passed = await self._moved_to_thread(passed)
         if passed is not message:
             body = Accepted(passed, screened=True)
-            uow.scope.source, uow.scope.session_key = passed.source, self.key(body)
+            uow.scope.source, uow.scope.session_key = passed.source, self._inbox.key_of(body)
             await self._inbox.rewrite(item, body, uow)
         elif is_fresh:
-            self._inbox.shelve_screened(item, message, uow)
+            self._inbox.commit_screening_if_crowded(item, message, uow)
         await self._route(item, passed, typed, role, uow, resumed)
 
     async def _assign(self, item: Item, message: Inbound, assignment: Assignment, uow: UnitOfWork) -> None:
-        """The operator set up its source, such as a webhook, so it is not screened."""
+        """Hand on a message without screening, since the operator set up its source, such as a webhook."""
         if assignment.verbatim:
             copies = (Outgoing(to, message.text, message.source.platform) for to in assignment.deliver_to)
             await self._inbox.finish(item, uow, *copies)
@@ -116,12 +113,12 @@ class Screening:
         uow: UnitOfWork,
         resumed: bool,
     ) -> None:
-        """To a command or a turn. An unknown command with words after it is taken for prose."""
+        """Hand the message to a command or a turn. An unknown command with words after it is prose."""
         key = uow.scope.session_key
         meant = self._commands.resolve(*typed) if typed else None
         if typed and meant and not message.edited:
             call = Invocation(item.id, message, typed[0], meant[1], role, key, uow)
-            await self._dispatch.take(item, meant[0], call)
+            await self._dispatcher.take(item, meant[0], call)
         elif typed and (meant or not typed[1]):
             text = EDITED if meant else f"There is no command /{typed[0]}. /help lists them."
             is_ours = message.addressed or message.source.chat_type == "dm"
@@ -132,25 +129,23 @@ class Screening:
             mode = "queue" if resumed else self._settings.now.display.busy_input_mode
             self._workers.put_turn(key, item, role, uow, mode)
 
-    @cached_property
-    def _pace(self) -> "MessageRateLimiter":
-        from hermes_gateway.chat.inbound.rate_limit import MessageRateLimiter
-
-        return MessageRateLimiter()
-
-    async def _limited(self, item: Item, message: Inbound, role: Role, uow: UnitOfWork) -> bool:
-        """Whether it was dropped for coming too fast."""
+    async def _drop_if_too_fast(self, item: Item, message: Inbound, role: Role, uow: UnitOfWork) -> bool:
+        """Drop a message that is over its sender's rate limit, and return whether it was."""
         if not role.messages_per_minute:
             return False
-        if registry.name_in(message.text) in _BRAKES and self._workers.depth(uow.scope.session_key):
+        if parsing.name_in(message.text) in _NEVER_LIMITED and self._workers.depth(uow.scope.session_key):
             return False
         # After the clock is set back, ids stay ahead of it and barely move.
-        if (notice := self._pace.over_limit(message, role, min(item.id / 1e6, time.time()))) is None:
+        arrived_at = min(item.id / 1e6, time.time())
+        if (notice := self._rate_limiter.over_limit(message, role, arrived_at)) is None:
             return False
         await self._inbox.finish(item, uow, *answer(message, uow, notice, "notice"))
         return True
 
-    async def _filter(self, kind: type[MessageInbound], message: Inbound, uow: UnitOfWork) -> Inbound | None:
+    async def _through_hooks(
+        self, kind: type[MessageInbound], message: Inbound, uow: UnitOfWork
+    ) -> Inbound | None:
+        """Return the message as the hooks of this event leave it, or None if one drops it."""
         source = message.source
         fields: dict[str, Any] = {
             "platform": source.platform,
@@ -167,7 +162,8 @@ class Screening:
             return None
         return message if outcome.event.text is shown else message.rewritten_by_hook(outcome.event.text)
 
-    async def _placed(self, message: Inbound) -> Inbound:
+    async def _moved_to_thread(self, message: Inbound) -> Inbound:
+        """Open a thread if the platform wants one, and return the message as if written there."""
         adapter = self._adapters.get(message.source.platform)
         if adapter is None or not adapter.wants_thread(message):
             return message

@@ -1,27 +1,26 @@
 """Asking a chat for approval, and matching /approve and /deny to the right question."""
 
 import asyncio
-import re
 import time
-from collections.abc import Collection
 
 import structlog
 from msgspec import Struct
 
 from hermes_gateway.agent.turn import Choice, Turn
-from hermes_gateway.chat.commands.registry import Invocation, name_in
+from hermes_gateway.chat.activity import ChatActivity
+from hermes_gateway.chat.commands.command import Invocation
+from hermes_gateway.chat.commands.parsing import name_in
 from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.outbound.quoting import fenced
 from hermes_gateway.envelope import Button, Inbound, SessionKey
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.store.outbox import Outgoing
-from hermes_gateway.system.printable import printable
 from hermes_gateway.tools.base import Concern
 
 log = structlog.get_logger("hermes.approvals")
 
 #: The commands that answer a question.
 ANSWERS = ("approve", "deny")
-_CHOICES: dict[str, Choice] = {"once": "once", "session": "session", "always": "always"}
 
 
 class _Question(Struct, frozen=True):
@@ -35,7 +34,10 @@ class _Question(Struct, frozen=True):
 
 
 class ChatApprovals:
-    def __init__(self, outbox: Outbox) -> None:
+    """Sends a turn's questions to its chat, keeps those that are open, and settles them by command."""
+
+    def __init__(self, outbox: Outbox, activity: ChatActivity) -> None:
+        self._activity = activity
         self._outbox = outbox
         self._open: dict[str, _Question] = {}
 
@@ -45,11 +47,11 @@ class ChatApprovals:
             for each in self._open.values()
         )
 
-    def is_asking_in(self, turn_ids: Collection[int]) -> bool:
-        return any(each.turn.id in turn_ids for each in self._open.values())
+    def is_asking_in(self, turn_id: int) -> bool:
+        return any(each.turn.id == turn_id for each in self._open.values())
 
     def awaits(self, message: Inbound) -> bool:
-        """Whether it is a person's answer, written where a question is open."""
+        """Whether the message is a person's answer, written where a question is open."""
         if not self._open or message.source.is_bot or name_in(message.text) not in ANSWERS:
             return False
         return any(
@@ -57,6 +59,7 @@ class ChatApprovals:
         )
 
     async def ask(self, turn: Turn, request: Request, concern: Concern) -> Choice:
+        """Send the question and wait for its answer. The caller keeps the deadline, by cancelling."""
         choices = {"Approve": "/approve once"}
         if concern.grants:
             choices |= {"For this session": "/approve session", "Always": "/approve always"}
@@ -78,21 +81,17 @@ class ChatApprovals:
             asked_at, order = time.time(), await self._outbox.send(message)
             answer: asyncio.Future[Choice] = asyncio.get_running_loop().create_future()
             self._open[request.id] = _Question(request.id, turn, concern, asked_at, order, answer)
+            self._activity.notify()
             return await answer
         finally:
             self._open.pop(request.id, None)
             self._outbox.remove_buttons(message.to, request.id)
 
-    async def approve(self, call: Invocation) -> str:
-        words = call.args.lower().split()
-        choice = _CHOICES.get(words[0]) if words else None
-        return self._answer(call, choice or "once", words[1:] if choice else words)
+    def answer(self, call: Invocation, choice: Choice, ids: list[str]) -> str:
+        """Settle the question that /approve or /deny is meant for, and return the reply to the command.
 
-    async def deny(self, call: Invocation) -> str:
-        # Any other words are the user's reason, which must not keep a no from counting.
-        return self._answer(call, "deny", re.findall(r"^[0-9a-f]{8}$", call.args.strip()))
-
-    def _answer(self, call: Invocation, choice: Choice, ids: list[str]) -> str:
+        `ids` is what the sender wrote to name the question, and may be empty.
+        """
         here = [
             each
             for each in self._open.values()
@@ -101,9 +100,9 @@ class ChatApprovals:
             and ids in ([], [each.id])
         ]
         own = [each for each in here if each.turn.source.user_id == call.source.user_id]
-        allowed = (own if call.role.approves or choice == "deny" else []) or (
-            here if call.role.is_owner else []
-        )
+        allowed = own if call.role.approves or choice == "deny" else []
+        if not allowed and call.role.is_owner:
+            allowed = here
         if not allowed:
             log.warning(
                 "Ignored an answer to no question of the sender's",
@@ -131,14 +130,11 @@ class ChatApprovals:
 
 
 def _is_older(call: Invocation, question: _Question) -> bool:
+    """Whether the answer was written before the question was asked."""
     sent_at = call.message.sent_at
     # Some platforms stamp whole seconds, and some nothing.
-    return call.id < question.order or 0 < sent_at < question.asked_at - (sent_at == int(sent_at))
-
-
-def fenced(text: str) -> str:
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}\n{printable(text)}\n{fence}"
+    rounding = 1 if sent_at == int(sent_at) else 0
+    return call.id < question.order or 0 < sent_at < question.asked_at - rounding
 
 
 def _wording(concern: Concern) -> str:

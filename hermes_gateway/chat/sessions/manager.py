@@ -90,6 +90,10 @@ class SessionManager:
     def load(self, row: SessionRow | None) -> Session | None:
         return Session(row, sessions.context(self._database.reader, row)) if row else None
 
+    def unload(self, session: Session) -> None:
+        """Free the memory of a history that is all on disk, until it is read again."""
+        session.unload(lambda: sessions.context(self._database.reader, session.row))
+
     def release(self, session: Session) -> None:
         if session.row.ended_at is None:
             self.forget(session.row.key)

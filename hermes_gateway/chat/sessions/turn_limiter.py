@@ -1,46 +1,160 @@
-"""The limits on turns that are at work together: their number, and the size of their histories.
+"""The limits on turns that run together, which bound memory and concurrent model calls.
 
-First come, first served, and a session asks for one place at a time, so no chat can starve another.
+A turn needs a *slot* to call the model. Slots are given first come, first served, while both their number
+and the total size of their histories are below the limits. A session asks for one at a time, so no chat
+can starve another.
+
+A turn whose tools are slow is *suspended*: it gives up its slot, frees the memory of its history, and
+queues for a slot again when the tools are done. Suspended turns still hold processes and results, so their
+number has a limit too, past which a turn keeps its slot until another is no longer suspended. No tool
+needs a slot to finish, so there is no deadlock.
 """
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Iterator
 
-from hermes_gateway.agent.session import Session
+from hermes_gateway.agent.session import Session, size_of
+from hermes_gateway.agent.turn import Turn
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.envelope import SessionKey
+from hermes_gateway.models.base import Message
 
 
 class TurnLimiter:
+    """Counts the slots that are taken, and lets turns wait for one in order."""
+
     def __init__(self, settings: LiveSettings) -> None:
         self._settings = settings
-        self._count = settings.now.gateway.max_concurrent_turns
-        #: By session key. None until the history is loaded.
-        self._taken: dict[SessionKey, Session | None] = {}
-        self._next_in_line, self._freed = asyncio.Lock(), asyncio.Event()
+        self._most_turns = settings.now.gateway.max_concurrent_turns
+        #: The size of the history of each turn that has a slot.
+        self._sizes: dict[TurnSlot, int] = {}
+        self._total_size = 0
+        self._first_waiter = asyncio.Lock()
+        self._freed = asyncio.Event()
+        self._suspended: set[TurnSlot] = set()
+        #: Turns with slow tools that are not yet suspended, oldest first.
+        self._slow: dict[TurnSlot, None] = {}
 
-    @contextlib.asynccontextmanager
-    async def taken(self, key: SessionKey) -> AsyncIterator[None]:
-        async with self._next_in_line:
+    def holds(self, slot: "TurnSlot") -> bool:
+        return slot in self._sizes
+
+    async def acquire(self, slot: "TurnSlot", size: int) -> None:
+        """Wait for room, behind all who asked earlier, and take it."""
+        async with self._first_waiter:
             while self._is_full():
                 self._freed.clear()
                 await self._freed.wait()
-        self._taken[key] = None
+        self.occupy(slot, size)
+
+    def occupy(self, slot: "TurnSlot", size: int) -> None:
+        """Count a turn with a history of this size, without waiting."""
+        growth = size - self._sizes.get(slot, 0)
+        self._sizes[slot] = size
+        self._total_size += growth
+        if growth < 0:
+            self._freed.set()
+
+    def release(self, slot: "TurnSlot") -> None:
+        self._total_size -= self._sizes.pop(slot, 0)
+        self._freed.set()
+
+    def suspend_if_slow(self, slot: "TurnSlot") -> asyncio.TimerHandle:
+        """Return a timer that suspends the turn, unless it is cancelled because the tools are done."""
+        delay = self._settings.now.internal_limits.slow_tool_seconds
+        return asyncio.get_running_loop().call_later(delay, self._add_slow, slot)
+
+    def end_suspension(self, slot: "TurnSlot") -> None:
+        """Stop counting the turn as suspended or as due for that, which may make room for another."""
+        self._slow.pop(slot, None)
+        self._suspended.discard(slot)
+        self._suspend_slow()
+
+    def _add_slow(self, slot: "TurnSlot") -> None:
+        if self.holds(slot):
+            self._slow[slot] = None
+            self._suspend_slow()
+
+    def _suspend_slow(self) -> None:
+        most = self._settings.now.internal_limits.turns_waiting_for_tools
+        while self._slow and len(self._suspended) < most:
+            slot = next(iter(self._slow))
+            del self._slow[slot]
+            self._suspended.add(slot)
+            slot.step_aside()
+
+    def _is_full(self) -> bool:
+        # The limit looks low because a turn holds about five times its history, in objects and the request.
+        most_bytes = self._settings.now.gateway.max_history_mb * 2**20
+        return len(self._sizes) >= self._most_turns or self._total_size >= most_bytes
+
+
+class TurnSlot:
+    """One turn's claim on the limiter, as a context manager that lasts from before the turn to its end."""
+
+    def __init__(self, limiter: TurnLimiter, unload: Callable[[Session], None]) -> None:
+        """`unload` frees the memory of a session's history until that is read again."""
+        self._limiter = limiter
+        self._unload = unload
+        self._turn: Turn | None = None
+        self._are_tools_running = False
+
+    async def __aenter__(self) -> "TurnSlot":
+        await self._limiter.acquire(self, size=0)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._turn = None
+        self._limiter.release(self)
+
+    def assign(self, turn: Turn) -> None:
+        """Count the turn's history, whose size is known only once the slot has allowed loading it."""
+        self._turn = turn
+        # A turn that has not begun is about to add its message to the history.
+        coming = size_of(Message("user", turn.text)) if turn.first_seq is None else 0
+        self._limiter.occupy(self, turn.session.size + coming)
+
+    def step_aside(self) -> None:
+        """Give up the slot, and also the history's memory if tools are running, for then it is on disk."""
+        self._limiter.release(self)
+        if self._turn and self._are_tools_running:
+            self._unload(self._turn.session)
+
+    @contextlib.asynccontextmanager
+    async def while_tools_run(self) -> AsyncIterator[None]:
+        """Suspend the turn if this round of tools is slow, and have a slot again before the model is called.
+
+        A turn that is stopped or fails meanwhile calls no model, and so ends without waiting for a slot.
+        """
+        timer = self._limiter.suspend_if_slow(self)
+        self._are_tools_running = True
+        try:
+            yield
+            await self._resume()
+        finally:
+            timer.cancel()
+            self._are_tools_running = False
+            self._limiter.end_suspension(self)
+
+    @contextlib.contextmanager
+    def while_person_decides(self) -> Iterator[None]:
+        """Give up the slot at once. The turn does not count as suspended, since a person may take minutes."""
+        # After a round of tools, the slot is taken again anyway.
+        must_retake = self._limiter.holds(self) and not self._are_tools_running
+        self._limiter.end_suspension(self)
+        self.step_aside()
         try:
             yield
         finally:
-            self.leave(key)
+            if must_retake and self._turn:
+                self.assign(self._turn)
 
-    def occupy(self, key: SessionKey, session: Session) -> None:
-        """For a turn that has been let in. It does not wait again, even if it has left meanwhile."""
-        self._taken[key] = session
-
-    def leave(self, key: SessionKey) -> None:
-        self._taken.pop(key, None)
-        self._freed.set()
-
-    def _is_full(self) -> bool:
-        """A turn at work holds about five times its history, in objects and in the request."""
-        most = self._settings.now.gateway.max_history_mb * 2**20
-        return len(self._taken) >= self._count or sum(it.size for it in self._taken.values() if it) >= most
+    async def _resume(self) -> None:
+        if not (turn := self._turn):
+            return
+        if self._limiter.holds(self):
+            self.assign(turn)
+            return
+        if turn.deadline and not (turn.stopped or turn.deadline.expired()):
+            # The wait is not the step's fault. The agent loop sets a new deadline for the next step.
+            turn.deadline.reschedule(None)
+        await self._limiter.acquire(self, turn.session.size)

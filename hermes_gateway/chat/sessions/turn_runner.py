@@ -8,12 +8,13 @@ from hermes_gateway.agent.loop import Agent
 from hermes_gateway.agent.turn import Choice, Turn, TurnResult, is_silent, is_silent_report
 from hermes_gateway.chat.inbound.inbox import Inbox, answer, unread_notice
 from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it
+from hermes_gateway.chat.outbound.media import MediaAttacher, repeats_others
 from hermes_gateway.chat.outbound.media_markers import may_have_markers
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
 from hermes_gateway.chat.sessions.manager import SessionManager, is_shared
 from hermes_gateway.chat.sessions.presence import Presence
-from hermes_gateway.chat.sessions.turn_limiter import TurnLimiter
+from hermes_gateway.chat.sessions.turn_limiter import TurnLimiter, TurnSlot
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.roles import Role
 from hermes_gateway.envelope import Inbound, SessionKey
@@ -46,6 +47,7 @@ class TurnRunner:
         sessions: SessionManager,
         inbox: Inbox,
         outbox: Outbox,
+        media: MediaAttacher,
         approvals: ChatApprovals,
         adapters: Mapping[str, BasePlatformAdapter],
     ) -> None:
@@ -55,10 +57,10 @@ class TurnRunner:
         self._sessions = sessions
         self._inbox = inbox
         self._outbox = outbox
+        self._media = media
         self._approvals = approvals
         self._adapters = adapters
-        self._places = TurnLimiter(settings)
-        #: By session key.
+        self._limiter = TurnLimiter(settings)
         self.running: dict[SessionKey, Turn] = {}
 
     async def run(
@@ -69,13 +71,16 @@ class TurnRunner:
         uow: UnitOfWork,
         run_agent: Callable[[Turn], Awaitable[TurnResult]],
     ) -> None:
-        """`run_agent` is called with the prepared turn, so that the caller can stop it before it begins."""
-        async with self._places.taken(key):
+        """Run the turn and store its reply.
+
+        `run_agent` is called with the prepared turn, so that the caller can stop it before it begins.
+        """
+        async with TurnSlot(self._limiter, self._sessions.unload) as slot:
             body = self._inbox.body(item)
             presence = self._presence(key, item, body)
             try:
-                turn = self.running[key] = await self._prepare(key, item, body, role, uow, presence)
-                self._places.occupy(key, turn.session)
+                turn = self.running[key] = await self._prepare(key, item, body, role, uow, presence, slot)
+                slot.assign(turn)
                 result = await run_agent(turn)
                 replies, seq = _replies(body, turn, result), None if turn.refusals else result.seq
                 if result.outcome == "answered" and may_have_markers(result.text):
@@ -93,23 +98,18 @@ class TurnRunner:
     async def _with_media(
         self, body: Accepted, turn: Turn, replies: tuple[Outgoing, ...]
     ) -> tuple[Outgoing, ...]:
-        from hermes_gateway.chat.outbound.media import MediaAttacher, repeats_others
-
         objection = repeats_others(turn.text, "" if body.assignment else body.message.own_words)
-        return tuple(
-            await MediaAttacher(self._settings, self._agent, self._outbox).attach(turn, replies, objection)
-        )
+        return tuple(await self._media.attach(turn, replies, objection))
 
     async def _ask(
-        self, key: SessionKey, presence: Presence, turn: Turn, request: Request, concern: Concern
+        self, slot: TurnSlot, presence: Presence, turn: Turn, request: Request, concern: Concern
     ) -> Choice:
-        """A person may take minutes, in which the turn is not at work and must not look it."""
+        """Ask for approval. A person may take minutes, in which the turn has no slot and shows no typing."""
         presence.stop_typing()
-        self._places.leave(key)
         try:
-            return await self._approvals.ask(turn, request, concern)
+            with slot.while_person_decides():
+                return await self._approvals.ask(turn, request, concern)
         finally:
-            self._places.occupy(key, turn.session)
             presence.start_typing()
 
     def _presence(self, key: SessionKey, item: Item, body: Accepted) -> Presence:
@@ -140,8 +140,16 @@ class TurnRunner:
         return Attachments()
 
     async def _prepare(
-        self, key: SessionKey, item: Item, body: Accepted, role: Role, uow: UnitOfWork, presence: Presence
+        self,
+        key: SessionKey,
+        item: Item,
+        body: Accepted,
+        role: Role,
+        uow: UnitOfWork,
+        presence: Presence,
+        slot: TurnSlot,
     ) -> Turn:
+        """Find or begin the session, fetch what came with the message, and return the turn."""
         message, source = body.message, body.message.source
         reader = self._recorder.database.reader
         session = (
@@ -174,11 +182,12 @@ class TurnRunner:
             images=prompt.images if prompt else (),
             first_seq=first_seq,
             tools=body.assignment.tools if body.assignment else None,
-            approver=partial(self._ask, key, presence) if attended else None,
+            approver=partial(self._ask, slot, presence) if attended else None,
             in_chat=True,
             instructions=chat.prompt,
             model_name=session.row.model or chat.model,
             watcher=presence,
+            while_tools_run=slot.while_tools_run,
         )
         if first_seq is not None:
             # The transcript also has what was fetched for it before the restart.

@@ -7,11 +7,11 @@ from typing import Literal
 
 from hermes_gateway.agent.loop import Agent
 from hermes_gateway.agent.turn import Turn, TurnResult
+from hermes_gateway.chat.activity import ChatActivity
 from hermes_gateway.chat.inbound.forwards import ForwardMerger
 from hermes_gateway.chat.inbound.inbox import Inbox
+from hermes_gateway.chat.inbound.merging import joined
 from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it
-from hermes_gateway.chat.outbound.outbox import Outbox
-from hermes_gateway.chat.sessions.approvals import ChatApprovals
 from hermes_gateway.chat.sessions.manager import SessionManager, expiry_reason
 from hermes_gateway.chat.sessions.queues import Job, KeyedQueues
 from hermes_gateway.chat.sessions.turn_runner import TurnRunner
@@ -19,7 +19,6 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.roles import Role
 from hermes_gateway.envelope import SessionKey
 from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork
-from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.store import sessions as stored_sessions
 from hermes_gateway.store.inbox import Accepted, Item
 
@@ -34,21 +33,20 @@ class SessionWorkers:
         agent: Agent,
         sessions: SessionManager,
         inbox: Inbox,
-        outbox: Outbox,
-        approvals: ChatApprovals,
-        adapters: Mapping[str, BasePlatformAdapter],
+        runner: TurnRunner,
+        forwards: ForwardMerger,
+        activity: ChatActivity,
     ) -> None:
         self._settings = settings
         self._recorder = recorder
         self._agent = agent
         self._sessions = sessions
         self._inbox = inbox
-        self.approvals = approvals
-        self._queues = KeyedQueues[SessionKey]()
-        self._runner = TurnRunner(settings, recorder, agent, sessions, inbox, outbox, approvals, adapters)
-        self.running = self._runner.running
-        self.first_parts = ForwardMerger(inbox, self.running)
-        #: Sessions whose current turn, begun or not, is to stop if it is of one of these users.
+        self._runner = runner
+        self._forwards = forwards
+        self._queues = KeyedQueues[SessionKey](after_job=activity.notify)
+        self.running = runner.running
+        #: By session, the users whose current turn is to stop, begun or not. None stands for any user.
         self._stopping: dict[SessionKey, set[str | None]] = {}
 
     @property
@@ -56,15 +54,17 @@ class SessionWorkers:
         return len(self._queues)
 
     def depth(self, key: SessionKey) -> int:
+        """Count the session's jobs, including the one that is running."""
         return self._queues.depth(key)
 
     def waiting(self, key: SessionKey) -> int:
-        """`depth`, and the messages that still stand in line."""
-        return self.depth(key) + (len(line.ids) if (line := self._inbox.lines.get(key)) else 0)
+        """Count the session's jobs together with its messages in the backlog."""
+        on_disk = self._inbox.disk_queues.get(key)
+        return self.depth(key) + (len(on_disk.ids) if on_disk else 0)
 
     def put(self, key: SessionKey, job: Job, turn_of: Item | None = None) -> None:
-        """Anything that reads or changes a session takes its place among the session's turns."""
-        self.first_parts.queued(key, turn_of)
+        """Queue a job among the session's turns, as anything that reads or changes a session must be."""
+        self._forwards.queued(key, turn_of)
         self._queues.put(key, partial(self._run_job, key, job, turn_of))
 
     def put_turn(
@@ -75,28 +75,27 @@ class SessionWorkers:
         uow: UnitOfWork,
         if_busy: Literal["queue", "interrupt", "steer"] = "queue",
     ) -> None:
-        """Only the person whose turn is running can steer or interrupt it, since it has their rights."""
+        """Queue a message's turn. `if_busy` says what the message does to a turn that is running.
+
+        Only the person whose turn is running can steer or interrupt it, since it has their rights.
+        """
         job = partial(self.run_turn, key, item, role, uow)
-        if (
-            if_busy != "queue"
-            and (turn := self.running.get(key))
-            and not self.first_parts.is_second_part(item)
-        ):
+        if if_busy != "queue" and (turn := self.running.get(key)) and not self._forwards.is_second_part(item):
             message = self._inbox.body(item).message
             is_theirs = message.source.user_id == turn.source.user_id != "" and role == turn.role
             if is_theirs and if_busy == "interrupt":
                 turn.stop()
             elif is_theirs and message.text.strip() and not (message.attachments or message.unread):
                 turn.steering[item.id] = as_the_model_reads_it(message, key)
-                job = partial(self._run_unless_heard, turn.steering, key, item, role, uow)
+                job = partial(self._run_unless_steered, turn.steering, key, item, role, uow)
         self.put(key, job, item)
 
     def on_the_side(self, key: SessionKey) -> list[SessionKey]:
-        """The keys of this conversation's background tasks."""
+        """Return the keys of this conversation's background tasks."""
         return [each for each in self._queues if each != key and each.conversation == key]
 
     def stop_turn(self, key: SessionKey, only_of: str | None = None) -> bool:
-        """Whether there was one to stop. `only_of` is a user's id."""
+        """Stop the session's current turn, and return whether there was one. `only_of` is a user's id."""
         if turn := self.running.get(key):
             if only_of not in (None, turn.source.user_id):
                 return False
@@ -110,11 +109,11 @@ class SessionWorkers:
         self._queues.pause()
         await self._queues.drain(None)
 
-    async def stop(self, patience: float) -> None:
-        await self._queues.stop(patience)
+    async def stop(self, timeout: float) -> None:
+        await self._queues.stop(timeout)
 
     async def expire_sessions_forever(self) -> None:
-        """So that `session:end` fires when a session expires, and not only at its next message."""
+        """End expired sessions periodically, so that `session:end` does not wait for their next message."""
         while True:
             reset = self._settings.now.session_reset
             await asyncio.sleep(min(60, reset.idle_minutes * 30))
@@ -135,23 +134,24 @@ class SessionWorkers:
             await job()
         finally:
             # A /stop for a first part also counts for the second, which answers both.
-            if not (turn_of and self.first_parts.ended(key, turn_of)):
+            if not (turn_of and self._forwards.ended(key, turn_of)):
                 self._stopping.pop(key, None)
 
-    async def _run_unless_heard(
-        self, unheard: Mapping[int, str], key: SessionKey, item: Item, role: Role, uow: UnitOfWork
+    async def _run_unless_steered(
+        self, not_yet_seen: Mapping[int, str], key: SessionKey, item: Item, role: Role, uow: UnitOfWork
     ) -> None:
-        if item.id in unheard:
+        """Give a steering message a turn of its own, if the turn that it was meant for ended without it."""
+        if item.id in not_yet_seen:
             await self.run_turn(key, item, role, uow)
         else:
             self._inbox.discard(item, uow)
             await uow.commit()
 
     async def run_turn(self, key: SessionKey, item: Item, role: Role, uow: UnitOfWork) -> None:
-        """Only from within the session's worker."""
+        """Run a message's turn. Only a job of the session's worker may call this."""
         try:
             # A turn that began before a restart has its message in the transcript already.
-            if not item.session_id and (second := await self.first_parts.second_part_of(item)):
+            if not item.session_id and (second := await self._forwards.second_part_of(item)):
                 await self._hand_over(item, second, uow)
             else:
                 await self._runner.run(key, item, role, uow, partial(self._run_agent, key, item))
@@ -159,21 +159,20 @@ class SessionWorkers:
             await self._inbox.give_up(item, uow.branch(), error, tells=key.is_chat)
 
     async def _hand_over(self, first: Item, second: Item, uow: UnitOfWork) -> None:
-        """The second part's turn, which is next, answers both."""
-        from hermes_gateway.chat.inbound.merging import joined
-
+        """Join the first part to the second, whose turn is next and answers both."""
         whole = joined([self._inbox.body(part).message for part in (first, second)])
         self._inbox.discard(first, uow)
         await self._inbox.rewrite(second, Accepted(whole, screened=True), uow)
 
     async def _run_agent(self, key: SessionKey, item: Item, turn: Turn) -> TurnResult:
-        turn.stopped = self._is_told_to_stop(key, turn) or self.first_parts.leaves_answer(turn)
+        turn.stopped = self._is_told_to_stop(key, turn) or self._forwards.leaves_answer(turn)
         result = await self._agent.run(turn)
-        is_waiting = result.outcome == "stopped" and self.first_parts.is_held(item)
-        if is_waiting and not await self.first_parts.second_part_of(item):
+        is_waiting = result.outcome == "stopped" and self._forwards.is_held(item)
+        if is_waiting and not await self._forwards.second_part_of(item):
             # A hook or a limit dropped the second part, so the first is answered alone after all.
             return await self._run_agent(key, item, turn)
         return result
 
     def _is_told_to_stop(self, key: SessionKey, turn: Turn) -> bool:
-        return not {None, turn.source.user_id}.isdisjoint(self._stopping.get(key, ()))
+        users = self._stopping.get(key, ())
+        return None in users or turn.source.user_id in users

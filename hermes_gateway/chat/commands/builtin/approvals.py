@@ -1,7 +1,10 @@
 """/approve, /deny, /yolo and /approvals: deciding what the agent may do."""
 
+import re
+
 from msgspec import Struct
 
+from hermes_gateway.agent.turn import Choice
 from hermes_gateway.chat.commands.command import Invocation, command
 from hermes_gateway.chat.outbound.quoting import fenced
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
@@ -9,6 +12,8 @@ from hermes_gateway.chat.sessions.manager import SessionManager
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.store import approvals as stored_approvals
 from hermes_gateway.store.database import Database
+
+_CHOICES: dict[str, Choice] = {"once": "once", "session": "session", "always": "always"}
 
 
 class ApprovalCommands(Struct, frozen=True):
@@ -21,11 +26,15 @@ class ApprovalCommands(Struct, frozen=True):
 
     @command("approve", "Allow what the agent asked", args_hint="[session|always]", urgent=True)
     async def approve(self, call: Invocation) -> str:
-        return await self.approvals.approve(call)
+        words = call.args.lower().split()
+        if words and words[0] in _CHOICES:
+            return self.approvals.answer(call, _CHOICES[words[0]], words[1:])
+        return self.approvals.answer(call, "once", words)
 
     @command("deny", "Refuse what the agent asked", urgent=True)
     async def deny(self, call: Invocation) -> str:
-        return await self.approvals.deny(call)
+        # Any words other than a question's id are the user's reason, and the refusal must still count.
+        return self.approvals.answer(call, "deny", re.findall(r"^[0-9a-f]{8}$", call.args.strip()))
 
     @command("yolo", "Stop or start asking you for approvals", args_hint="[on|off]", urgent=True)
     async def yolo(self, call: Invocation) -> str:

@@ -19,6 +19,7 @@ import time
 import timeit
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 import structlog
@@ -44,6 +45,7 @@ from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.model import MockModel
 from hermes_gateway.testing.telegram import MockTelegram
 from hermes_gateway.tools.base import ToolContext
+from hermes_gateway.tools.executor import LocalExecutor
 from tests.memory.servers import LOCAL_MODEL, Server
 
 #: A row is repeated this often, or until it has taken this long.
@@ -172,7 +174,19 @@ async def time_tools(core):
         return output
 
     context = ToolContext(
-        core.settings.now, OPERATOR, "now", SessionKey("cli:now"), "owner", "", (), (), unchanged, None
+        settings=core.settings.now,
+        source=OPERATOR,
+        session_id="now",
+        session_key=SessionKey("cli:now"),
+        turn_id=0,
+        call_id="",
+        role="owner",
+        person=None,
+        children=None,
+        state=None,
+        executor=LocalExecutor(),
+        changed_files=SimpleNamespace(report=lambda _path: None),
+        filter_output=unchanged,
     )
     print("| Tool | Input | First call ms | Median ms | Of that, review ms |\n|---|---|--:|--:|--:|")
     async with RawTestServer(page) as server:

@@ -85,7 +85,11 @@ class ToolRunner:
         return next((turn for turn in self._calling if turn.id == turn_id), None)
 
     async def run_round(self, turn: Turn, toolbox: Toolbox, resumed: bool = False) -> list[dict[str, Any]]:
-        """Give every open call a result, each committed as it comes. Returns what was done, for hooks."""
+        """Give every open call of the turn a result, each committed as it comes.
+
+        Returns the name, arguments and result of each call, for hooks. In a `resumed` turn, only the calls
+        that were waiting for approval run, since the others may have run already.
+        """
         seq, calls = turn.session.open_calls()
         questions = approvals.still_open(self._database.reader, turn.id) if resumed else {}
         if resumed:
@@ -195,6 +199,7 @@ class ToolRunner:
         ask: Effect | None,
         reopened: Request | None,
     ) -> str:
+        """Run the tool once the policy, or a person, allows it. Raises `_Blocked` if neither does."""
         settings = self._settings.now
 
         granted: list[str] = []
@@ -260,7 +265,10 @@ class ToolRunner:
 def _with_hooks_question(
     concern: Concern | None, ask: Effect, granted: Sequence[str], tool: Tool, arguments: Arguments
 ) -> Concern | None:
-    """One question for the policy and the hook together. Only a `rule_key` lets the hook's be remembered."""
+    """Return one question for the policy's concern and a hook's request to ask.
+
+    The answer to the hook's part can be remembered only if the hook gave a `rule_key`.
+    """
     rules = (f"rule:{key}",) if (key := ask.values.get("rule_key")) else ()
     if (rules and rules[0] in granted) or (concern and concern.forbidden):
         return concern

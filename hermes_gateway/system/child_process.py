@@ -18,14 +18,14 @@ from hermes_gateway.system import process_tree
 from hermes_gateway.system.uncancellable import end_of
 
 TIMED_OUT = 124
-#: Starts quickly, and takes nothing from the environment or from installed packages.
+#: A Python that starts quickly, and takes nothing from the environment or from installed packages.
 BARE_PYTHON = (sys.executable, "-I", "-S", "-X", "utf8")
 #: The most that a pipe can hold, so one read empties it.
 _PIPE_BYTES = 1 << 20
 
 
 class Output:
-    """The start and the end of a stream, `limit` bytes in all."""
+    """Keeps the start and the end of a stream, `limit` bytes in all."""
 
     def __init__(self, limit: int) -> None:
         self._half = (limit + 1) // 2
@@ -42,6 +42,7 @@ class Output:
         return self.size > len(self._kept)
 
     def text(self) -> str:
+        """Return what was kept, with a line that says how much is missing in between."""
         if not self.truncated:
             return self._kept.decode(errors="replace")
         head, tail = self._kept[: self._half], self._kept[self._half :]
@@ -53,7 +54,9 @@ class Output:
 
 @dataclass(frozen=True, slots=True)
 class Finished:
-    #: As a shell reports it: 124 after a timeout, and 128 + N after signal N.
+    """How a process ended, and what it printed."""
+
+    #: The exit code as a shell reports it: 124 after a timeout, and 128 + N after signal N.
     code: int
     stdout: str
     stderr: str
@@ -61,7 +64,7 @@ class Finished:
     truncated: bool
 
 
-class _Warden:
+class _Watchdog:
     """A small shell that keeps the list of running trees, and kills them when our end of its pipe closes."""
 
     _SCRIPT = """trap '' HUP INT TERM; live=' '
@@ -75,7 +78,8 @@ class _Warden:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
 
-    def tell(self, line: str) -> None:
+    def send(self, line: str) -> None:
+        """Add a tree with `+ PID:MARK`, or remove it with `- PID:MARK`. The shell is started if need be."""
         with self._lock:
             if self._process is None or self._process.poll() is not None:
                 killer = (*BARE_PYTHON, process_tree.__file__)
@@ -93,7 +97,7 @@ class _Warden:
                 os.write(self._process.stdin.fileno(), f"{line}\n".encode())
 
 
-_warden = _Warden()
+_watchdog = _Watchdog()
 
 
 class Child:
@@ -111,16 +115,19 @@ class Child:
         pass_fds: Sequence[int] = (),
         stdio: tuple[int, int] | None = None,
     ) -> None:
-        """With `stdio`, descriptors for its input and output, it is a server and leaves nothing behind."""
+        """`stdio` are descriptors for the input and output of a server.
+
+        Whatever a server has started is killed when it ends, even if it ends by itself.
+        """
         self._is_server = stdio is not None
         source, sink = stdio or (subprocess.DEVNULL if stdin is None else subprocess.PIPE, subprocess.PIPE)
         self.stdout, self.stderr = Output(max_bytes), Output(max_bytes)
         self._mark = os.urandom(8).hex()
-        # It runs before its id is known. Until then, the warden goes by the mark alone.
-        _warden.tell(f"+ :{self._mark}")
+        # It runs before its id is known. Until then, the watchdog goes by the mark alone.
+        _watchdog.send(f"+ :{self._mark}")
         try:
-            # Not the loop's own subprocesses: uvloop forks the whole gateway for them, and gives them
-            # sockets, on which `> /dev/stderr` fails.
+            # The loop's own subprocesses will not do: uvloop forks the whole gateway for them, and gives
+            # them sockets, on which `> /dev/stderr` fails.
             self._process = process = subprocess.Popen(
                 argv,
                 env={**env, process_tree.MARK: self._mark},
@@ -132,9 +139,9 @@ class Child:
                 pass_fds=pass_fds,
             )
             self.pid = process.pid
-            _warden.tell(f"+ {self.pid}:{self._mark}")
+            _watchdog.send(f"+ {self.pid}:{self._mark}")
         finally:
-            _warden.tell(f"- :{self._mark}")
+            _watchdog.send(f"- :{self._mark}")
         self._loop = asyncio.get_running_loop()
         self._exited = asyncio.Event()
         pipes = ((process.stdout, self.stdout), (process.stderr, self.stderr))
@@ -145,6 +152,7 @@ class Child:
         threading.Thread(target=self._feed_and_reap, args=(stdin,), name="child", daemon=True).start()
 
     async def wait(self, timeout: float | None) -> Finished:
+        """Wait for the process to end. The timeout, or a cancellation, kills the process's whole tree."""
         timed_out = False
         try:
             async with asyncio.timeout(timeout):
@@ -171,7 +179,7 @@ class Child:
         self._release()
 
     def _release(self) -> None:
-        _warden.tell(f"- {self.pid}:{self._mark}")
+        _watchdog.send(f"- {self.pid}:{self._mark}")
 
     def _read(self, descriptor: int, output: Output, size: int) -> None:
         with contextlib.suppress(BlockingIOError):

@@ -5,10 +5,10 @@ import io
 
 
 def hand_over(descriptor: int, mode: str) -> io.FileIO:
-    """For `connect_read_pipe` or `connect_write_pipe`, which then own the descriptor.
+    """Wrap a descriptor for `connect_read_pipe` or `connect_write_pipe`, which then own it.
 
-    uvloop closes the descriptor and then the file object. By then another thread may have been given
-    the same number, and would lose its file. The standard loop closes only the file object.
+    uvloop closes the descriptor and then the file object. By then another thread may have been given the
+    same number, and would lose its file. The standard loop closes only the file object.
     """
     is_standard = isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop)
     return io.FileIO(descriptor, mode, closefd=is_standard)

@@ -14,7 +14,8 @@ MARK = "HERMES_CHILD"
 
 
 def kill_tree(leader: int | None, mark: str) -> None:
-    # Stopped first: a dead parent's children can no longer be traced, and a running one can start more.
+    """Kill the tree of the child with process id `leader`. Without that id, only its mark is searched for."""
+    # All are stopped first: a dead parent's children cannot be traced, and a running one can start more.
     stopped: set[int] = set()
     for _ in range(20):
         if not (found := _members(leader, mark) - stopped):

@@ -22,21 +22,18 @@ def user_home(settings: Settings) -> str:
     return settings.environment.get("HOME") or os.path.expanduser("~")
 
 
-def working_folder(context: PolicyContext) -> str:
-    return str(context.workdir or context.settings.workspace)
-
-
-def spell_out(path: str, context: PolicyContext) -> str:
-    """The absolute form of a path that the model gave, which may start at the working folder or at `~`."""
+def absolute(path: str, context: PolicyContext) -> str:
+    """Return the absolute form of a path that the model gave, relative to the working folder or to `~`."""
     if "\0" in path or len(path) > MAX_PATH:
         raise ToolError(f"A path has at most {MAX_PATH} characters, and no NUL.")
     if path.partition("/")[0] == "~":
         return user_home(context.settings) + path[1:]
-    return os.path.join(working_folder(context), path)
+    return os.path.join(context.workdir or context.settings.workspace, path)
 
 
 def locate(path: str, context: PolicyContext) -> str:
-    return resolve(spell_out(path, context))
+    """Return the real path, with links resolved, of a path that the model gave."""
+    return resolve(absolute(path, context))
 
 
 @functools.lru_cache(maxsize=1)
@@ -45,6 +42,7 @@ def _rule(home: str, workspace: str, user: str, _second: int) -> PathRule:
 
 
 def rule_for(context: PolicyContext) -> PathRule:
+    """Return the path rule for this home folder and workspace."""
     # Building it lists two folders, so it is kept for up to a second.
     settings = context.settings
     return _rule(
@@ -59,23 +57,28 @@ def _granted(kind: str, context: PolicyContext) -> Iterator[str]:
 
 
 def judge_read(path: str, context: PolicyContext) -> Concern | None:
+    """Return why reading a located path needs approval, or None if it does not."""
     if not (reason := rule_for(context).reading(path)) or path in _granted("read", context):
         return None
     return Concern(f"read {path}", f"{path} {reason}", (f"read:{path}",))
 
 
-def runnable_places(context: PolicyContext) -> tuple[str, ...]:
+def runnable_paths(context: PolicyContext) -> tuple[str, ...]:
+    """Return the files and folders outside the home folder's own whose content gets run unasked."""
     programs = filter(os.path.isabs, context.settings.environment.get("PATH", "").split(":"))
     scripts = key_scripts(context.settings, user_home(context.settings))
     return (*map(str, context.hook_scripts), *scripts, *programs)
 
 
 def judge_write(path: str, context: PolicyContext, *, anywhere: bool = False) -> Concern | None:
-    """With `anywhere`, only the protected places raise a concern."""
-    reason = rule_for(context).writing(path, runnable_places(context))
+    """Return why writing a located path needs approval, or None if it does not.
+
+    With `anywhere`, being outside the workspace is no reason, and only the protected paths raise a concern.
+    """
+    reason = rule_for(context).writing(path, runnable_paths(context))
     if not reason or (anywhere and reason == OUTSIDE):
         return None
-    # A grant for a folder does not reach the protected places inside it.
+    # A grant for a folder does not reach the protected paths inside it.
     if any(
         within(path, grant) if reason == OUTSIDE else path == grant for grant in _granted("write", context)
     ):
@@ -84,7 +87,7 @@ def judge_write(path: str, context: PolicyContext, *, anywhere: bool = False) ->
 
 
 def join_concerns(action: str, concerns: Iterable[Concern | None]) -> Concern | None:
-    """One question for all. It can be remembered only if each part can."""
+    """Return one question for all the concerns. Its answer can be remembered only if each of theirs can."""
     if not (found := [concern for concern in concerns if concern]):
         return None
     reasons = list(dict.fromkeys(concern.reason for concern in found))
@@ -98,6 +101,7 @@ def join_concerns(action: str, concerns: Iterable[Concern | None]) -> Concern | 
 
 @contextlib.contextmanager
 def explained(path: str) -> Iterator[None]:
+    """Turn an `OSError` into a `ToolError` that names the path."""
     try:
         yield
     except OSError as error:
@@ -105,7 +109,7 @@ def explained(path: str) -> Iterator[None]:
 
 
 def check_ordinary(path: str, home: Home) -> os.stat_result:
-    """Refuse what this process must not open, whoever approves."""
+    """Return a file's status. Raises `ToolError` for what this process must not open, whoever approves."""
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe, socket or device"
@@ -123,6 +127,7 @@ def open_checked(path: str) -> BinaryIO:
 
 
 def read_start(path: str, home: Home, limit: int) -> bytes:
+    """Return the first `limit` bytes of an ordinary file."""
     check_ordinary(path, home)
     with open_checked(path) as file:
         return file.read(limit)

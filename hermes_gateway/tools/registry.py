@@ -10,9 +10,11 @@ from hermes_gateway.tools.base import Tool
 
 
 class Toolbox(msgspec.Struct, frozen=True):
+    """The tools that one turn is offered."""
+
     tools: dict[str, Tool]
     schemas: tuple[ToolSchema, ...]
-    #: Of the schemas, in bytes of JSON.
+    #: The size of the schemas, in bytes of JSON.
     size: int
 
 
@@ -25,8 +27,7 @@ class ToolRegistry:
         self._settings = settings
         self._wait_for_servers = wait_for_servers
         self._groups: dict[str, Sequence[Tool]] = {}
-        self._boxes: dict[object, Toolbox] = {}
-        self.latecomers = [self.wait_until_complete]
+        self._cache: dict[object, Toolbox] = {}
 
     async def wait_until_complete(self) -> None:
         """Wait, for a bounded time, for the tools of MCP servers, which arrive some time after a start."""
@@ -34,19 +35,22 @@ class ToolRegistry:
             await self._wait_for_servers()
 
     def provide(self, provider: str, tools: Iterable[Tool]) -> None:
-        """Replace all that this provider offers. Of two with one name, the later provider's counts."""
+        """Replace all tools of this provider. If two tools have one name, the later provider's is used."""
         self._groups[provider] = list(tools)
-        self._boxes.clear()
+        self._cache.clear()
 
     def all(self) -> dict[str, Tool]:
         return {tool.schema.name: tool for group in self._groups.values() for tool in group}
 
     def offered(self, platform: str, *allowed: tuple[str, ...] | None) -> Toolbox:
-        """The tools that every one of the lists names, by name or toolset. None does not restrict."""
+        """Return the tools that the platform's settings and every list in `allowed` permit.
+
+        A list holds names of tools or toolsets. None in place of a list restricts nothing.
+        """
         settings = self._settings.now
         chosen, disabled = settings.platform_toolsets.get(platform), settings.agent.disabled_toolsets
         key = (chosen, disabled, allowed)
-        if (box := self._boxes.get(key)) is None:
+        if (box := self._cache.get(key)) is None:
             # `hermes-telegram` and the like stand for a platform's whole default set.
             if chosen is not None and any(name.startswith("hermes-") or name == "all" for name in chosen):
                 chosen = None
@@ -56,10 +60,10 @@ class ToolRegistry:
                 for name, tool in self.all().items()
                 if not _named(tool, disabled) and all(_named(tool, names) for names in lists)
             }
-            if len(self._boxes) >= 64:
-                self._boxes.clear()
+            if len(self._cache) >= 64:
+                self._cache.clear()
             schemas = tuple(tool.schema for tool in tools.values())
-            box = self._boxes[key] = Toolbox(tools, schemas, len(msgspec.json.encode(schemas)))
+            box = self._cache[key] = Toolbox(tools, schemas, len(msgspec.json.encode(schemas)))
         return box
 
 

@@ -18,6 +18,7 @@ from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.system.health import Faults
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.base import ToolError
+from hermes_gateway.tools.mcp.limits import McpLimits
 from hermes_gateway.tools.mcp.messages import read_message
 from hermes_gateway.tools.mcp.servers import McpServers
 from hermes_gateway.tools.registry import ToolRegistry
@@ -33,8 +34,11 @@ class Rig:
         self.home, self.faults = Home(folder), Faults()
         self.settings = LiveSettings(load_settings(self.home))
         self.registry = ToolRegistry(self.settings)
+        self.use_limits(McpLimits())
+
+    def use_limits(self, limits):
         (at_once := asyncio.Event()).set()
-        self.servers = McpServers(self.settings, self.registry, self.faults, at_once)
+        self.servers = McpServers(self.settings, self.registry, self.faults, at_once, limits)
 
     async def configure(self, env="", retry=0.01, **servers):
         text = yaml.safe_dump({"mcp_servers": servers, "gateway": {"max_retry_delay": retry}})
@@ -116,9 +120,9 @@ async def test_a_server_that_dies_comes_back_and_settings_apply(rig):
     await until(lambda: not Path(f"/proc/{second['result'].split()[-1]}").exists())
 
 
-async def test_a_server_that_cannot_start_says_why(rig, monkeypatch):
+async def test_a_server_that_cannot_start_says_why(rig):
     # The exit status is named only if it is known within this time.
-    monkeypatch.setattr("hermes_gateway.tools.mcp.stdio.GRACE", 30)
+    rig.use_limits(McpLimits(exit_timeout=30))
     await rig.configure(
         gone={"command": "no-such-program --yes"},
         sick={"command": "sh", "args": ["-c", "echo oh >&2; exit 3"]},
@@ -290,8 +294,8 @@ async def test_a_stop_waits_for_the_kill_that_is_under_way(rig, held_kill):
 
 
 @pytest.mark.slow
-async def test_a_server_that_never_answers_is_killed_each_time(rig, tmp_path, monkeypatch):
-    monkeypatch.setattr("hermes_gateway.tools.mcp.stdio.GRACE", 0.01)
+async def test_a_server_that_never_answers_is_killed_each_time(rig, tmp_path):
+    rig.use_limits(McpLimits(exit_timeout=0.01))
     pids = tmp_path / "pids"
     pids.touch()
     mute = {"command": "sh", "args": ["-c", f"echo $$ >> {pids}; exec sleep 999"], "connect_timeout": 0.03}

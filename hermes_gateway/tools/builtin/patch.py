@@ -99,7 +99,7 @@ class _Draft:
             return
         path, text = self._existing(section.path)
         if section.verb == "Delete" or section.move_to:
-            if os.path.islink(files.spell_out(section.path, self._context)):
+            if os.path.islink(files.absolute(section.path, self._context)):
                 raise ToolError(f"{section.path} is a link. Move or delete it in the terminal.")
             self._after[path] = None
         if section.verb != "Delete":

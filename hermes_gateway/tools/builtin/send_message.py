@@ -4,13 +4,9 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
-from hermes_gateway.models.base import ToolSchema
 from hermes_gateway.tools.base import Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
-
-#: Only its name is used, by cron/report_files.py.
-SEND_FILE = ToolSchema("send_file", "", {})
 
 
 class Undeliverable(Exception):

@@ -1,4 +1,7 @@
-"""One connection to a server, in either era of the protocol. Importing this loads the SDK, which is slow."""
+"""One connection to an MCP server, in an older or the current version of the protocol.
+
+Importing this module loads the SDK, which is slow.
+"""
 
 import asyncio
 import contextlib
@@ -18,23 +21,29 @@ from hermes_gateway import __version__
 from hermes_gateway.config.mcp import McpServerSettings
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.models.base import ToolSchema
+from hermes_gateway.system.tasks import start_task
 from hermes_gateway.tools.base import Arguments, ToolError
 from hermes_gateway.tools.calls import result
-from hermes_gateway.tools.mcp.http import MendingClient
+from hermes_gateway.tools.mcp.http import RepairingClient
+from hermes_gateway.tools.mcp.limits import McpLimits
 from hermes_gateway.tools.mcp.messages import MAX_MESSAGE, UNREADABLE
 from hermes_gateway.tools.mcp.stdio import LocalServer, ServerEnded
 
 MAX_PAGES = 100
-_UNKNOWN = "The call may or may not have taken effect."
+_OUTCOME_UNKNOWN = "The call may or may not have taken effect."
 
 
 class Connection:
-    def __init__(self, server: McpServerSettings, settings: Settings) -> None:
+    """One attempt to connect to a server, and the calls that are made while it lasts."""
+
+    def __init__(self, server: McpServerSettings, settings: Settings, limits: McpLimits) -> None:
         self._server = server
-        self._local = LocalServer(server, settings) if server.command else None
+        self._local = LocalServer(server, settings, limits.exit_timeout) if server.command else None
         self._client: Client | None = None
         self._changed = asyncio.Event()
-        self._lost = ""
+        #: Why the connection ended.
+        self._end_reason = ""
+        #: What was wrong with the last POST, if the server refused it.
         self._refusal = ""
         #: One for each call that waits for its answer. Making it expire ends that call.
         self._waiting: set[asyncio.Timeout] = set()
@@ -43,14 +52,14 @@ class Connection:
     def is_open(self) -> bool:
         return self._client is not None
 
-    async def hold(self, on_tools: Callable[[list[ToolSchema]], None]) -> str:
-        """Connect, and tell of the tools whenever they change. Returns why the connection ended."""
+    async def run(self, on_tools: Callable[[list[ToolSchema]], None]) -> str:
+        """Connect, and pass the tools to `on_tools` whenever they change. Returns why it was disconnected."""
         limit = asyncio.timeout(self._server.connect_timeout)
         try:
             async with limit, contextlib.AsyncExitStack() as stack:
                 client = await stack.enter_async_context(await self._new_client(stack))
                 listening = await self._listen(client, stack)
-                while not self._lost:
+                while not self._end_reason:
                     tools = await _list_tools(client)
                     limit.reschedule(None)
                     self._client = client
@@ -58,18 +67,23 @@ class Connection:
                     await self._changed.wait()
                     self._changed.clear()
                     if listening and listening.done():
-                        self._lost = "It ended the stream of its changes."
+                        self._end_reason = "It ended the stream of its changes."
         except Exception as error:
             # Whatever a server or the SDK does, it costs only this connection.
             late = f"It did not answer within {self._server.connect_timeout:g} s (connect_timeout)."
-            self._lost = self._lost or (late if limit.expired() else self._refusal or _explain(error))
+            self._end_reason = self._end_reason or (
+                late if limit.expired() else self._refusal or _explain(error)
+            )
         finally:
             self._client = None
-        said = self._local and self._local.last_words
-        return f"{self._lost} It said: {said}" if said else self._lost
+        stderr = self._local and self._local.stderr_tail
+        return f"{self._end_reason} It said: {stderr}" if stderr else self._end_reason
 
     async def call(self, name: str, arguments: Arguments) -> str | None:
-        """None if the server has forgotten this connection, and so has certainly not run the tool."""
+        """Return the tool's result, or raise `ToolError`.
+
+        None means that the server has forgotten this connection, and so has certainly not run the tool.
+        """
         assert self._client
         self._waiting.add(wait := asyncio.timeout(None))
         try:
@@ -79,13 +93,15 @@ class Connection:
             self._drop("It has forgotten the session.")
             return None
         except RequestTimeoutError:
-            raise ToolError(f"There was no answer within {self._server.timeout:g} s. {_UNKNOWN}") from None
+            raise ToolError(
+                f"There was no answer within {self._server.timeout:g} s. {_OUTCOME_UNKNOWN}"
+            ) from None
         except ConnectionClosedError:
             # A local server's transport ends the connection itself, and knows the reason better.
             self._client = None
             if not self._local:
                 self._drop("The connection was lost.")
-            raise ToolError(f"The connection to the MCP server was lost. {_UNKNOWN}") from None
+            raise ToolError(f"The connection to the MCP server was lost. {_OUTCOME_UNKNOWN}") from None
         except MCPError as error:
             raise ToolError(error.message) from None
         except (TimeoutError, ValueError):
@@ -93,13 +109,16 @@ class Connection:
         finally:
             self._waiting.discard(wait)
 
-    def _lose_answer(self) -> None:
-        """With several calls waiting it is unknown whose it was, so that one runs into its timeout."""
+    def _on_lost_answer(self) -> None:
+        """Fail the one waiting call, since an answer came that cannot be read and has no id.
+
+        If several calls are waiting, any of them may be meant, so that call is left to time out.
+        """
         if len(self._waiting) == 1:
             self._waiting.pop().reschedule(0)
 
     def _drop(self, reason: str) -> None:
-        self._client, self._lost = None, reason
+        self._client, self._end_reason = None, reason
         self._changed.set()
 
     async def _new_client(self, stack: contextlib.AsyncExitStack) -> Client:
@@ -118,9 +137,9 @@ class Connection:
 
         transport: Any
         if self._local:
-            transport = self._local.transport(self._lose_answer)
+            transport = self._local.transport(self._on_lost_answer)
         elif server.transport == "sse":
-            new_http = partial(MendingClient, self._lose_answer)
+            new_http = partial(RepairingClient, self._on_lost_answer)
             transport = sse_client(
                 server.url,
                 server.headers,
@@ -130,10 +149,10 @@ class Connection:
                 max_sse_event_size=MAX_MESSAGE,
             )
         else:
-            # On a thread, since it loads the system's certificates.
+            # It is built on a thread, since it loads the system's certificates.
             http = await asyncio.to_thread(
-                lambda: MendingClient(
-                    self._lose_answer,
+                lambda: RepairingClient(
+                    self._on_lost_answer,
                     headers=server.headers,
                     timeout=httpx2.Timeout(server.connect_timeout, read=None),
                     event_hooks={"response": [on_response]},
@@ -153,7 +172,7 @@ class Connection:
         )
 
     async def _listen(self, client: Client, stack: contextlib.AsyncExitStack) -> asyncio.Task[None] | None:
-        """Newer servers tell of changes only when asked to."""
+        """Subscribe to changes of the tools, which newer servers announce only when asked to."""
         tools = client.server_capabilities.tools
         if client.protocol_version not in MODERN_PROTOCOL_VERSIONS or not (tools and tools.list_changed):
             return None
@@ -163,12 +182,12 @@ class Connection:
             return None
 
         async def follow() -> None:
-            # However the stream ends, connecting again mends it.
+            # However the stream ends, connecting again restores it.
             with contextlib.suppress(Exception):
                 async for _ in changes:
                     self._changed.set()
 
-        task = asyncio.create_task(follow())
+        task = start_task(follow())
         task.add_done_callback(lambda _: self._changed.set())
         stack.callback(task.cancel)
         return task

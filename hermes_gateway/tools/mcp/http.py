@@ -1,4 +1,4 @@
-"""The HTTP client for remote servers, which mends their messages before the SDK reads them."""
+"""The HTTP client for remote servers, which repairs their messages before the SDK reads them."""
 
 from collections.abc import AsyncIterator, Callable
 from typing import Any
@@ -9,8 +9,11 @@ from hermes_gateway import outside_json
 from hermes_gateway.tools.mcp.messages import MAX_MESSAGE, read_message, write_message
 
 
-class MendingClient(httpx2.AsyncClient):
-    """The SDK parses bodies and events itself, and refuses a whole message for half an emoji in it."""
+class RepairingClient(httpx2.AsyncClient):
+    """Repairs broken characters in each response.
+
+    The SDK parses bodies and events itself, and refuses a whole message for half an emoji in it.
+    """
 
     def __init__(self, on_lost_answer: Callable[[], None], **options: Any) -> None:
         super().__init__(**options)
@@ -24,19 +27,21 @@ class MendingClient(httpx2.AsyncClient):
         headers = response.headers.copy()
         for name in ("content-encoding", "content-length"):
             headers.pop(name, None)
-        mended = httpx2.Response(
+        repaired = httpx2.Response(
             response.status_code,
             headers=headers,
-            stream=_MendedBody(response, self._on_lost_answer),
+            stream=_RepairedBody(response, self._on_lost_answer),
             request=response.request,
             extensions=response.extensions,
         )
         if not options.get("stream"):
-            await mended.aread()
-        return mended
+            await repaired.aread()
+        return repaired
 
 
-class _MendedBody(httpx2.AsyncByteStream):
+class _RepairedBody(httpx2.AsyncByteStream):
+    """A response's body, repaired as a whole, or event by event if it is a stream."""
+
     def __init__(self, response: httpx2.Response, on_lost_answer: Callable[[], None]) -> None:
         self._response = response
         self._on_lost_answer = on_lost_answer

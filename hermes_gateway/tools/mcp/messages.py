@@ -22,7 +22,7 @@ _START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error|method)"')
 
 
 def read_message(data: bytes, on_lost_answer: Callable[[], None]) -> mcp_types.JSONRPCMessage | None:
-    """The message, or an error in place of an answer that cannot be read. None for anything else.
+    """Return the message, or an error in place of an answer that cannot be read, or None for other text.
 
     `on_lost_answer` is called for an answer that does not show which request it belongs to.
     """
@@ -38,7 +38,10 @@ def read_message(data: bytes, on_lost_answer: Callable[[], None]) -> mcp_types.J
 
 
 def _is_meant_as_answer(data: bytes) -> bool:
-    """Servers also print JSON for debugging, which is whole and does not name the protocol."""
+    """Whether text that is no valid message looks like a broken answer.
+
+    Servers also print JSON for debugging, which is complete and does not name the protocol.
+    """
     if not _ANSWER.match(data):
         return False
     if b'"jsonrpc"' in data:
@@ -52,7 +55,7 @@ def _is_meant_as_answer(data: bytes) -> bool:
 
 
 def _answer_after_text(data: bytes) -> mcp_types.JSONRPCMessage | None:
-    """A server that prints progress without a line break puts it in front of its next answer.
+    """Return an answer that follows other text, such as progress printed without a line break.
 
     A request after such text does not count, since it is usually one of ours that the server has logged.
     """

@@ -12,6 +12,7 @@ _CHOICES = ("anyOf", "oneOf", "allOf")
 
 
 def tool_name(server: str, tool: str, taken: Container[str] = ()) -> str:
+    """Return the model's name for a server's tool. One that is too long or taken ends in a hash."""
     name = f"mcp__{plain_name(server)}__{plain_name(tool)}"
     if len(name) <= MAX_NAME and name not in taken:
         return name
@@ -19,9 +20,12 @@ def tool_name(server: str, tool: str, taken: Container[str] = ()) -> str:
     return f"{f'mcp__{plain_name(server)[:24]}__{plain_name(tool)}'[: MAX_NAME - 9]}_{digest}"
 
 
-def acceptable(schema: dict[str, Any]) -> dict[str, Any]:
-    """A plain object at the top, and `items` for each array. The server still checks its own rules."""
-    schema = _mended(schema, 0)
+def acceptable_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    """Return the schema with a plain object at the top, and `items` for each array.
+
+    This may loosen it, which is safe because the server still checks its own rules.
+    """
+    schema = _repaired(schema, 0)
     properties: dict[str, Any] = {}
     for part in (*(part for key in _CHOICES for part in schema.get(key, ())), schema):
         properties |= part.get("properties", {})
@@ -29,21 +33,21 @@ def acceptable(schema: dict[str, Any]) -> dict[str, Any]:
     return kept | {"type": "object", "properties": properties}
 
 
-def _mended(schema: Any, depth: int) -> dict[str, Any]:
+def _repaired(schema: Any, depth: int) -> dict[str, Any]:
     if not isinstance(schema, dict) or depth > MAX_DEPTH:
         return {}
-    mended: dict[str, Any] = {}
+    repaired: dict[str, Any] = {}
     for key, value in schema.items():
         if key in ("properties", "$defs", "definitions"):
             if isinstance(value, dict):
-                mended[key] = {name: _mended(each, depth + 1) for name, each in value.items()}
+                repaired[key] = {name: _repaired(each, depth + 1) for name, each in value.items()}
         elif key in (*_CHOICES, "prefixItems"):
             if isinstance(value, list):
-                mended[key] = [_mended(each, depth + 1) for each in value]
+                repaired[key] = [_repaired(each, depth + 1) for each in value]
         elif key == "items" or (key == "additionalProperties" and isinstance(value, dict)):
-            mended[key] = _mended(value, depth + 1)
+            repaired[key] = _repaired(value, depth + 1)
         elif key != "required" or isinstance(value, list):
-            mended[key] = value
+            repaired[key] = value
     if "array" in str(schema.get("type")):
-        mended.setdefault("items", {})
-    return mended
+        repaired.setdefault("items", {})
+    return repaired

@@ -13,26 +13,35 @@ from hermes_gateway.config.mcp import McpServerSettings, McpTools, plain_name
 from hermes_gateway.models.base import ToolSchema
 from hermes_gateway.system.health import Faults
 from hermes_gateway.tools.base import Arguments, Concern, Tool, ToolContext
-from hermes_gateway.tools.mcp.schemas import acceptable, tool_name
+from hermes_gateway.tools.mcp.limits import McpLimits
+from hermes_gateway.tools.mcp.schemas import acceptable_schema, tool_name
 from hermes_gateway.tools.mcp.server import McpServer
 from hermes_gateway.tools.registry import ToolRegistry
 
 log = structlog.get_logger("hermes.mcp")
 
-#: Of all servers together. Model APIs take 128, the built-in ones included.
+#: The most tools of all servers together. Model APIs take 128, the built-in ones included.
 MAX_TOOLS = 100
 MAX_DESCRIPTION = 1024
 MAX_SCHEMA_BYTES = 32_000
 
 
 class McpServers:
+    """Keeps an `McpServer` for each entry of `mcp_servers`, and offers their tools in the registry."""
+
     def __init__(
-        self, settings: LiveSettings, registry: ToolRegistry, faults: Faults, may_connect: asyncio.Event
+        self,
+        settings: LiveSettings,
+        registry: ToolRegistry,
+        faults: Faults,
+        may_connect: asyncio.Event,
+        limits: McpLimits | None = None,
     ) -> None:
         self._settings = settings
         self._registry = registry
         self._faults = faults
         self._may_connect = may_connect
+        self._limits = limits
         self._servers: dict[str, McpServer] = {}
         self._entries: dict[str, McpServerSettings] = {}
         self._tools: list[Tool] = []
@@ -49,7 +58,9 @@ class McpServers:
             stale = [
                 name
                 for name, server in self._servers.items()
-                if reconnect or name not in wanted or _way(wanted[name]) != _way(server.entry)
+                if reconnect
+                or name not in wanted
+                or _connection_settings(wanted[name]) != _connection_settings(server.entry)
             ]
             await asyncio.gather(*(self._servers[name].stop() for name in stale))
             for name in stale:
@@ -64,14 +75,16 @@ class McpServers:
                 elif name in self._servers:
                     self._servers[name].entry = entry
                 elif name in wanted:
-                    self._servers[name] = McpServer(entry, self._settings, self._faults, self._provide)
+                    self._servers[name] = McpServer(
+                        entry, self._settings, self._faults, self._provide, self._limits
+                    )
                     self._servers[name].start(self._may_connect)
             self._provide()
 
-    async def settled(self, patience: float) -> None:
+    async def settled(self, timeout: float) -> None:
         """Wait until each server has connected or failed once."""
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 for server in list(self._servers.values()):
                     await server.settled.wait()
         except TimeoutError:
@@ -79,6 +92,7 @@ class McpServers:
             log.warning("Going on without MCP servers that are still connecting", servers=",".join(late))
 
     def describe(self) -> dict[str, dict[str, Any]]:
+        """Return each server's state, last error and tool names."""
         return {
             name: {
                 "state": server.state,
@@ -88,9 +102,10 @@ class McpServers:
             for name, server in self._servers.items()
         }
 
-    async def reconnect(self, patience: float) -> str:
+    async def reconnect(self, timeout: float) -> str:
+        """Connect to every server anew, and return a line about each for the person who asked."""
         await self.apply(reconnect=True)
-        await self.settled(patience)
+        await self.settled(timeout)
         lines = [
             f"{name}: {each['state']}, {len(each['tools'])} tools. {each['error']}".strip()
             for name, each in self.describe().items()
@@ -101,6 +116,7 @@ class McpServers:
         await asyncio.gather(*(server.stop() for server in self._servers.values()))
 
     def _provide(self) -> None:
+        """Put the servers' current tools into the registry, within the limits on their number and size."""
         tools: dict[str, Tool] = {}
         left_out = []
         for server in (self._servers[name] for name in self._entries if name in self._servers):
@@ -110,7 +126,7 @@ class McpServers:
             for each in sorted(
                 listed.values(), key=lambda each: (plain_name(each.name) != each.name, each.name)
             ):
-                parameters = acceptable(each.parameters)
+                parameters = acceptable_schema(each.parameters)
                 if len(tools) >= MAX_TOOLS or len(msgspec.json.encode(parameters)) > MAX_SCHEMA_BYTES:
                     left_out.append(f"{entry.name}'s {each.name[:64]}")
                     continue
@@ -131,7 +147,8 @@ class McpServers:
             self._faults.clear("mcp")
 
 
-def _way(entry: McpServerSettings) -> McpServerSettings:
+def _connection_settings(entry: McpServerSettings) -> McpServerSettings:
+    """Return the entry without the settings that can change while the server stays connected."""
     return msgspec.structs.replace(entry, tools=McpTools(), trusted=False)
 
 
@@ -147,7 +164,7 @@ async def _run(server: McpServer, tool: str, arguments: Arguments, _context: Too
 def _review(
     server: McpServer, tool: str, name: str, arguments: Arguments, context: ToolContext
 ) -> Concern | None:
-    """What a server says of its tools, such as `readOnlyHint`, counts for nothing."""
+    """Ask unless the operator trusts the tool. Hints of the server, such as `readOnlyHint`, do not count."""
     entry, grant = server.entry, f"tool:{name}"
     trusted = entry.trusted if isinstance(entry.trusted, bool) else not {tool, name}.isdisjoint(entry.trusted)
     if trusted or grant in context.allowed:

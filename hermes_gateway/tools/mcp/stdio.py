@@ -17,31 +17,34 @@ from hermes_gateway.config.mcp import McpServerSettings
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.system.child_process import Child
 from hermes_gateway.system.pipes import hand_over
+from hermes_gateway.system.tasks import start_task
 from hermes_gateway.system.uncancellable import end_of
 from hermes_gateway.tools.mcp.messages import MAX_MESSAGE, read_message, write_message
 
-#: How long a server has to end by itself once its input is closed.
-GRACE = 0.3
 _INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TERM", "SHELL", "TMPDIR")
 
 
 class ServerEnded(Exception):
-    pass
+    """A local server could not be started, or has ended. The text tells the operator why."""
 
 
 class LocalServer:
-    def __init__(self, server: McpServerSettings, settings: Settings) -> None:
+    """A server that runs as a child process, with one JSON message a line on its input and output."""
+
+    def __init__(self, server: McpServerSettings, settings: Settings, exit_timeout: float) -> None:
         self._server = server
+        self._exit_timeout = exit_timeout
         self._settings = settings
         self._child: Child | None = None
 
     @property
-    def last_words(self) -> str:
-        """The end of its standard error."""
+    def stderr_tail(self) -> str:
+        """The last lines that the server wrote to standard error, joined into one."""
         return " ".join(self._child.stderr.text().strip().splitlines()[-5:]) if self._child else ""
 
     @contextlib.asynccontextmanager
     async def transport(self, on_lost_answer: Callable[[], None]) -> AsyncIterator[Any]:
+        """Start the server, yield the SDK's two streams of messages, and kill the server afterwards."""
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(MAX_MESSAGE)
         async with contextlib.AsyncExitStack() as stack:
             (its_input, to_it), (from_it, its_output) = os.pipe(), os.pipe()
@@ -51,8 +54,8 @@ class LocalServer:
                 self._child = child = self._spawn((its_input, its_output))
             finally:
                 _close_all([its_input, its_output])
-            running = asyncio.create_task(child.wait(None))
-            stack.push_async_callback(_end, running)
+            running = start_task(child.wait(None))
+            stack.push_async_callback(_end, running, self._exit_timeout)
             reading, _ = await loop.connect_read_pipe(
                 lambda: asyncio.StreamReaderProtocol(reader), hand_over(unconnected.pop(), "r")
             )
@@ -69,7 +72,7 @@ class LocalServer:
                     if message := read_message(line, on_lost_answer):
                         with contextlib.suppress(anyio.BrokenResourceError):
                             await received.send(SessionMessage(message))
-                await asyncio.wait([running], timeout=GRACE)
+                await asyncio.wait([running], timeout=self._exit_timeout)
                 raise ServerEnded(f"It exited{f' with {running.result().code}' if running.done() else ''}.")
 
             async def send() -> None:
@@ -98,7 +101,7 @@ class LocalServer:
         }
         argv = [os.path.expanduser(word) for word in (server.command, *server.args)]
         try:
-            # Not the workspace, where the model could plant a module for `python -m` to run.
+            # It does not start in the workspace, where the model could plant a module for `python -m` to run.
             folder = settings.home.root / os.path.expanduser(server.cwd)
             return Child(argv, env=inherited | server.env, cwd=folder, stdio=stdio, max_bytes=4000)
         except (OSError, ValueError) as error:
@@ -113,10 +116,10 @@ def _close_all(descriptors: list[int]) -> None:
         os.close(descriptor)
 
 
-async def _end(running: asyncio.Task[Any]) -> None:
-    """Returns once the server's whole tree is killed, even if cancelled meanwhile."""
+async def _end(running: asyncio.Task[Any], timeout: float) -> None:
+    """Give the server `timeout` to end, and then kill its whole tree, even if cancelled meanwhile."""
     try:
-        await asyncio.wait([running], timeout=GRACE)
+        await asyncio.wait([running], timeout=timeout)
     finally:
         running.cancel()
         await end_of(running)

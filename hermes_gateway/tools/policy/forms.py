@@ -9,6 +9,8 @@ from hermes_gateway.tools.policy.words import UNKNOWN, Word
 
 @dataclass
 class Usage:
+    """A command that fits its entry in the table, and what it would touch."""
+
     #: The words that name the form, such as `("git", "log")`.
     name: tuple[str, ...]
     access: Access
@@ -20,18 +22,20 @@ class Usage:
 
 @dataclass
 class _Arguments:
+    """A command's arguments, sorted into options, their values and the rest."""
+
     options: set[str] = field(default_factory=set)
     values: list[Word] = field(default_factory=list)
     operands: list[Word] = field(default_factory=list)
 
 
 def program_name(text: str) -> str:
-    """`/usr/bin/ls` is `ls`, but `./ls` could be anything."""
+    """Return a program's name without a system folder. `/usr/bin/ls` is `ls`, but `./ls` is not."""
     return re.sub(r"^(/usr)?/s?bin/(?=[^/]+$)", "", text)
 
 
 def known_usage(words: list[Word]) -> Usage | None:
-    """None unless the command is in the table and keeps within its entry."""
+    """Return what the command does, or None unless it is in the table and keeps within its entry."""
     program, rest, folder = program_name(words[0].text), words[1:], ""
     while program == "git" and rest:
         if rest[0].text in ("--no-pager", "-P"):
@@ -89,6 +93,7 @@ def _fit(form: Form, words: list[Word], usage: Usage) -> Usage | None:
 
 
 def _split(allowed: str, words: list[Word]) -> _Arguments | None:
+    """Sort the arguments, or return None if they hold an option that `allowed` does not list."""
     short, *long = allowed.split()
     found, remaining = _Arguments(), iter(words)
     for word in remaining:

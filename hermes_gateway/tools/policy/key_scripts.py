@@ -13,7 +13,7 @@ _SCRIPT = re.compile(r".*/.*|.*\.(?:sh|py|js)")
 
 
 def key_scripts(settings: Settings, user_home: str) -> list[str]:
-    """Each file that a command names, and each script that it names though it does not exist yet."""
+    """Return each file that a key command names, and each script that it names but does not exist yet."""
     found = []
     for command in filter(None, (section.key_command for section in model_sections(settings))):
         line = Template(command).safe_substitute(settings.environment, HERMES_HOME=settings.home.root)

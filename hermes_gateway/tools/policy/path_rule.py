@@ -14,7 +14,7 @@ from hermes_gateway.config.paths import PACKAGE
 
 OUTSIDE = "is outside the workspace"
 
-#: None may span more than two parts of a path: see `_names_a_credential`.
+#: No pattern may span more than two parts of a path: see `_names_a_credential`.
 _CREDENTIAL_NAMES = re.compile(
     r"/(\.ssh|\.gnupg|\.aws|\.azure|\.kube|\.password-store|\.docker/config\.json|\.config/(gcloud|gh|rclone)"
     r"|\.env(rc|[._-](?!example$|sample$|template$)[^/]*)?(?!/)~?|[^/]+\.env$|id_(rsa|dsa|ecdsa|ed25519)(_sk)?"
@@ -70,7 +70,7 @@ def within(path: str, folder: str) -> bool:
 
 
 def identity(path: str) -> tuple[int, int] | None:
-    """What a file has in common with its hard links."""
+    """Return a file's device and inode, which its hard links share, or None if it cannot be read."""
     try:
         status = os.stat(path)
     except OSError:
@@ -79,6 +79,7 @@ def identity(path: str) -> tuple[int, int] | None:
 
 
 def entries(folder: str) -> list[os.DirEntry[str]]:
+    """List a folder. One that cannot be listed counts as empty."""
     try:
         return list(os.scandir(folder))
     except OSError:
@@ -106,20 +107,23 @@ def _is_among_credentials(folder: str) -> bool:
 
 
 def _names_a_credential(path: str) -> bool:
-    """A walk meets one folder many times over, so only the last two parts are searched anew."""
+    """Whether a path has the name of a credential, or lies in a folder that has.
+
+    A walk meets one folder many times over, so only the last two parts of the path are searched anew.
+    """
     folder = path.rpartition("/")[0]
     return _is_among_credentials(folder) or bool(_CREDENTIAL_NAMES.search(path, max(folder.rfind("/"), 0)))
 
 
 class PathRule:
-    """Its methods take resolved paths, and return why to ask, or nothing."""
+    """Judges paths for one home folder and workspace. Every path given to it must be resolved."""
 
     def __init__(self, home: str, workspace: str, user_home: str) -> None:
         self.home, self.workspace, self.user_home = resolve(home), resolve(workspace), resolve(user_home)
         self._homes = {self.home.lower(), resolve(f"{user_home}/.hermes").lower()}
         self._secret_files: list[str] = []
         self._secret_targets: tuple[str, ...] = ()
-        self._places: dict[tuple[str, ...], list[str]] = {}
+        self._sensitive: dict[tuple[str, ...], list[str]] = {}
         # A credential may be a link to a file with an innocent name.
         for entry in (*entries(self.home), *entries(self.user_home)):
             if self._has_secret_name(entry.path.lower()):
@@ -128,10 +132,15 @@ class PathRule:
                     self._secret_targets += (resolve(entry.path).lower().rstrip("/") + "/",)
 
     def hard_linked_secrets(self) -> set[tuple[int, int] | None]:
+        """Return the identities of the credentials that can be reached under a second name."""
         return {identity(path) for path in self._secret_files if _has_other_names(path)}
 
     def reading(self, path: str, linked: set[tuple[int, int] | None] | None = None) -> str:
-        """A walk passes `hard_linked_secrets`. There are seldom any, and then no file needs a `stat`."""
+        """Return why reading the path needs approval, or an empty string.
+
+        A caller that walks a folder passes `hard_linked_secrets()` as `linked`. There are seldom any, and
+        then no file needs a `stat`.
+        """
         if linked is None and _has_other_names(path):
             linked = self.hard_linked_secrets()
         folded = path.lower()
@@ -146,7 +155,10 @@ class PathRule:
         return ""
 
     def writing(self, path: str, runnable: tuple[str, ...]) -> str:
-        """`runnable` are further files and folders whose content gets run."""
+        """Return why writing the path needs approval, or an empty string.
+
+        `runnable` are further files and folders whose content gets run.
+        """
         folded, workspace = path.lower(), self.workspace.lower()
         # Git takes any folder with a HEAD for a repository, and runs what its config names.
         if "/.git/" in f"{folded}/" or folded.endswith("/head"):
@@ -157,14 +169,15 @@ class PathRule:
             holds_workspace = workspace != root and within(workspace, root)
             if within(folded, root) and not (holds_workspace and within(folded, workspace)):
                 return "is in the gateway's home folder" if root in self._homes else "is a dotfile in ~"
-        if any(within(folded, place.lower()) for place in self._sensitive_places(runnable)):
+        if any(within(folded, each.lower()) for each in self._sensitive_paths(runnable)):
             return "is run or obeyed by the gateway, a hook or the shell"
         if _has_other_names(path):
             return "is a hard link to another file"
         return "" if within(path, self.workspace) else OUTSIDE
 
-    def holds_sensitive_place(self, path: str, runnable: tuple[str, ...]) -> bool:
-        return any(within(place.lower(), path.lower()) for place in self._sensitive_places(runnable))
+    def holds_sensitive_path(self, path: str, runnable: tuple[str, ...]) -> bool:
+        """Whether a folder contains something that the gateway, a hook or the shell runs."""
+        return any(within(each.lower(), path.lower()) for each in self._sensitive_paths(runnable))
 
     def _has_secret_name(self, folded: str) -> bool:
         for home in self._homes:
@@ -176,21 +189,21 @@ class PathRule:
         prefix = self.user_home.lower().rstrip("/") + "/."
         return [prefix + folded[len(prefix) :].partition("/")[0]] if folded.startswith(prefix) else []
 
-    def _sensitive_places(self, runnable: tuple[str, ...]) -> list[str]:
-        if runnable not in self._places:
-            self._places[runnable] = list(self._find_sensitive_places(runnable))
-        return self._places[runnable]
+    def _sensitive_paths(self, runnable: tuple[str, ...]) -> list[str]:
+        if runnable not in self._sensitive:
+            self._sensitive[runnable] = list(self._find_sensitive_paths(runnable))
+        return self._sensitive[runnable]
 
-    def _find_sensitive_places(self, runnable: Iterable[str]) -> Iterator[str]:
+    def _find_sensitive_paths(self, runnable: Iterable[str]) -> Iterator[str]:
         yield from map(resolve, (*runnable, str(PACKAGE), f"{sys.prefix}/lib", f"{sys.prefix}/bin"))
         for name in _EXTENSIONS:
             yield resolve(f"{self.home}/{name}")
             yield from _link_targets(f"{self.home}/{name}", depth=1)
         dotfiles = (entry for entry in entries(self.user_home) if entry.name.startswith("."))
-        places = [entry.path for entry in (*entries(self.home), *dotfiles) if entry.is_symlink()]
+        paths = [entry.path for entry in (*entries(self.home), *dotfiles) if entry.is_symlink()]
         for name in _LINKED_DOTFILES:
-            places += _link_targets(f"{self.user_home}/{name}", depth=1)
+            paths += _link_targets(f"{self.user_home}/{name}", depth=1)
         # A login shell has ~/bin on its PATH even if a service has not. Hooks add to `sys.path`.
-        places += [f"{self.user_home}/bin", f"{PACKAGE}/../hooks_builtin"]
-        places += [os.path.abspath(str(entry)) for entry in sys.path]
-        yield from (place for place in map(resolve, places) if not within(self.workspace, place))
+        paths += [f"{self.user_home}/bin", f"{PACKAGE}/../hooks_builtin"]
+        paths += [os.path.abspath(str(entry)) for entry in sys.path]
+        yield from (path for path in map(resolve, paths) if not within(self.workspace, path))

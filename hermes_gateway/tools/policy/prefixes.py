@@ -27,7 +27,10 @@ _ROUTINE = re.compile(
 
 
 def offered_prefix(argv: Sequence[str]) -> Sequence[str]:
-    """What "always" would allow: the whole command, but for a few routine ones. Empty if too broad."""
+    """Return what "always" would allow, or nothing if that would be too broad.
+
+    It is the whole command, except for a few routine ones such as `git push`, which may take any arguments.
+    """
     if _ROUTINE.fullmatch(" ".join(argv[:2])):
         return argv[:2]
     names = [os.path.basename(word) for word in argv if not re.match(r"[-+]|\w+=|\d+\w?$", word)]
@@ -47,7 +50,7 @@ def offered_prefix(argv: Sequence[str]) -> Sequence[str]:
 
 
 def granted_prefix(argv: Sequence[str], grants: Iterable[str]) -> Sequence[str]:
-    """The longest grant that `argv` starts with. `git push *` means the same as `git push`."""
+    """Return the longest grant that `argv` starts with. `git push *` means the same as `git push`."""
     best: Sequence[str] = ()
     for grant in grants:
         try:
@@ -64,7 +67,10 @@ def granted_prefix(argv: Sequence[str], grants: Iterable[str]) -> Sequence[str]:
 
 
 def refusing_pattern(command: str, parsed: list[list[str]] | None, patterns: Sequence[str]) -> str:
-    """The entry of `approvals.deny` that fits, as a glob or a prefix. `parsed` is None if unreadable."""
+    """Return the entry of `approvals.deny` that fits as a glob or a prefix, or an empty string.
+
+    `parsed` holds the words of each simple command. It is None if the line could not be parsed.
+    """
     if not patterns:
         return ""
     spellings = {command.strip().lower()}
@@ -82,7 +88,7 @@ def refusing_pattern(command: str, parsed: list[list[str]] | None, patterns: Seq
 
 
 def _possible_commands(text: str) -> Iterator[str]:
-    """Any word may start a command in text that is handed to another program."""
+    """Yield what another program might run if given this text, in which any word may start a command."""
     for part in re.split(r"[;&|()`\n]", re.sub(r"""\\\n|['"\\]""", "", text)):
         words = part.split()
         for start, word in enumerate(words):

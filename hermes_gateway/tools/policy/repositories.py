@@ -14,14 +14,14 @@ _REACHES_OUT = re.compile(
 )
 
 
-def doubt_about_repository(folder: str, shows_content: bool, context: PolicyContext) -> str:
-    """Why git should not run unasked in this resolved folder, or nothing."""
+def repository_risk(folder: str, shows_content: bool, context: PolicyContext) -> str:
+    """Return why git should not run unasked in this resolved folder, or an empty string."""
     if within(folder, "/proc"):
         return f"{folder} is the inside of a process"
     while not os.path.lexists(f"{folder}/HEAD"):
         if os.path.lexists(f"{folder}/.git"):
-            if doubt := _doubt_about(folder, shows_content, context):
-                return doubt
+            if risk := _risk_in(folder, shows_content, context):
+                return risk
             # Git looks further up if this one is no repository after all.
             if all(os.path.exists(f"{folder}/.git/{name}") for name in ("HEAD", "objects", "refs")):
                 return ""
@@ -31,7 +31,7 @@ def doubt_about_repository(folder: str, shows_content: bool, context: PolicyCont
     return f"{folder} may be a bare repository, whose settings can run programs"
 
 
-def _doubt_about(root: str, shows_content: bool, context: PolicyContext) -> str:
+def _risk_in(root: str, shows_content: bool, context: PolicyContext) -> str:
     rule, config = rule_for(context), f"{root}/.git/config"
     if shows_content and (within(rule.home, root) or within(rule.user_home, root) or rule.reading(root)):
         return f"the repository {root} may hold credentials"

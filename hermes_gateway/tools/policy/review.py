@@ -10,10 +10,10 @@ from hermes_gateway.tools.base import Concern, PolicyContext
 from hermes_gateway.tools.policy import prefixes
 from hermes_gateway.tools.policy.forms import Usage, known_usage, program_name
 from hermes_gateway.tools.policy.path_rule import resolve, within
-from hermes_gateway.tools.policy.repositories import doubt_about_repository
+from hermes_gateway.tools.policy.repositories import repository_risk
 from hermes_gateway.tools.policy.syntax import Command, Redirect, read_steps
 from hermes_gateway.tools.policy.table import Access
-from hermes_gateway.tools.policy.words import Lister, NotUnderstood, Word
+from hermes_gateway.tools.policy.words import FolderLister, NotUnderstood, Word
 
 MAX_FOLDERS = 8
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr")
@@ -24,7 +24,7 @@ Concerns = Iterator[Concern | None]
 
 
 def review_command(command: str, folder: str, context: PolicyContext) -> Concern | None:
-    """`folder` is the resolved working folder."""
+    """Return why the command line needs approval, or None. `folder` is the resolved working folder."""
     settings = context.settings
     action = (
         command if folder == files.rule_for(context).workspace else f"cd {shlex.quote(folder)}\n{command}"
@@ -44,9 +44,11 @@ def review_command(command: str, folder: str, context: PolicyContext) -> Concern
 
 
 class _Review:
+    """Judges the steps of one command line in order, and follows its changes of folder."""
+
     def __init__(self, folder: str, context: PolicyContext) -> None:
         self._context = context
-        self._lister = Lister()
+        self._lister = FolderLister()
         # A `cd` may fail, be skipped or end with its subshell, so every folder so far stays possible.
         self._folders = {folder}
 
@@ -78,17 +80,19 @@ class _Review:
             raise NotUnderstood("too many changes of folder")
 
     def _known(self, usage: Usage) -> Concerns:
+        """Judge a command that is in the table by the files that it names."""
         is_git = usage.name[0] == "git" and len(usage.name) > 1
         for folder in sorted(self._folders) if is_git else ():
-            place = resolve(os.path.join(folder, usage.folder))
-            if doubt := doubt_about_repository(place, usage.access != "none", self._context):
-                yield Concern("", doubt)
+            start = resolve(os.path.join(folder, usage.folder))
+            if risk := repository_risk(start, usage.access != "none", self._context):
+                yield Concern("", risk)
         for word in usage.files if usage.access != "none" else ():
             yield from self._touch(word, usage.access, usage.folder)
             if is_git and ":" in word.text:  # As in `git show HEAD:.env`.
                 yield from self._touch(Word(word.text.rpartition(":")[2]), "read", usage.folder)
 
     def _by_prefix(self, words: list[Word], usage: Usage | None) -> Concerns:
+        """Judge a command that needs a grant: ask if it has none, and check what the grant leaves open."""
         argv = [program_name(words[0].text), *(word.text for word in words[1:])]
         grants = self._context.allowed
         spellings = (argv, [words[0].text, *argv[1:]])
@@ -107,10 +111,10 @@ class _Review:
                 yield from self._beyond_prefix(word, changes_files)
 
     def _beyond_prefix(self, word: Word, changes_files: bool) -> Concerns:
-        """Nobody has seen these arguments, so whatever in them may be a path falls under the path rule."""
+        """Judge an argument that nobody has seen. Whatever in it may be a path falls under the path rule."""
         if _RUNS_A_COMMAND.match(word.text):
             yield Concern("", f"{word.text.partition('=')[0]} can run another program")
-        rule, runnable = files.rule_for(self._context), files.runnable_places(self._context)
+        rule, runnable = files.rule_for(self._context), files.runnable_paths(self._context)
         inner = re.sub(r"^(-\w+(?=[/.@~])|[\w-]*=)?(@|file://)?", "", word.text)
         for text in dict.fromkeys((word.text, inner)):
             if text.startswith("-") and "/../" not in text and word.is_literal:
@@ -122,10 +126,11 @@ class _Review:
                 yield files.judge_write(path, self._context, anywhere=not changes_files)
                 if within(rule.home, path):
                     yield Concern("", f"{path} holds the gateway's home folder")
-                elif changes_files and rule.holds_sensitive_place(path, runnable):
+                elif changes_files and rule.holds_sensitive_path(path, runnable):
                     yield Concern("", f"{path} holds something that the gateway, a hook or the shell runs")
 
     def _touch(self, word: Word, access: Access, below: str = "") -> Concerns:
+        """Judge reading or writing each path that a word may stand for."""
         if access == "write" and word.text in _SINKS:
             return
         for path in self._paths(word, below):
@@ -139,7 +144,7 @@ class _Review:
     def _paths(self, word: Word, below: str = "") -> Iterator[str]:
         for folder in sorted(self._folders):
             for path in self._lister.expand(word, folder):
-                self._lister.spend()
+                self._lister.count_entry()
                 # The shell expands wildcards where it stands, and `git -C` reads the results elsewhere.
                 if below and not word.text.startswith("/"):
                     path = os.path.join(folder, below, path.removeprefix(folder).lstrip("/"))

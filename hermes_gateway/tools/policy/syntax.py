@@ -27,17 +27,24 @@ _HARMLESS_ASSIGNMENT = re.compile(rb"(LANG|LC_[A-Z]+|TZ|COLUMNS|NO_COLOR)=[\w+-]
 
 @dataclass(frozen=True, slots=True)
 class Command:
+    """A simple command: a program and its arguments."""
+
     words: list[Word]
 
 
 @dataclass(frozen=True, slots=True)
 class Redirect:
+    """A file that the shell itself opens for a command."""
+
     writes: bool
     target: Word
 
 
 def read_steps(command: str, variables: Mapping[str, str]) -> list[Command | Redirect]:
-    """In the order of the text, with a substitution before the command that uses it."""
+    """Return the commands and redirections in the order of the text, or raise `NotUnderstood`.
+
+    A substitution comes before the command that uses it.
+    """
     source = command.encode()
     if len(source) > MAX_BYTES:
         raise NotUnderstood(f"more than {MAX_BYTES} bytes")
@@ -55,6 +62,8 @@ def read_steps(command: str, variables: Mapping[str, str]) -> list[Command | Red
 
 
 class _Reader:
+    """Walks tree-sitter's tree, and collects the steps that it finds."""
+
     def __init__(self, source: bytes, variables: Mapping[str, str]) -> None:
         self._source, self._variables = source, variables
         self.steps: list[Command | Redirect] = []

@@ -15,6 +15,8 @@ Access = Literal["none", "read", "tree", "write"]
 
 @dataclass(frozen=True, slots=True)
 class Form:
+    """The arguments with which a command is known to be harmless."""
+
     #: Short options as for getopt (`-nk:`), then long ones, with `=` if the value may be a word apart.
     #: None allows any.
     options: str | None = None
@@ -150,5 +152,5 @@ _TABLE: dict[str, Form] = {
     ),
 }
 
-#: By the words that a command starts with.
+#: The forms, by the words that a command starts with.
 FORMS = {tuple(name.split()): form for names, form in _TABLE.items() for name in names.split(", ")}

@@ -26,6 +26,8 @@ class NotUnderstood(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Word:
+    """One word after quote removal. Its text holds `UNKNOWN` where a value cannot be told in advance."""
+
     text: str
     has_wildcard: bool = False
 
@@ -46,6 +48,7 @@ def _pieces(pattern: re.Pattern[str], source: str) -> list[tuple[str, str]]:
 
 
 def read_word(source: str, variables: Mapping[str, str]) -> Word:
+    """Return the word that bash makes of `source`, or raise `NotUnderstood`."""
     # `bare` is the word with all quoted parts blanked out, since only the rest is special.
     text = bare = ""
     for kind, piece in _pieces(_BARE, source):
@@ -67,7 +70,7 @@ def read_word(source: str, variables: Mapping[str, str]) -> Word:
     return Word(text, bool(re.search(r"[*?\[]", bare)))
 
 
-class Lister:
+class FolderLister:
     """Lists folders for one review, which runs on the gateway's loop and so must stay short."""
 
     MAX_ENTRIES = 2000
@@ -75,25 +78,26 @@ class Lister:
     def __init__(self) -> None:
         self._seen = 0
 
-    def spend(self) -> None:
+    def count_entry(self) -> None:
+        """Raise `NotUnderstood` once the review has looked at too many files."""
         self._seen += 1
         if self._seen > self.MAX_ENTRIES:
             raise NotUnderstood("more files than can be checked")
 
     def names(self, folder: str) -> dict[str, bool]:
-        """Each with whether it is an ordinary file, which the listing tells at no cost."""
+        """Return the names in a folder, each with whether it is an ordinary file."""
         names = {}
         try:
             with os.scandir(folder) as entries:
                 for entry in entries:
-                    self.spend()
+                    self.count_entry()
                     names[entry.name] = entry.is_file(follow_symlinks=False)
         except OSError:
             pass  # The command cannot list it either.
         return names
 
     def expand(self, word: Word, folder: str) -> list[str]:
-        """Every path that the word may stand for, and perhaps more."""
+        """Return every path that the word may stand for, and perhaps more."""
         if UNKNOWN in word.text:
             raise NotUnderstood("a value that is known only when it runs")
         literal = os.path.join(folder, word.text)
@@ -116,5 +120,5 @@ class Lister:
                 raise NotUnderstood("a wildcard that matches a file named like an option")
             paths = [os.path.join(path, name) for path, name in found]
             for _ in paths:
-                self.spend()
+                self.count_entry()
         return [literal, *paths]

@@ -19,7 +19,7 @@ from hermes_gateway.tools.skills.front_matter import Skill, parse_skill
 
 log = structlog.get_logger("hermes.skills")
 
-#: Under each root, since a link may lead to a whole disk.
+#: The most folders that are searched under each root, since a link may lead to a whole disk.
 MAX_FOLDERS = 20_000
 MAX_LINKED_FILES = 100
 _HEADER_BYTES = 32 << 10
@@ -31,14 +31,14 @@ class FoundSkills:
     """The skills on disk that suit this operating system. Of two with one name, the first counts."""
 
     by_name: dict[str, Skill] = field(default_factory=dict)
-    #: By folder name and by path, as jobs and other skills may name them.
+    #: The same skills by folder name and by path, as jobs and other skills may name them.
     by_alias: dict[str, Skill] = field(default_factory=dict)
     #: The names of those that hermes-agent copied into the home folder.
     bundled: set[str] = field(default_factory=set)
 
 
 def find_skills(settings: Settings) -> FoundSkills:
-    """Blocks."""
+    """Search the folders of skills. This blocks, so call it on a thread."""
     found = FoundSkills()
     with contextlib.suppress(ConfigError):
         manifest = read_text(settings.home.root / "skills" / ".bundled_manifest", missing_ok=True)
@@ -49,8 +49,8 @@ def find_skills(settings: Settings) -> FoundSkills:
             skill = read_skill(path, settings)
             if not skill.suits_this_system:
                 continue
-            place = path.parent if path.name == "SKILL.md" else path.with_suffix("")
-            for alias in (place.name, str(place.relative_to(root)), str(place)):
+            location = path.parent if path.name == "SKILL.md" else path.with_suffix("")
+            for alias in (location.name, str(location.relative_to(root)), str(location)):
                 found.by_alias.setdefault(alias, skill)
             if path.name == "SKILL.md" and (first := found.by_name.setdefault(skill.name, skill)) != skill:
                 log.info("A skill's name is taken, so it is not listed", path=str(path), by=str(first.path))
@@ -58,6 +58,7 @@ def find_skills(settings: Settings) -> FoundSkills:
 
 
 def read_skill(path: Path, settings: Settings) -> Skill:
+    """Read a skill's front matter. A file that cannot be read gives a skill with only a name."""
     try:
         real = resolve(str(path.absolute()))
         # Its first line may go into the prompt, which must not happen to a credential that it links to.
@@ -79,7 +80,7 @@ def as_text(content: bytes) -> str:
 
 
 def linked_files(folder: str) -> dict[str, list[str]]:
-    """A skill's material by kind, as paths from its folder. Blocks."""
+    """Return a skill's other files by kind, as paths from its folder. This blocks."""
     linked: dict[str, list[str]] = {}
     for kind in MATERIAL_FOLDERS:
         for inner, folders, names in os.walk(os.path.join(folder, kind)):
@@ -93,7 +94,7 @@ def linked_files(folder: str) -> dict[str, list[str]]:
 
 
 def _skill_files(root: Path) -> Iterator[Path]:
-    """Each SKILL.md, and each Markdown file outside any skill, which is an older way to write a skill."""
+    """Yield each SKILL.md, and each Markdown file outside any skill, which is an older form of skill."""
     seen: set[str] = set()
     inside_a_skill: set[str] = set()
     for folder, folders, names in os.walk(root, followlinks=True):

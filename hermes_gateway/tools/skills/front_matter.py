@@ -42,7 +42,7 @@ class Skill:
 
 
 def parse_skill(path: Path, text: str) -> Skill:
-    """`text` is the start of the file, with plain line ends."""
+    """Return what a skill declares. `text` is the start of its file, with plain line ends."""
     block = _FRONT_MATTER.match(text)
     header = _front_matter(block[1]) if block else {}
     prose = re.search(r"^[ \t]*[^#\s].*", text[block.end() if block else 0 :], re.MULTILINE)
@@ -70,11 +70,12 @@ def parse_skill(path: Path, text: str) -> Skill:
 
 
 def one_line(value: object) -> str:
+    """Return a text value on one line, or an empty string for null and for any other type."""
     return " ".join(value.split()) if isinstance(value, str) and value not in ("null", "~") else ""
 
 
 def _front_matter(text: str) -> dict[str, Any]:
-    """If it is not YAML as a whole, each key is read by itself, and a broken one is taken as plain text."""
+    """Parse YAML. If that fails, each key is read by itself, and a broken one is taken as plain text."""
     if header := _mapping_in(text):
         return header
     for entry in re.split(r"\n(?=\w)", textwrap.dedent(text.expandtabs(2))):
@@ -103,7 +104,7 @@ def _words(value: object) -> tuple[str, ...]:
 
 
 def _entries(value: object, *name_keys: str) -> dict[str, dict[str, Any]]:
-    """By name. Each item of the list is a bare name, or a section with its name under one of `name_keys`."""
+    """Return a list's items by name. Each is a bare name, or a section that has one of `name_keys`."""
     sections = (each if isinstance(each, dict) else {name_keys[0]: each} for each in _as_list(value))
     return {name: each for each in sections for key in name_keys if (name := one_line(each.get(key)))}
 

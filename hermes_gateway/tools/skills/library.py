@@ -55,6 +55,7 @@ class SkillLibrary:
 
     @property
     def bundled(self) -> set[str]:
+        """The names of the skills that hermes-agent copied into the home folder."""
         return self._found.bundled
 
     def listed(self, platform: str) -> list[Skill]:
@@ -65,7 +66,7 @@ class SkillLibrary:
         return [skill for skill in suited if skill.name not in disabled]
 
     def named(self, name: str, platform: str) -> Skill:
-        """Raises `ToolError` if there is no such skill, or it is switched off."""
+        """Return a skill by its name or alias. Raises `ToolError` if it is missing or switched off."""
         name = name.strip()
         alias = os.path.expanduser(name.replace("\0", "")).rstrip("/").removesuffix("/SKILL.md")
         skill = (
@@ -106,6 +107,7 @@ def _command_name(name: str) -> str:
 
 
 def _usable_with(toolbox: Toolbox, skills: list[Skill]) -> list[Skill]:
+    """Return the skills whose required tools are offered, and that are no fallback for an offered tool."""
     offered = {*toolbox.tools, *(tool.toolset for tool in toolbox.tools.values())}
     # A fallback for `web` is a way to search, and our `web` toolset only fetches pages.
     replacing = offered if "web_search" in offered else offered - {"web"}
@@ -115,7 +117,10 @@ def _usable_with(toolbox: Toolbox, skills: list[Skill]) -> list[Skill]:
 
 
 def _listing(skills: list[Skill], bundled: set[str]) -> str:
-    """To fit, bundled skills lose their descriptions first, then all do, and then the last names go."""
+    """Return the prompt's list of skills, within `MAX_PROMPT_CHARS`.
+
+    To fit, bundled skills lose their descriptions first, then all skills do, and then the last names go.
+    """
     own = [skill for skill in skills if skill.name not in bundled]
     stock = [skill for skill in skills if skill.name in bundled]
     for described, named in ((skills, []), (own, stock), ([], own + stock)):

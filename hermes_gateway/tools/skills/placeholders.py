@@ -18,7 +18,10 @@ def with_placeholders_filled(text: str, folder: str, context: ToolContext) -> st
 
 
 def with_inline_commands_explained(text: str, folder: str) -> str:
-    """The model runs them itself, so that roles, hooks and approvals judge them like any other command."""
+    """Tell the model to run the skill's inline commands, if it has any.
+
+    It runs them itself, so that roles, hooks and approvals judge them like any other command.
+    """
     if not _INLINE_COMMAND.search(text):
         return text
     return (
@@ -28,7 +31,7 @@ def with_inline_commands_explained(text: str, folder: str) -> str:
 
 
 def setup_of(skill: Skill, settings: Settings) -> dict[str, object]:
-    """The skill's settings and what it still lacks, as fields of the tool's result. None is empty."""
+    """Return the skill's settings and what it still lacks, as fields of the tool's result, if any."""
     required = (name for name, is_required in skill.variables.items() if is_required)
     variables = [name for name in required if not settings.environment.get(name)]
     credentials = [name for name in skill.credential_files if not os.path.exists(settings.home.root / name)]

@@ -69,6 +69,7 @@ def passable(variables: Collection[str], settings: Settings) -> list[str]:
 
 
 def review(skill: Skill, asked_for: Sequence[str], context: ToolContext) -> Concern | None:
+    """Return the question about the secrets that a call asks for, or None if all are granted."""
     if undeclared := [name for name in asked_for if name not in skill.variables]:
         raise ToolError(f"The skill {skill.name} does not declare {', '.join(undeclared)}.")
     if not (names := [name for name in dict.fromkeys(asked_for) if not is_granted(name, context)]):

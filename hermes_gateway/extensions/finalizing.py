@@ -1,4 +1,4 @@
-"""`on_session_finalize` at a stop, which is when plugins save what they hold for a session."""
+"""Fire `on_session_finalize` when the gateway stops, so that plugins can save their state for sessions."""
 
 from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.hooks import catalog
@@ -7,13 +7,13 @@ from hermes_gateway.hooks.slot import catch_up
 from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.store import sessions
 
-#: Fewer than an extension's backlog holds.
+#: This is fewer than an extension's backlog holds.
 MAX_SESSIONS = 1000
-PATIENCE = 2.0
+TIMEOUT = 2.0
 
 
 async def finalize_sessions(extensions: ExtensionManager, recorder: EventRecorder, since: float) -> None:
-    """For the sessions that were used since then. They stay open, and go on after the next start."""
+    """Fire the event for each session that was used after `since`. The sessions themselves stay open."""
     slots = [
         entry.slot
         for entry in extensions.entries.values()
@@ -33,4 +33,4 @@ async def finalize_sessions(extensions: ExtensionManager, recorder: EventRecorde
         uow.notify(OnSessionFinalize(platform=row.source.platform, reason="shutdown", **about))
         uow.commit()
     if used:
-        await catch_up(slots, PATIENCE)
+        await catch_up(slots, TIMEOUT)

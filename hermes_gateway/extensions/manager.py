@@ -46,6 +46,7 @@ class ExtensionManager:
         *,
         on_change: Callable[[], None],
         start_late: Callable[[ExtensionSlot], Awaitable[object]] | None,
+        is_wanted: Callable[[Extension], bool] | None = None,
     ) -> None:
         """`on_change` is called whenever the set of running versions, or what they provide, has changed.
 
@@ -63,7 +64,7 @@ class ExtensionManager:
         self.entries: dict[str, ExtensionEntry] = {}
         self.has_started = False
         #: Chooses which of the extensions on disk are loaded. The workbench narrows it to the one it tries.
-        self.is_wanted: Callable[[Extension], bool] = lambda _: True
+        self.is_wanted = is_wanted or (lambda _: True)
         #: Files outside the extensions' folders whose change calls for a reload.
         self.watched: list[Path] = []
         #: Files that extensions run, which the agent must not change unasked.

@@ -1,4 +1,4 @@
-"""Calling a function that an extension wrote: what it takes, and its result as text."""
+"""Find out which arguments an extension's function takes, and turn its result into text."""
 
 import inspect
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from hermes_gateway import outside_json
 
 
 def keywords_of(callback: Callable[..., object]) -> tuple[dict[str, bool], bool]:
-    """The names that it declares, each with whether it is required, and whether it takes any other."""
+    """Return the declared names, each with whether it is required, and whether there is a `**kwargs`."""
     try:
         parameters = inspect.signature(callback).parameters.values()
     except ValueError:
@@ -19,11 +19,13 @@ def keywords_of(callback: Callable[..., object]) -> tuple[dict[str, bool], bool]
 
 
 def accepted_by(callback: Callable[..., object]) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """Return a function that keeps only those keyword arguments that `callback` takes."""
     named, takes_all = keywords_of(callback)
     return lambda offered: offered if takes_all else {key: offered[key] for key in named if key in offered}
 
 
 def as_text(value: object) -> str:
+    """Return a string as valid Unicode, and any other value as JSON."""
     if isinstance(value, str):
         return outside_json.whole_characters(value)
     return outside_json.encode(value, enc_hook=str).decode()

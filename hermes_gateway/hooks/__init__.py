@@ -1,4 +1,4 @@
-"""The event catalog, the one dispatcher, and a loader for each kind of extension."""
+"""The event catalog, the dispatcher that calls extensions' handlers, and the event log's unit of work."""
 
 #: Tells an extension's child processes which hooks led to them.
 CAUSE_VARIABLE = "HERMES_CAUSED_BY"

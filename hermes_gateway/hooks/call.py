@@ -1,4 +1,11 @@
-"""One handler being called for one event, and the chain of calls that led to it."""
+"""One call of one handler for one event, and the chain of causes that led to it.
+
+A call is *finished* when its handler has returned, and *settled* when the gateway has its outcome. The two
+usually come together, but a call that times out is settled first, and may finish much later or never.
+
+The *chain of causes* lists the handlers whose actions led to the current work, oldest first. The
+dispatcher cuts a loop when it finds a handler in the chain of the event that it is about to give it.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +21,7 @@ import msgspec
 import structlog
 
 from hermes_gateway.envelope import SessionKey, Source
+from hermes_gateway.system.tasks import start_task
 
 if TYPE_CHECKING:
     from hermes_gateway.config.roles import Role
@@ -28,7 +36,7 @@ class Scope(msgspec.Struct, eq=False):
     session_key: SessionKey = SessionKey()
     session_id: str = ""
     turn_id: int | None = None
-    #: What its turn may use, once there is one. An agent that a hook runs for it gets no more.
+    #: The role of the event's turn, if it has one. An agent that a hook runs for the event gets no more.
     role: Role | None = None
 
 
@@ -46,6 +54,7 @@ class CauseLink:
 #: Set where extension code runs, and carried along by whatever that code asks of the gateway.
 cause: contextvars.ContextVar[tuple[CauseLink, ...]] = contextvars.ContextVar("cause", default=())
 
+#: Keeps the handlers' tasks alive. Each belongs to its call, which can cancel it.
 _tasks: set[asyncio.Future[Any]] = set()
 
 
@@ -54,10 +63,12 @@ class Unavailable(Exception):
 
 
 class TimedOut(Unavailable):
-    pass
+    """The handler did not answer in time, or was not called because it could not have."""
 
 
 class Call:
+    """The state of one call, which the gateway's loop shares with the thread that runs the handler."""
+
     __slots__ = (
         "cancel",
         "context",
@@ -79,7 +90,7 @@ class Call:
         "wanted",
     )
 
-    #: Set by the slot that runs it. Safe from any thread.
+    #: Reports the handler's result to the slot, which sets this. Any thread may call it.
     on_finish: Callable[[Call, object, BaseException | None], object]
 
     def __init__(
@@ -92,9 +103,9 @@ class Call:
         self.payload = payload
         self.scope = scope
         self.context = contextvars.copy_context()
-        #: Its return value is waited for, so its time runs from now, and it is pointless once late.
+        #: Whether the gateway waits for its return value. If so, its timeout includes its time in the queue.
         self.wanted = False
-        #: On the monotonic clock. Zero until then.
+        #: By the monotonic clock. Each is zero until it has happened.
         self.started_at = self.ended_at = 0.0
         self.settled = False
         self.value: object = None
@@ -105,12 +116,12 @@ class Call:
         self.on_settled: Callable[[], object] | None = None
         #: Stops the handler, where that is possible. Safe from any thread.
         self.cancel: Callable[[], object] | None = None
-        #: Given this call, answers with something true if it had not started. It then never will.
+        #: Withdraws the call that it is given, and returns true, unless that call has started.
         self.take_back: Callable[[Call], object] | None = None
         self.timer: asyncio.TimerHandle | None = None
 
     def begin(self) -> dict[str, Any]:
-        """To be called in `context`, where the handler runs. Returns the handler's copy of the payload."""
+        """Mark the call as started, and return a copy of the payload. Call it in `self.context`."""
         self.started_at = time.monotonic()
         cause.set((*cause.get(), CauseLink(self.extension, self.name, self.scope)))
         structlog.contextvars.bind_contextvars(hook=self.extension.name)
@@ -118,7 +129,7 @@ class Call:
         return payload
 
     def finish(self, value: object = None, error: BaseException | None = None) -> None:
-        """Exactly once, from any thread, even after a timeout."""
+        """Report the handler's result. Call it exactly once, from any thread, even after a timeout."""
         self.ended_at = time.monotonic()
         if error is not None:
             try:
@@ -141,7 +152,7 @@ class Call:
             self.finish(value)
             return
         loop = asyncio.get_running_loop()
-        task = loop.create_task(self._await(value))
+        task = start_task(self._await(value))
         _tasks.add(task)
         self.cancel = lambda: loop.is_closed() or loop.call_soon_threadsafe(task.cancel)
 
@@ -152,14 +163,14 @@ class Call:
             self.finish(error=error)
         else:
             self.finish(value)
-        # Not by a callback, which would cost the lane one more round of its loop.
+        # A done-callback would cost the handler's thread one more round of its loop.
         _tasks.discard(asyncio.current_task())
 
 
 def on_gateway_loop(work: Callable[[Call], Coroutine[Any, Any, object]]) -> Handler:
-    """For the gateway's own code that talks to an extension elsewhere: a child process, a URL.
+    """Make a handler of the gateway's own code that talks to a child process or a URL.
 
-    `work` calls `begin` itself, once it has waited for its turn.
+    `work` runs on the gateway's loop, and calls `begin` itself once it has waited for its turn.
     """
 
     def start(call: Call) -> None:
@@ -169,7 +180,7 @@ def on_gateway_loop(work: Callable[[Call], Coroutine[Any, Any, object]]) -> Hand
             call.finish(None if error else task.result(), error)
 
         loop = asyncio.get_running_loop()
-        task = loop.create_task(work(call), context=call.context)
+        task = start_task(work(call), context=call.context)
         _tasks.add(task)
         task.add_done_callback(ended)
         call.cancel = lambda: loop.call_soon_threadsafe(task.cancel)

@@ -1,6 +1,6 @@
-"""Counting and timing every handler call, for `hooks stats` and `trace`.
+"""Count and time every handler call, for `hooks stats` and `trace`.
 
-Calls are summed in memory and ride to the disk with commits that happen anyway. Only a gateway
+Calls are summed in memory and are written along with commits that happen anyway. Only a gateway
 that has gone quiet commits them by themselves, so a crash loses the last few seconds of them.
 """
 
@@ -18,7 +18,7 @@ from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.store import hook_calls
 from hermes_gateway.store.hook_calls import BUCKETS_PER_DOUBLING, Hour, Span
 
-INTERVAL = 2.0
+WRITE_INTERVAL_SECONDS = 2.0
 SPANS_AT_ONCE = 500
 TRACEBACK_LIMIT = 8000
 TRACEBACKS_KEPT = 500
@@ -26,18 +26,19 @@ _OUR_FRAMES = re.compile(r'(?<=call last\):\n)(?:  File "[^"\n]*/hermes_gateway/
 
 
 def result_of(call: Call) -> str:
-    """`ok`, `error`, `timeout`, or what its return value asked for."""
+    """Return `ok`, `error`, `timeout`, or the action that the handler's return value asked for."""
     if call.error:
         return "timeout" if isinstance(call.error, TimedOut) else "error"
     return call.effect.action if call.effect else "ok"
 
 
 def seconds_of(call: Call) -> float:
+    """Return how long the handler ran, or has been running."""
     return (call.ended_at or time.monotonic()) - call.started_at if call.started_at else 0.0
 
 
 def traceback_of(error: BaseException) -> str:
-    """From the extension's own first frame on."""
+    """Format a handler's error, leaving out the dispatcher's own frames."""
     if isinstance(error, Unavailable):
         return str(error)
     notes = getattr(error, "__notes__", None) or [""]
@@ -49,18 +50,21 @@ def traceback_of(error: BaseException) -> str:
 
 
 class CallStats:
+    """Keeps hourly totals for each extension, and a span for each call that belongs to a turn."""
+
     def __init__(self, recorder: EventRecorder) -> None:
         self._settings = recorder.settings
         self._database = recorder.database
         self._loop = asyncio.get_running_loop()
-        #: By extension's key, like the next two.
+        #: The current hour's totals, by the extension's key.
         self._hours: dict[str, Hour] = {}
+        #: Those of them that have changed since they were last written.
         self._changed: dict[str, Hour] = {}
-        #: They may quote a message, so they are never stored.
+        #: Each extension's last failure. These may quote a message, so they are never stored.
         self._failures: dict[str, dict[str, Any]] = {}
         self._spans: defaultdict[int, list[Span]] = defaultdict(list)
         self._span_count = 0
-        self._pruned_in = 0
+        self._last_pruned_hour = 0
         self._timer: asyncio.TimerHandle | None = None
         recorder.hooks.subscribe(self._count)
 
@@ -72,7 +76,7 @@ class CallStats:
         return self._failures
 
     def hand_over(self) -> None:
-        """To the next commit."""
+        """Attach what has been counted to the database's next commit, without causing one."""
         if self._changed:
             hours = {self._settings.shown(key): hour for key, hour in self._changed.items()}
             self._database.riders.append(hook_calls.put_hours(hours))
@@ -87,7 +91,7 @@ class CallStats:
         key = extension.key
         hour = self._changed.get(key)
         if hour is None or hour.hour != now // 3600:
-            hour = self._open(key, extension.name, int(now // 3600))
+            hour = self._open_hour(key, extension.name, int(now // 3600))
         hour.calls += 1
         hour.last_at = now
         if call.started_at:
@@ -102,7 +106,7 @@ class CallStats:
             if self._span_count >= SPANS_AT_ONCE:
                 self.hand_over()
 
-    def _open(self, key: str, name: str, number: int) -> Hour:
+    def _open_hour(self, key: str, name: str, number: int) -> Hour:
         hour = self._hours.get(key) or hook_calls.latest_hour(
             self._database.reader, self._settings.shown(key)
         )
@@ -111,29 +115,31 @@ class CallStats:
             hour = Hour(number, "")
         # A folder's name need not be valid text.
         hour.name = self._settings.shown(name)
-        if self._pruned_in != number:
-            self._pruned_in = number
+        if self._last_pruned_hour != number:
+            self._last_pruned_hour = number
             self._hours.clear()
             self._database.riders.append(hook_calls.prune_hours(number))
         self._hours[key] = self._changed[key] = hour
-        self._timer = self._timer or self._wait()
+        self._timer = self._timer or self._start_timer()
         return hour
 
     def _count_failure(self, hour: Hour, call: Call, error: BaseException) -> None:
-        hour.timeouts += isinstance(error, TimedOut)
-        hour.errors += not isinstance(error, TimedOut)
+        if isinstance(error, TimedOut):
+            hour.timeouts += 1
+        else:
+            hour.errors += 1
         text = self._settings.shown(traceback_of(error))[-TRACEBACK_LIMIT:]
         key = self._settings.shown(call.extension.key)
         self._failures[key] = {"at": hour.last_at, "event": call.name, "traceback": text}
         if len(self._failures) > TRACEBACKS_KEPT:
             del self._failures[next(iter(self._failures))]
 
-    def _wait(self) -> asyncio.TimerHandle:
-        return self._loop.call_later(INTERVAL, self._tick, context=contextvars.Context())
+    def _start_timer(self) -> asyncio.TimerHandle:
+        return self._loop.call_later(WRITE_INTERVAL_SECONDS, self._tick, context=contextvars.Context())
 
     def _tick(self) -> None:
-        no_ride_came = bool(self._database.riders)
+        no_commit_came = bool(self._database.riders)
         self.hand_over()
-        if no_ride_came:
+        if no_commit_came:
             self._database.commit()
-        self._timer = self._wait() if self._database.riders else None
+        self._timer = self._start_timer() if self._database.riders else None

@@ -1,4 +1,4 @@
-"""Looking events up by name or pattern, and explaining a name that fits none."""
+"""Look events up by name or pattern, and explain a name that fits none."""
 
 import re
 from fnmatch import fnmatchcase
@@ -23,13 +23,15 @@ def event_named(name: str) -> type[Event] | None:
 
 
 def matches(pattern: str, name: str) -> bool:
-    # It shows what strangers write, so it must be asked for by name.
+    """Whether a subscription to `pattern`, which is a name, an alias or a glob, covers the named event."""
+    # This event shows what strangers write, so it must be asked for by name.
     if name == events.PreGatewayDispatch.name:
         return pattern == name
     return fnmatchcase(name, ALIASES.get(pattern, pattern))
 
 
 def why_never_fires(pattern: str) -> str | None:
+    """Explain why no event matches the pattern, with a suggestion. Returns None if one does."""
     if pattern.startswith("command:") or any(matches(pattern, name) for name in EVENTS):
         return None
     if pattern.startswith(("subagent_", "kanban_", "on_stream_")):

@@ -15,19 +15,22 @@ from hermes_gateway.models.base import Message
 
 
 class Event(Struct, frozen=True, kw_only=True):
+    """The base of all events. Each subclass in this module that sets `name` is part of the catalog."""
+
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
     kind: ClassVar[Literal["observe", "collect", "transform", "decide"]] = "observe"
     #: How many seconds the gateway waits for all observers together.
-    patience: ClassVar[float] = 0.05
+    observer_timeout: ClassVar[float] = 0.05
     #: Which failures block the action when a hook does not set `fail_closed`.
-    closed_on: ClassVar[Literal["nothing", "timeout", "anything"]] = "nothing"
+    fails_closed_on: ClassVar[Literal["nothing", "timeout", "anything"]] = "nothing"
     #: The field that a transform replaces, and whether it may block instead.
     rewrites: ClassVar[str] = ""
     can_block: ClassVar[bool] = False
 
     @classmethod
     def read(cls, returned: object) -> Effect | None:
+        """Turn a handler's return value into an effect. Raises `UnknownReturn` if it means nothing here."""
         return effects.read_rewrite(returned, cls.rewrites, cls.can_block)
 
 
@@ -39,7 +42,7 @@ class GatewayStartup(Event, frozen=True, kw_only=True):
     """
 
     name = "gateway:startup"
-    patience = 2.0
+    observer_timeout = 2.0
     platforms: list[str]
     reloaded: bool = False
 
@@ -48,7 +51,7 @@ class GatewayShutdown(Event, frozen=True, kw_only=True):
     """The gateway is stopping. It waits up to half a second for the handlers."""
 
     name = "gateway:shutdown"
-    patience = 0.5
+    observer_timeout = 0.5
     reason: str
 
 
@@ -126,7 +129,7 @@ class AgentStep(Event, frozen=True, kw_only=True):
     """
 
     name = "agent:step"
-    patience = 0.0
+    observer_timeout = 0.0
     platform: str
     user_id: str
     session_id: str
@@ -208,7 +211,7 @@ class MessageOutbound(_ChatText, frozen=True, kw_only=True):
     """
 
     name = "message:outbound"
-    closed_on = "anything"
+    fails_closed_on = "anything"
     origin: str
     session_id: str
 
@@ -220,7 +223,7 @@ class MessageSent(Event, frozen=True, kw_only=True):
     """
 
     name = "message:sent"
-    patience = 0.0
+    observer_timeout = 0.0
     platform: str
     chat_id: str
     thread_id: str
@@ -391,7 +394,7 @@ class ApiRequestError(_ApiEvent, frozen=True, kw_only=True):
     """An attempt at a model call failed. The turn does not wait for the handlers."""
 
     name = "api_request_error"
-    patience = 0.0
+    observer_timeout = 0.0
     api_duration: float
     ended_at: float
     status_code: int | None
@@ -422,7 +425,7 @@ class PreToolCall(ToolEvent, frozen=True, kw_only=True):
     name = "pre_tool_call"
     aliases = ("before_tool_call",)
     kind = "decide"
-    closed_on = "timeout"
+    fails_closed_on = "timeout"
 
     @classmethod
     def read(cls, returned: object) -> Effect | None:

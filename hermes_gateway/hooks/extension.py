@@ -1,4 +1,8 @@
-"""What every loader yields, whichever kind of extension it reads."""
+"""The types that describe an extension, whatever its kind: plugin, shell hook, webhook or hook folder.
+
+A loader finds a `Candidate` on disk without running any code. Loading that gives an `Extension`, which is
+one version, and which has a `Subscription` for each event name or glob that it handles.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +28,10 @@ Handler = Callable[[Any], None]
 
 
 class When(Struct, frozen=True, forbid_unknown_fields=True):
-    """Globs. An event that has no such thing, as `gateway:startup` has no chat, is not held back by it."""
+    """The `when` filter of a manifest, whose values are globs.
+
+    A `tool` filter is ignored for events that involve no tool, and likewise for the other filters.
+    """
 
     platform: tuple[str, ...] = ()
     chat: tuple[str, ...] = ()
@@ -32,16 +39,22 @@ class When(Struct, frozen=True, forbid_unknown_fields=True):
     tool: tuple[str, ...] = ()
 
     def admits(self, source: Source | None, tool: str | None) -> bool:
-        place: tuple[Sequence[str], ...] = ((), (), ())
-        if source:
-            # A reply does not say what kind of chat it is for, so a thread's own id counts if spelt out.
-            threads = (*source.thread_names, *{source.thread_id}.intersection(self.chat))
-            place = [source.platform], (*source.chat_ids, *threads), source.user_ids
-        wanted = ([name.lower() for name in self.platform], self.chat, self.user, self.tool)
-        return all(
-            not (names and globs) or any(fnmatchcase(name, glob) for name in names for glob in globs)
-            for names, globs in zip((*place, [] if tool is None else [tool]), wanted, strict=True)
+        if tool is not None and not _matches((tool,), self.tool):
+            return False
+        if source is None:
+            return True
+        # A reply does not say what kind of chat it is for, so a thread's own id counts if spelt out.
+        threads = (*source.thread_names, *{source.thread_id}.intersection(self.chat))
+        return (
+            _matches((source.platform,), [name.lower() for name in self.platform])
+            and _matches((*source.chat_ids, *threads), self.chat)
+            and _matches(source.user_ids, self.user)
         )
+
+
+def _matches(names: Sequence[str], globs: Sequence[str]) -> bool:
+    """Whether any name matches any glob. With no names or no globs, there is nothing to filter."""
+    return not (names and globs) or any(fnmatchcase(name, glob) for name in names for glob in globs)
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -49,9 +62,9 @@ class Options(Struct, frozen=True, kw_only=True):
 
     enabled: bool = True
     when: When | None = None
-    #: None is the kind's default.
+    #: In seconds. None stands for the default of the extension's kind.
     timeout: Annotated[float, Meta(gt=0)] | None = None
-    #: None is the event's default.
+    #: Whether a failure of the handler blocks the action. None stands for the event's default.
     fail_closed: bool | None = None
     durable: bool = False
     #: Failures on one event before a durable hook sets it aside.
@@ -66,6 +79,8 @@ class Options(Struct, frozen=True, kw_only=True):
 
 
 class Subscription(Struct, eq=False):
+    """One handler's interest in one event name or glob, with the count of its recent failures."""
+
     pattern: str
     #: None while the code is not loaded, which fails every call.
     handler: Handler | None
@@ -104,7 +119,7 @@ class Extension(Struct, eq=False, kw_only=True):
     scripts: Sequence[Path] = ()
     #: What else it brings, by sort (`tools`, `commands`, ...). All of it goes when this version goes.
     provides: dict[str, list[Any]] = {}
-    #: The same, as people know it.
+    #: The names of those things, for showing to people.
     provided_names: dict[str, list[str]] = {}
     #: Its own clean-up. A version that has one is unloaded before the next is loaded.
     unload: Callable[[], Awaitable[object]] | None = None
@@ -130,8 +145,10 @@ class Candidate(Struct, frozen=True):
 
 
 class Loader(Protocol):
+    """Finds the extensions of one kind."""
+
     def __call__(self, settings: Settings, /) -> list[Candidate]:
-        """Everything of one kind, in running order. It may block, and runs no extension code."""
+        """Return them in running order. This may block, and runs none of their code."""
 
 
 class ExtensionLoadError(Exception):

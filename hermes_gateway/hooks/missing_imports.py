@@ -1,10 +1,20 @@
-"""The cure for an import that an extension could not make."""
+"""Tell the user what to do about a module that an extension or a script could not import."""
 
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 #: Top-level packages of hermes-agent, which no library would bring.
-_HOST = ("agent", "cli", "cron", "gateway", "model_tools", "plugins", "providers", "run_agent", "tools")
+_HOST_PACKAGES = (
+    "agent",
+    "cli",
+    "cron",
+    "gateway",
+    "model_tools",
+    "plugins",
+    "providers",
+    "run_agent",
+    "tools",
+)
 #: Libraries that are installed by another name than they are imported by.
 _DISTRIBUTIONS = {
     "Crypto": "pycryptodome",
@@ -39,11 +49,11 @@ def cure_for_script(module: str) -> str:
 
 
 def _is_hermes_agents(package: str) -> bool:
-    return package in (*_HOST, "toolsets", "utils") or package.startswith("hermes_")
+    return package in (*_HOST_PACKAGES, "toolsets", "utils") or package.startswith("hermes_")
 
 
 def cure_for(error: BaseException) -> str:
-    """A sentence to append, or nothing for an error of another sort."""
+    """Return advice to append to the error's text. It is empty unless the error is a failed import."""
     if not isinstance(error, ImportError) or not error.name:
         return ""
     top = error.name.partition(".")[0]
@@ -57,7 +67,7 @@ def cure_for(error: BaseException) -> str:
     if top == error.name or error.name in _DISTRIBUTIONS:
         return f". If that is a library, run {command}."
     package, (*folders, leaf) = PathFinder.find_spec(top), error.name.split(".")[1:]
-    places = (package and package.submodule_search_locations) or ()
-    if any(any(Path(place, *folders).glob(f"{leaf}.cpython-*")) for place in places):
+    locations = (package and package.submodule_search_locations) or ()
+    if any(any(Path(location, *folders).glob(f"{leaf}.cpython-*")) for location in locations):
         return f". It was built for another version of Python. Run {command} again, or name what brought it."
     return ""

@@ -1,4 +1,4 @@
-"""Renders the event catalog as a page of the manual. Run this module to print the page."""
+"""Render the event catalog as a page of the manual. Run this module to print the page."""
 
 import inspect
 import types

@@ -1,4 +1,9 @@
-"""The one dispatcher. Order is settled when extensions load, so an event only walks a tuple."""
+"""The dispatcher, through which every event reaches the handlers of every kind of extension.
+
+Handlers whose return value counts are called first, one after another. The others are *observers*: they
+are called in order too, but the gateway waits only briefly for all of them together, and a slow one gets
+its events later. The order is worked out when extensions load, so an event only walks a tuple of routes.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
@@ -17,24 +22,28 @@ from hermes_gateway.hooks.slot import BacklogLimits, ExtensionSlot
 
 E = TypeVar("E", bound=Event)
 
-#: Where the gateway waits longer than usual, the share of it that one slow observer keeps from the next.
-HEAD_START = 0.25
-#: An observer that is busy with another event for this long is not waited for, so bystanders lose less.
-BLOCKED = 0.02
+#: For an event with a long `observer_timeout`, the share of it after which the next observer is called.
+HEAD_START_SHARE = 0.25
+#: An observer that has been busy with another event for this long is not waited for.
+BLOCKED_SECONDS = 0.02
 
 
 class Route(NamedTuple):
+    """The way from one event to one handler."""
+
     slot: ExtensionSlot
     extension: Extension
     subscription: Subscription
     #: The event's name as this handler knows it.
     name: str
-    #: Its return value counts.
-    has_say: bool
+    #: Whether the handler's return value counts. If not, it is an observer.
+    result_counts: bool
 
 
 class Outcome(msgspec.Struct, Generic[E]):
-    #: With every change applied.
+    """What the handlers of one event made of it."""
+
+    #: The event, with every change applied.
     event: E
     #: The first block, `handled` or `redirect`.
     decision: Effect | None = None
@@ -42,24 +51,26 @@ class Outcome(msgspec.Struct, Generic[E]):
     notes: tuple[str, ...] = ()
     #: The extension that decided, or else asked.
     by: str = ""
-    #: The block is nobody's verdict: a guard failed, and failed closed.
+    #: The error of a guard that failed closed, if that is the reason for the block.
     failure: BaseException | None = None
 
 
 class LoopCut(Unavailable):
-    pass
+    """The handler was not called, because it caused this event itself."""
 
 
 class Busy(LoopCut, TimedOut):
-    """It is waiting for the very thing that it is asked about, so asking could only time out."""
+    """The extension is waiting for the very action that it is asked about, so asking could only time out."""
 
 
 class HookRegistry:
+    """Holds the routes from events to handlers, and dispatches events along them."""
+
     def __init__(self, settings: LiveSettings, limits: BacklogLimits | None = None) -> None:
         self._limits = limits or BacklogLimits()
         self._settings = settings
         self._slots: Sequence[tuple[ExtensionSlot, Extension]] = ()
-        #: Only events that have a subscriber. Never changed, only replaced.
+        #: The routes of each event that has any, by the event's name. It is replaced, never changed.
         self.table: dict[str, tuple[Route, ...]] = {}
         #: Whether any subscription is for some chats only.
         self.tells_chats_apart = False
@@ -95,32 +106,33 @@ class HookRegistry:
         self.table = {name: routes for name, routes in table.items() if routes}
 
     def can_change(self, *events: type[Event]) -> bool:
-        return any(route.has_say for event in events for route in self.table.get(event.name, ()))
+        """Whether any handler is in a position to change or block one of these events."""
+        return any(route.result_counts for event in events for route in self.table.get(event.name, ()))
 
     async def emit(self, event: E, scope: Scope, only: ExtensionSlot | None = None) -> Outcome[E]:
-        """Those with a say run first, one after another; then observers see what came of it."""
+        """Dispatch an event, to the slot `only` if one is given. Observers see it with all changes made."""
         outcome = Outcome(event)
         if event.name not in self.table:
             return outcome
         routes = self._admitted(event, scope, only)
         payload = self._encode(event) if routes else b""
         for route in routes:
-            if route.has_say and not (outcome.decision and event.kind == "transform"):
+            if route.result_counts and not (outcome.decision and event.kind == "transform"):
                 seen = outcome.event
-                await self._consult(route, payload, scope, outcome)
+                await self._call_for_result(route, payload, scope, outcome)
                 if outcome.event is not seen:
                     payload = self._encode(outcome.event)
         # What a filter blocked, or could not filter, must not reach its observers either.
         if not (outcome.decision and event.kind == "transform"):
-            observers = [route for route in routes if not route.has_say]
+            observers = [route for route in routes if not route.result_counts]
             if observers:
-                await _Round(observers, payload, scope, event.patience).done
+                await _ObserverRound(observers, payload, scope, event.observer_timeout).done
         return outcome
 
     def notify(self, event: Event, scope: Scope) -> None:
-        """`emit` for an event that nobody waits for."""
+        """Dispatch an event without waiting for its handlers."""
         if event.name in self.table and (routes := self._admitted(event, scope, None)):
-            _Round(routes, self._encode(event), scope, 0.0)
+            _ObserverRound(routes, self._encode(event), scope, 0.0)
 
     def _admitted(self, event: Event, scope: Scope, only: ExtensionSlot | None) -> list[Route]:
         routes = self.table[event.name]
@@ -134,6 +146,7 @@ class HookRegistry:
         ]
 
     def _routes(self, name: str, canonical: str = "") -> tuple[Route, ...]:
+        """Work out the routes of an event. For an alias of a command, `canonical` is its real name."""
         event = catalog.event_named(name)
         assert event is not None
         routes = []
@@ -143,17 +156,20 @@ class HookRegistry:
                 glob = catalog.is_glob(each.pattern)
                 by_canonical_name = each.pattern == canonical and each.handler not in by_typed_name
                 if not each.options.durable and (catalog.matches(each.pattern, name) or by_canonical_name):
-                    has_say = event.kind != "observe" and (not glob or each.pattern == Command.name)
+                    result_counts = event.kind != "observe" and (not glob or each.pattern == Command.name)
                     # A hook that failed to load is routed to only so that it can fail closed.
-                    if not extension.error or (has_say and _fails_closed(each, event, None)):
-                        routes.append(Route(slot, extension, each, name if glob else each.pattern, has_say))
+                    if not extension.error or (result_counts and _fails_closed(each, event, None)):
+                        routes.append(
+                            Route(slot, extension, each, name if glob else each.pattern, result_counts)
+                        )
         routes.sort(key=lambda it: (KINDS.index(it.extension.kind), catalog.is_glob(it.subscription.pattern)))
         return tuple(routes)
 
     def _encode(self, event: Event) -> bytes:
         return self._settings.secrets.mask_json(outside_json.encode(event))
 
-    async def _consult(self, route: Route, payload: bytes, scope: Scope, outcome: Outcome[E]) -> None:
+    async def _call_for_result(self, route: Route, payload: bytes, scope: Scope, outcome: Outcome[E]) -> None:
+        """Call one handler, wait for its return value, and apply that to `outcome`."""
         call = Call(route.extension, route.subscription, route.name, payload, scope)
         call.wanted = True
         post(route, call)
@@ -163,7 +179,7 @@ class HookRegistry:
             try:
                 await settled
             except asyncio.CancelledError:
-                call.on_settled = lambda: self._tell_listeners(call)
+                call.on_settled = lambda: self._tell_subscribers(call)
                 if call.settled:
                     call.on_settled()
                 raise
@@ -173,7 +189,7 @@ class HookRegistry:
             try:
                 effect = event.read(call.value)
                 if effect and effect.action == "change":
-                    outcome.event = _changed(event, effect, payload)
+                    outcome.event = _apply_change(event, effect, payload)
             except (UnknownReturn, TypeError, ValueError, RecursionError) as error:
                 route.slot.report(call, Unavailable(str(error)))
         if call.error and _fails_closed(call.subscription, type(event), call.error):
@@ -181,7 +197,7 @@ class HookRegistry:
             if outcome.decision is None:
                 outcome.failure = call.error
         call.effect = effect
-        self._tell_listeners(call)
+        self._tell_subscribers(call)
         if effect is None or effect.action == "change":
             return
         if effect.action == "note":
@@ -193,21 +209,23 @@ class HookRegistry:
 
     def _on_settled(self, call: Call) -> None:
         if not call.wanted:
-            self._tell_listeners(call)
+            self._tell_subscribers(call)
 
-    def _tell_listeners(self, call: Call) -> None:
-        for listener in self.listeners:
-            listener(call)
+    def _tell_subscribers(self, call: Call) -> None:
+        for subscriber in self.listeners:
+            subscriber(call)
 
 
 def _fails_closed(subscription: Subscription, event: type[Event], error: BaseException | None) -> bool:
     if subscription.options.fail_closed is not None:
         return subscription.options.fail_closed
-    return event.closed_on == "anything" or (event.closed_on == "timeout" and isinstance(error, TimedOut))
+    return event.fails_closed_on == "anything" or (
+        event.fails_closed_on == "timeout" and isinstance(error, TimedOut)
+    )
 
 
-def _changed(event: E, effect: Effect, payload: bytes) -> E:
-    """Handlers see secrets masked, so a value that comes back as it was shown stays as it really is."""
+def _apply_change(event: E, effect: Effect, payload: bytes) -> E:
+    """Apply a change. Handlers see secrets masked, so a value that comes back as shown is left alone."""
     shown, values = msgspec.json.decode(payload), {}
     # The round trip refuses what JSON cannot hold, and detaches the values from the handler.
     for key, value in msgspec.json.decode(msgspec.json.encode(effect.values)).items():
@@ -220,7 +238,7 @@ def _changed(event: E, effect: Effect, payload: bytes) -> E:
 
 
 def post(route: Route, call: Call) -> bool:
-    """Returns whether the call may be waited for."""
+    """Queue the call, or fail it if it would close a loop. Returns whether it may be waited for."""
     if not (chain := cause.get()):
         route.slot.post(call)
         return True
@@ -241,42 +259,44 @@ def post(route: Route, call: Call) -> bool:
     return not is_waiting
 
 
-class _Round:
-    """Observers of one event: each waits for the one before, until patience runs out.
+class _ObserverRound:
+    """Calls the observers of one event. Each waits for the one before it, until the timeout has passed.
 
     It moves on by callbacks, so it completes even if whoever emitted the event is cancelled.
     """
 
-    def __init__(self, routes: Sequence[Route], payload: bytes, scope: Scope, patience: float) -> None:
+    def __init__(self, routes: Sequence[Route], payload: bytes, scope: Scope, timeout: float) -> None:
         self._loop = asyncio.get_running_loop()
         self.done: asyncio.Future[None] = self._loop.create_future()
         self._routes = iter(routes)
         self._calls = iter([Call(it.extension, it.subscription, it.name, payload, scope) for it in routes])
         self._chain = cause.get()
-        self._patience = patience
+        self._timeout = timeout
         self._awaited: list[tuple[ExtensionSlot, Call]] = []
         self._timers: list[asyncio.TimerHandle] = []
         self._advance()
         if not self.done.done():
-            self._timers.append(self._loop.call_later(patience, self._give_up))
+            self._timers.append(self._loop.call_later(timeout, self._give_up))
 
     def _advance(self) -> None:
         token = cause.set(self._chain)
         try:
             for route, call in zip(self._routes, self._calls, strict=True):
                 may_wait = post(route, call)
-                if may_wait and self._patience and not call.settled and not route.slot.lagging:
+                if may_wait and self._timeout and not call.settled and not route.slot.lagging:
                     call.on_settled = self._advance
                     self._awaited.append((route.slot, call))
-                    if self._patience > Event.patience:
-                        head_start = self._patience * HEAD_START
+                    if self._timeout > Event.observer_timeout:
+                        head_start = self._timeout * HEAD_START_SHARE
                         self._timers.append(self._loop.call_later(head_start, self._overtake, call))
                     elif route.slot.backlog > 1:
-                        self._timers.append(self._loop.call_later(BLOCKED, self._pass_by, route.slot, call))
+                        self._timers.append(
+                            self._loop.call_later(BLOCKED_SECONDS, self._skip_if_blocked, route.slot, call)
+                        )
                     return
         finally:
             cause.reset(token)
-        if not self._patience or all(call.settled for _, call in self._awaited):
+        if not self._timeout or all(call.settled for _, call in self._awaited):
             for timer in self._timers:
                 timer.cancel()
             for _, call in self._awaited:
@@ -288,14 +308,15 @@ class _Round:
         if not call.settled:
             self._advance()
 
-    def _pass_by(self, slot: ExtensionSlot, call: Call) -> None:
-        if call.on_settled and not (call.settled or call.started_at) and slot.has_run_for(BLOCKED):
+    def _skip_if_blocked(self, slot: ExtensionSlot, call: Call) -> None:
+        """Stop waiting for an observer whose call is stuck behind another event's."""
+        if call.on_settled and not (call.settled or call.started_at) and slot.has_run_for(BLOCKED_SECONDS):
             slot.lagging, call.on_settled = True, None
             self._awaited.remove((slot, call))
             self._advance()
 
     def _give_up(self) -> None:
-        self._patience = 0.0
+        self._timeout = 0.0
         for slot, call in self._awaited:
             if not call.settled:
                 slot.lagging = True

@@ -1,4 +1,9 @@
-"""The writes and events of one piece of work, committed together step by step."""
+"""Commit the events of a piece of work in the same transactions as its writes.
+
+A *unit of work*, such as one turn, dispatches each event at once but only stages its row for the event log.
+Each `commit` stores all that was staged since the last one. So after a crash, the log holds exactly the
+events of the steps whose writes survived.
+"""
 
 import asyncio
 import time
@@ -63,10 +68,12 @@ class EventRecorder:
         session_id: str = "",
         turn_id: int | None = None,
     ) -> "UnitOfWork":
+        """Start a unit of work whose events belong to this sender, session and turn."""
         source = source and self.known_ids.after_moves(source)
         return UnitOfWork(self, Scope(source, session_key, session_id, turn_id))
 
     def source_of(self, logged: event_log.Logged) -> Source | None:
+        """Return the sender and chat of a logged event, or None for one of the gateway's own."""
         at = Address(logged.platform, logged.chat_id, logged.thread_id)
         return self.known_ids.as_remembered(at, logged.user_id) if logged.platform else None
 
@@ -79,6 +86,8 @@ class EventRecorder:
 
 
 class UnitOfWork:
+    """The events and writes of one piece of work that are not committed yet."""
+
     __slots__ = ("_recorder", "_rows", "_writes", "scope")
 
     def __init__(self, recorder: EventRecorder, scope: Scope) -> None:
@@ -100,7 +109,7 @@ class UnitOfWork:
         return outcome
 
     def notify(self, event: Event, **stored: Any) -> None:
-        """`emit`, without waiting."""
+        """Log and dispatch, without waiting for the handlers."""
         self.record(event, **stored)
         self._recorder.hooks.notify(event, self.scope)
 
@@ -108,27 +117,28 @@ class UnitOfWork:
         """Log without dispatching."""
         self._log(event, stored, time.time())
 
-    def refer_inbound(self, said: str, seq: int) -> None:
-        """The message is in the transcript now, so its events that are not yet committed need not copy it."""
+    def refer_inbound(self, stored_text: str, seq: int) -> None:
+        """Replace the text in an inbound message's staged events by a reference to transcript row `seq`."""
         for index, (at, name, turn_id, _, platform, chat_id, user_id, payload, thread) in enumerate(
             self._rows
         ):
             if name in (MessageInbound.name, PreGatewayDispatch.name):
                 fields = msgspec.json.decode(payload)
-                if said.startswith(text := fields["text"]):
+                if stored_text.startswith(text := fields["text"]):
                     payload = outside_json.encode(fields | {"text": event_log.TextAt(seq, len(text))})
                     where = (turn_id, self.scope.session_id, platform, chat_id, user_id)
                     self._rows[index] = (at, name, *where, payload, thread)
 
     def branch(self) -> "UnitOfWork":
-        """For work that runs beside this trail's and commits by itself."""
+        """Return a unit of work with the same scope, for work that runs alongside and commits by itself."""
         return UnitOfWork(self._recorder, self.scope)
 
     def stage(self, *writes: Write) -> None:
+        """Add writes to the next commit."""
         self._writes += writes
 
     def commit(self, *writes: Write) -> asyncio.Future[None]:
-        """All that was staged and logged since the last commit, and these writes, in one transaction."""
+        """Store these writes, and everything staged or logged since the last commit, as one transaction."""
         staged, self._writes = [*self._writes, *writes], []
         if self._rows:
             staged.append(event_log.add(self._rows))

@@ -65,8 +65,10 @@ def command(typed, canonical):
     )
 
 
-async def test_order_is_by_kind_then_exact_before_wildcard(hooks, monkeypatch):
-    monkeypatch.setattr(events.SessionStart, "patience", 30)
+async def test_order_is_by_kind_then_exact_before_wildcard(hooks):
+    class AwaitedStart(events.SessionStart, frozen=True, kw_only=True):
+        observer_timeout = 30
+
     calls = []
     for name, patterns, kind in [
         ("a", "*:start", "hook"),
@@ -76,7 +78,7 @@ async def test_order_is_by_kind_then_exact_before_wildcard(hooks, monkeypatch):
         ("never", "session agent:*", "hook"),
     ]:
         hooks.add(name, patterns, lambda event, _, name=name: calls.append(name), kind)
-    await hooks.emit(start())
+    await hooks.emit(AwaitedStart(platform="fake", user_id="u", session_id="1", session_key="k"))
     assert calls == ["d", "c", "b", "a", "b"]
 
 
@@ -95,7 +97,7 @@ async def test_a_stuck_observer_is_left_behind_and_misses_nothing(hooks):
 
 
 async def test_a_bystander_does_not_wait_out_a_hook_that_is_stuck_on_another_chat(hooks, monkeypatch):
-    monkeypatch.setattr("hermes_gateway.hooks.registry._Round._give_up", lambda _: None)
+    monkeypatch.setattr("hermes_gateway.hooks.registry._ObserverRound._give_up", lambda _: None)
     began, release, seen = threading.Event(), threading.Event(), []
     hooks.add("a", "session:start", lambda *_: (began.set(), release.wait()))
     hooks.add("b", "session:start", lambda _, context: seen.append(context["session_id"]))

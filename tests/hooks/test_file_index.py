@@ -8,7 +8,7 @@ import pytest
 from hermes_gateway.config.paths import Home
 from hermes_gateway.extensions.loaders.folders import find_hook_folders
 from hermes_gateway.extensions.reloading import file_index
-from hermes_gateway.extensions.reloading.file_index import FileIndex
+from hermes_gateway.extensions.reloading.file_index import FileIndex, SweepLimits
 from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.plugins.discovery import discover
 from hermes_gateway.service.loaded_paths import loaded_paths
@@ -18,10 +18,10 @@ FILES = ["handler.py", "__init__.py", "HOOK.yaml", "plugin.yml", "notes.txt"]
 
 
 @pytest.fixture
-def home(tmp_path):
+def home(tmp_path, request):
     """A home folder, and a sweep that returns the names in it that have changed."""
     (root := tmp_path / "home").mkdir()
-    settings, index = load_settings(Home(root)), FileIndex()
+    settings, index = load_settings(Home(root)), FileIndex(getattr(request, "param", None))
 
     def write(name, text=""):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -96,8 +96,8 @@ def test_an_edit_is_noticed_on_a_file_system_that_keeps_no_times(home, monkeypat
         assert home.sweep() == set()
 
 
-def test_a_link_to_a_huge_tree_is_followed_only_so_far(home, monkeypatch):
-    monkeypatch.setattr(file_index, "MAX_PATHS", 10)
+@pytest.mark.parametrize("home", [SweepLimits(paths=10)], indirect=True)
+def test_a_link_to_a_huge_tree_is_followed_only_so_far(home):
     for number in range(30):
         home.write(f"disk/d{number}/a.py")
     home.write("hooks/other/handler.py")

@@ -1,4 +1,4 @@
-"""Wording a failure to load. People grep for these lines, so how they begin is fixed."""
+"""Describe and log a failure to load. People grep for these lines, so how they begin is fixed."""
 
 import traceback
 from pathlib import Path
@@ -14,7 +14,7 @@ _SKIPPED = ("invalid HOOK.yaml", "no events declared", "no 'handle' function fou
 
 
 def explain(extension: Extension, error: BaseException) -> str:
-    """The cause, with the last line of the extension's own code that led to it."""
+    """Return the cause, with the last line of the extension's own code that led to it."""
     if isinstance(error, ExtensionLoadError):
         return str(error)
     if isinstance(error, SyntaxError):
@@ -23,11 +23,12 @@ def explain(extension: Extension, error: BaseException) -> str:
     own = [
         frame for frame in frames if extension.path and Path(frame.filename).is_relative_to(extension.path)
     ]
-    place = f" ({own[-1].filename}:{own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}{cure_for(error)}"
+    location = f" ({own[-1].filename}:{own[-1].lineno})" if own else ""
+    return f"{type(error).__name__}: {error}{location}{cure_for(error)}"
 
 
 def report(extension: Extension, error: BaseException) -> str:
+    """Log the failure, and return its explanation."""
     why = explain(extension, error)
     if why.startswith(_SKIPPED):
         log.error(f"[hooks] Skipping {extension.name}: {why}", hook=extension.name)

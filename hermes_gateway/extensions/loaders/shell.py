@@ -27,12 +27,12 @@ log = structlog.get_logger("hermes.hooks")
 
 DEFAULT_TIMEOUT = 60.0
 MAX_TIMEOUT = 300.0
-#: Per hook, so that one that hangs takes no places from the others.
-AT_ONCE = 8
+#: The limit is for each hook, so that one that hangs does not hold up the others.
+MAX_CONCURRENT = 8
 MAX_OUTPUT = 4 << 20
 BLOCKING_EXIT = 2
 #: The hooks that this process descends from, since one may run `hermes chat`, which runs them all.
-ANCESTORS = "HERMES_SHELL_HOOKS"
+ANCESTORS_VARIABLE = "HERMES_SHELL_HOOKS"
 
 _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|php|lua)[\d.]*|(ba|da|z|k|fi)?sh|node|deno|bun|uv|env")
 _SUFFIXES = (".py", ".sh", ".bash", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".php", ".lua")
@@ -48,8 +48,9 @@ class ShellOptions(Options, frozen=True, kw_only=True):
 
 
 def read_shell_hook(entry: ConfigEntry, event: str) -> DeclaredHook:
+    """Make an extension of one entry that is listed under `event`."""
     command, name = entry.text("command"), entry.text("name")
-    # These are stored, and a variable may have put bytes into the command that are not UTF-8.
+    # The id and the name are stored, and a variable may have put bytes into the command that are not UTF-8.
     shown = outside_json.whole_characters(command)
     identity = name or f"{entry.text('matcher')} {shown}".strip()
     hook = Extension(kind="shell", id=f"{event} {identity}", name=name or shown or event)
@@ -63,9 +64,9 @@ def read_shell_hook(entry: ConfigEntry, event: str) -> DeclaredHook:
         hook.error = f"{entry.location}: the command cannot be split into words ({error}). Check its quotes."
         return hook, None
     hook.scripts = program.files()
-    # No error, so that it works from the moment the file is there.
-    if flaw := program.flaw():
-        hook.problems.append(f"{entry.location}: {flaw}")
+    # This is not an error, so that the hook works from the moment that the file is there.
+    if problem := program.problem():
+        hook.problems.append(f"{entry.location}: {problem}")
     unquoted = options.command.split()
     if operator := next((word for word in program.argv if word in _OPERATORS and word in unquoted), None):
         cure = "Write `sh -c '...'`, or move it into a script."
@@ -87,25 +88,27 @@ def _timeout(entry: ConfigEntry, hook: Extension) -> float:
 
 
 class _Program:
+    """The command of one shell hook: checks its files, runs it, and reads its verdict."""
+
     def __init__(self, command: str, home: Home, identity: str) -> None:
         if "\0" in command:
             raise ValueError("it holds a null character")
         self.argv = [os.path.expanduser(word) for word in shlex.split(command)]
         self._home = home
         self._mark = hashlib.sha256(identity.encode()).hexdigest()[:12]
-        self._places = asyncio.Semaphore(AT_ONCE)
+        self._concurrency = asyncio.Semaphore(MAX_CONCURRENT)
         self._script = _script_in(self.argv)
 
     def files(self) -> list[Path]:
-        """The program, its script, and any other script that the command names, inside `sh -c` too."""
+        """Return the program and every script that the command names, inside `sh -c` too."""
         words = [os.path.expanduser(word) for each in self.argv[1:] for word in (each, *each.split())]
         named = [word for word in words if word.endswith(_SUFFIXES) or os.access(word, os.X_OK)]
         program = shutil.which(self.argv[0]) or (self.argv[0] if "/" in self.argv[0] else "")
         found = (program, self._script, *filter(os.path.isfile, named))
         return list(dict.fromkeys(Path(os.path.realpath(name)) for name in found if name))
 
-    def flaw(self) -> str:
-        """Why it cannot work, if the files show that."""
+    def problem(self) -> str:
+        """Say why the command cannot work, if the files show that. Otherwise return nothing."""
         program = self.argv[0]
         if shutil.which(program):
             missing = "" if os.path.exists(self._script) else self._script
@@ -115,17 +118,17 @@ class _Program:
             return f"{program} is not executable. Run `chmod +x` on it."
         else:
             missing = program
-        return missing and f"{os.path.abspath(missing)} is missing. Create it, or mend the path."
+        return f"{os.path.abspath(missing)} is missing. Create it, or mend the path." if missing else ""
 
     async def run(self, call: Call) -> object:
-        ancestors = os.environ.get(ANCESTORS, "")
+        ancestors = os.environ.get(ANCESTORS_VARIABLE, "")
         if self._mark in ancestors:
             raise LoopCut("a loop was cut: this hook started the `hermes` command that would run it again")
-        async with self._places:
+        async with self._concurrency:
             event = hook_input(call.name, call.begin(), call.scope.session_id, self._home.profile)
             ours = {
                 "HERMES_HOME": str(self._home.root),
-                ANCESTORS: f"{ancestors} {self._mark}".strip(),
+                ANCESTORS_VARIABLE: f"{ancestors} {self._mark}".strip(),
                 CAUSE_VARIABLE: child_causes.written(),
             }
             try:
@@ -140,30 +143,32 @@ class _Program:
             except OSError as error:
                 cure = "Its first line must name an interpreter, as `#!/bin/sh` does, and end without a CR."
                 raise Unavailable(
-                    self.flaw() or f"{self.argv[0]} cannot be started: {error.strerror}. {cure}"
+                    self.problem() or f"{self.argv[0]} cannot be started: {error.strerror}. {cure}"
                 ) from None
         return self._verdict(call, finished)
 
     def _verdict(self, call: Call, finished: Finished) -> object:
+        """Turn the exit status and output into what a Python handler would have returned or raised."""
         # A hook that only observes may print whatever it likes.
         event = catalog.event_named(call.name) if call.wanted else None
-        said = finished.stderr.strip()
+        stderr = finished.stderr.strip()
         if not finished.code:
-            if said:
-                log.info(said[-2000:])
+            if stderr:
+                log.info(stderr[-2000:])
             return _parse(finished.stdout) if event else None
         # Interpreters exit with 2 as well, when their script is missing or cannot be parsed.
-        flaw = self.flaw()
-        never_ran = flaw or re.match(r"\S+: (-c: )?(line )?\d+: ([Ss]yntax error|unexpected EOF)", said)
-        failure = Unavailable(flaw or f"it exited with {finished.code}{said and ': '}{said[-400:]}")
+        problem = self.problem()
+        never_ran = problem or re.match(r"\S+: (-c: )?(line )?\d+: ([Ss]yntax error|unexpected EOF)", stderr)
+        detail = f": {stderr[-400:]}" if stderr else ""
+        failure = Unavailable(problem or f"it exited with {finished.code}{detail}")
         if never_ran or event is None:
             raise failure
-        verdict, effect = _read(event, finished.stdout)
+        verdict, effect = _read_despite_failure(event, finished.stdout)
         if finished.code == BLOCKING_EXIT and (event.kind == "decide" or event.can_block):
-            reason = (effect.message if effect else "") or said[:400] or "Blocked by shell hook."
+            reason = (effect.message if effect else "") or stderr[:400] or "Blocked by shell hook."
             return {"action": "block", "message": reason}
         closed = call.subscription.options.fail_closed
-        is_strict = event.closed_on == "anything" if closed is None else closed
+        is_strict = event.fails_closed_on == "anything" if closed is None else closed
         if effect is None or (is_strict and effect.action != "block"):
             raise failure
         log.warning(f"[hooks] The output for '{call.name}' is used although {failure}")
@@ -171,7 +176,7 @@ class _Program:
 
 
 def _script_in(argv: list[str]) -> str:
-    """The file that an interpreter is told to run."""
+    """Return the file that an interpreter is told to run, if the command is of that form."""
     if _INTERPRETER.fullmatch(os.path.basename(argv[0])):
         for word in argv[1:]:
             # To a shell, -e is no code but the order to stop at the first failure.
@@ -197,8 +202,8 @@ def _parse(output: str) -> object:
     return verdict
 
 
-def _read(event: type[Event], output: str) -> tuple[object, Effect | None]:
-    """What a program that failed still managed to say."""
+def _read_despite_failure(event: type[Event], output: str) -> tuple[object, Effect | None]:
+    """Return the verdict that a failed program printed, and its effect, if it printed a valid one."""
     try:
         verdict = _parse(output)
         return verdict, None if verdict is None else event.read(verdict)

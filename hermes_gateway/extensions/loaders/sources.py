@@ -1,4 +1,4 @@
-"""An extension's Python files as they were at one moment, and importing from that snapshot.
+"""Take a snapshot of an extension's Python files, and import from that snapshot.
 
 Nothing is read from `.pyc` files, which trust size and whole seconds and so can run old code after
 a quick edit. Each snapshot has modules of its own, so two hooks can each have a `helper.py`, and a
@@ -37,6 +37,7 @@ def is_python_source(file_name: str) -> bool:
 
 
 def subfolders(parent: Path) -> list[Path]:
+    """Return the folders that may hold an extension, and broken links, so that those get reported."""
     children = sorted(parent.iterdir()) if parent.is_dir() else []
     return [
         child for child in children if may_be_extension(child.name) and (child.is_dir() or not child.exists())
@@ -44,15 +45,17 @@ def subfolders(parent: Path) -> list[Path]:
 
 
 def manifest_in(folder: Path, *names: str) -> Path | None:
-    """The first of these that is there, in any letter case."""
+    """Return the first of these files that is in the folder, in any letter case."""
     present = {path.name.lower(): path for path in sorted(folder.iterdir(), reverse=True)}
     return next(filter(None, map(present.get, names)), None)
 
 
 class Sources:
+    """The Python files of one folder at one moment, with a fingerprint that also covers the manifest."""
+
     def __init__(self, folder: Path, manifest: Path | None = None) -> None:
         self.folder = folder
-        #: By path inside the folder.
+        #: The content of each file, by its path inside the folder.
         self.files: dict[str, bytes] = {}
         #: Resolved targets of the links among them.
         self.links = [path.resolve() for path in (folder, manifest) if path and path.is_symlink()]
@@ -112,7 +115,7 @@ class Package:
         return name == self._name or name.startswith(f"{self._name}.")
 
     def _file_of(self, name: str) -> str | None:
-        """For a folder with no `__init__.py`, the file that it lacks."""
+        """Return a module's file in the snapshot. A folder counts as having an empty `__init__.py`."""
         if name == self._name:
             return self._main
         stem = name[len(self._name) + 1 :].replace(".", "/")
@@ -129,7 +132,7 @@ class Package:
                 return self._modules[name]
             file = self._file_of(name)
             if file is None:
-                # Not source, but perhaps a compiled module that lies beside it.
+                # It has no source, but may be a compiled module in the same folder.
                 return importlib.import_module(name)
             if parent and file == self._main:
                 return self._modules[self._name]
@@ -139,7 +142,7 @@ class Package:
             assert spec is not None
             module = importlib.util.module_from_spec(spec)
             vars(module)["__builtins__"] = self._builtins
-            # Before the body runs: dataclasses and circular imports look it up.
+            # Dataclasses and circular imports look the module up while its body runs.
             sys.modules[name] = self._modules[name] = module
             try:
                 source = self._sources.files.get(file, b"")
@@ -160,6 +163,7 @@ class Package:
         fromlist: Sequence[str] | None = (),
         level: int = 0,
     ) -> ModuleType:
+        """Stand in for `__import__` in the snapshot's modules, so that they find each other in it."""
         top = name.partition(".")[0]
         if level and globals:
             full = first = importlib.util.resolve_name("." * level + name, globals["__package__"])
@@ -184,6 +188,6 @@ class Package:
         except ValueError:
             return False
         # Hooks often put their own folder on `sys.path`; what is found there is not installed.
-        places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
-        homes = (self._sources.folder.parent, self._sources.folder.resolve())
-        return all(any(Path(place).is_relative_to(home) for home in homes) for place in places)
+        locations = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
+        own_folders = (self._sources.folder.parent, self._sources.folder.resolve())
+        return all(any(Path(location).is_relative_to(home) for home in own_folders) for location in locations)

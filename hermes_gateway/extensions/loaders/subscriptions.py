@@ -1,4 +1,4 @@
-"""From the events and options that a file declares to subscriptions, alike for every kind."""
+"""Turn the events and options that a file declares into subscriptions, for every kind of extension."""
 
 import contextlib
 import re
@@ -18,17 +18,18 @@ from hermes_gateway.hooks.extension import Extension, Handler, Options, Subscrip
 
 
 def why_useless(pattern: str, options: Options) -> str | None:
+    """Explain why a subscription would never be called. Returns None if it can be."""
     if options.durable and pattern == PreGatewayDispatch.name:
         return f"{pattern} shows strangers' messages, which are not kept. Use message:inbound."
     return catalog.why_never_fires(pattern)
 
 
-def subscribe(extension: Extension, patterns: Iterable[str], options: Options, place: str) -> None:
-    """A pattern that can never fire becomes a problem, or the error if no other is left."""
+def subscribe(extension: Extension, patterns: Iterable[str], options: Options, location: str) -> None:
+    """Add subscriptions. A pattern that can never fire is a problem, or an error if no other can."""
     useless = []
     for pattern in dict.fromkeys(patterns):
         if why := why_useless(pattern, options):
-            useless.append(f"{place}: {why}")
+            useless.append(f"{location}: {why}")
         else:
             extension.subscriptions.append(Subscription(pattern, None, options))
     if useless and not extension.subscriptions:
@@ -37,11 +38,12 @@ def subscribe(extension: Extension, patterns: Iterable[str], options: Options, p
 
 
 def with_handler(declared: Extension, handler: Handler, **changes: Any) -> Extension:
+    """Return the loaded version of an extension, whose subscriptions all call `handler`."""
     subscriptions = [replace(each, handler=handler) for each in declared.subscriptions]
     return replace(declared, subscriptions=subscriptions, **changes)
 
 
-class _Intent(Struct):
+class _EssentialOptions(Struct):
     """The keys that say what must hold even while an extension is broken."""
 
     enabled: bool = True
@@ -52,24 +54,24 @@ class _Intent(Struct):
 
 
 def salvage(file: YamlFile, section: object) -> tuple[tuple[str, ...], Options]:
-    """The events and options of a section with a mistake in it, so that a guard still fails closed."""
+    """Read what can be read of a section with a mistake in it, so that a guard still fails closed."""
     fields: dict[str, Any] = {}
     for key, value in section.items() if isinstance(section, dict) else ():
         with contextlib.suppress(ConfigError):
-            fields |= file.converter.fields(_Intent, {key: value}, ())
+            fields |= file.converter.fields(_EssentialOptions, {key: value}, ())
     if fields.get("fail_closed"):
         fields.pop("durable", None)
     return fields.pop("events", ()), Options(**fields)
 
 
 def salvage_text(path: Path) -> tuple[tuple[str, ...], dict[str, Any]]:
-    """The same for a manifest that is not even YAML, by its words. Its `when` is lost, so it guards more."""
+    """Find events and flags in a manifest that is not even YAML. Its `when` is lost, so it guards more."""
     with path.open(encoding="ascii", errors="ignore") as file:
         # The words are ASCII, so without null bytes they are the same in any encoding.
         text = re.sub(r"(?im)#.*|^description\s*:.*", "", file.read(MAX_BYTES).replace("\0", ""))
-    said = {
+    flags = {
         key: any(value.lower() in ("true", "yes", "on") for value in values)
         for key, written in (("enabled", "^enabled"), ("fail_closed", "fail[_-]?closed"))
         if (values := re.findall(rf"(?im){written}\W+(true|yes|on|false|no|off)\b", text))
     }
-    return tuple(filter(catalog.event_named, re.findall(r"[\w:*]+(?<!:)", text))), said
+    return tuple(filter(catalog.event_named, re.findall(r"[\w:*]+(?<!:)", text))), flags

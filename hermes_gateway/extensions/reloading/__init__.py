@@ -1,1 +1,1 @@
-"""Noticing that an extension's files have changed, and freeing its old versions."""
+"""Noticing that an extension's files have changed, and replacing its running version."""

@@ -1,4 +1,4 @@
-"""Finding out which files have changed, without any notice from the operating system.
+"""Find out which files have changed, without any notice from the operating system.
 
 A sweep looks up the status of each path, and reads only those whose status is new. Some file systems keep
 no time of change, or a coarse one, so each path is also read again now and then, whatever its status says.
@@ -18,12 +18,15 @@ from hermes_gateway.config.text_file import MAX_BYTES
 
 log = structlog.get_logger("hermes.reload")
 
-#: Under one entry of a root folder, such as one plugin, since a link may lead to a whole disk.
-MAX_PATHS = 5000
 #: The coarsest step of a file's times. Two changes within it may leave the same status.
 TIME_STEP = 2.0
 #: The share of one core that reading paths with an unchanged status may take.
 REREAD_SHARE = 0.001
+
+
+class SweepLimits(NamedTuple):
+    #: The most paths under one entry of a root folder, such as one plugin. A link may lead to a whole disk.
+    paths: int = 5000
 
 
 class Selector(Protocol):
@@ -58,7 +61,7 @@ class _Record(NamedTuple):
 
 
 def status_of(path: str) -> tuple[int, ...] | None:
-    """Numbers that differ after a change, on most file systems. None if the path leads nowhere."""
+    """Return numbers that differ after a change on most file systems, or None if there is no such path."""
     try:
         it = os.stat(path)
     except (OSError, ValueError):
@@ -67,29 +70,30 @@ def status_of(path: str) -> tuple[int, ...] | None:
 
 
 class FileIndex:
-    """What the selected files and folders held at the last sweep."""
+    """What the selected files and folders content at the last sweep."""
 
-    def __init__(self) -> None:
+    def __init__(self, limits: SweepLimits | None = None) -> None:
+        self._limits = limits or SweepLimits()
         self._records: dict[_Child, _Record] = {}
         self._paths: set[str] = set()
         self._too_large: set[str] = set()
-        #: In the current sweep, paths whose turn came before this time are read again.
-        self._turns_until = 0.0
+        #: In the current sweep, paths that were due before this time are read again.
+        self._reread_until = 0.0
 
     def __contains__(self, path: str) -> bool:
         return path in self._paths
 
     def paths_to_watch(self) -> dict[str, tuple[int, int]]:
-        """Those on which notices of change must be asked for, each with its device and inode."""
+        """Return the paths that need a watch of their own, each with its device and inode."""
         return {child.path: record.identity for child, record in self._records.items() if record.needs_watch}
 
     def sweep(self, roots: Roots, suspects: Collection[str] = ()) -> set[str]:
-        """Returns the paths that have changed, come or gone.
+        """Return the paths that have changed, come or gone.
 
-        `suspects` are read whatever their status. Somebody waits for those, so no other is read in its turn.
+        `suspects` are read whatever their status. Somebody waits for them, so routine rereads are put off.
         """
         found: dict[_Child, _Record] = {}
-        self._turns_until = 0 if suspects else time.monotonic()
+        self._reread_until = 0 if suspects else time.monotonic()
         for path, selector in roots.items():
             # The few files among the roots hold the allow-lists, so their status is never trusted.
             is_suspect = selector is None or path in suspects
@@ -107,7 +111,7 @@ class FileIndex:
 
     def _walk(self, top: _Child, suspects: Collection[str], found: dict[_Child, _Record]) -> None:
         waiting, entered = deque([top]), set()
-        for _ in range(MAX_PATHS):
+        for _ in range(self._limits.paths):
             child = waiting.popleft()
             if record := self._look_at(child, child.path in suspects):
                 found[child] = record
@@ -120,8 +124,8 @@ class FileIndex:
         if top.path not in self._too_large:
             self._too_large.add(top.path)
             log.warning(
-                f"{top.path} holds over {MAX_PATHS} folders and source files, and edits to the deepest apply "
-                "only after `hermes gateway reload`. Move data out of it."
+                f"{top.path} holds over {self._limits.paths} folders and source files, and edits to the "
+                "deepest apply only after `hermes gateway reload`. Move data out of it."
             )
 
     def _look_at(self, child: _Child, is_suspect: bool) -> _Record | None:
@@ -129,24 +133,24 @@ class FileIndex:
             return None
         known = self._records.get(child)
         is_same = known is not None and known.status == status
-        if known and is_same and self._turns_until < known.read_again_at and not is_suspect:
+        if known and is_same and self._reread_until < known.read_again_at and not is_suspect:
             return known
-        device, inode, mode, names, size = status[:5]
+        device, inode, mode, link_count, size = status[:5]
         children: tuple[_Child, ...] = ()
         began = time.thread_time()
         try:
             if stat.S_ISDIR(mode) and child.selector:
-                held: object = (children := _list(child.path, child.selector))
+                content: object = (children := _list(child.path, child.selector))
             elif stat.S_ISREG(mode) and size <= MAX_BYTES:
-                held = _checksum(child.path)
+                content = _checksum(child.path)
             else:
-                held = status
+                content = status
         except OSError as error:
-            held = error.strerror
+            content = error.strerror
         pause = (time.thread_time() - began) * len(self._records) / REREAD_SHARE if is_same else TIME_STEP
-        needs_watch = bool(child.selector) if stat.S_ISDIR(mode) else child.is_link or names > 1
-        turn = time.monotonic() + pause
-        return _Record(status, (device, inode), (inode, mode, held), children, needs_watch, turn)
+        needs_watch = bool(child.selector) if stat.S_ISDIR(mode) else child.is_link or link_count > 1
+        read_again_at = time.monotonic() + pause
+        return _Record(status, (device, inode), (inode, mode, content), children, needs_watch, read_again_at)
 
 
 def _list(folder: str, selector: Selector) -> tuple[_Child, ...]:

@@ -1,4 +1,4 @@
-"""Turning any change to extensions or settings into one signal to load them again.
+"""Turn any change to extensions or settings into one signal to load them again.
 
 Only a sweep of the `FileIndex` decides whether something has changed, and one is made every two seconds.
 The system's notices (inotify) just bring the next sweep forward, since they fail in many silent ways.
@@ -51,7 +51,7 @@ class FileWatcher:
 
     def _run(self) -> None:
         self._index.sweep(self._roots())
-        # For whatever has changed since the gateway read its files.
+        # Something may have changed since the gateway read its files.
         self._on_change()
         while not self._stop.is_set():
             try:
@@ -60,7 +60,8 @@ class FileWatcher:
                 self._do_without_notices(error)
 
     def _follow_notices(self) -> None:
-        """Returns when other paths need watching, since a watch stays with the file that it began on."""
+        """Sweep after each notice. Returns when other paths need watching, since a watch keeps its files."""
+        # The library is slow to import, so this thread loads it after the gateway has started.
         import watchfiles
 
         watched = self._index.paths_to_watch()

@@ -1,4 +1,4 @@
-"""Calling an object that a plugin provides, such as a memory provider: off the loop, within a deadline."""
+"""Call an object that a plugin provides, such as a memory provider: off the loop, within a deadline."""
 
 import asyncio
 import contextlib
@@ -18,19 +18,20 @@ from hermes_gateway.extensions.signatures import accepted_by, as_text
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.extension import Extension
 from hermes_gateway.models.base import ToolSchema
+from hermes_gateway.system.tasks import start_task
 from hermes_gateway.tools.base import Arguments, Tool, ToolContext
 
 log = structlog.get_logger("hermes.hooks")
 
-LIVE_COPIES = 256
-#: For whatever no turn's start waits for.
-PATIENCE = 120.0
+MAX_COPIES = 256
+#: The limit on any call. Callers for which a turn waits set a shorter one of their own.
+CALL_TIMEOUT = 120.0
 
 Step = Callable[[Any], Awaitable[object]]
 
 
 def read_schema(name: str, schema: dict[str, Any], description: str) -> ToolSchema:
-    """One that a provider refuses would fail every turn, so it is refused here."""
+    """Read a plugin's tool schema. Raises ValueError for one that would make every model call fail."""
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
         raise ValueError(f"{name!r} cannot be a tool's name. Use up to 64 letters, digits, _ and -.")
     schema = msgspec.json.decode(outside_json.encode(schema))
@@ -48,6 +49,8 @@ def scope_of(context: ToolContext) -> Scope:
 
 
 class HostedObject:
+    """A plugin's object, with the threads on which its methods and those of its copies are called."""
+
     def __init__(self, extension: Extension, original: Any, causes: CauseTracker) -> None:
         self._causes = causes
         self.extension = extension
@@ -55,14 +58,15 @@ class HostedObject:
         self._pool = PluginThreadPool(extension.name)
 
     async def run(self, function: Callable[[], Any], scope: Scope | None = None, what: str = "set-up") -> Any:
+        """Run `function` as the plugin's work for `scope`. `what` names it in the chain of causes."""
         with self._causes.serving(self.extension, what, scope or Scope()):
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(CALL_TIMEOUT):
                 return await self._pool.run(function)
 
     async def call(
         self, target: Any, method: str, scope: Scope | None, /, *values: Any, **offered: Any
     ) -> Any:
-        """It gets those of `offered` that it takes. A method that it lacks returns None."""
+        """Call a method with those of `offered` that it takes. Returns None if `target` lacks it."""
 
         def invoke() -> Any:
             function = getattr(target, method, None)
@@ -73,6 +77,8 @@ class HostedObject:
     async def tools(
         self, target: Any, toolset: str, handle: Callable[[str, Arguments, ToolContext], Awaitable[Any]]
     ) -> list[Tool]:
+        """Return a tool for each schema that `target` declares. Calls to them go to `handle`."""
+
         def tool(schema: dict[str, Any]) -> Tool:
             name = schema.get("function", schema)["name"]
 
@@ -88,7 +94,7 @@ class HostedObject:
 
 
 class SessionCopies:
-    """A copy for each session, begun once however many wait for it, and retired when there are too many."""
+    """Keeps a copy of a plugin's object for each session, and retires the least recently used ones."""
 
     def __init__(self, hosted: HostedObject) -> None:
         self._hosted = hosted
@@ -96,6 +102,8 @@ class SessionCopies:
         self._running: set[asyncio.Task[Any]] = set()
 
     async def get(self, key: str, begin: Step) -> Any:
+        """Return a session's copy. A new one is first given to `begin`, once however many wait for it."""
+
         async def make() -> Any:
             made = await self._hosted.run(self.copy)
             await begin(made)
@@ -105,12 +113,12 @@ class SessionCopies:
         if task is None or (task.done() and (task.cancelled() or task.exception())):
             task = self._live[key] = self._spawn(make())
         self._live.move_to_end(key)
-        if len(self._live) > LIVE_COPIES:
+        if len(self._live) > MAX_COPIES:
             self.retire(next(iter(self._live)))
         return await asyncio.shield(task)
 
     def then(self, key: str, step: Step) -> None:
-        """In the background, if there is a copy. The next `get` waits for it."""
+        """Run `step` in the background on the session's copy, if it has one. The next `get` waits for it."""
 
         async def run(earlier: asyncio.Task[Any]) -> Any:
             made = await earlier
@@ -127,6 +135,7 @@ class SessionCopies:
             self._live[key] = self._spawn(run(task))
 
     def retire(self, key: str, last_step: Step | None = None) -> None:
+        """Forget a session's copy, and shut it down in the background after `last_step`."""
         if last_step:
             self.then(key, last_step)
         self.then(key, lambda made: self._hosted.call(made, "shutdown", None))
@@ -145,12 +154,12 @@ class SessionCopies:
             # Whoever needs the copy hears of a failure from `get`.
             _ = task.cancelled() or task.exception()
 
-        self._running.add(task := asyncio.create_task(work))
+        self._running.add(task := start_task(work))
         task.add_done_callback(ended)
         return task
 
     def copy(self) -> Any:
-        """Runs the plugin's code."""
+        """Make a copy. This runs the plugin's code, so it must be called through `HostedObject.run`."""
         original = self._hosted.original
         # A lock or a connection cannot be copied.
         with contextlib.suppress(TypeError, copy.Error):

@@ -1,4 +1,4 @@
-"""Where one plugin's code runs. The threads are its own, so one that hangs takes no other's."""
+"""The threads on which one plugin's code runs. No plugin that hangs can starve another."""
 
 import asyncio
 import concurrent.futures
@@ -22,7 +22,7 @@ IDLE_SECONDS = 10.0
 
 
 class _Threads:
-    """Made when there is work, and gone when there is none. Unlike an executor's, none delays exit."""
+    """Threads that start when there is work and end when idle. Unlike an executor's, none delays exit."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -34,7 +34,8 @@ class _Threads:
         with self._lock:
             self._unfinished += 1
             is_needed = self._count < min(self._unfinished, MAX_THREADS)
-            self._count += is_needed
+            if is_needed:
+                self._count += 1
         self._jobs.put(job)
         if is_needed:
             threading.Thread(target=self._serve, name=self._name, daemon=True).start()
@@ -60,10 +61,12 @@ class _Threads:
 
 
 class PluginThreadPool:
+    """Runs a plugin's plain functions on worker threads, and its coroutines on one loop of its own."""
+
     def __init__(self, name: str, key: str = "") -> None:
         self._name = name
         self._key = key
-        # Apart, so that a plugin's long tools do not starve its own guards.
+        # The two are kept apart so that a plugin's long tools do not starve its own guards.
         self._hooks = _Threads(f"plugin:{name}")
         self._others = _Threads(f"plugin:{name}")
         self._loop_thread: LoopThread | None = None
@@ -72,6 +75,8 @@ class PluginThreadPool:
         self._closed = False
 
     def handler(self, function: Callable[[str, dict[str, Any]], object], is_async: bool) -> Handler:
+        """Return a handler that calls `function` on one of these threads."""
+
         def blocking(name: str, payload: dict[str, Any]) -> object:
             value = function(name, payload)
             if value is None or not inspect.isawaitable(value):
@@ -100,7 +105,7 @@ class PluginThreadPool:
                     value = asyncio.run(self._awaited(value))
                 result.set_result(value)
             except BaseException as error:
-                # As they are, a SystemExit would end the gateway's loop and a StopIteration never arrive.
+                # Passed on unchanged, SystemExit would end the gateway's loop, and StopIteration be lost.
                 is_plain = isinstance(error, Exception) and not isinstance(error, StopIteration)
                 result.set_exception(error if is_plain else RuntimeError(f"it raised {error!r}"))
 
@@ -119,7 +124,7 @@ class PluginThreadPool:
         self._others.dismiss_idle()
 
     def close(self) -> None:
-        """A turn that began with this version of a tool can still call it, and what is running ends first."""
+        """End the threads once they are idle. A turn that began with this version can still use its tools."""
         self._closed = True
         if not self._running:
             self.dismiss_idle()
@@ -129,11 +134,11 @@ class PluginThreadPool:
                 loop_thread.close()
 
     async def _awaited(self, value: Awaitable[Any]) -> Any:
-        """On the plugin's loop, unless that is itself waiting for the outcome."""
+        """Await `value` on the plugin's loop, or here if that loop is blocked on this very work."""
         return await (value if self._key in blocked.get() else self._loop().run(lambda: value))
 
     def _loop(self) -> LoopThread:
-        """One for all its coroutines, so that they can share clients and locks."""
+        """Return the one loop of all the plugin's coroutines, on which they can share clients and locks."""
         with self._lock:
             self._loop_thread = self._loop_thread or LoopThread(self._name)
             return self._loop_thread

@@ -30,7 +30,7 @@ _NOBODY = Source("extension")
 
 
 class AgentCalls:
-    """The work behind `AIAgent`, `registry.dispatch` and `ctx.dispatch_tool`. Its methods block.
+    """The work behind `AIAgent`, `registry.dispatch` and `ctx.dispatch_tool`.
 
     `caller` is always the key of the extension that asks.
     """
@@ -56,29 +56,13 @@ class AgentCalls:
         self._choose_model = choose_model
         self._connect_mcp_servers = connect_mcp_servers
 
-    def converse(
-        self,
-        caller: str,
-        text: str,
-        system: str,
-        history: Sequence[Mapping[str, Any]],
-        options: Mapping[str, Any],
-        on_session: Callable[[str], None],
-    ) -> dict[str, Any]:
-        """Run one turn in a new session, and return its outcome in hermes-agent's shape.
-
-        `options` are those of `AIAgent`. `on_session` is given the session's id before the turn runs.
-        """
-        work = self._converse(caller, text, system, history, options, on_session)
-        return wait_for(self._loop, self._causes, work)
-
     def call_tool(self, name: str, arguments: Mapping[str, Any], caller: str = "") -> str:
-        """Return the tool's result as the model would read it."""
+        """Block until the tool has run, and return its result as the model would read it."""
         function = Function(name, outside_json.encode(arguments).decode())
         call = ToolCall(f"call_{os.urandom(8).hex()}", function)
         return wait_for(self._loop, self._causes, self._call_tool(call, caller or self._causes.caller()))
 
-    async def _converse(
+    async def converse(
         self,
         caller: str,
         text: str,
@@ -87,6 +71,10 @@ class AgentCalls:
         options: Mapping[str, Any],
         on_session: Callable[[str], None],
     ) -> dict[str, Any]:
+        """On the gateway's loop, run one turn in a new session, and return hermes-agent's dict for it.
+
+        `options` are those of `AIAgent`. `on_session` is given the session's id before the turn runs.
+        """
         await self._connect_mcp_servers()
         earlier_system, earlier = read_messages(history)
         instructions = (earlier_system, system, options.get("ephemeral_system_prompt"))

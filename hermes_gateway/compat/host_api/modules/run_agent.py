@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hermes_gateway.compat.host_api.installed import host
+from hermes_gateway.compat.host_api.waiting import wait_for
 
 
 class AIAgent:
@@ -29,10 +30,19 @@ class AIAgent:
 
         caller = host().causes.caller() or self._creator
         options = self._options | {"model": self.model}
-        calls = host().agent_calls()
-        return calls.converse(
-            caller, user_message, system_message or "", conversation_history or (), options, keep_session_id
+        work = (
+            host()
+            .agent_calls()
+            .converse(
+                caller,
+                user_message,
+                system_message or "",
+                conversation_history or (),
+                options,
+                keep_session_id,
+            )
         )
+        return wait_for(host().loop, host().causes, work)
 
     def chat(self, message: str, **_: Any) -> str:
         return str(self.run_conversation(message)["final_response"])

@@ -54,8 +54,8 @@ async def test_commands_that_change_the_conversation(gateway, model, history, re
     assert await say("/steer idle") == "echo: idle"
     assert await say("/bg") == "Send /background with the task."
     await say("/yolo")
-    names = "retry undo model title q new sessions resume version usage steer bg yolo"
-    assert set(await gateway.lines("events.txt", 19)) == {f"command:{name}" for name in names.split()}
+    names = "retry undo model title q new sessions resume help version usage steer bg yolo"
+    assert set(await gateway.lines("events.txt", 20)) == {f"command:{name}" for name in names.split()}
 
 
 async def test_quick_commands(gateway, model):

@@ -14,13 +14,10 @@ from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.roles import OWNER, Role
 from hermes_gateway.config.timezone import zone_of
-from hermes_gateway.cron.job import Job, RunFailed
-from hermes_gateway.cron.job import base_url_problem as base_url_problem
-from hermes_gateway.cron.job import model_name as model_name
+from hermes_gateway.cron.job import Job, RunFailed, base_url_problem, model_name
 from hermes_gateway.cron.reports import JobReporter
 from hermes_gateway.cron.schedule import iso
 from hermes_gateway.cron.scripts import run_script
-from hermes_gateway.cron.scripts import script_command as script_command
 from hermes_gateway.envelope import Source
 from hermes_gateway.hooks.events import CronEnd, CronStart
 from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork

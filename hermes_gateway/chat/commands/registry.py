@@ -10,11 +10,8 @@ import structlog
 from msgspec.structs import replace
 
 from hermes_gateway.agent.budget import CapReached
-from hermes_gateway.chat.commands.command import Command as Command
-from hermes_gateway.chat.commands.command import Invocation as Invocation
-from hermes_gateway.chat.commands.command import Reply
-from hermes_gateway.chat.commands.parsing import name_in as name_in
-from hermes_gateway.chat.commands.parsing import parse as parse
+from hermes_gateway.chat.commands.command import Command, Invocation, Reply
+from hermes_gateway.chat.commands.parsing import parse
 from hermes_gateway.chat.commands.quick import quick_commands
 from hermes_gateway.chat.sessions.manager import is_shared
 from hermes_gateway.config.live import LiveSettings

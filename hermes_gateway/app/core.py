@@ -25,7 +25,7 @@ from hermes_gateway.cron.tool import cronjob_tool
 from hermes_gateway.extensions.cause_tracker import CauseTracker
 from hermes_gateway.extensions.load_crashes import LoadCrashCounter
 from hermes_gateway.extensions.manager import ExtensionManager
-from hermes_gateway.hooks.extension import Loader
+from hermes_gateway.hooks.extension import Extension, Loader
 from hermes_gateway.hooks.registry import HookRegistry
 from hermes_gateway.hooks.slot import ExtensionSlot
 from hermes_gateway.hooks.unit_of_work import EventRecorder, OnCaused
@@ -67,6 +67,7 @@ class Core:
         on_extensions_changed: Callable[[], None] = lambda: None,
         start_late: Callable[[ExtensionSlot], Awaitable[object]] | None = None,
         on_caused: OnCaused | None = None,
+        is_wanted: Callable[[Extension], bool] | None = None,
     ) -> None:
         home = settings.now.home
         self.settings = settings
@@ -92,6 +93,7 @@ class Core:
             strikes or LoadCrashCounter(None),
             on_change=self._follow_extensions,
             start_late=start_late,
+            is_wanted=is_wanted,
         )
         self.models = ModelClients(settings, plugins.build_model)
         self.tools = ToolRegistry(settings, self.mcp_settled)

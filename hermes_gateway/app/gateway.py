@@ -31,6 +31,7 @@ from hermes_gateway.extensions.load_crashes import LoadCrashCounter
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.call_stats import CallStats
 from hermes_gateway.hooks.events import GatewayStartup
+from hermes_gateway.hooks.extension import Extension
 from hermes_gateway.hooks.slot import ExtensionSlot
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.platforms.fake.adapter import FakeAdapter
@@ -53,6 +54,7 @@ class Gateway:
         settings: LiveSettings,
         on_new_settings: Callable[[], object] = lambda: None,
         cli_commands: Collection[str] = (),
+        is_wanted: Callable[[Extension], bool] | None = None,
     ) -> None:
         self.settings = settings
         self._on_new_settings = on_new_settings
@@ -69,6 +71,7 @@ class Gateway:
             on_extensions_changed=self._follow_extensions,
             start_late=self._start_late,
             on_caused=self.on_demand.remember_causes,
+            is_wanted=is_wanted,
         )
         database, recorder = core.database, core.recorder
         self.history = RunHistory(database)

@@ -94,8 +94,9 @@ class Workbench:
         from hermes_gateway.workbench.rehearsal import Rehearsal, scratch_folder
 
         running.enter_context(scratch_folder())
-        gateway = Rehearsal(LiveSettings(load_settings(Home.current())))
-        await running.enter_async_context(gateway.running(lambda extension: extension.path != BUILTIN))
+        settings = LiveSettings(load_settings(Home.current()))
+        gateway = Rehearsal(settings, lambda extension: extension.path != BUILTIN)
+        await running.enter_async_context(gateway.running())
         return gateway
 
     def _run(self, work: Coroutine[Any, Any, T]) -> T:

@@ -92,10 +92,11 @@ def scratch_folder() -> Iterator[None]:
 class Rehearsal(Gateway):
     """A gateway that loads extensions, fires single events at them, and records what they do."""
 
-    def __init__(self, settings: LiveSettings) -> None:
+    def __init__(self, settings: LiveSettings, is_wanted: Callable[[Extension], bool]) -> None:
+        """Only the extensions that `is_wanted` picks are loaded."""
         home = settings.now.home
         assert home.database.parent != home.root, "a rehearsal needs a scratch folder"
-        super().__init__(settings)
+        super().__init__(settings, is_wanted=is_wanted)
         #: The lines that each extension has printed or logged. They are added to its next call that ends.
         self.output: dict[str, list[str]] = {}
         #: The exceptions of the last firing.
@@ -106,10 +107,9 @@ class Rehearsal(Gateway):
         self.core.hooks.subscribe(self._note_call)
 
     @contextlib.asynccontextmanager
-    async def running(self, is_wanted: Callable[[Extension], bool]) -> AsyncIterator[None]:
-        """Load the extensions that `is_wanted` picks, and keep them running during the block."""
+    async def running(self) -> AsyncIterator[None]:
+        """Load the extensions, and keep them running during the block."""
         core = self.core
-        core.extensions.is_wanted = is_wanted
         try:
             with contextlib.ExitStack() as views:
                 # This opens a control socket, so that `hermes send` in a shell hook ends up here too.

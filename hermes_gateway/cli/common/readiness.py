@@ -59,11 +59,6 @@ async def _try_start(settings: LiveSettings, with_plugins: bool) -> list[Finding
     # A memory provider would begin to connect, and to write its files, as soon as it is built.
     memory = settings.now.memory.provider_name
     settings.replace(replace(settings.now, memory=replace(settings.now.memory, provider="none")))
-    try:
-        gateway = Gateway(settings, cli_commands=COMMANDS)
-    except ConfigError as error:
-        return _cannot_start(error)
-    core = gateway.core
     plugins: set[str] = set()
 
     def is_wanted(extension: Extension) -> bool:
@@ -71,7 +66,11 @@ async def _try_start(settings: LiveSettings, with_plugins: bool) -> list[Finding
             plugins.add(extension.name)
         return with_plugins and extension.kind == "plugin"
 
-    core.extensions.is_wanted = is_wanted
+    try:
+        gateway = Gateway(settings, cli_commands=COMMANDS, is_wanted=is_wanted)
+    except ConfigError as error:
+        return _cannot_start(error)
+    core = gateway.core
     try:
         try:
             await assemble(gateway)

@@ -57,7 +57,7 @@ def rehearse(
     from hermes_gateway.workbench.rehearsal import Rehearsal, scratch_folder
 
     async def main() -> bool:
-        gateway = Rehearsal(settings)
+        gateway = Rehearsal(settings, is_wanted)
 
         def keep(level: int, logger: str, text: str, fields: dict[str, str]) -> None:
             hook = fields.get("hook", "")
@@ -70,7 +70,7 @@ def rehearse(
                 )
 
         logs.divert_console(keep)
-        async with gateway.running(is_wanted):
+        async with gateway.running():
             return await work(gateway)
 
     with (

@@ -39,7 +39,6 @@ class SessionSearch:
             arguments=Call,
             run=self._run,
         )
-        self.run = self.tool.run
 
     async def _run(self, call: Call, context: ToolContext) -> str:
         # The search loads the full-text index, which a gateway does not need until somebody searches.

@@ -13,7 +13,7 @@ from hermes_gateway.memory import notes
 from hermes_gateway.memory.archive import NOTE, Archive
 from hermes_gateway.memory.providers.base import key_of
 from hermes_gateway.memory.providers.connection import ProviderDown
-from hermes_gateway.tools.base import Arguments, Tool, ToolContext, ToolError
+from hermes_gateway.tools.base import Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import Advertised, define_tool
 
@@ -38,7 +38,7 @@ class Call(Struct):
     target: Annotated[Literal["user", "memory", "archive"], Advertised(required=True)] = "memory"
     content: str = ""
     old_text: str = ""
-    #: Several changes at once, as skills that were written for hermes-agent may ask for.
+    #: Several changes to one target, in place of `action`, `content` and `old_text`.
     operations: Annotated[list[_Change], Meta(max_length=50), Advertised(hidden=True)] = []
 
 
@@ -54,10 +54,6 @@ def memory_tool(service: Callable[[], MemoryService]) -> Tool:
         arguments=Call,
         run=lambda call, context: run(service(), call, context),
     )
-
-
-async def remember(service: MemoryService, arguments: Arguments, context: ToolContext) -> str:
-    return await memory_tool(lambda: service).run(arguments, context)
 
 
 async def run(service: MemoryService, call: Call, context: ToolContext) -> str:

@@ -12,7 +12,7 @@ from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.roles import Role
 from hermes_gateway.envelope import Source
-from hermes_gateway.store import approvals
+from hermes_gateway.store import approvals, archive
 from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.model import MockModel
 from hermes_gateway.tools.base import Concern
@@ -112,7 +112,7 @@ async def test_a_child_turn_has_at_most_the_rights_of_its_parent(rig):
     assert rig.turn.changed_paths == ["notes.md"]
 
 
-async def test_state_belongs_to_one_session_and_survives_a_restart(rig):
+async def test_state_survives_a_restart_and_lasts_as_long_as_its_session(rig):
     async def count(context):
         await context.state.put("calls", (context.state.get("calls") or 0) + 1)
         return context.state.get("calls")
@@ -123,6 +123,11 @@ async def test_state_belongs_to_one_session_and_survives_a_restart(rig):
     async with rig.running(count):
         assert await rig.probe(session=first) == {"value": 2}
         assert await rig.probe() == {"value": 1}
+
+        database = rig.core.database
+        await database.commit(*archive.deletion(database.reader, first.id))
+        kept = database.reader.execute("SELECT owner FROM state WHERE key = 'calls'").fetchall()
+        assert kept == [(f"session:{rig.turn.session.id}",)]
 
 
 async def test_a_tool_runs_a_process(rig):

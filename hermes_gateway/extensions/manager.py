@@ -64,7 +64,7 @@ class ExtensionManager:
         self.entries: dict[str, ExtensionEntry] = {}
         self.has_started = False
         #: Chooses which of the extensions on disk are loaded. The workbench narrows it to the one it tries.
-        self.is_wanted = is_wanted or (lambda _: True)
+        self._is_wanted = is_wanted or (lambda _: True)
         #: Files outside the extensions' folders whose change calls for a reload.
         self.watched: list[Path] = []
         #: Files that extensions run, which the agent must not change unasked.
@@ -103,7 +103,7 @@ class ExtensionManager:
     def scan(self) -> list[Candidate]:
         """Find the extensions on disk. This blocks, and runs none of their code."""
         found = (candidate for loader in self._loaders for candidate in loader(self._settings.now))
-        return [candidate for candidate in found if self.is_wanted(candidate.declared)]
+        return [candidate for candidate in found if self._is_wanted(candidate.declared)]
 
     async def sync(self, found: Sequence[Candidate]) -> HooksReloaded | None:
         """Load, replace and remove extensions until `found` is what runs. Returns the changes, if any."""

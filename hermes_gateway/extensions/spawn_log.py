@@ -29,7 +29,7 @@ MAX_BYTES = 1 << 20
 #: A process is taken to start at most this long after its start was noted.
 MAX_DELAY_SECONDS = 2.0
 
-#: Read before `start` overwrites it.
+#: Read before `announce_keeper` overwrites it.
 _INHERITED_KEEPER = os.environ.get(KEEPER_VARIABLE)
 _FILE_NAME = "hermes-spawn-log"
 #: Python's audit events for starting a process. asyncio and `os.popen` go through the first.
@@ -42,6 +42,14 @@ class _Spawn(NamedTuple):
     #: The gateway gives each process that it starts itself a unique mark, which descendants inherit.
     mark: str
     causes: str
+
+
+def announce_keeper() -> None:
+    """Name this process in the environment, as the one whose log its descendants should read.
+
+    Call it before the settings are loaded. They include the environment, so a reload would see a change.
+    """
+    os.environ[KEEPER_VARIABLE] = str(os.getpid())
 
 
 def start(current_causes: Callable[[], str]) -> None:
@@ -68,7 +76,7 @@ def start(current_causes: Callable[[], str]) -> None:
                 os.ftruncate(appender, 0)
             os.write(appender, json.dumps(spawn).encode() + b"\n")
 
-    os.environ[KEEPER_VARIABLE] = str(os.getpid())
+    os.putenv(KEEPER_VARIABLE, str(os.getpid()))
     sys.addaudithook(note_spawn)
 
 

@@ -36,6 +36,7 @@ def why_never_fires(pattern: str) -> str | None:
         return None
     if pattern.startswith(("subagent_", "kanban_", "on_stream_")):
         return f'"{pattern}" is an event of hermes-agent that never happens here. Remove it, or ignore this.'
+    # A gateway whose hooks name their events correctly never needs this module.
     import difflib
 
     # With case and separators set aside, agentStart and agent_start both find agent:start.

@@ -74,15 +74,15 @@ class HookRegistry:
         self.table: dict[str, tuple[Route, ...]] = {}
         #: Whether any subscription is for some chats only.
         self.tells_chats_apart = False
-        self.listeners: list[Callable[[Call], None]] = []
+        self._subscribers: list[Callable[[Call], None]] = []
 
     def subscribe(self, subscriber: Callable[[Call], None]) -> None:
         """Call `subscriber` with each handler call once it is settled. It must be quick and never raise."""
         # The list is replaced, so that a subscriber may come or go while a call is handed out.
-        self.listeners = [*self.listeners, subscriber]
+        self._subscribers = [*self._subscribers, subscriber]
 
     def unsubscribe(self, subscriber: Callable[[Call], None]) -> None:
-        self.listeners = [each for each in self.listeners if each != subscriber]
+        self._subscribers = [each for each in self._subscribers if each != subscriber]
 
     def new_slot(self, extension: Extension) -> ExtensionSlot:
         return ExtensionSlot(extension, self._on_settled, self._limits)
@@ -212,7 +212,7 @@ class HookRegistry:
             self._tell_subscribers(call)
 
     def _tell_subscribers(self, call: Call) -> None:
-        for subscriber in self.listeners:
+        for subscriber in self._subscribers:
             subscriber(call)
 
 

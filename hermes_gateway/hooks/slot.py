@@ -174,8 +174,11 @@ class ExtensionSlot:
             subscription.handler(call)
 
     def _finish_from_any_thread(self, call: Call, value: object, error: BaseException | None) -> None:
-        with contextlib.suppress(RuntimeError):  # The gateway has stopped.
+        # Every call passes here, and `contextlib.suppress` is measurably slower.
+        try:
             self._loop.call_soon_threadsafe(self._finished, call, value, error)
+        except RuntimeError:  # The gateway has stopped.
+            return
 
     def _finished(self, call: Call, value: object, error: BaseException | None) -> None:
         if call in self.running:

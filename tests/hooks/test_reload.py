@@ -288,3 +288,10 @@ async def test_a_hung_hook_is_shown_and_its_mended_version_gets_all_that_waited(
     await until(caught_up)
     assert sorted(context["message"] for _, context in await seen(gateway)) == ["a1", "a2", "b1", "b2"]
     assert (await extension(gateway, "log"))["state"] == "loaded"
+
+
+async def test_starting_does_not_itself_change_the_settings(gateway):
+    await gateway.start()
+    await gateway.reload()
+    await gateway.stop()
+    assert "Reloaded the settings" not in gateway.log

@@ -23,7 +23,7 @@ class Bot:
         self.disk_works = asyncio.Event()
         self.disk_works.set()
         self.offered = 0
-        self.adapter = self.listening = None
+        self.adapter = self.listening = self.limits = None
 
     async def accept(self, messages):
         self.offered += len(messages)
@@ -53,7 +53,8 @@ class Bot:
             "token": self.discord.env()["DISCORD_BOT_TOKEN"],
             "allowed_users": frozenset({self.discord.owner, self.discord.friend}),
         }
-        self.adapter = DiscordAdapter(PlatformSettings("discord", extra=extra, **defaults | settings), self)
+        own = PlatformSettings("discord", extra=extra, **defaults | settings)
+        self.adapter = DiscordAdapter(own, self, self.limits)
         return self.adapter
 
     def launch(self, extra=None, **settings):

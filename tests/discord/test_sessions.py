@@ -214,10 +214,10 @@ async def test_the_last_identifies_of_the_day_are_left_alone(bot, discord):
     assert discord.socket.attempts == 0
 
 
-async def test_a_resume_that_never_connects_gives_way_to_a_new_session(bot, discord, monkeypatch):
+async def test_a_resume_that_never_connects_gives_way_to_a_new_session(bot, discord):
     discord.socket.identify_gap, discord.rest.bucket = 0, 10**6
+    bot.limits = connection.ConnectionLimits(resume_seconds=0.05)
     await bot.start()
-    monkeypatch.setattr(connection, "_RESUME_SECONDS", 0.05)
     discord.socket.refusing = True
     await discord.drop_connections()
     await until(lambda: discord.rest.requests["gateway_bot"] > 1)

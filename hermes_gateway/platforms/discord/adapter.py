@@ -14,11 +14,11 @@ from hermes_gateway.config.options import read_options
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Address, Attachment, Inbound, Part, Source
 from hermes_gateway.markdown import to_markdown, utf16_length
-from hermes_gateway.platforms import transport
+from hermes_gateway.platforms import command_menu, transport
 from hermes_gateway.platforms.base import BasePlatformAdapter, Capabilities, Host
 from hermes_gateway.platforms.content import Content, Json
-from hermes_gateway.platforms.discord.commands import NO_PINGS, keep_menu
-from hermes_gateway.platforms.discord.connection import Connection
+from hermes_gateway.platforms.discord.commands import NO_PINGS, publish_menu
+from hermes_gateway.platforms.discord.connection import Connection, ConnectionLimits
 from hermes_gateway.platforms.discord.content import name_of
 from hermes_gateway.platforms.discord.content import read as read_content
 from hermes_gateway.platforms.discord.directory import Directory
@@ -27,6 +27,7 @@ from hermes_gateway.platforms.discord.intake import Intake
 from hermes_gateway.platforms.discord.progress import Progress
 from hermes_gateway.platforms.discord.rest import ApiError, Rest
 from hermes_gateway.platforms.errors import Refused
+from hermes_gateway.system.tasks import start_task
 
 log = structlog.get_logger("hermes.discord")
 
@@ -35,7 +36,7 @@ _MESSAGES = "/channels/{channel_id}/messages"
 _MESSAGE = "/channels/{channel_id}/messages/{id}"
 _UNKNOWN_MESSAGE, _INVALID_BODY, _CANNOT_REPLY, _THREAD_EXISTS = 10008, 50035, 160002, 160004
 _NOT_A_TEXT_CHANNEL, _WRONG_CHANNEL_TYPE = 50008, 50024
-#: What the most boosted server takes. Below that, Discord decides.
+#: The largest file that any server takes. Discord itself refuses one that is too large for this server.
 _LARGEST_UPLOAD = 100 << 20
 
 
@@ -50,6 +51,8 @@ class Options(msgspec.Struct, frozen=True):
 
 
 class DiscordAdapter(BasePlatformAdapter):
+    """Receives over Discord's gateway socket, catches up from history, and sends through its REST API."""
+
     name = "discord"
     capabilities = Capabilities(
         idempotent=True,
@@ -60,8 +63,12 @@ class DiscordAdapter(BasePlatformAdapter):
         typing_seconds=10,
     )
 
-    def __init__(self, settings: PlatformSettings, host: Host) -> None:
+    def __init__(
+        self, settings: PlatformSettings, host: Host, limits: ConnectionLimits | None = None
+    ) -> None:
         super().__init__(settings, host)
+        self._limits = limits or ConnectionLimits()
+        self._menu_may_differ = asyncio.Event()
         self._options = options = read_options(settings, Options)
         self._started_at = time.time()
         self._rest = Rest(
@@ -77,7 +84,9 @@ class DiscordAdapter(BasePlatformAdapter):
 
     @cached_property
     def _connection(self) -> Connection:
-        return Connection(self._rest, self._progress, message_content=self._options.message_content)
+        return Connection(
+            self._rest, self._progress, self._limits, message_content=self._options.message_content
+        )
 
     async def listen(self) -> None:
         progress, hours = self._progress, self._options.catch_up_hours
@@ -87,7 +96,7 @@ class DiscordAdapter(BasePlatformAdapter):
         if self._options.slash_commands:
             jobs.append(self._menu(intake))
         # A TaskGroup would drop a cancellation that coincides with the loss of the socket.
-        tasks = [asyncio.create_task(job) for job in jobs]
+        tasks = [start_task(job) for job in jobs]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -103,7 +112,11 @@ class DiscordAdapter(BasePlatformAdapter):
 
     async def _menu(self, intake: Intake) -> None:
         await intake.established.wait()
-        await keep_menu(self._rest, self.host, self._progress.position.application_id)
+        publish = partial(publish_menu, self._rest, self.host, self._progress.position.application_id)
+        await command_menu.keep_published(publish, self._menu_may_differ)
+
+    def after_reload(self) -> None:
+        self._menu_may_differ.set()
 
     def render(self, markdown: str) -> list[Part]:
         return [Part(text) for text in to_markdown(markdown, 2000, utf16_length)]
@@ -150,7 +163,7 @@ class DiscordAdapter(BasePlatformAdapter):
             url = (_MEDIA_SERVER if server.host == "discord.com" else str(server)) + url
         fetch = partial(transport.download, self.host.http, limit=limit, proxy=self._rest.proxy)
         if (content := await fetch(url)) is None:
-            message = await self._rest.patiently("GET", _MESSAGE, channel_id=channel, id=message_id)
+            message = await self._rest.call_when_allowed("GET", _MESSAGE, channel_id=channel, id=message_id)
             handles = [file.handle.split("/", 3) for file in read_content(message, "/").attachments]
             renewed = [link for _, _, number, link in handles if number == file_id and link[0] != "/"]
             if not renewed or (content := await fetch(renewed[0])) is None:

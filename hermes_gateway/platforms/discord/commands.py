@@ -1,6 +1,5 @@
 """Native slash commands: the menu, and the answer that Discord wants within 3 s."""
 
-import asyncio
 import re
 
 import structlog
@@ -20,18 +19,18 @@ _ARGUMENT = {"type": 3, "name": "text", "description": "What follows the command
 _ONLY_FOR_SENDER = 1 << 6
 
 
-async def keep_menu(rest: Rest, host: Host, application_id: str) -> None:
-    """Plugins bring commands while the gateway runs, so the menu is compared once a minute."""
-    key = f"menu:{application_id}"
-    while True:
-        commands = dict(host.commands())
-        if commands != host.recall(key):
-            try:
-                await rest.patiently("PUT", "/applications/{id}/commands", _menu(commands), id=application_id)
-                await host.remember(key, commands)
-            except PlatformError as error:
-                log.warning("Could not update Discord's command menu", error=str(error))
-        await asyncio.sleep(60)
+async def publish_menu(rest: Rest, host: Host, application_id: str) -> bool:
+    """Give Discord the commands if they differ from what it was last given. Return False if that fails."""
+    key, commands = f"menu:{application_id}", dict(host.commands())
+    if commands != host.recall(key):
+        try:
+            path = "/applications/{id}/commands"
+            await rest.call_when_allowed("PUT", path, _menu(commands), id=application_id)
+            await host.remember(key, commands)
+        except PlatformError as error:
+            log.warning("Could not update Discord's command menu", error=str(error))
+            return False
+    return True
 
 
 def _menu(commands: dict[str, str]) -> list[Json]:
@@ -45,7 +44,7 @@ def _menu(commands: dict[str, str]) -> list[Json]:
 
 
 async def acknowledge(rest: Rest, interaction: Json, text: str) -> None:
-    """The real answer follows as an ordinary message, which can be retried and has no deadline."""
+    """Tell Discord that an interaction arrived. The answer follows as a message, which has no deadline."""
     if interaction["type"] == BUTTON:
         body: Json = {"type": 6}
     else:

@@ -1,29 +1,21 @@
 """One gateway socket, from identify or resume to its end. discord.py speaks the protocol."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
-import math
 import time
-import zlib
-from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 import aiohttp
 import structlog
+from msgspec import Struct
 from yarl import URL
 
-from hermes_gateway import outside_json
 from hermes_gateway.platforms.content import Json
+from hermes_gateway.platforms.discord.library import GatewaySocket
 from hermes_gateway.platforms.discord.progress import Progress
 from hermes_gateway.platforms.discord.rest import BAD_TOKEN, Rest
 from hermes_gateway.platforms.errors import Misconfigured, PlatformError, Throttled
-
-if TYPE_CHECKING:
-    from collections.abc import Awaitable, Callable
-
-    from discord.gateway import DiscordWebSocket
 
 log = structlog.get_logger("hermes.discord")
 
@@ -43,53 +35,48 @@ _FATAL = {
     "Or set DISCORD_MESSAGE_CONTENT=false: the bot then reads only direct messages and mentions.",
 }
 _SESSION_ENDED = (4007, 4009)
-#: Identifies that we leave of Discord's own count, which other programs with this token add to.
+#: This many of the token's daily identifies are left unused, since other programs may share the token.
 _RESERVE = 50
-#: After trying for this long, the session is over and its host may be gone too.
-_RESUME_SECONDS = 300
 _OPENING_SECONDS = 20
 
 
 class Event(NamedTuple):
+    """One frame from Discord."""
+
     #: Empty for a sign of life that needs no handling.
     name: str
     data: Json
     sequence: int
 
 
-class _Decompressor:
-    """Takes the place of discord.py's, which fails on a byte that is not UTF-8 and lets half an emoji in."""
-
-    def __init__(self) -> None:
-        self._stream = zlib.decompressobj()
-        self._frame = b""
-
-    def decompress(self, data: bytes) -> str | None:
-        """Returns None until the frame is complete."""
-        self._frame += self._stream.decompress(data)
-        if not data.endswith(b"\x00\x00\xff\xff"):
-            return None
-        frame, self._frame = self._frame, b""
-        return outside_json.mended(frame).decode()
+class ConnectionLimits(Struct, frozen=True):
+    #: After trying to resume for this long, the session is over and its host may be gone too.
+    resume_seconds: float = 300
 
 
 class Connection:
-    def __init__(self, rest: Rest, progress: Progress, *, message_content: bool) -> None:
-        self._rest, self._progress, self._message_content = rest, progress, message_content
+    """Opens one socket after another, resuming the stored session where Discord allows that."""
+
+    def __init__(
+        self, rest: Rest, progress: Progress, limits: ConnectionLimits, *, message_content: bool
+    ) -> None:
+        self._rest, self._progress, self._limits = rest, progress, limits
+        self._message_content = message_content
         #: When the attempts began that have not yet led to a READY or RESUMED.
         self._trying_since: float | None = None
         #: The last session that Discord declared over.
         self._ended_session: str | None = None
 
     async def run(self, take: Callable[[Event], Awaitable[None]]) -> None:
-        """Pass events on. Returns when Discord asks for a new socket, and raises when it is lost."""
+        """Pass events to `take`. Return when Discord asks for a new socket, and raise when it is lost."""
         position, client = self._progress.position, await self._rest.client()
+        # The call above has imported the library, on a thread.
         from discord.errors import ConnectionClosed
-        from discord.gateway import DiscordWebSocket, ReconnectWebSocket
+        from discord.gateway import ReconnectWebSocket
 
         self._trying_since = self._trying_since or time.monotonic()
         if (
-            time.monotonic() - self._trying_since > _RESUME_SECONDS
+            time.monotonic() - self._trying_since > self._limits.resume_seconds
             or position.session_id == self._ended_session
         ):
             position.session_id = ""
@@ -98,13 +85,20 @@ class Connection:
         url = url.with_query(v=10, encoding="json", compress="zlib-stream")
         try:
             async with asyncio.timeout(_OPENING_SECONDS):
-                ws = DiscordWebSocket(await client.ws_connect(str(url)), loop=asyncio.get_running_loop())
+                socket = await client.ws_connect(str(url))
         except (aiohttp.ClientError, OSError) as error:
             raise PlatformError(f"cannot open Discord's socket ({type(error).__name__})") from None
+        ws = GatewaySocket(
+            socket,
+            self._rest.token,
+            _WANTED,
+            message_content=self._message_content,
+            before_identify=self._progress.spend_identify,
+        )
         try:
-            await self._converse(ws, take)
+            await self._read_events(ws, take)
         except (ReconnectWebSocket, ConnectionClosed, aiohttp.ClientError, ConnectionError) as error:
-            code, asked = ws.socket.close_code, ws._close_code is not None
+            code = ws.close_code
             if code in _FATAL:
                 raise Misconfigured(f"Discord closed with {code}. {_FATAL[code]}") from None
             invalid = isinstance(error, ReconnectWebSocket) and not error.resume
@@ -113,7 +107,7 @@ class Connection:
             if invalid or code in _SESSION_ENDED:
                 log.info("Discord ended the session, so missed messages come from history")
                 self._ended_session = ws.session_id or position.session_id
-            elif self._trying_since or not asked:
+            elif self._trying_since or not ws.was_closed_by_us:
                 raise PlatformError(f"Discord's socket closed or went silent (code {code})") from None
         finally:
             # 4000 keeps the session for the next process. A dead peer would never confirm the close.
@@ -132,39 +126,21 @@ class Connection:
             )
         return str(answer["url"])
 
-    async def _converse(self, ws: DiscordWebSocket, take: Callable[[Event], Awaitable[None]]) -> None:
-        position, arrived = self._progress.position, list[tuple[str, Json]]()
-        self._equip(ws, arrived)
-        await ws.poll_event()
-        if not (heart := ws._keep_alive) or not heart.interval:
+    async def _read_events(self, ws: GatewaySocket, take: Callable[[Event], Awaitable[None]]) -> None:
+        position = self._progress.position
+        if not await ws.read_greeting(_OPENING_SECONDS):
             raise PlatformError("Discord's socket did not start with a greeting")
-        # The library would count any frame as a sign of life, and wait a fixed minute for one.
-        heart.heartbeat_timeout, patience = math.inf, heart.interval * 1.5
         if position.session_id:
-            ws.session_id, ws.sequence = position.session_id, position.sequence
-            await ws.resume()
+            await ws.resume(position.session_id, position.sequence)
         else:
             await ws.identify()
         while True:
-            ws._max_heartbeat_timeout = max(heart._last_ack + patience - time.perf_counter(), 0.001)
             try:
-                await ws.poll_event()
+                name, data = await ws.read_event()
             except (ValueError, RecursionError) as error:
                 # A new socket would be sent the same frame again.
                 log.warning("Skipped a frame that cannot be read", reason=str(error)[:200])
-            name, data = arrived.pop() if arrived else ("", {})
+                name, data = "", {}
             if name in ("READY", "RESUMED"):
                 self._trying_since = None
-            await take(Event(name, data, ws.sequence or 0))
-
-    def _equip(self, ws: Any, arrived: list[tuple[str, Json]]) -> None:
-        """Give the socket what a `discord.Client` would, with raw events in place of its caches."""
-        from discord import Intents
-
-        intents = Intents(guilds=True, messages=True, message_content=self._message_content)
-        ws.token, ws.shard_id, ws._initial_identify = self._rest.token, None, True
-        ws._connection = SimpleNamespace(_intents=intents, _activity=None, _status=None)
-        ws._discord_parsers = {name: lambda data, name=name: arrived.append((name, data)) for name in _WANTED}
-        ws._decompressor = _Decompressor()
-        ws._max_heartbeat_timeout = _OPENING_SECONDS
-        ws.call_hooks = lambda *_, **__: self._progress.spend_identify()
+            await take(Event(name, data, ws.sequence))

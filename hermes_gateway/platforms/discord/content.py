@@ -33,14 +33,19 @@ def name_of(user: Json) -> str:
     return str(user.get("global_name") or user["username"])
 
 
-def read(message: Json, place: str, own_ids: Collection[str] = ()) -> Content:
-    """`place` is `CHANNEL/MESSAGE`, where new links to its files are found. `own_ids` are the bot's."""
-    return _Reader(message, place, own_ids).read()
+def read(message: Json, origin: str, own_ids: Collection[str] = ()) -> Content:
+    """Read a message's content, leaving out mentions of `own_ids`, which are the bot's.
+
+    `origin` is `CHANNEL/MESSAGE`. It goes into each file's handle, so that an expired link can be renewed.
+    """
+    return _Reader(message, origin, own_ids).read()
 
 
 class _Reader:
-    def __init__(self, message: Json, place: str, own_ids: Collection[str]) -> None:
-        self._message, self._place, self._own_ids = message, place, own_ids
+    """Reads one message, field by field."""
+
+    def __init__(self, message: Json, origin: str, own_ids: Collection[str]) -> None:
+        self._message, self._origin, self._own_ids = message, origin, own_ids
         self._content = Content()
 
     def read(self) -> Content:
@@ -78,7 +83,7 @@ class _Reader:
                 read_one(each)
 
     def _words(self, text: str) -> str:
-        """With the names and times that the client shows in the place of their codes."""
+        """Return the text with mentions and timestamps replaced by what the client shows for them."""
         mentioned = {user["id"]: user for user in self._message.get("mentions", ())}
 
         def name(mention: re.Match[str]) -> str:
@@ -90,7 +95,7 @@ class _Reader:
 
     def _forward(self, snapshot: Json) -> None:
         # Discord does not say who wrote it.
-        forwarded = read(snapshot["message"], self._place)
+        forwarded = read(snapshot["message"], self._origin)
         if not forwarded:
             forwarded.cannot_read("forwarded message")
         self._content.add_forward(forwarded)
@@ -113,7 +118,7 @@ class _Reader:
         kind = "voice" if spoken else "image" if mime_type in IMAGE_TYPES else "document"
         # The link expires, and then the message has a new one.
         self._content.attachments.append(
-            Attachment(kind, f"{self._place}/{file_id}/{url}", str(name), mime_type, int(size))
+            Attachment(kind, f"{self._origin}/{file_id}/{url}", str(name), mime_type, int(size))
         )
 
     def _media(self, media: Json, usual_type: str = "image/png") -> None:

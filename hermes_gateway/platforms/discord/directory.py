@@ -1,4 +1,4 @@
-"""Facts about channels and servers, from events where they come and else fetched once."""
+"""Facts about channels and servers, which are taken from events or else fetched once."""
 
 import time
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from hermes_gateway.platforms.errors import Refused
 _THREADS = (10, 11, 12)
 #: Text and announcement channels.
 _THREADABLE = (0, 5)
-#: Those, threads, and the chats of voice channels. A forum has only threads.
+#: The types of channel that hold messages, the chats of voice channels among them. A forum has only threads.
 WITH_MESSAGES = (*_THREADABLE, *_THREADS, 2, 13)
 _MOST_CHANNELS = 5000
 _NAMES_SECONDS = 60
@@ -27,6 +27,8 @@ class Channel(NamedTuple):
 
 
 class Directory:
+    """A bounded cache of channels, their names, and the bot's own roles."""
+
     def __init__(self, rest: Rest) -> None:
         self._rest = rest
         self._channels: dict[str, Channel] = {}
@@ -45,28 +47,30 @@ class Directory:
 
     async def channel(self, channel_id: str) -> Channel:
         return self._channels.get(channel_id) or self.learn(
-            await self._rest.patiently("GET", "/channels/{channel_id}", channel_id=channel_id)
+            await self._rest.call_when_allowed("GET", "/channels/{channel_id}", channel_id=channel_id)
         )
 
     async def own_roles(self, guild: str, bot_id: str) -> set[str]:
-        """The role that Discord made for the bot. It has the bot's name, so people mention it by mistake."""
+        """Return the role that Discord made for the bot. It has the bot's name, so people mention it."""
         if guild not in self._own_roles:
-            roles = await self._rest.patiently("GET", "/guilds/{guild_id}/roles", guild_id=guild)
+            roles = await self._rest.call_when_allowed("GET", "/guilds/{guild_id}/roles", guild_id=guild)
             self._own_roles[guild] = {r["id"] for r in roles if (r.get("tags") or {}).get("bot_id") == bot_id}
         return self._own_roles[guild]
 
     async def member(self, guild: str, user: str) -> Json:
         try:
             path = "/guilds/{guild_id}/members/{user}"
-            return dict(await self._rest.patiently("GET", path, guild_id=guild, user=user))
+            return dict(await self._rest.call_when_allowed("GET", path, guild_id=guild, user=user))
         except Refused:
             return {}  # They have left, or it was a webhook.
 
     async def names(self) -> dict[str, str]:
         if self._names is None or time.monotonic() - self._names[0] > _NAMES_SECONDS:
             names: dict[str, str] = {}
-            for guild in await self._rest.patiently("GET", "/users/@me/guilds"):
-                found = await self._rest.patiently("GET", "/guilds/{guild_id}/channels", guild_id=guild["id"])
+            for guild in await self._rest.call_when_allowed("GET", "/users/@me/guilds"):
+                found = await self._rest.call_when_allowed(
+                    "GET", "/guilds/{guild_id}/channels", guild_id=guild["id"]
+                )
                 names |= {raw["id"]: raw["name"] for raw in found if raw["type"] in _THREADABLE}
             self._names = time.monotonic(), names
         return self._names[1]

@@ -1,4 +1,4 @@
-"""Discord's messages and interactions as the gateway's."""
+"""Translates Discord's messages and interactions into `Inbound` messages."""
 
 from collections.abc import Collection
 
@@ -25,7 +25,10 @@ def is_written_by_another(message: Json, bot_id: str) -> bool:
 def from_message(
     message: Json, channel: Channel, bot_id: str, own_roles: Collection[str], *, edited: bool = False
 ) -> Inbound | None:
-    """None for one that is not for the bot and shows it nothing, as without the Message Content intent."""
+    """Translate a message. Return None if it is not for the bot and its content is withheld.
+
+    Without the Message Content intent, that is true of most messages in a server.
+    """
     author, mentioned = message["author"], [user["id"] for user in message.get("mentions", ())]
     quoted, ours = message.get("referenced_message") or {}, {bot_id, *own_roles}
     answers_bot = quoted.get("author", {}).get("id") == bot_id

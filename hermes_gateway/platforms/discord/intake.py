@@ -1,4 +1,4 @@
-"""Events into the inbox, in order, with whatever a new session missed read from history first.
+"""Puts Discord's events into the inbox in order, after reading from history what a new session missed.
 
 The socket's reader only queues events, so heartbeats are heard and interactions are answered while
 history is read. A server's history is read at its GUILD_CREATE, ahead of its new messages.
@@ -34,7 +34,7 @@ _SAVE_DELAY = 1.0
 
 @contextlib.contextmanager
 def _skipping_malformed(data: object) -> Iterator[None]:
-    """An event that raised would be replayed on every resume, and hold up all that follows it."""
+    """Skip an event of an unknown shape. If it raised, each resume would replay it and stop there."""
     try:
         yield
     except MALFORMED as error:
@@ -43,7 +43,7 @@ def _skipping_malformed(data: object) -> Iterator[None]:
 
 
 class Intake:
-    """Lives as long as one socket."""
+    """Handles the events of one socket, and lives as long as that socket."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ class Intake:
             await self._progress.save()
 
     async def _handle(self, events: list[Event]) -> None:
-        """Messages that arrived together are stored together."""
+        """Handle events in order. Messages that arrived together are stored together."""
         messages: list[Event] = []
         for event in events:
             if self._position.session_id and DIRECT_CHATS in self._position.behind:
@@ -98,7 +98,7 @@ class Intake:
                 continue
             await self._store_live(messages)
             messages = []
-            await self._obey(event.name, event.data)
+            await self._handle_other(event.name, event.data)
             self._reached(event)
         await self._store_live(messages)
 
@@ -107,7 +107,7 @@ class Intake:
             self._position.sequence = event.sequence
             self._moved.set()
 
-    async def _obey(self, name: str, data: Json) -> None:
+    async def _handle_other(self, name: str, data: Json) -> None:
         position = self._position
         match name:
             case "READY":
@@ -197,7 +197,9 @@ class Intake:
             if chat := self._progress.direct_chats.get(user):
                 await self._catch_up(Channel(chat), self._start(chat))
             else:
-                opened = await self._rest.patiently("POST", "/users/@me/channels", {"recipient_id": user})
+                opened = await self._rest.call_when_allowed(
+                    "POST", "/users/@me/channels", {"recipient_id": user}
+                )
                 self._progress.note_direct_chat(user, opened["id"])
                 await self._catch_up_if_newer(opened, Channel(opened["id"]))
         except Refused as error:
@@ -248,5 +250,5 @@ class Intake:
 
     async def _page(self, channel: Channel, after: int) -> list[Json]:
         path, query = "/channels/{channel_id}/messages", {"after": after, "limit": _PAGE}
-        page = await self._rest.patiently("GET", path, query=query, channel_id=channel.id)
+        page = await self._rest.call_when_allowed("GET", path, query=query, channel_id=channel.id)
         return sorted(page, key=lambda message: int(message["id"]))

@@ -23,7 +23,7 @@ DIRECT_CHATS = "@me"
 _EPOCH = 1_420_070_400
 #: Events of different servers can overtake each other, so the floor keeps a minute's distance.
 _SLACK = 60_000 << 22
-#: 480 a day. At 1000, Discord resets the token.
+#: This allows 480 a day. At 1000 a day, Discord resets the token.
 _HOURLY_IDENTIFIES = 20
 _MOST_DIRECT_CHATS = 1000
 
@@ -53,6 +53,8 @@ class Position(msgspec.Struct):
 
 
 class Progress:
+    """The stored position, the known direct chats, and the count of recent identifies."""
+
     def __init__(self, host: Host, account: str, first_start: float) -> None:
         """`account` tells bots apart, since another bot has other sessions and direct chats."""
         self._host = host
@@ -60,7 +62,7 @@ class Progress:
         self._stored = host.recall(f"{self._prefix}:position")
         fresh = Position(snowflake_at(first_start))
         self.position = msgspec.convert(self._stored, Position) if self._stored else fresh
-        #: By user. A bot cannot list its direct chats.
+        #: The id of each user's direct chat. They are kept because a bot cannot list them.
         self.direct_chats: dict[str, str] = {
             key.rpartition(":")[2]: chat for key, chat in host.recall_all(f"{self._prefix}:dm:").items()
         }
@@ -80,7 +82,7 @@ class Progress:
             position.floor = min(max(position.floor, number - _SLACK), number)
 
     def note_direct_chat(self, user: str, channel: str | None) -> None:
-        """None forgets it."""
+        """Remember a user's direct chat, or with None, forget it."""
         if self.direct_chats.get(user) == channel:
             return
         self._host.remember(f"{self._prefix}:dm:{user}", channel)

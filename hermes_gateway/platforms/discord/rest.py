@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import email.utils
-import importlib
-import logging
 import time
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +14,7 @@ from hermes_gateway import outside_json
 from hermes_gateway.platforms import transport
 from hermes_gateway.platforms.base import Host
 from hermes_gateway.platforms.content import Json
+from hermes_gateway.platforms.discord import library
 from hermes_gateway.platforms.errors import (
     Misconfigured,
     OutcomeUnknown,
@@ -25,6 +24,7 @@ from hermes_gateway.platforms.errors import (
     Throttled,
 )
 from hermes_gateway.system import net
+from hermes_gateway.system.tasks import TaskSet
 
 if TYPE_CHECKING:
     from discord.http import HTTPClient, Route
@@ -33,12 +33,14 @@ BAD_TOKEN = (
     "Discord refuses the bot's token. Get a new one on the Bot page of the Developer Portal, "
     "set DISCORD_BOT_TOKEN in .env, and restart."
 )
-#: By a server's AutoMod, or by the filter for harmful links.
+#: The codes of a text that a server's AutoMod, or the filter for harmful links, has blocked.
 _BLOCKED = (200000, 240000)
 _TIMEOUT = aiohttp.ClientTimeout(total=300, sock_connect=15, sock_read=30)
 
 
 class ApiError(Refused):
+    """Discord refused a request with this error code."""
+
     def __init__(self, code: int, message: str) -> None:
         super().__init__(f"Discord answered: {message} (code {code})")
         self.code = code
@@ -52,6 +54,8 @@ class _ErrorBody(msgspec.Struct):
 
 
 class Rest:
+    """Calls Discord's REST API, and raises every failure as a `PlatformError`."""
+
     def __init__(self, host: Host, token: str, base_url: str, proxy: str) -> None:
         self._host, self.token, self._base_url = host, token, base_url
         self.proxy = proxy or net.proxy_for(base_url)
@@ -60,24 +64,16 @@ class Rest:
         self._paused_until = 0.0
         #: Discord's time less the monotonic clock, while ours is wrong.
         self._clock_offset: float | None = None
-        self._requests: set[asyncio.Task[Any]] = set()
+        self._requests = TaskSet()
 
     def now(self) -> float:
-        """By Discord's clock, from which its ids come. Ours may be wrong."""
+        """Return the time by Discord's clock, from which its ids come. Our own clock may be wrong."""
         return time.time() if self._clock_offset is None else time.monotonic() + self._clock_offset
 
     async def client(self) -> HTTPClient:
         async with self._loading:
             if self._client is None:
-                # Below this level the library logs message text and the tokens of interactions.
-                logging.getLogger("discord").setLevel(logging.WARNING)
-                library = await asyncio.to_thread(importlib.import_module, "discord.http")
-                self._client = client = library.HTTPClient(asyncio.get_running_loop(), proxy=self.proxy)
-                # What its log-in sets up, without that call's request and second session.
-                client.token, client._HTTPClient__session = self.token, self._host.http
-                client._global_over = asyncio.Event()
-                client._global_over.set()
-            assert self._client
+                self._client = await library.http_client(self.token, self._host.http, self.proxy)
             return self._client
 
     async def call(
@@ -90,7 +86,7 @@ class Rest:
         query: Json | None = None,
         **ids: str,
     ) -> Any:
-        """`ids` fill the path. Those named `channel_id`, `guild_id` or `webhook_id` pick the bucket."""
+        """Make one attempt. `ids` fill the path: `channel_id`, `guild_id` or `webhook_id` pick the bucket."""
         client = self._client or await self.client()
         from discord.http import Route
 
@@ -114,8 +110,8 @@ class Rest:
         except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
             raise OutcomeUnknown(f"no answer from Discord ({type(error).__name__})") from None
 
-    async def patiently(self, method: str, path: str, body: object = None, **options: Any) -> Any:
-        """Like `call`, but sits out a rate limit: for requests that no outbox would repeat."""
+    async def call_when_allowed(self, method: str, path: str, body: object = None, **options: Any) -> Any:
+        """Like `call`, but waits out a rate limit. It is for requests that no outbox would repeat."""
         while True:
             try:
                 return await self.call(method, path, body, **options)
@@ -123,9 +119,7 @@ class Rest:
                 await asyncio.sleep(throttled.seconds)
 
     async def close(self) -> None:
-        for request in self._requests:
-            request.cancel()
-        await asyncio.gather(*self._requests, return_exceptions=True)
+        await self._requests.close()
 
     async def _request(self, client: HTTPClient, route: Route, options: Json) -> Any:
         """discord.py keeps the answer that empties a bucket until it refills, so we take it as it arrives."""
@@ -137,15 +131,15 @@ class Rest:
             if not answer.done():
                 answer.set_result(outside_json.decode(body) if body else None)
 
-        def ended(request: asyncio.Task[Any]) -> None:
-            self._requests.discard(request)
-            if not request.cancelled() and (error := request.exception()) and not answer.done():
-                answer.set_exception(error)
-            answer.cancel()
+        async def send() -> None:
+            try:
+                await client.request(route, raise_for_status=arrived, **options)
+            except Exception as error:
+                if not answer.done():
+                    answer.set_exception(error)
 
-        request = asyncio.create_task(client.request(route, raise_for_status=arrived, **options))
-        self._requests.add(request)
-        request.add_done_callback(ended)
+        request = self._requests.start(send())
+        request.add_done_callback(lambda _: answer.cancel())
         try:
             return await answer
         except asyncio.CancelledError:
@@ -153,7 +147,7 @@ class Rest:
             raise
 
     async def _check(self, response: aiohttp.ClientResponse) -> None:
-        """Raises before discord.py sees a failure, which it would retry for half a minute unseen."""
+        """Raise for a failure before discord.py sees it, which would retry for half a minute unseen."""
         status = response.status
         if date := email.utils.parsedate_tz(response.headers.get("Date")):
             theirs = email.utils.mktime_tz(date)

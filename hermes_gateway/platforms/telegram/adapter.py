@@ -28,6 +28,8 @@ _decode_sent = outside_json.decoder(Sent)
 
 
 class TelegramAdapter(BasePlatformAdapter):
+    """Sends through the Bot API, and receives by long polling or by webhook."""
+
     name = "telegram"
     capabilities = Capabilities(
         buttons=True,
@@ -47,6 +49,7 @@ class TelegramAdapter(BasePlatformAdapter):
 
     async def listen(self) -> None:
         if self._options.webhook_url:
+            # A bot that polls is spared aiohttp's server.
             from hermes_gateway.platforms.telegram import webhook
 
             await webhook.listen(
@@ -54,6 +57,9 @@ class TelegramAdapter(BasePlatformAdapter):
             )
         else:
             await self._receiver.poll()
+
+    def after_reload(self) -> None:
+        self._receiver.check_menu()
 
     async def close(self) -> None:
         await self._receiver.close()
@@ -64,7 +70,7 @@ class TelegramAdapter(BasePlatformAdapter):
         return [Part(text, [_entity(span) for span in spans] or None) for text, spans in pieces]
 
     async def _deliver(self, to: Address, part: Part, *, key: str, reply_to: str) -> str:
-        params = _place(to.chat_id, to.thread_id)
+        params = _chat_params(to.chat_id, to.thread_id)
         if reply_to.isdecimal():
             params["reply_parameters"] = {"message_id": int(reply_to), "allow_sending_without_reply": True}
         try:
@@ -76,7 +82,7 @@ class TelegramAdapter(BasePlatformAdapter):
             await self.host.chat_moved(to.chat_id, moved.chat_id)
             return await self._deliver(Address(self.name, moved.chat_id), part, key=key, reply_to="")
         except Refused as error:
-            if not (to.thread_id and _says(error, "thread not found", "topic_closed", "topic_deleted")):
+            if not (to.thread_id and _mentions(error, "thread not found", "topic_closed", "topic_deleted")):
                 raise
             log.warning("The topic is gone or closed, so the message goes to its chat", chat=str(to))
             return await self._deliver(Address(self.name, to.chat_id), part, key=key, reply_to="")
@@ -86,22 +92,24 @@ class TelegramAdapter(BasePlatformAdapter):
         try:
             await self._write("editMessageText", {"chat_id": to.chat_id, "message_id": int(message_id)}, part)
         except Refused as error:
-            if not _says(error, "not modified"):
+            if not _mentions(error, "not modified"):
                 raise
 
     async def _delete(self, to: Address, message_id: str) -> None:
         try:
             await self._api.call("deleteMessage", {"chat_id": to.chat_id, "message_id": int(message_id)})
         except Refused as error:
-            if not _says(error, "to delete not found"):
+            if not _mentions(error, "to delete not found"):
                 raise
 
     async def _draft(self, to: Address, draft_id: int, part: Part) -> None:
-        await self._write("sendMessageDraft", _place(to.chat_id, to.thread_id) | {"draft_id": draft_id}, part)
+        await self._write(
+            "sendMessageDraft", _chat_params(to.chat_id, to.thread_id) | {"draft_id": draft_id}, part
+        )
 
     async def send_typing(self, chat_id: str, metadata: Mapping[str, Any] | None = None) -> None:
-        place = _place(chat_id, str((metadata or {}).get("thread_id") or ""))
-        await self._api.call("sendChatAction", place | {"action": "typing"})
+        params = _chat_params(chat_id, str((metadata or {}).get("thread_id") or ""))
+        await self._api.call("sendChatAction", params | {"action": "typing"})
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         if attachment.size > limit:
@@ -122,7 +130,7 @@ class TelegramAdapter(BasePlatformAdapter):
             try:
                 return await self._api.call(method, params | {"entities": part.markup})
             except Refused as error:
-                if not _says(error, "entit", "url"):
+                if not _mentions(error, "entit", "url"):
                     raise
                 log.warning("Telegram refused the formatting, so the text goes out plain", error=str(error))
                 params["text"] += "".join(f"\n{entity['url']}" for entity in part.markup if "url" in entity)
@@ -137,7 +145,7 @@ class TelegramAdapter(BasePlatformAdapter):
         return await self._api.call_with_file("sendDocument", params, "document", upload, _FILE_LIMIT)
 
 
-def _place(chat_id: str, thread_id: str) -> dict[str, Any]:
+def _chat_params(chat_id: str, thread_id: str) -> dict[str, Any]:
     # Telegram knows a forum's General topic only by the absence of an id.
     if thread_id.isdecimal() and thread_id != _GENERAL_TOPIC:
         return {"chat_id": chat_id, "message_thread_id": int(thread_id)}
@@ -151,6 +159,6 @@ def _entity(span: Span) -> dict[str, Any]:
     return entity
 
 
-def _says(error: Refused, *phrases: str) -> bool:
-    """Telegram tells its refusals apart by wording alone."""
+def _mentions(error: Refused, *phrases: str) -> bool:
+    """Whether the error holds one of the phrases. Telegram's refusals differ by their wording alone."""
     return any(phrase in str(error).lower() for phrase in phrases)

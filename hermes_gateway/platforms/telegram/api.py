@@ -28,6 +28,8 @@ _JSON = {"Content-Type": "application/json"}
 
 
 class ChatMigrated(Refused):
+    """The group has become a supergroup, which has a new id."""
+
     def __init__(self, chat_id: int) -> None:
         super().__init__(f"the group is now the supergroup {chat_id}")
         self.chat_id = str(chat_id)
@@ -53,6 +55,8 @@ _decode_answer = outside_json.decoder(_Answer)
 
 
 class BotApi:
+    """Calls the Bot API's methods, and raises every failure as a `PlatformError`."""
+
     def __init__(self, token: str, options: Options, http: aiohttp.ClientSession) -> None:
         self._token = token
         self._http = http
@@ -63,6 +67,7 @@ class BotApi:
         self._never_sent: tuple[type[Exception], ...] = transport.NEVER_SENT
         self._owns_session = False
         if self._proxy and self._proxy.startswith("socks"):
+            # Only a bot behind a SOCKS proxy pays for importing aiohttp_socks.
             from hermes_gateway.platforms.telegram import socks
 
             self._http, self._owns_session, self._proxy = socks.open_session(self._proxy), True, None
@@ -75,7 +80,7 @@ class BotApi:
     async def call(
         self, method: str, params: Mapping[str, Any], timeout: aiohttp.ClientTimeout = _CALL_TIMEOUT
     ) -> msgspec.Raw:
-        """The result, still as JSON, since most callers need little of it."""
+        """Call a method, and return its result undecoded, since most callers need little of it."""
         return await self._post(method, msgspec.json.encode(params), _JSON, timeout)
 
     async def call_with_file(
@@ -126,7 +131,7 @@ class BotApi:
         return answer.result
 
     def _failure(self, status: int, answer: _Answer) -> PlatformError:
-        said = answer.description.replace(self._token, "<token>")
+        description = answer.description.replace(self._token, "<token>")
         if answer.parameters.migrate_to_chat_id:
             return ChatMigrated(answer.parameters.migrate_to_chat_id)
         match status:
@@ -136,15 +141,15 @@ class BotApi:
                 return Misconfigured(
                     "Telegram refuses TELEGRAM_BOT_TOKEN. Get the current one from @BotFather."
                 )
-            case 409 if "webhook" in said.lower():
-                return WebhookActive(said)
+            case 409 if "webhook" in description.lower():
+                return WebhookActive(description)
             case 409:
                 return Conflict(
                     "Another program is polling with this bot token. Stop it, or use another bot."
                 )
             case 400 | 403 | 413:
-                return Refused(said)
-        return PlatformError(f"Telegram answered HTTP {status}: {said}")
+                return Refused(description)
+        return PlatformError(f"Telegram answered HTTP {status}: {description}")
 
 
 def _cause(error: Exception) -> str:

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from hermes_gateway.envelope import Attachment
-from hermes_gateway.platforms.content import IMAGE_TYPES, Content, Json, link, poll_option, utc_time
+from hermes_gateway.platforms.content import IMAGE_TYPES, Content, Json, poll_option, utc_time
 from hermes_gateway.platforms.telegram import fields
+from hermes_gateway.platforms.telegram.rich_message import as_markdown, button_label
 from hermes_gateway.platforms.telegram.wire import User
 
 
@@ -43,6 +44,14 @@ class Reader:
             if not (content.is_command or (content and is_detail)):
                 self.add_unknown(name, message[name])
         return content
+
+    def knows(self, kind: str) -> bool:
+        """Whether this kind of content has a reader of its own."""
+        return kind in READERS
+
+    def read_apart(self, kind: str, value: object) -> Content:
+        """Read one piece of content without adding it to this message's."""
+        return Reader().read({kind: value})
 
     def add_unknown(self, kind: str, value: object) -> None:
         with self.content.reading(kind):
@@ -101,7 +110,7 @@ class Reader:
             start, end = entity["offset"], entity["offset"] + entity["length"]
             before, _, username = between(start, end).partition("@")
             if entity["type"] in ("mention", "text_mention") and self.is_bot(username, entity.get("user")):
-                cuts[start] = end + (between(end, end + 1) == " ")
+                cuts[start] = end + 1 if between(end, end + 1) == " " else end
             elif entity["type"] == "bot_command" and self.is_bot(username):
                 cuts[start + len(before)] = end
             else:
@@ -109,9 +118,9 @@ class Reader:
                 marks[start] += opening
                 marks[end] = closing + marks[end]
         pieces, done = list[str](), 0
-        for place in sorted({*marks, *cuts}):
-            pieces += between(done, place), marks[place]
-            done = max(done, cuts.get(place, place))
+        for offset in sorted({*marks, *cuts}):
+            pieces += between(done, offset), marks[offset]
+            done = max(done, cuts.get(offset, offset))
         return ("".join(pieces) + between(done, len(units))).strip() or text
 
     def field(self, holder: Json, name: str) -> str:
@@ -143,11 +152,6 @@ def author_in(origin: Json) -> str:
     """Who first wrote a message that is forwarded, or answered from another chat."""
     who = origin.get("sender_user") or origin.get("sender_chat") or origin.get("chat")
     return name_of(who) if who else str(origin.get("sender_user_name", ""))
-
-
-def button_label(label: str, button: Json) -> str:
-    target = button.get("web_app") or button.get("login_url") or button
-    return link(label, target.get("url") or button.get("copy_text", {}).get("text"))
 
 
 def _photo(reader: Reader, sizes: list[Json]) -> None:
@@ -252,9 +256,7 @@ def _buttons(reader: Reader, markup: Json) -> None:
 
 
 def _rich_message(reader: Reader, message: Json) -> None:
-    from hermes_gateway.platforms.telegram import rich_message
-
-    reader.content.add(rich_message.as_markdown(reader, message["blocks"]))
+    reader.content.add(as_markdown(reader, message["blocks"]))
 
 
 def _outlined(kind: str) -> Callable[[Reader, Any], None]:

@@ -90,7 +90,10 @@ class Edits:
             self._forget_old_edits()
 
     async def _may_be_a_change(self, edit: Inbound, written_at: int) -> bool:
-        """The inbox judges a message that has a digest. An earlier one is compared with the event log."""
+        """Whether an edit may change the wording.
+
+        The inbox will judge a message that has a digest. An earlier one is compared with the event log.
+        """
         if (since := self._since()) is not None and written_at >= since:
             return True
         if not (edit.own_words and await self._host.serves(edit.source)):

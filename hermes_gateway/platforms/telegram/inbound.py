@@ -1,4 +1,4 @@
-"""From Telegram's messages and button presses to the gateway's."""
+"""Translates Telegram's messages and button presses into `Inbound` messages."""
 
 import re
 import time
@@ -18,12 +18,12 @@ _COMMAND_FOR_A_BOT = re.compile(r"/\w+@(\w+)", re.ASCII)
 
 
 def may_name_someone(raw: Json) -> bool:
-    """Whether reading it takes the bot's username."""
+    """Whether the message may hold a mention, so that reading it takes the bot's username."""
     return "@" in str(raw.get("text") or raw.get("caption") or raw.get("rich_message"))
 
 
 def from_message(message: Message, raw: Json, bot: User, *, edited: bool) -> Inbound | None:
-    """`raw` is the whole message. Returns None for a notice, and for a command for another bot."""
+    """Translate a message, of which `raw` is the whole JSON. A notice or another bot's command gives None."""
     if _is_notice(raw):
         return None
     content, mentions_bot = _content(raw, bot)
@@ -45,14 +45,14 @@ def from_message(message: Message, raw: Json, bot: User, *, edited: bool) -> Inb
 
 
 def from_press(key: str, press: Press) -> Inbound | None:
-    """A client can send any data, so it counts for no more than the presser's typing it there."""
+    """Translate a press. A client can forge its data, so it counts as text that the presser typed."""
     if press.message is None or not press.data.startswith("/"):
         return None
     return Inbound(key, _source(press.message, press.sender), press.data, sent_at=time.time(), addressed=True)
 
 
 def _is_notice(raw: Json) -> bool:
-    """Telegram names nearly every notice for what has happened, so a new kind is known by its ending."""
+    """Whether Telegram wrote the message itself. A new kind of notice is known by its name's "ed"."""
     if not fields.NOTICES.isdisjoint(raw):
         return True
     if "text" in raw or not READERS.keys().isdisjoint(raw):
@@ -116,7 +116,7 @@ def _with_answered_message(message: Inbound, raw: Json, bot: User) -> Inbound:
 
 
 def _marked_part(raw: Json, quoted: Json) -> str:
-    """A reply can point to some words, a task of a checklist or an option of a poll."""
+    """Return what a reply points to: some words, a task of a checklist or an option of a poll."""
     if excerpt := raw.get("quote"):
         return Reader().with_entities(excerpt["text"], excerpt.get("entities"))
     if task := raw.get("reply_to_checklist_task_id"):

@@ -2,8 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Coroutine, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import aiohttp
 import msgspec
@@ -11,6 +10,7 @@ import structlog
 
 from hermes_gateway import outside_json
 from hermes_gateway.envelope import Inbound
+from hermes_gateway.platforms import command_menu
 from hermes_gateway.platforms.base import Host
 from hermes_gateway.platforms.content import MALFORMED, Json
 from hermes_gateway.platforms.errors import PlatformError
@@ -20,15 +20,17 @@ from hermes_gateway.platforms.telegram.edits import Edits
 from hermes_gateway.platforms.telegram.options import Options
 from hermes_gateway.platforms.telegram.wire import UPDATE_KINDS, Message, Update, UpdateId, User
 from hermes_gateway.system.health import Direction
+from hermes_gateway.system.tasks import TaskSet
 
 log = structlog.get_logger("hermes.telegram")
 
 _decode_batch = outside_json.decoder(list[msgspec.Raw])
 _decode_update = outside_json.decoder(Update)
-_MENU_CHECK_SECONDS = 60
 
 
 class Receiver:
+    """Turns Telegram's updates into accepted messages, and keeps the bot's command menu current."""
+
     def __init__(self, api: BotApi, bot_id: int, options: Options, host: Host, health: Direction) -> None:
         self._api = api
         self._options = options
@@ -38,7 +40,8 @@ class Receiver:
         self._bot = User(bot_id)
         self._offset = 0
         self._edits = Edits(host)
-        self._errands: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet()
+        self._menu_may_differ = asyncio.Event()
         self._menu_is_due = options.command_menu
 
     async def poll(self) -> None:
@@ -66,10 +69,13 @@ class Receiver:
         self._health.succeeded()
         if self._menu_is_due:
             self._menu_is_due = False
-            self._start(self._keep_menu())
+            self._tasks.start(command_menu.keep_published(self._publish_menu, self._menu_may_differ))
+
+    def check_menu(self) -> None:
+        self._menu_may_differ.set()
 
     async def take(self, updates: Sequence[Update]) -> None:
-        """Returns once their messages are stored."""
+        """Handle updates in order, and return once their messages are stored."""
         messages: list[Inbound] = []
         presses: list[str] = []
         for update in updates:
@@ -98,7 +104,7 @@ class Receiver:
                 log.info("Skipped an update that holds nothing for this bot", update=update.update_id)
         await self._flush(messages)
         if presses:
-            self._start(self._stop_spinners(presses))
+            self._tasks.start(self._stop_spinners(presses))
 
     async def _flush(self, messages: list[Inbound]) -> None:
         if messages:
@@ -115,17 +121,10 @@ class Receiver:
             return None
 
     async def close(self) -> None:
-        for errand in self._errands:
-            errand.cancel()
-        await asyncio.gather(*self._errands, return_exceptions=True)
-
-    def _start(self, errand: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(errand)
-        self._errands.add(task)
-        task.add_done_callback(self._errands.discard)
+        await self._tasks.close()
 
     async def _follow_migration(self, message: Message) -> None:
-        """The old chat and the new one each announce it."""
+        """Follow a group that became a supergroup. The old chat and the new one each announce the move."""
         old, new = message.migrate_from_chat_id, message.migrate_to_chat_id
         await self._host.chat_moved(str(old or message.chat.id), str(new or message.chat.id))
 
@@ -136,22 +135,22 @@ class Receiver:
             except PlatformError as error:
                 log.info("A button press counts but could not be acknowledged", error=str(error))
 
-    async def _keep_menu(self) -> None:
-        """Publish the commands whenever they differ from what Telegram was last given."""
+    async def _publish_menu(self) -> bool:
+        """Give Telegram the commands if they differ from what it has. Return False if that fails."""
         key = f"menu:{self._bot.id}"
-        while True:
-            menu = [
-                {"command": name, "description": description[:256] or name}
-                for name, description in self._host.commands().items()
-                if re.fullmatch("[a-z0-9_]{1,32}", name)
-            ][:100]
-            if menu != self._host.recall(key):
-                try:
-                    await self._api.call("setMyCommands", {"commands": menu})
-                    self._host.remember(key, menu)
-                except PlatformError as error:
-                    log.warning("The command menu could not be set", error=str(error))
-            await asyncio.sleep(_MENU_CHECK_SECONDS)
+        menu = [
+            {"command": name, "description": description[:256] or name}
+            for name, description in self._host.commands().items()
+            if re.fullmatch("[a-z0-9_]{1,32}", name)
+        ][:100]
+        if menu != self._host.recall(key):
+            try:
+                await self._api.call("setMyCommands", {"commands": menu})
+                self._host.remember(key, menu)
+            except PlatformError as error:
+                log.warning("The command menu could not be set", error=str(error))
+                return False
+        return True
 
 
 def _read_header(raw: Json) -> Message | None:

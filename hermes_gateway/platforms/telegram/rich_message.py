@@ -1,10 +1,9 @@
 """Telegram's rich messages as Markdown. They arrive as a tree of blocks, with no `text` beside it."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from hermes_gateway.envelope import block_quote
-from hermes_gateway.platforms.content import Json, link, outline, utc_time
-from hermes_gateway.platforms.telegram.content import READERS, Reader, button_label
+from hermes_gateway.platforms.content import Content, Json, link, outline, utc_time
 
 _MARKS = {
     "code": ("`", "`"),
@@ -16,8 +15,26 @@ _MARKS = {
 _TARGETS = {"url": "", "email_address": "mailto:", "phone_number": "tel:"}
 
 
-def as_markdown(reader: Reader, blocks: list[Json], gap: str = "\n\n") -> str:
-    """Files, and what cannot be read, go into the reader's content."""
+class MessageReader(Protocol):
+    """The reader of the message that holds the blocks. It also reads the media among them."""
+
+    content: Content
+
+    def is_bot(self, username: str = "", user: Json | None = None) -> bool: ...
+
+    def knows(self, kind: str) -> bool: ...
+
+    def read_apart(self, kind: str, value: object) -> Content: ...
+
+
+def button_label(label: str, button: Json) -> str:
+    """Return a button's label, as a link if the button leads somewhere."""
+    target = button.get("web_app") or button.get("login_url") or button
+    return link(label, target.get("url") or button.get("copy_text", {}).get("text"))
+
+
+def as_markdown(reader: MessageReader, blocks: list[Json], gap: str = "\n\n") -> str:
+    """Return the blocks as Markdown. Their files, and what cannot be read, go into the reader's content."""
     pieces = []
     for block in blocks:
         with reader.content.reading("part of the formatted text"):
@@ -25,7 +42,7 @@ def as_markdown(reader: Reader, blocks: list[Json], gap: str = "\n\n") -> str:
     return gap.join(filter(None, pieces)).strip()
 
 
-def _block(reader: Reader, block: Json) -> str:
+def _block(reader: MessageReader, block: Json) -> str:
     kind, text = block["type"], _text(reader, block.get("text"))
     inner = as_markdown(reader, block.get("blocks", []))
     match kind:
@@ -49,37 +66,37 @@ def _block(reader: Reader, block: Json) -> str:
             text = _text(reader, block["summary"])
         case "buttons":
             text = "[Buttons] " + ", ".join(_button(reader, button) for button in block["buttons"])
-        case _ if kind in READERS or kind == "map":
+        case _ if reader.knows(kind) or kind == "map":
             text = _media(reader, "location" if kind == "map" else kind, block)
         case _ if not (text or inner):
             text = _media(reader, kind, {kind: block})
     return _lines(text, inner, _text(reader, block.get("caption")))
 
 
-def _media(reader: Reader, kind: str, block: Json) -> str:
+def _media(reader: MessageReader, kind: str, block: Json) -> str:
     """Attach its file, and return the words that stand in its place."""
-    media = Reader().read({kind: block[kind]})
+    media = reader.read_apart(kind, block[kind])
     reader.content.attachments += media.attachments
     reader.content.unread += media.unread
     return media.text or f"[{kind.replace('_', ' ').capitalize()}]"
 
 
-def _item(reader: Reader, item: Json) -> str:
+def _item(reader: MessageReader, item: Json) -> str:
     box = "[x] " if item.get("is_checked") else "[ ] " if item.get("has_checkbox") else ""
     body = as_markdown(reader, item["blocks"], "\n").replace("\n", "\n  ")
     return f"{item.get('label') or '-'} {box}{body}"
 
 
-def _row(reader: Reader, row: list[Json]) -> str:
+def _row(reader: MessageReader, row: list[Json]) -> str:
     cells = (_text(reader, cell.get("text")).replace("|", "\\|").replace("\n", " ") for cell in row)
     return f"| {' | '.join(cells)} |"
 
 
-def _button(reader: Reader, button: Json) -> str:
+def _button(reader: MessageReader, button: Json) -> str:
     return button_label(_text(reader, button["text"]), button)
 
 
-def _text(reader: Reader, node: Any) -> str:
+def _text(reader: MessageReader, node: Any) -> str:
     """Rich text is a string, a list of rich texts, or a span that wraps one."""
     if node is None or isinstance(node, str):
         return node or ""

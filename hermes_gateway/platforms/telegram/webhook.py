@@ -57,7 +57,7 @@ async def listen(api: BotApi, receiver: Receiver, options: Options, token: str, 
 
 
 async def _watch(api: BotApi, options: Options, health: Direction) -> None:
-    """From here a webhook that cannot be reached looks like a quiet one, so Telegram is asked."""
+    """Keep asking Telegram about the webhook, since one that cannot be reached looks like a quiet one."""
     while True:
         await asyncio.sleep(options.poll_timeout)
         try:

@@ -88,7 +88,7 @@ class Source(Struct, frozen=True, omit_defaults=True):
 
     @property
     def lasting_address(self) -> Address:
-        """It stays the same when the platform gives the chat a new id."""
+        """The address under the chat's first id, which stays when the platform gives the chat a new one."""
         return Address(self.platform, self.kept_under or self.chat_id, self.thread_id)
 
     @property
@@ -101,7 +101,11 @@ class Source(Struct, frozen=True, omit_defaults=True):
 
     @property
     def thread_names(self) -> tuple[str, ...]:
-        """`CHAT:THREAD`, and its id alone unless that is a topic's number, which other chats have too."""
+        """The names by which settings may refer to the thread.
+
+        They are `CHAT:THREAD`, and in a group also the thread's id alone. The number of a topic is not
+        enough, since other chats have topics with that number too.
+        """
         if not self.thread_id:
             return ()
         names = tuple(f"{chat_id}:{self.thread_id}" for chat_id in self.chat_ids)
@@ -188,6 +192,8 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
 
 
 class Inbound(Struct, frozen=True, omit_defaults=True):
+    """A message to the bot, as an adapter hands it to the gateway."""
+
     #: The same on every redelivery, and unique within the platform.
     key: str
     source: Source
@@ -216,6 +222,7 @@ class Inbound(Struct, frozen=True, omit_defaults=True):
 
     @property
     def own_words(self) -> str:
+        """What the sender typed, without anything that they forwarded or that the platform added."""
         return self.text if self.typed is None else self.typed
 
     @property
@@ -226,7 +233,7 @@ class Inbound(Struct, frozen=True, omit_defaults=True):
         return self.text
 
     def rewritten_by_hook(self, text: str) -> "Inbound":
-        """The message with `text` in the place of `text_for_hooks`."""
+        """Return the message with `text` in the place of `text_for_hooks`."""
         shown = self.text_for_hooks
         # Below a command, a link's preview would become its arguments.
         below = "" if text.startswith("/") else self.text[len(shown) :]

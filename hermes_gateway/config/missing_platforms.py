@@ -37,7 +37,10 @@ _OFF = ("", "0", "false", "no", "off")
 
 
 def missing_platforms(settings: Settings) -> dict[str, str]:
-    """Cause and cure by platform. One that is on under `platforms` is judged when its adapter is built."""
+    """Return a text with the cause and the cure for each platform that would go unserved.
+
+    A platform that is switched on under `platforms` is left out: it is judged when its adapter is built.
+    """
     found = {}
     for name, block in gateway_json.older_platforms(settings.home.root).items():
         if _enabled(block) and name not in settings.platforms and not _is_switched_off(name, settings):
@@ -65,7 +68,7 @@ def _is_switched_off(name: str, settings: Settings) -> bool:
 
 
 def _enabled(value: object, *keys: str) -> bool | None:
-    """What the section at `keys` says about being on, if anything."""
+    """Return whether the section at `keys` is switched on, or None if it does not say."""
     for key in (*keys, "enabled"):
         if not isinstance(value, dict):
             return value if key == "enabled" and isinstance(value, bool) else None

@@ -1,17 +1,20 @@
-"""An adapter's own options, typed."""
+"""Converts the untyped `extra` of a platform's settings into its adapter's own struct of options."""
 
 from typing import TypeVar
 
+import structlog
 from msgspec import Struct
 
 from hermes_gateway.config.convert import Converter, Keys
 from hermes_gateway.config.platforms import PlatformSettings
 
+log = structlog.get_logger("hermes.config")
+
 Options = TypeVar("Options", bound=Struct)
 
 
 def read_options(settings: PlatformSettings, kind: type[Options]) -> Options:
-    """Raises `ConfigError` for a bad or missing value. A near miss of a key is logged."""
+    """Return the options as `kind`. Raise `ConfigError` for a bad or missing value, and log a near miss."""
 
     def subject(keys: Keys) -> str:
         if not keys:
@@ -23,7 +26,5 @@ def read_options(settings: PlatformSettings, kind: type[Options]) -> Options:
     warnings: list[str] = []
     options: Options = Converter(subject, warnings).convert(kind, settings.extra, ())
     for warning in warnings:
-        import structlog
-
-        structlog.get_logger("hermes.config").warning(warning)
+        log.warning(warning)
     return options

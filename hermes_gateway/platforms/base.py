@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 
 class Capabilities(Struct, frozen=True):
+    """What an adapter can do beyond sending text."""
+
     #: `_deliver` with the same key twice makes one message.
     idempotent: bool = False
     buttons: bool = False
@@ -70,7 +72,7 @@ class Host(Protocol):
     def http(self) -> aiohttp.ClientSession: ...
 
     async def accept(self, messages: Sequence[Inbound]) -> None:
-        """Returns once they are on disk. Only then may the platform be told that they arrived."""
+        """Store messages, and return once they are on disk. Only then may they be acknowledged."""
 
     async def serves(self, source: Source) -> bool:
         """Whether the access rules let this sender in here. Ask before spending a request on a message."""
@@ -99,10 +101,16 @@ class Host(Protocol):
     async def take_send(
         self, chat_id: str, content: str, reply_to: str | None, metadata: Mapping[str, Any] | None
     ) -> SendResult:
-        """The innermost `send`. Safe from any thread or loop."""
+        """Queue a message that has passed all wrappers of `send`. It is safe from any thread or loop."""
 
 
 class BasePlatformAdapter(ABC):
+    """The base of every adapter. A subclass sets `name`, and implements `listen`, `render` and `_deliver`.
+
+    The other methods are optional, and `capabilities` says which of them work. Methods whose names start
+    with an underscore are called by the gateway's delivery only, since extensions must go through `send`.
+    """
+
     name: ClassVar[str]
     capabilities: Capabilities = Capabilities()
     #: Longer texts are rendered on a thread.
@@ -133,6 +141,7 @@ class BasePlatformAdapter(ABC):
 
     @property
     def send_is_wrapped(self) -> bool:
+        """Whether an extension has replaced `send`, on this adapter or on one of its classes."""
         return (
             type(self).send is not _forward_send
             or BasePlatformAdapter.send is not _innermost_send
@@ -141,7 +150,7 @@ class BasePlatformAdapter(ABC):
 
     @property
     def unfinished_setup(self) -> str:
-        """Once it is connected: what its operator must still do on the platform before messages can come."""
+        """What the operator must still do on the platform before messages can come. Ask once connected."""
         return ""
 
     @abstractmethod
@@ -154,7 +163,7 @@ class BasePlatformAdapter(ABC):
 
     @abstractmethod
     def render(self, markdown: str) -> list[Part]:
-        """Parts that are each valid alone and together lose no word. It may run on any thread."""
+        """Split Markdown into parts that are each valid alone and lose no word. It may run on any thread."""
 
     @abstractmethod
     async def _deliver(self, to: Address, part: Part, *, key: str, reply_to: str) -> str:
@@ -184,7 +193,7 @@ class BasePlatformAdapter(ABC):
         return
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
-        """The file's bytes. Raises `Refused` if there are more than `limit`."""
+        """Return the file's bytes. Raise `Refused` if there are more than `limit`."""
         raise Refused(f"{self.name} has no attachments")
 
     def wants_thread(self, message: Inbound) -> bool:
@@ -203,7 +212,7 @@ class BasePlatformAdapter(ABC):
         return None
 
     async def locate(self, to: Address) -> Address:
-        """If `to` names a thread as though it were a chat, the chat that holds it and that thread."""
+        """If `to` names a thread as though it were a chat, return its full address. Otherwise return `to`."""
         return to
 
     async def channels(self) -> Mapping[str, str]:

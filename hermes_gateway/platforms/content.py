@@ -56,7 +56,7 @@ class Content:
 
     @property
     def is_command(self) -> bool:
-        """Whatever is added to a command would become its arguments."""
+        """Whether the text is a slash command. Whatever is added to one would become its arguments."""
         return bool(self.lines and _COMMAND.match(self.lines[0]))
 
     def add(self, *lines: str | None) -> None:
@@ -85,7 +85,7 @@ class Content:
         self.unread += message.unread
 
     def add_forward(self, forwarded: "Content", author: str = "", label: str = "Forwarded") -> None:
-        """Somebody else wrote it, so it must not pass for the sender's own words or command."""
+        """Add what somebody else wrote as a quote, so that it cannot pass for the sender's own command."""
         self.describe(label, author and f"from {author}")
         self.add(block_quote(forwarded.text))
         self.attachments += forwarded.attachments
@@ -93,7 +93,7 @@ class Content:
         self.is_forward = True
 
     def as_card(self) -> "Content":
-        """Only programs make cards, so a person who sends one is passing it on."""
+        """Return the content as a forward. Only programs make cards, so its sender is passing it on."""
         card = Content()
         card.add_forward(self, label="Card")
         return card if self.lines else self
@@ -103,7 +103,7 @@ class Content:
 
     @contextlib.contextmanager
     def reading(self, kind: str) -> Iterator[None]:
-        """A piece of an unforeseen shape costs only itself."""
+        """If the block fails on an unforeseen shape, note that piece as unread and keep the rest."""
         try:
             yield
         except MALFORMED as error:
@@ -111,7 +111,7 @@ class Content:
             self.cannot_read(kind)
 
     def inbound(self, key: str, source: Source, **fields: Any) -> Inbound:
-        """`fields` are those of `Inbound` that are not about content."""
+        """Make an `Inbound` of the content. `fields` are its other fields."""
         # A comment, or more forwarded messages, may follow.
         fields["continues"] = fields.get("continues") or (self.is_forward and not fields.get("edited"))
         return Inbound(
@@ -164,7 +164,7 @@ def _is_timestamp(value: object) -> bool:
 
 
 def utc_time(timestamp: int) -> str:
-    """Takes seconds or milliseconds since 1970."""
+    """Format a time that is given in seconds or in milliseconds since 1970."""
     seconds = timestamp / 1000 if timestamp > 1e11 else timestamp
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
 

@@ -2,13 +2,15 @@
 
 
 class PlatformError(Exception):
-    """It did not happen, and trying again later may work."""
+    """The request was not carried out, and trying again later may work."""
 
     #: How `status` words a connection that ended this way.
     state = "down"
 
 
 class Throttled(PlatformError):
+    """The platform asks for a wait of `seconds` before the next attempt."""
+
     def __init__(self, seconds: float) -> None:
         super().__init__(f"the platform asks for a wait of {seconds:g} s")
         self.seconds = seconds
@@ -33,6 +35,6 @@ class Conflict(PlatformError):
 
 
 class Misconfigured(PlatformError):
-    """Only the operator can mend it, so the platform stops. The text names the setting to change."""
+    """Only the operator can fix it, so the platform stops. The text names the setting to change."""
 
     state = "stopped"

@@ -20,7 +20,7 @@ log = structlog.get_logger("hermes.platforms")
 async def listen_on(
     host: str, port: int, route: web.RouteDef, receiving: Direction, prefix: str, max_body: int = 1 << 20
 ) -> None:
-    """Until cancelled."""
+    """Serve the route until cancelled, and mark `receiving` as working once the port is open."""
     async with listening(host, port, route, prefix, max_body):
         receiving.succeeded()
         await asyncio.Event().wait()
@@ -30,7 +30,7 @@ async def listen_on(
 async def listening(
     host: str, port: int, route: web.RouteDef, prefix: str, max_body: int = 1 << 20
 ) -> AsyncIterator[None]:
-    """`prefix` is that of the variables which set the host and the port."""
+    """Serve the route inside the block. An error names the variables `<prefix>_HOST` and `<prefix>_PORT`."""
 
     async def handle(request: web.Request) -> web.StreamResponse:
         try:
@@ -52,7 +52,7 @@ _malformed = LogThrottle()
 
 
 def _unless_malformed(record: logging.LogRecord) -> bool:
-    """aiohttp would log a traceback, with pieces of the request, for each one that it cannot parse."""
+    """Drop aiohttp's traceback for a request that it cannot parse, which would hold pieces of the request."""
     if not (
         record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError)
     ):

@@ -1,4 +1,4 @@
-"""Telling of what is turned away, at a pace that its senders cannot raise."""
+"""Limits the log lines about refused requests, so that their senders cannot flood the log."""
 
 import time
 
@@ -12,7 +12,7 @@ class LogThrottle:
         self._next_line = 0.0
 
     def add(self) -> bool:
-        """Whether to log this one."""
+        """Count a refusal, and return whether it should be logged."""
         self.count += 1
         if (now := time.monotonic()) < self._next_line:
             return False

@@ -1,4 +1,4 @@
-"""For platforms whose Markdown also acts on HTML tags, and travels as JSON inside a JSON string."""
+"""Helpers for platforms whose Markdown also acts on HTML tags, and travels as JSON inside a JSON string."""
 
 import re
 
@@ -8,7 +8,7 @@ from hermes_gateway.markdown.writer import backslash_escape
 
 
 def escape(text: str) -> str:
-    """Without this `List<T>` would lose a word, and `<at id=all>` would ping a whole group."""
+    """Escape marks and tags. Otherwise `List<T>` would lose a word, and `<at id=all>` ping a whole group."""
     return re.sub(r"&(?=#?\w+;)", "&#38;", backslash_escape(text)).replace("<", "&#60;")
 
 
@@ -17,5 +17,5 @@ def unescape_tags(text: str) -> str:
 
 
 def nested_size(text: str) -> int:
-    """Bytes in the request, where it is escaped twice."""
+    """Count the bytes that the text takes in a request, where it is escaped twice."""
     return len(msgspec.json.encode(msgspec.json.encode(text).decode()))

@@ -26,10 +26,8 @@ T = TypeVar("T")
 #: A WebSocket whose text frames arrive as bytes.
 Socket = aiohttp.ClientWebSocketResponse[Literal[False]]
 
-#: Seconds of silence after which a socket is pinged. With no answer in half that time it counts as dead.
-HEARTBEAT = 30.0
-#: Frames that may be in hand at once. Beyond that the socket is not read.
-MAX_FRAMES_IN_HAND = 256
+#: Frames that may be handled at once. Beyond that the socket is not read.
+_MAX_FRAMES_AT_ONCE = 256
 #: What reading a frame raises when it has the wrong shape, too deep a nesting or too large a number.
 UNREADABLE = (ValueError, RecursionError, OverflowError)
 
@@ -47,11 +45,13 @@ def _proxy(url: str) -> str | None:
 
 
 def without_urls(text: str) -> str:
-    """A platform's own words for a failure, fit for a log line."""
+    """Shorten a platform's own words for a failure and take out their URLs, so that they can be logged."""
     return re.sub(r"https?://[!-~]+", "", text[:300])
 
 
 class Answer(msgspec.Struct):
+    """An HTTP response that has been read to its end."""
+
     status: int
     headers: Mapping[str, str]
     body: bytes
@@ -74,7 +74,7 @@ async def request(
     proxy: str | None = None,
     **options: Any,
 ) -> Answer:
-    """One attempt, whose answer may have `limit` bytes. A server error is raised; any other is returned.
+    """Make one attempt, and read at most `limit` bytes. A 5xx status is raised, and any other returned.
 
     `proxy` is the environment's by default. An empty one means none.
     """
@@ -103,7 +103,7 @@ async def request(
 async def download(
     http: aiohttp.ClientSession, url: str, limit: int, proxy: str | None = None
 ) -> bytes | None:
-    """What a signed link leads to, or None if it has expired."""
+    """Download what a signed link leads to. Return None if the link has expired."""
     answer = await request(http, "GET", url, limit=limit, timeout=FILE_TIMEOUT, proxy=proxy)
     if answer.status not in (200, 403, 404):
         raise PlatformError(f"the download failed with HTTP {answer.status}")
@@ -122,20 +122,33 @@ async def read_upload(upload: Upload, limit: int) -> bytes:
         raise Refused(f"cannot read {upload.name}: {error.strerror}") from None
 
 
+class SocketLimits(msgspec.Struct, frozen=True):
+    #: Seconds of silence after which a socket is pinged. With no answer in half that time it counts as dead.
+    heartbeat: float = 30.0
+
+
+SOCKET_LIMITS = SocketLimits()
+
+
 class UpgradeRefused(PlatformError):
+    """The server would not open a WebSocket. Its `headers` may say why."""
+
     def __init__(self, status: int, headers: Mapping[str, str]) -> None:
         super().__init__(f"the socket was refused with HTTP {status}")
         self.headers = headers
 
 
 @contextlib.asynccontextmanager
-async def open_socket(http: aiohttp.ClientSession, url: str) -> AsyncIterator[Socket]:
+async def open_socket(
+    http: aiohttp.ClientSession, url: str, limits: SocketLimits = SOCKET_LIMITS
+) -> AsyncIterator[Socket]:
+    """Open a WebSocket that notices a dead peer, and close it afterwards."""
     try:
         async with asyncio.timeout(_CALL_TIMEOUT.total):
             socket = await http.ws_connect(
                 url,
                 proxy=_proxy(url),
-                heartbeat=HEARTBEAT,
+                heartbeat=limits.heartbeat,
                 timeout=aiohttp.ClientWSTimeout(ws_close=0.5),
                 # Otherwise aiohttp closes the socket over one byte that is not UTF-8.
                 decode_text=False,
@@ -153,7 +166,7 @@ async def handle_frames(socket: Socket, handle: Callable[[Any], Coroutine[Any, A
 
     The calls overlap, so that messages which arrive together share a commit.
     """
-    room = asyncio.Semaphore(MAX_FRAMES_IN_HAND)
+    room = asyncio.Semaphore(_MAX_FRAMES_AT_ONCE)
 
     # Nothing may raise inside the group: it would cancel the other frames, and could swallow a stop.
     async def handle_one(data: Any) -> None:
@@ -182,7 +195,7 @@ class TokenRejected(PlatformError):
 
 
 class AccessToken:
-    """Fetched once for all callers, and again shortly before it expires or when it is rejected."""
+    """An access token that all callers share. It is renewed shortly before it expires, or when rejected."""
 
     def __init__(self, fetch: Callable[[], Awaitable[tuple[str, float]]]) -> None:
         """`fetch` returns a token and the seconds that it has left."""

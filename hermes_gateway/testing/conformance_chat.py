@@ -3,19 +3,15 @@
 They are the gateway's work, but rest on what the adapter declares, so they run wherever it is declared.
 """
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from hermes_gateway.platforms.base import Capabilities
+from hermes_gateway.testing.conformance_stage import Stage
 from hermes_gateway.testing.platform import Shown
 from hermes_gateway.testing.waiting import until
-
-if TYPE_CHECKING:
-    from hermes_gateway.platforms.base import Capabilities
-    from hermes_gateway.testing.conformance import Stage
 
 PICTURE = b"\x89PNG\r\n\x1a\n" + bytes(40)
 

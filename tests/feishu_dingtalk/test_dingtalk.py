@@ -135,14 +135,15 @@ async def test_a_message_in_hand_is_stored_though_the_socket_drops(dingtalk, bot
 
 
 async def test_a_socket_that_is_open_but_dead_is_noticed(dingtalk, make_bot, monkeypatch):
-    monkeypatch.setattr(transport, "HEARTBEAT", 0.2)
+    bot = make_bot(dingtalk)
+    quick = adapter.DingTalkAdapter(bot.adapter.settings, bot, transport.SocketLimits(heartbeat=0.2))
 
     async def stop_reading(socket):
         dingtalk.sockets[socket].transport.pause_reading()
 
     monkeypatch.setattr(dingtalk, "_opened", stop_reading)
     with pytest.raises(PlatformError, match="closed"):
-        await make_bot(dingtalk).adapter.listen()
+        await quick.listen()
 
 
 async def test_a_wrong_secret_names_the_setting(dingtalk, make_bot):

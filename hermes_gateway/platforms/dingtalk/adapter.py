@@ -64,10 +64,15 @@ class _Route(Struct):
 
 
 class DingTalkAdapter(BasePlatformAdapter):
+    """Receives over a Stream socket, and remembers for each conversation how it can be answered."""
+
     name = "dingtalk"
 
-    def __init__(self, settings: PlatformSettings, host: Host) -> None:
+    def __init__(
+        self, settings: PlatformSettings, host: Host, limits: transport.SocketLimits = transport.SOCKET_LIMITS
+    ) -> None:
         super().__init__(settings, host)
+        self._limits = limits
         options = read_options(settings, Options)
         self._api = Api(host, options.base_url.rstrip("/"), options.client_id, options.client_secret)
         self._group_webhook = options.webhook_url
@@ -89,7 +94,8 @@ class DingTalkAdapter(BasePlatformAdapter):
             else:
                 await self._answer(socket, frame)
 
-        async with transport.open_socket(self.host.http, await self._api.socket_url()) as socket:
+        url = await self._api.socket_url()
+        async with transport.open_socket(self.host.http, url, self._limits) as socket:
             self.receiving.succeeded()
             self._forget_old_routes()
             await transport.handle_frames(socket, handle)
@@ -97,7 +103,7 @@ class DingTalkAdapter(BasePlatformAdapter):
             raise PlatformError("the socket closed")
 
     def _forget_old_routes(self) -> None:
-        """What stays is one route for each member of staff: only it leads from their chat to their id."""
+        """Drop expired routes, but for the direct chats of staff: nothing else links those to staff ids."""
         for key, stored in self.host.recall_all("route:").items():
             route = _Route(**stored)
             if route.expires_at < time.time() - _EXPIRED_SECONDS and not (route.is_direct and route.staff_id):
@@ -161,6 +167,6 @@ class DingTalkAdapter(BasePlatformAdapter):
 
 
 def _title(text: str) -> str:
-    """What the chat list and the notification show."""
+    """Return the first few words, which the chat list and the notification show."""
     words = re.sub(r"```\w*|&#\d+;|[#*>`~\\]", "", text[:200]).split()
     return " ".join(words)[:_TITLE_LENGTH] or "Hermes"

@@ -53,6 +53,8 @@ class _WebhookAnswer(Struct):
 
 
 class Api:
+    """Calls DingTalk as the app's robot, and raises every failure as a `PlatformError`."""
+
     def __init__(self, host: Host, base_url: str, client_id: str, client_secret: str) -> None:
         self._host = host
         self._base_url = base_url
@@ -61,7 +63,7 @@ class Api:
         self._token = transport.AccessToken(self._fetch_token)
 
     async def socket_url(self) -> str:
-        """It works once."""
+        """Return the URL of a new socket. The ticket in it works only once."""
         body = {
             "clientId": self._client_id,
             "clientSecret": self._client_secret,

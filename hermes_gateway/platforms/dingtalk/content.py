@@ -16,7 +16,7 @@ _ABOUT_A_QUOTE = ("repliedMsg", "isReplyMsg")
 
 
 def read(kind: str, body: Any) -> Content:
-    """`body` is a message's `text` or `content`."""
+    """Read a message of this type. `body` is its `text` or its `content`."""
     content, name = Content(), _NAMES.get(kind, kind or "content")
     with content.reading(name):
         body = as_object(body)
@@ -32,7 +32,7 @@ def read(kind: str, body: Any) -> Content:
 
 
 def as_object(body: Any) -> Json:
-    """Content is an object, that object as a string of JSON, or bare words."""
+    """Return content as an object. It arrives as one, as a string of JSON, or as bare words."""
     if not isinstance(body, str):
         return dict(body or {})
     try:
@@ -42,12 +42,11 @@ def as_object(body: Any) -> Json:
 
 
 def _words(content: Content, kind: str, piece: Json) -> str:
-    """Files go into `content`."""
+    """Return the words of one piece, and add its files to `content`."""
     kind = piece.get("msgType") or piece.get("type") or kind
     # DingTalk transcribes a voice message itself.
-    if (code := piece.get("downloadCode") or piece.get("pictureDownloadCode")) and not piece.get(
-        "recognition"
-    ):
+    code = piece.get("downloadCode") or piece.get("pictureDownloadCode")
+    if code and not piece.get("recognition"):
         is_image = kind in ("picture", "richText")
         name = str(piece.get("fileName") or ("video.mp4" if kind == "video" else ""))
         content.attachments.append(
@@ -74,7 +73,7 @@ def _rich_text_piece(content: Content, piece: Json) -> str:
 
 
 def _card_text(element: Json) -> str:
-    """The bot's own messages are quoted as cards."""
+    """Return the words of a card's element. The bot's own messages are quoted as cards."""
     value = element.get("value")
     # An element of the type UNKNOWN holds the card's layout.
     words = value if isinstance(value, str) and element.get("elementType") != "UNKNOWN" else ""

@@ -14,6 +14,8 @@ _MADE_BY_PEOPLE = ("text", "richText", "picture", "audio", "video", "file", "cha
 
 
 class Message(Struct, rename="camel"):
+    """The fields of a bot message that the gateway reads."""
+
     msg_id: str
     conversation_id: str
     conversation_type: str
@@ -38,7 +40,7 @@ class Message(Struct, rename="camel"):
 
     @property
     def staff_id(self) -> str:
-        """Staff ids are unique only within an organisation, so another one's count for nothing."""
+        """The sender's staff id. It is empty for another organisation, where the same id may be in use."""
         foreign = self.sender_corp_id and self.chatbot_corp_id and self.sender_corp_id != self.chatbot_corp_id
         return "" if foreign else self.sender_staff_id or ""
 

@@ -15,6 +15,8 @@ Viewer = Callable[[Address, str, Part], object]
 
 
 class FakeAdapter(BasePlatformAdapter):
+    """Makes up incoming messages on request, and shows outgoing ones to whoever is viewing."""
+
     name = "fake"
     capabilities = Capabilities(buttons=True, uploads=True)
 
@@ -24,15 +26,15 @@ class FakeAdapter(BasePlatformAdapter):
         self._ids = (f"{os.getpid()}-{int(time.time())}-{n}" for n in itertools.count(1))
 
     def compose(self, text: str, user: str, chat: str = "", addressed: bool = True) -> Inbound:
-        """Without a chat it is the user's direct one. Any other chat is a group."""
+        """Make a message from this user. Without `chat` it is in their direct chat, and else in a group."""
         is_direct = chat in ("", user)
-        source = Source("fake", chat or user, user, "dm" if is_direct else "group", user_name=user)
+        source = Source(FakeAdapter.name, chat or user, user, "dm" if is_direct else "group", user_name=user)
         message_id = next(self._ids)
         return Inbound(os.urandom(8).hex(), source, text, message_id, time.time(), addressed)
 
     @contextlib.contextmanager
     def viewed_by(self, viewer: Viewer) -> Iterator[None]:
-        """The viewer gets the address, id and content of each message that the bot sends."""
+        """Inside the block, pass the address, id and content of each outgoing message to the viewer."""
         self._viewers.append(viewer)
         try:
             yield

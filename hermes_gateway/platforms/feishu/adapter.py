@@ -30,6 +30,8 @@ _MOST_CHAT_PAGES = 20
 
 
 class FeishuAdapter(BasePlatformAdapter):
+    """Sends text as cards through Feishu's API, and receives in the way that `connection_mode` names."""
+
     name = "feishu"
     capabilities = Capabilities(
         idempotent=True, buttons=True, uploads=True, edit_interval=0.5, group_edit_interval=1.0
@@ -41,6 +43,7 @@ class FeishuAdapter(BasePlatformAdapter):
         self._api = Api(host, chosen.api_url, chosen.app_id, chosen.app_secret)
         self._intake = Intake(host, self._api, chosen)
         self._receiver: LongConnection | Webhook
+        # One mode needs aiohttp's server and the other protobuf, so only the chosen one is imported.
         if chosen.connection_mode == "webhook":
             from hermes_gateway.platforms.feishu import webhook
 
@@ -85,7 +88,7 @@ class FeishuAdapter(BasePlatformAdapter):
         return await self._api.call("POST", "im/v1/messages", body, receive_id_type=id_type)
 
     async def _upload(self, upload: Upload) -> tuple[str, str]:
-        """The content and type of a message that shows the file."""
+        """Upload the file, and return the content and the type of a message that shows it."""
         if not (data := await transport.read_upload(upload, _FILE_BYTES)):
             raise Refused(f"{upload.name} is empty, which Feishu does not take")
         if upload.is_image and len(data) <= _IMAGE_BYTES:

@@ -24,6 +24,8 @@ _OVER_QUOTA = 99991403
 
 
 class FeishuRefused(Refused):
+    """Feishu refused a request with this error code."""
+
     def __init__(self, code: int, text: str) -> None:
         super().__init__(text)
         self.code = code
@@ -56,6 +58,7 @@ def message_path(message_id: str) -> str:
 
 
 def check(answer: transport.Answer) -> transport.Answer:
+    """Return the answer if it is a success, and otherwise raise the `PlatformError` that it stands for."""
     is_pause = answer.status == 429 and b"%d" % _OVER_QUOTA not in answer.body
     if is_pause or (outcome := answer.json(_Outcome)).code in _TOO_FAST:
         wait = answer.headers.get("x-ogw-ratelimit-reset", "")
@@ -73,6 +76,8 @@ def check(answer: transport.Answer) -> transport.Answer:
 
 
 class Api:
+    """Calls Feishu's API with the app's access token, and raises every failure as a `PlatformError`."""
+
     def __init__(self, host: Host, base_url: str, app_id: str, app_secret: str) -> None:
         self._host = host
         self._base_url = base_url
@@ -81,11 +86,11 @@ class Api:
         self._token = transport.AccessToken(self._fetch_token)
 
     async def call(self, method: str, path: str, json: Any = None, **params: str) -> dict[str, Any]:
-        """The answer's `data`."""
+        """Make a request, and return the `data` of its answer."""
         return (await self._checked(method, path, json=json, params=params)).json(_Data).data or {}
 
     async def upload(self, path: str, form: Callable[[], aiohttp.FormData]) -> dict[str, Any]:
-        """A form can be sent only once, so each attempt makes its own."""
+        """Post a form, and return the answer's `data`. A form works once, so each attempt calls `form`."""
 
         async def attempt(token: str) -> transport.Answer:
             return check(

@@ -18,7 +18,7 @@ def render(markdown: str) -> list[Part]:
 
 
 def card(part: Part, thread: str, *, plain: bool) -> str:
-    """A message's `content`. With `plain`, the marks show as they are written."""
+    """Return the `content` of a message that shows the part. With `plain`, its Markdown is not rendered."""
     text: dict[str, Any] = {"tag": "markdown", "content": part.text}
     if plain:
         text = {"tag": "div", "text": {"tag": "plain_text", "content": markup.unescape_tags(part.text)}}

@@ -29,7 +29,7 @@ _MENTION = re.compile(r"(@_user_\d+)( ?)")
 
 
 def read(kind: str, data: str, message_id: str, names: Mapping[str, str]) -> Content:
-    """Files are downloaded from `message_id`. `names` are what each mention's key stands for."""
+    """Read a message, whose files belong to `message_id`. `names` gives the text for each mention's key."""
     reader = _Reader(message_id)
     content = reader.content
     if kind in _CLOSED_TYPES:
@@ -48,7 +48,7 @@ def read(kind: str, data: str, message_id: str, names: Mapping[str, str]) -> Con
 
 
 def read_fetched(items: Sequence[Json], message_id: str) -> Content:
-    """A fetch returns the message, and after it all that it forwards, however deeply, in one flat list."""
+    """Read a fetched message. `items` is the message and then all that it forwards, in one flat list."""
     forwarded_by: defaultdict[str, list[Json]] = defaultdict(list)
     for item in items[1:]:
         forwarded_by[item.get("upper_message_id") or message_id].append(item)
@@ -72,6 +72,8 @@ def read_fetched(items: Sequence[Json], message_id: str) -> Content:
 
 
 class _Reader:
+    """Reads one message into `content`."""
+
     def __init__(self, message_id: str) -> None:
         self._message_id = message_id
         self.content = Content()
@@ -132,7 +134,7 @@ class _Reader:
             self.content.cannot_read("card")
 
     def _card_lines(self, node: Any, name: str = "") -> Iterator[str]:
-        """Cards have dozens of elements in several versions, which all name their texts alike."""
+        """Yield a card's texts. Its dozens of elements, in several versions, all name their texts alike."""
         if isinstance(node, list):
             for each in node:
                 yield from self._card_lines(each, name)
@@ -150,7 +152,10 @@ class _Reader:
                 if key not in _CARD_HIDDEN
                 for line in self._card_lines(each, key)
             )
-            yield from ["[Button] " + " ".join(shown)] if node.get("tag") == "button" else shown
+            if node.get("tag") == "button":
+                yield "[Button] " + " ".join(shown)
+            else:
+                yield from shown
 
     def _file(self, file: Json) -> None:
         if file.get("is_folder"):

@@ -14,7 +14,7 @@ def cipher(encrypt_key: str, iv: bytes) -> Cipher[modes.CBC]:
 
 
 def decrypt(encrypt_key: str, encrypted: str) -> bytes:
-    """Raises `ValueError`."""
+    """Decrypt the base64 text of an event. Raise `ValueError` if the key or the text is wrong."""
     data = base64.b64decode(encrypted)
     decryptor, unpadder = cipher(encrypt_key, data[:16]).decryptor(), PADDING.unpadder()
     return unpadder.update(decryptor.update(data[16:]) + decryptor.finalize()) + unpadder.finalize()

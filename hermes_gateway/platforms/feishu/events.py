@@ -23,6 +23,8 @@ class Event(Struct):
 
 
 class _Person(Struct, frozen=True):
+    """The three ids that Feishu may give one person."""
+
     open_id: str | None = None
     user_id: str | None = None
     union_id: str | None = None

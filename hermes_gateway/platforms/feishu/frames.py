@@ -55,7 +55,7 @@ def encode(method: int, service: int, headers: Mapping[str, str], payload: bytes
 
 
 def decode(data: bytes | str) -> tuple[Any, dict[str, str]]:
-    """The frame and its headers. Raises `ValueError`."""
+    """Return the frame and its headers. Raise `ValueError` if the data is not a frame."""
     try:
         frame = Frame.FromString(data)
     except (DecodeError, TypeError):
@@ -82,7 +82,7 @@ class Joiner:
         return sum(len(piece) for pieces in self._unfinished.values() for piece in pieces.values())
 
     def add(self, headers: Mapping[str, str], piece: bytes) -> bytes | None:
-        """The whole payload once this piece completes it. Raises `ValueError`."""
+        """Return the whole payload if this piece completes it. Raise `ValueError` for a bad number."""
         total, index = int(headers.get("sum", 1)), int(headers.get("seq", 0))
         if total <= 1:
             return piece

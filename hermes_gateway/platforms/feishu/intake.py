@@ -35,19 +35,19 @@ class Intake:
     def __init__(self, host: Host, api: Api, options: Options) -> None:
         self._host, self._api = host, api
         self._app_id, self._fetch_seconds = options.app_id, _FETCH_SECONDS[options.connection_mode]
-        #: Empty until Feishu has told it.
+        #: It is empty until `learn_bot_id` has succeeded.
         self.bot_id = ""
         self._chat_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def learn_bot_id(self) -> None:
-        """Feishu tells it only to a published app, and publishing takes an open connection first."""
+        """Try to fetch the bot's id. Only a published app gets it, and publishing needs a connection."""
         try:
             self.bot_id = self.bot_id or await self._api.bot_id()
         except FeishuRefused as error:
             log.warning(UNPUBLISHED, reason=str(error))
 
     async def take(self, payload: bytes) -> None:
-        """Returns once it is stored. After a `PlatformError`, Feishu must send the event again."""
+        """Handle an event, and return once it is stored. After a `PlatformError`, Feishu must resend it."""
         try:
             event = events.read_event(payload)
             if event.header.event_type == "card.action.trigger":
@@ -103,7 +103,7 @@ class Intake:
         return with_quote(message, quote)
 
     async def fetch_content(self, message_id: str) -> Content:
-        """It is empty if Feishu does not hand it over."""
+        """Fetch a message's content, which is empty if Feishu does not hand it over."""
         return (await self._fetch(message_id, None))[0]
 
     async def _fetch(self, message_id: str, deadline: float | None) -> tuple[Content, str]:

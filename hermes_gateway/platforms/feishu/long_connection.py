@@ -17,6 +17,7 @@ from hermes_gateway.platforms.errors import Conflict, PlatformError
 from hermes_gateway.platforms.feishu import frames
 from hermes_gateway.platforms.feishu.api import Api
 from hermes_gateway.system.health import Direction
+from hermes_gateway.system.tasks import start_task
 
 log = structlog.get_logger("hermes.feishu")
 
@@ -37,6 +38,8 @@ class _EndpointAnswer(Struct):
 
 
 class LongConnection:
+    """Holds the socket, pings it as often as Feishu asks, and passes each whole event to `on_event`."""
+
     def __init__(self, api: Api, receiving: Direction, on_event: Callable[[bytes], Awaitable[None]]) -> None:
         self._api = api
         self._receiving = receiving
@@ -51,7 +54,7 @@ class LongConnection:
         try:
             async with transport.open_socket(http, endpoint.url) as socket:
                 self._receiving.succeeded()
-                pinging = asyncio.create_task(self._ping(socket, service))
+                pinging = start_task(self._ping(socket, service))
                 try:
                     await transport.handle_frames(socket, lambda data: self._handle(socket, data))
                 finally:

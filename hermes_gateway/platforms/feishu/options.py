@@ -12,6 +12,8 @@ _DOMAINS = {"feishu": "https://open.feishu.cn", "lark": "https://open.larksuite.
 
 
 class Options(Struct, frozen=True):
+    """The app's credentials, its server, and the way in which its events arrive."""
+
     app_id: str
     app_secret: str
     domain: Literal["feishu", "lark"] = "feishu"

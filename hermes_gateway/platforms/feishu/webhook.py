@@ -35,6 +35,8 @@ class _Request(Struct):
 
 
 class Webhook:
+    """Listens on a port, authenticates each request, and passes its event to `on_event`."""
+
     def __init__(
         self, options: Options, receiving: Direction, on_event: Callable[[bytes], Awaitable[None]]
     ) -> None:
@@ -72,10 +74,11 @@ class Webhook:
         return web.json_response({})
 
     def _authenticate(self, request: web.Request, body: bytes) -> tuple[bytes, str | None]:
-        """The plain payload, and its challenge if it is one. Raises `ValueError`."""
+        """Return the plain payload, and its challenge if it is one. Raise `ValueError` if it is forged."""
         key, token = self._options.encrypt_key, self._options.verification_token
         payload, signed = body, True
         if key:
+            # Only an app with an Encrypt Key pays for importing cryptography.
             from hermes_gateway.platforms.feishu import crypto
 
             timestamp, nonce, signature = (

@@ -25,7 +25,7 @@ def is_authentic(headers: Mapping[str, str], body: bytes, secret: str) -> bool:
 
 
 def payload_of(body: bytes, content_type: str) -> Any:
-    """Raises `ValueError` or `RecursionError`."""
+    """Decode a body of JSON or a form. Raise `ValueError` or `RecursionError` if it is neither."""
     # `curl -d` labels JSON as a form too.
     if content_type == "application/x-www-form-urlencoded" and not body.lstrip().startswith((b"{", b"[")):
         form = dict(parse_qsl(body.decode(errors="replace"), max_num_fields=1000, strict_parsing=bool(body)))

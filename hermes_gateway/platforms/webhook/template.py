@@ -17,7 +17,7 @@ _MARKS = re.compile(
 
 
 def fill(template: str, payload: Any, event: str, escape: Callable[[str], str]) -> tuple[str, list[str]]:
-    """The text, and the paths that the payload lacks. Those stay as they were written."""
+    """Return the filled text, and the paths that the payload lacks. Those stay as they were written."""
     special, missing = {"__raw__": payload, "__event__": event}, []
 
     def replace(field: re.Match[str]) -> str:
@@ -46,6 +46,8 @@ def _look_up(value: Any, path: str) -> Any:
 
 
 def _as_text(value: Any) -> str:
-    text = "" if value is None else value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
     extra = len(text) - MAX_VALUE_LENGTH
     return text if extra <= 0 else f"{text[:MAX_VALUE_LENGTH]}… ({extra} more characters)"

@@ -31,6 +31,7 @@ class Agent(Struct, frozen=True):
 
 
 class Gateway(Struct, frozen=True):
+    #: Turns that wait for an approval or for slow tools count towards neither this limit nor the next.
     max_concurrent_turns: Count = 256
     #: No turn starts while the histories of those that are running add up to this.
     max_history_mb: Annotated[float, Meta(gt=0)] = 6
@@ -88,6 +89,8 @@ class Streaming(Struct, frozen=True):
 
 
 class QuickCommand(Struct, frozen=True):
+    """A slash command of the operator's, which runs a shell command or stands for another slash command."""
+
     type: Literal["exec", "alias"]
     command: str = ""
     target: str = ""
@@ -133,6 +136,8 @@ class Metrics(Struct, frozen=True):
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """All of config.yaml and .env, as loaded and checked at one moment."""
+
     # Not keys of config.yaml: the loader fills these in.
     home: Home
     #: `terminal.cwd` made absolute, or `workspace/` in the home folder.

@@ -11,7 +11,7 @@ from hermes_gateway.store.schema import Write
 
 
 class Assignment(Struct, frozen=True, omit_defaults=True):
-    """For a turn that the gateway itself vouches for, such as a webhook's. Nobody attends it."""
+    """How to handle a message that the gateway itself vouches for, such as a webhook's."""
 
     session_key: str
     deliver_to: tuple[Address, ...]
@@ -38,6 +38,8 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
 
 
 class Accepted(Struct, frozen=True, omit_defaults=True):
+    """The stored body of a message, with what has been decided about it so far."""
+
     message: Inbound
     assignment: Assignment | None = None
     #: Inbound hooks have changed it, and must not change it again after a restart.
@@ -47,11 +49,15 @@ class Accepted(Struct, frozen=True, omit_defaults=True):
 
 
 class Item(Struct):
+    """One row of the inbox."""
+
     id: int
     #: None while it waits on disk only.
     body: Accepted | None
+    #: Set once its turn has begun, with the position of the message in that session's transcript.
     session_id: str | None = None
     first_seq: int | None = None
+    #: How many crashes it has met.
     interruptions: int = 0
 
 
@@ -59,6 +65,7 @@ _decode = msgspec.json.Decoder(Accepted).decode
 
 
 def was_seen(connection: sqlite3.Connection, key: str) -> bool:
+    """Whether a message with this platform key was accepted before."""
     return connection.execute("SELECT 1 FROM seen WHERE key = ?", (key,)).fetchone() is not None
 
 
@@ -75,6 +82,7 @@ def rewrite(item: Item) -> Write:
 
 
 def begin(item_id: int, session_id: str, first_seq: int) -> Write:
+    """Record that the message's turn has begun, so that a restart resumes it."""
     return "UPDATE inbox SET session_id = ?, first_seq = ? WHERE id = ?", [(session_id, first_seq, item_id)]
 
 
@@ -83,6 +91,7 @@ def count_interruption(item_id: int) -> Write:
 
 
 def park(item_id: int) -> Write:
+    """Set the message aside until the operator retries or drops it."""
     return "UPDATE inbox SET parked = 1 WHERE id = ?", [(item_id,)]
 
 

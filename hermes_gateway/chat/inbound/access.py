@@ -1,32 +1,33 @@
 """Who is served, where, and in what role. An empty list means nobody."""
 
-import functools
 import re
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from hermes_gateway.chat.inbound.pairing import Paired
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.platforms import GroupRule, PlatformSettings
 from hermes_gateway.config.roles import GUEST, OWNER, Role, members, role_named
 from hermes_gateway.envelope import Inbound, Source
 
-if TYPE_CHECKING:
-    from hermes_gateway.chat.inbound.pairing import Paired
-
-#: Only the operator can reach the fake platform, through the terminal or the control socket.
-_FAKE = PlatformSettings("fake")
-
 
 class AccessControl:
+    """Applies each platform's allowlists, group rules and mention rules, and the configured roles."""
+
     def __init__(self, settings: LiveSettings) -> None:
         self._settings = settings
+        self._paired = Paired(settings.now.home)
         self._read_roles()
 
     def rules(self, platform: str) -> PlatformSettings | None:
-        return self._settings.now.platforms.get(platform, _FAKE if platform == "fake" else None)
+        """Return the platform's settings, or None if it is not served."""
+        settings = self._settings.now
+        if rules := settings.platforms.get(platform):
+            return rules
+        return PlatformSettings(platform) if settings.traits_of(platform).always_on else None
 
     def role_of(self, source: Source) -> Role | None:
+        """Return the sender's role in this chat, or None if they are not served there."""
         rules = self.rules(source.platform)
         if rules is None:
             return None
@@ -36,15 +37,20 @@ class AccessControl:
             return None
         if self._roles is not self._settings.now.roles:
             self._read_roles()
-        for user_id in sorted(ids) if self._members else ():
-            if role := self._members.get((source.platform, user_id)):
-                return role
+        if self._members:
+            for user_id in sorted(ids):
+                if role := self._members.get((source.platform, user_id)):
+                    return role
         role = self._role_by_lists(rules, source, ids)
         return role and _without_admin_commands(role, rules, in_group, ids)
 
     def _role_by_lists(self, rules: PlatformSettings, source: Source, ids: set[str]) -> Role | None:
+        """Return the role that the allowlists or a pairing give to a sender whom no role names."""
         in_group = source.chat_type != "dm"
-        if not ids.isdisjoint(rules.allowed_users) or (rules.name == "fake" and not rules.allowed_users):
+        if not ids.isdisjoint(rules.allowed_users):
+            return self._owner
+        # Only the operator can reach a local platform, so it needs no allowlist.
+        if not rules.allowed_users and self._settings.now.traits_of(rules.name).local:
             return self._owner
         if (
             (rules.allow_all_users and (in_group or rules.dm_policy == "open"))
@@ -61,7 +67,7 @@ class AccessControl:
         return None if ids.isdisjoint(self._paired.users(source.platform)) else self._guest
 
     def is_for_us(self, message: Inbound) -> bool:
-        """The mention rules: whether it asks for an answer at all, whoever wrote it."""
+        """Whether the message asks for an answer under the mention rules, whoever wrote it."""
         source = message.source
         if (rules := self.rules(source.platform)) is None:
             return False
@@ -81,12 +87,6 @@ class AccessControl:
         self._roles = roles = self._settings.now.roles
         self._members = members(roles)
         self._owner, self._guest = role_named(OWNER.name, roles), role_named(GUEST.name, roles)
-
-    @functools.cached_property
-    def _paired(self) -> "Paired":
-        from hermes_gateway.chat.inbound.pairing import Paired
-
-        return Paired(self._settings.now.home)
 
     def _serves_group(self, rules: PlatformSettings, source: Source, ids: set[str]) -> bool:
         if rules.group_policy == "disabled" or self._listed(rules.ignored_chats, source):
@@ -116,7 +116,9 @@ def _requires_mention(rules: PlatformSettings, source: Source) -> bool:
 def _without_admin_commands(role: Role, rules: PlatformSettings, in_group: bool, ids: set[str]) -> Role:
     """Where admins are named, everyone else keeps only the listed commands, and those that a turn needs."""
     admins = rules.group_allow_admin_from if in_group else rules.allow_admin_from
-    listed = (not in_group and rules.user_allowed_commands) or rules.group_user_allowed_commands
+    listed = rules.group_user_allowed_commands
+    if not in_group and rules.user_allowed_commands:
+        listed = rules.user_allowed_commands
     only_admins_approve = rules.require_admin_for_exec_approval
     if only_admins_approve:
         admins = admins or rules.allow_admin_from

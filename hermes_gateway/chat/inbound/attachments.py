@@ -14,6 +14,7 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.envelope import Attachment
 from hermes_gateway.models.base import ModelError
+from hermes_gateway.models.transcribe import build_transcriber
 from hermes_gateway.outside_json import whole_characters
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.platforms.errors import PlatformError, Refused, Throttled
@@ -26,12 +27,15 @@ MOST_FILES = 20
 ATTEMPTS = 4
 #: What people without file tools send cannot take more of the disk than this.
 GUESTS_BYTES = 256 << 20
+#: How the names of the files that the gateway saved begin.
 _OURS = re.compile(r"[0-9a-f]{13,}-\d+-")
-#: A file is in memory while it is fetched.
-AT_ONCE = 3
+#: Concurrent downloads are few, since a file is in memory while it is fetched.
+CONCURRENT_DOWNLOADS = 3
 
 
 class Fetched(Struct):
+    """What came of one message's attachments."""
+
     #: For the model, one for each voice note, document and failure.
     notes: list[str] = field(default_factory=list)
     images: list[str] = field(default_factory=list)
@@ -40,14 +44,16 @@ class Fetched(Struct):
 
 
 def safe_name(name: str) -> str:
-    """One path component of letters, digits, `.`, `-` and `_`. A long one keeps its end."""
+    """Make the name one path component of letters, digits, `.`, `-` and `_`. A long one keeps its end."""
     plain = re.sub(r"[^\w.-]+", "_", re.split(r"[/\\]", name)[-1]).strip(".")
     return plain.encode()[-120:].decode(errors="ignore") or "file"
 
 
 class Attachments:
+    """Downloads attachments into the workspace, a few at a time, and transcribes voice notes."""
+
     def __init__(self) -> None:
-        self._places = asyncio.Semaphore(AT_ONCE)
+        self._downloads = asyncio.Semaphore(CONCURRENT_DOWNLOADS)
 
     async def fetch(
         self,
@@ -57,7 +63,10 @@ class Attachments:
         attachments: tuple[Attachment, ...],
         reads_files: bool,
     ) -> Fetched:
-        """A file's name follows from `message_id`, so fetching again after a crash leaves no second copy."""
+        """Fetch a message's attachments. One that fails becomes a note, and does not fail the turn.
+
+        A file's name follows from `message_id`, so fetching again after a crash leaves no second copy.
+        """
         fetched, folder = Fetched(), settings.workspace / "attachments"
         for number, attachment in enumerate(attachments[:MOST_FILES], 1):
             name = safe_name(attachment.name)
@@ -72,7 +81,8 @@ class Attachments:
                 elif attachment.kind == "image":
                     await self._save(settings, adapter, attachment, path)
                     fetched.images.append(str(path))
-                    fetched.notes += [f"[Image{whose}, saved as {path}]"] * reads_files
+                    if reads_files:
+                        fetched.notes.append(f"[Image{whose}, saved as {path}]")
                 elif reads_files:
                     await self._save(settings, adapter, attachment, path)
                     fetched.notes.append(f"[File{whose}, saved as {path}]")
@@ -97,8 +107,6 @@ class Attachments:
     async def _transcribe(
         self, settings: Settings, adapter: BasePlatformAdapter, attachment: Attachment, path: Path
     ) -> str:
-        from hermes_gateway.models.transcribe import build_transcriber
-
         if (transcriber := build_transcriber(settings, adapter.host.http)) is None:
             raise Refused("voice notes need a transcription service, set under `stt` in config.yaml")
         await self._save(settings, adapter, attachment, path)
@@ -114,7 +122,7 @@ class Attachments:
             raise Refused(f"it is larger than {settings.limits.attachment_mb:g} MB")
         for attempt in range(1, ATTEMPTS + 1):
             try:
-                async with self._places:
+                async with self._downloads:
                     content = await adapter.download(attachment, limit)
                     await asyncio.to_thread(replace_file, str(path), content, 0o600)
                 return
@@ -126,14 +134,17 @@ class Attachments:
 
 
 def prune(settings: Settings, by_age: bool = True) -> None:
-    """Delete what was fetched too long ago. Files that the gateway did not name are left alone. Blocks."""
+    """Delete attachments that are too old, and those of guests that take too much room. It blocks.
+
+    Files that the gateway did not name are left alone.
+    """
     folder = settings.workspace / "attachments"
     oldest = time.time() - settings.retention.attachment_days * 86400 if by_age else 0
-    for place, room in ((folder, float("inf")), (folder / "guests", GUESTS_BYTES)):
-        names = os.listdir(place) if os.access(place, os.R_OK) and place.is_dir() else []
+    for each, room in ((folder, float("inf")), (folder / "guests", GUESTS_BYTES)):
+        names = os.listdir(each) if os.access(each, os.R_OK) and each.is_dir() else []
         for name in sorted(filter(_OURS.match, names), reverse=True):
             with contextlib.suppress(OSError):  # Another turn may be pruning too.
-                status = os.lstat(path := f"{place}/{name}")
+                status = os.lstat(path := f"{each}/{name}")
                 room -= status.st_size
                 if room < 0 or status.st_mtime < oldest:
                     os.unlink(path)

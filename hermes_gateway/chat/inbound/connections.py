@@ -8,6 +8,7 @@ from typing import Any
 import aiohttp
 import msgspec
 import structlog
+from structlog.contextvars import bind_contextvars
 
 from hermes_gateway.chat.commands.registry import CommandRegistry
 from hermes_gateway.chat.inbound.access import AccessControl
@@ -30,10 +31,15 @@ from hermes_gateway.tools.builtin.send_message import Undeliverable
 log = structlog.get_logger("hermes.platforms")
 
 #: A connection that lasted this long was not part of the same outage as the one before.
-STEADY = 10.0
+STABLE_SECONDS = 10.0
 
 
 async def keep_connected(adapter: BasePlatformAdapter, settings: LiveSettings) -> None:
+    """Listen to a platform, reconnecting with back-off, until it is found to be misconfigured.
+
+    It needs a task of its own, whose log lines then name the platform.
+    """
+    bind_contextvars(platform=adapter.name)
     failures = 0
     while True:
         opened = time.monotonic()
@@ -46,20 +52,16 @@ async def keep_connected(adapter: BasePlatformAdapter, settings: LiveSettings) -
             reason = settings.shown(str(known) if known else repr(error))
             adapter.receiving.failed(reason, known.state if known else "down")
             if isinstance(error, Misconfigured):
-                log.error(f"{adapter.name} is stopped: {reason}", platform=adapter.name)
+                log.error(f"{adapter.name} is stopped: {reason}")
                 return
-            failures = 1 if time.monotonic() - opened > STEADY else failures + 1
+            failures = 1 if time.monotonic() - opened > STABLE_SECONDS else failures + 1
             wait = backoff(failures, 0.5, settings.now.gateway.max_retry_delay)
             if isinstance(error, Throttled):
                 wait = max(wait, error.seconds)
+            # A long outage is logged at its 1st, 2nd, 4th, 8th failure, and so on.
             if failures.bit_count() == 1:
                 trace = None if known else error
-                log.warning(
-                    f"{adapter.name} cannot receive: {reason}",
-                    platform=adapter.name,
-                    failures=failures,
-                    exc_info=trace,
-                )
+                log.warning(f"{adapter.name} cannot receive: {reason}", failures=failures, exc_info=trace)
         else:
             # A server that asks for a new connection at once, every time, must not make this spin.
             wait = 0.1 if time.monotonic() - opened < 0.1 else 0
@@ -67,6 +69,8 @@ async def keep_connected(adapter: BasePlatformAdapter, settings: LiveSettings) -
 
 
 class AdapterHost:
+    """The gateway as one platform's adapter sees it. `platforms.base.Host` documents the methods."""
+
     def __init__(
         self,
         platform: str,
@@ -94,8 +98,11 @@ class AdapterHost:
         self._unsynced: dict[str, Any] = {}
 
     async def accept(self, messages: Sequence[Inbound]) -> None:
-        whole = self._known_ids.as_received
-        await self._ingress.accept([msgspec.structs.replace(it, source=whole(it.source)) for it in messages])
+        completed = [
+            msgspec.structs.replace(message, source=self._known_ids.as_received(message.source))
+            for message in messages
+        ]
+        await self._ingress.accept(completed)
 
     async def serves(self, source: Source) -> bool:
         return self._access.role_of(self._known_ids.as_received(source)) is not None

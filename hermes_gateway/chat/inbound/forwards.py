@@ -33,7 +33,7 @@ class ForwardMerger:
         self._arriving: dict[int, tuple[SessionKey, asyncio.Future[Item | None]]] = {}
 
     def queued(self, key: SessionKey, item: Item | None) -> None:
-        """`item` is None for anything but a message's turn, such as a command."""
+        """Note a job that the session's worker was given. `item` is None unless it is a message's turn."""
         if item is None:
             self._newest.pop(key, None)
             return
@@ -42,7 +42,7 @@ class ForwardMerger:
             arriving[1].set_result(item)
 
     def ended(self, key: SessionKey, item: Item) -> bool:
-        """Returns whether it left its answer to a second part."""
+        """Forget a message whose turn has ended. Returns whether it left its answer to a second part."""
         if self._newest.get(key) is item:
             del self._newest[key]
         second = self._held.pop(item.id, None)
@@ -59,7 +59,7 @@ class ForwardMerger:
         return item.id in self._arriving
 
     async def second_part_of(self, item: Item) -> Item | None:
-        """Waits until that is screened. None if there is none, or if it gets no turn after all."""
+        """Return the message's second part once that is screened, or None if none gets a turn."""
         if item.id not in self._held:
             return None
         if (second := await asyncio.shield(self._held[item.id])) is None:
@@ -68,7 +68,7 @@ class ForwardMerger:
 
     @contextlib.contextmanager
     def holding(self, key: SessionKey, item: Item, message: Inbound) -> Iterator[bool]:
-        """To be put around the screening of a message. Yields whether it is a second part."""
+        """Hold a message's first part, if any, while it is screened. Yields whether there is one."""
         first = self._newest.get(key)
         if first is None or not self._belong_together(first, message):
             yield False

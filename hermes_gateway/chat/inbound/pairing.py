@@ -24,6 +24,7 @@ log = structlog.get_logger("hermes.pairing")
 #: Owners of rows in the state table. Keys are `platform:user id` and `platform`.
 REQUESTS, FAILURES = "pairing_requests", "pairing_failures"
 ALPHABET = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"
+#: Seconds for which a code works, and after which a stranger who writes again is reminded of it.
 VALID_FOR = 3600
 REPEAT_AFTER = 600
 MOST_PENDING = 3
@@ -33,29 +34,34 @@ LOCK_FOR = 3600
 
 
 class Request(msgspec.Struct, frozen=True):
+    """A stranger's open request to be paired."""
+
     code: str
     source: Source
     asked_at: float
 
 
 def still_valid(rows: dict[str, Any]) -> dict[str, Request]:
+    """Return the stored requests that have not expired."""
     requests = msgspec.convert(rows, dict[str, Request])
     # A time far ahead is from before the clock was set back, and must not last for that much longer.
     return {key: each for key, each in requests.items() if abs(time.time() - each.asked_at) < VALID_FOR}
 
 
 def recent_failures(row: Any) -> int:
+    """Return how many wrong codes count towards locking the platform that this row is for."""
     count, last_at = row or (0, 0)
     return int(count) if abs(time.time() - last_at) < LOCK_FOR else 0
 
 
 def new_request(source: Source, earlier: Request | None) -> Request:
-    """Asking again keeps the code, which the operator may have been given already."""
+    """Make a request. Asking again keeps the code, which the operator may have been given already."""
     code = earlier.code if earlier else "".join(secrets.choice(ALPHABET) for _ in range(8))
     return Request(code, source, time.time())
 
 
 def folder(home: Home) -> str:
+    """Return the folder of approved users. The older location is used if it holds anything."""
     older = f"{home.root}/pairing"
     return older if os.path.isdir(older) and os.listdir(older) else f"{home.root}/platforms/pairing"
 
@@ -73,7 +79,7 @@ def read_approved(path: str) -> dict[str, dict[str, Any]]:
 
 
 class Paired:
-    """Follows the files, so that an approval or a revocation holds from the next message."""
+    """The approved users. It follows their files, so that a change holds from the next message."""
 
     def __init__(self, home: Home) -> None:
         self._home = home

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 import structlog
+from structlog.contextvars import bind_contextvars
 
 from hermes_gateway.chat.commands import parsing
 from hermes_gateway.chat.commands.command import Invocation
@@ -61,6 +62,8 @@ class Screening:
         """Drop the message, answer it, or hand it on as a command or a turn."""
         body = self._inbox.body(item)
         message, key = body.message, self._inbox.key_of(body)
+        # This task serves one session, so the fields need not be unbound.
+        bind_contextvars(platform=message.source.platform, chat=str(message.source.address))
         uow = self._recorder.begin(message.source, key, turn_id=item.id)
         if body.assignment:
             await self._assign(item, message, body.assignment, uow)
@@ -158,7 +161,7 @@ class Screening:
         }
         outcome = await uow.emit(kind(**fields, text=(shown := message.text_for_hooks)))
         if outcome.decision:
-            log.info("A hook dropped a message", hook=outcome.by, chat=str(source.address))
+            log.info("A hook dropped a message", hook=outcome.by)
             return None
         return message if outcome.event.text is shown else message.rewritten_by_hook(outcome.event.text)
 

@@ -16,7 +16,7 @@ _FETCH_SECONDS = 10
 
 
 async def with_thread_start(message: Inbound, adapter: BasePlatformAdapter | None) -> Inbound:
-    """For the first message of a conversation in a thread."""
+    """Add the thread's first message to the message that begins a conversation in that thread."""
     if adapter is None or message.source.thread_id in (message.message_id, message.quoted_id):
         return message
     try:

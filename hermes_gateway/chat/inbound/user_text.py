@@ -5,7 +5,7 @@ from hermes_gateway.envelope import Inbound, SessionKey, block_quote
 
 
 def as_the_model_reads_it(message: Inbound, key: SessionKey) -> str:
-    """The sender's own words come first, for hooks that see an excerpt."""
+    """Add the speaker, a quote and notes. The sender's words come first, for hooks that see an excerpt."""
     source, text = message.source, message.text
     if is_shared(source, key):
         text = f"[{source.user_name or source.user_id}] {text}"

@@ -5,7 +5,9 @@ Only a session's own worker may call these, which is what keeps one session's ch
 
 import time
 from collections import OrderedDict
+from datetime import datetime, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from hermes_gateway.agent.session import Session, new_session_id
 from hermes_gateway.config.live import LiveSettings
@@ -19,12 +21,13 @@ from hermes_gateway.store.database import Database
 from hermes_gateway.store.sessions import SessionRow
 
 CACHED_SESSIONS = 256
-#: As stored. In memory they take up to four times as much.
+#: This is their size as stored. In memory they take up to four times as much.
 CACHED_BYTES = 4 << 20
 _PLAIN = ChatSettings()
 
 
 def session_key(source: Source, settings: Settings) -> SessionKey:
+    """Return the key of the session that a message from this source belongs to."""
     per_user = source.chat_type != "dm" and settings.group_sessions_per_user
     if source.thread_id:
         per_user = per_user and settings.thread_sessions_per_user
@@ -37,13 +40,11 @@ def is_shared(source: Source, key: SessionKey) -> bool:
 
 
 def expiry_reason(row: SessionRow, settings: Settings) -> str | None:
+    """Return `idle` or `daily` if `session_reset` says that the session is over, or else None."""
     reset = settings.session_reset
     if reset.mode in ("idle", "both") and time.time() - row.active_at > reset.idle_minutes * 60:
         return "idle"
     if reset.mode in ("daily", "both"):
-        from datetime import datetime, timedelta
-        from zoneinfo import ZoneInfo
-
         now = datetime.now(ZoneInfo(settings.timezone) if settings.timezone else None)
         last_reset = now.replace(hour=reset.at_hour, minute=0, second=0, microsecond=0)
         if last_reset > now:
@@ -56,6 +57,8 @@ def expiry_reason(row: SessionRow, settings: Settings) -> str | None:
 
 
 class SessionManager:
+    """Loads, begins and ends sessions, and caches those that were used recently."""
+
     def __init__(self, settings: LiveSettings, database: Database) -> None:
         self._settings = settings
         self._database = database
@@ -66,22 +69,21 @@ class SessionManager:
         self.unguarded: dict[SessionKey, set[str]] = {}
 
     def peek(self, key: SessionKey) -> SessionRow | None:
-        """As last committed. Safe outside the session's worker."""
+        """Return the current session's row as last committed. This is safe outside its worker."""
         return sessions.current(self._database.reader, key)
 
     def chat_settings(self, source: Source) -> ChatSettings:
-        """A thread's own model and prompt, or else its chat's."""
+        """Return the model and prompt that are set for the thread, or else for its chat."""
         rules = self._settings.now.platforms.get(source.platform)
         if not (rules and (chats := rules.chats)):
             return _PLAIN
-        chat, thread = (
-            next((chats[name] for name in names if name in chats), _PLAIN)
-            for names in (source.chat_ids, (*source.thread_names, source.thread_id))
-        )
+        chat = next((chats[name] for name in source.chat_ids if name in chats), _PLAIN)
+        thread_names = (*source.thread_names, source.thread_id)
+        thread = next((chats[name] for name in thread_names if name in chats), _PLAIN)
         return ChatSettings(thread.model or chat.model, thread.prompt or chat.prompt)
 
     def take(self, key: SessionKey) -> Session | None:
-        """The current session, to be handed back with `release` once its changes are committed."""
+        """Return the current session. Hand it back with `release` once its changes are committed."""
         if session := self._idle.pop(key, None):
             self._idle_bytes -= session.size
             return session
@@ -95,6 +97,7 @@ class SessionManager:
         session.unload(lambda: sessions.context(self._database.reader, session.row))
 
     def release(self, session: Session) -> None:
+        """Put a session whose changes are committed into the cache."""
         if session.row.ended_at is None:
             self.forget(session.row.key)
             self._idle[session.row.key] = session
@@ -109,7 +112,10 @@ class SessionManager:
     async def take_or_begin(
         self, uow: UnitOfWork, source: Source, key: SessionKey
     ) -> tuple[Session, str | None]:
-        """Also returns why the conversation before it expired, if the user should be told."""
+        """Return the current session, or a new one if there is none or it has expired.
+
+        The second value says why the session before it expired, if the user should be told.
+        """
         settings, session, expired = self._settings.now, self.take(key), None
         if session and session.row.next_seq and (expired := expiry_reason(session.row, settings)):
             await self.end(uow, session.row, expired)
@@ -123,6 +129,7 @@ class SessionManager:
         return session, expired if settings.session_reset.notify and expired in ("idle", "daily") else None
 
     async def end(self, uow: UnitOfWork, row: SessionRow, reason: str, successor: str = "") -> None:
+        """End a session and fire the events for that. The caller commits."""
         self.forget(row.key)
         self.unguarded.pop(row.key, None)
         row.ended_at = time.time()
@@ -142,7 +149,7 @@ class SessionManager:
         await uow.emit(events.SessionReset(**about, reason=reason))
 
     async def start_over(self, uow: UnitOfWork, source: Source, key: SessionKey) -> None:
-        """What /new does. The caller commits."""
+        """End the current session and begin a new one, as /new does. The caller commits."""
         old, new_id = self.peek(key), new_session_id()
         self.unguarded.pop(key, None)
         if old:
@@ -159,6 +166,7 @@ class SessionManager:
         )
 
     def has_any_in_group(self, platform: str, chat_id: str) -> bool:
+        """Whether any session is open in this group chat."""
         group = SessionKey.of_chat(Source(platform, chat_id, chat_type="group"))
         rows = sessions.all_open(self._database.reader, group.text)
         return any(row.source.chat_id == chat_id for row in rows)

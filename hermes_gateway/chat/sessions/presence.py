@@ -9,6 +9,7 @@ from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.envelope import Address
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.store.outbox import Outgoing
+from hermes_gateway.system.tasks import start_task
 
 log = structlog.get_logger("hermes.chat")
 
@@ -17,20 +18,22 @@ TYPING_AFTER = 0.25
 
 
 class Presence(TurnObserver):
+    """Shows the typing sign while a turn runs, and sends the turn's notices to its chat."""
+
     def __init__(self, outbox: Outbox, adapter: BasePlatformAdapter | None, to: Address | None) -> None:
         self._outbox = outbox
-        self._to, self._typist = to, adapter
+        self._to, self._typing_adapter = to, adapter
         self._typing: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self.start_typing()
 
     async def settle(self) -> None:
-        """The turn is over, and its reply is about to be stored."""
+        """Called when the turn is over, just before its reply is stored."""
 
     def close(self) -> None:
         self.stop_typing()
 
     def start_typing(self) -> None:
-        adapter, to = self._typist, self._to
+        adapter, to = self._typing_adapter, self._to
         if adapter and to and adapter.capabilities.typing_seconds:
             self._typing = asyncio.get_running_loop().call_later(TYPING_AFTER, self._type, adapter, to)
 
@@ -43,7 +46,7 @@ class Presence(TurnObserver):
             await self._outbox.send(Outgoing(self._to, text, "notice"))
 
     def _type(self, adapter: BasePlatformAdapter, to: Address) -> None:
-        self._typing = asyncio.create_task(_keep_typing(adapter, to))
+        self._typing = start_task(_keep_typing(adapter, to))
 
 
 async def _keep_typing(adapter: BasePlatformAdapter, to: Address) -> None:
@@ -52,5 +55,5 @@ async def _keep_typing(adapter: BasePlatformAdapter, to: Address) -> None:
             await adapter.send_typing(to.chat_id, {"thread_id": to.thread_id} if to.thread_id else None)
             await asyncio.sleep(adapter.capabilities.typing_seconds * 0.9)
     except Exception as error:
-        # Only a courtesy, and a platform that is refusing requests should not get more of them.
+        # The sign is only a courtesy, and a platform that refuses requests should not get more of them.
         log.debug("Stopped showing the typing sign", chat=str(to), error=str(error))

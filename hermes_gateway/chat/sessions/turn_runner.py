@@ -1,13 +1,17 @@
 """One turn of a chat: from the stored message, through the agent, to the reply in the outbox."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from functools import partial
+
+from structlog.contextvars import bind_contextvars
 
 from hermes_gateway.agent.loop import Agent
 from hermes_gateway.agent.turn import Choice, Turn, TurnResult, is_silent, is_silent_report
+from hermes_gateway.chat.inbound.attachments import Attachments
 from hermes_gateway.chat.inbound.inbox import Inbox, answer, unread_notice
+from hermes_gateway.chat.inbound.thread_start import with_thread_start
 from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it
+from hermes_gateway.chat.outbound.live_replies import LiveReplies, LiveReply
 from hermes_gateway.chat.outbound.media import MediaAttacher, repeats_others
 from hermes_gateway.chat.outbound.media_markers import may_have_markers
 from hermes_gateway.chat.outbound.outbox import Outbox
@@ -25,10 +29,6 @@ from hermes_gateway.store.approvals import Request
 from hermes_gateway.store.inbox import Accepted, Item
 from hermes_gateway.store.outbox import Outgoing
 from hermes_gateway.tools.base import Concern
-
-if TYPE_CHECKING:
-    from hermes_gateway.chat.inbound.attachments import Attachments
-    from hermes_gateway.chat.outbound.live_replies import LiveReplies
 
 _EXPIRED = {
     "idle": "The last conversation was idle for a while, so this is a new one.",
@@ -60,6 +60,8 @@ class TurnRunner:
         self._media = media
         self._approvals = approvals
         self._adapters = adapters
+        self._live_replies = LiveReplies(settings, recorder.hooks, inbox, outbox)
+        self._attachments = Attachments()
         self._limiter = TurnLimiter(settings)
         self.running: dict[SessionKey, Turn] = {}
 
@@ -77,6 +79,8 @@ class TurnRunner:
         """
         async with TurnSlot(self._limiter, self._sessions.unload) as slot:
             body = self._inbox.body(item)
+            source = body.message.source
+            bind_contextvars(platform=source.platform, chat=str(source.address), turn=f"{item.id:x}")
             presence = self._presence(key, item, body)
             try:
                 turn = self.running[key] = await self._prepare(key, item, body, role, uow, presence, slot)
@@ -113,6 +117,7 @@ class TurnRunner:
             presence.start_typing()
 
     def _presence(self, key: SessionKey, item: Item, body: Accepted) -> Presence:
+        """Choose what the chat sees while the turn runs: nothing, the typing sign, or a live reply."""
         source = body.message.source
         adapter = self._adapters.get(source.platform)
         if body.assignment:
@@ -120,24 +125,10 @@ class TurnRunner:
         if key.is_background_task:
             return Presence(self._outbox, None, source.address)
         if adapter and self._settings.now.streams_on(source.platform):
-            from hermes_gateway.chat.outbound.live_replies import LiveReply
-
             can = adapter.capabilities
             if can.edit_interval if source.chat_type == "dm" else can.group_edit_interval:
                 return LiveReply(self._live_replies, adapter, item.id, body.message, key)
         return Presence(self._outbox, adapter, source.address)
-
-    @cached_property
-    def _live_replies(self) -> "LiveReplies":
-        from hermes_gateway.chat.outbound.live_replies import LiveReplies
-
-        return LiveReplies(self._settings, self._recorder.hooks, self._inbox, self._outbox)
-
-    @cached_property
-    def _attachments(self) -> "Attachments":
-        from hermes_gateway.chat.inbound.attachments import Attachments
-
-        return Attachments()
 
     async def _prepare(
         self,
@@ -168,8 +159,6 @@ class TurnRunner:
         # In a group an owner may be there to answer for a guest.
         attended = not body.assignment and (role.approves or source.chat_type != "dm")
         if source.thread_id and not (session.row.next_seq or body.assignment):
-            from hermes_gateway.chat.inbound.thread_start import with_thread_start
-
             message = await with_thread_start(message, self._adapters.get(source.platform))
         chat, prompt = self._sessions.chat_settings(source), body.prompt
         turn = Turn(
@@ -215,6 +204,7 @@ class TurnRunner:
 
 
 def _replies(body: Accepted, turn: Turn, result: TurnResult) -> tuple[Outgoing, ...]:
+    """Return the reply to a person's message, or an assignment's report for each of its chats."""
     if body.assignment is None:
         return answer(body.message, turn.uow, "" if is_silent(result.text) else result.text, "reply")
     if is_silent_report(result.text) and not turn.refusals:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Literal
 
+from structlog.contextvars import unbind_contextvars
+
 from hermes_gateway.agent.loop import Agent
 from hermes_gateway.agent.turn import Turn, TurnResult
 from hermes_gateway.chat.activity import ChatActivity
@@ -157,6 +159,9 @@ class SessionWorkers:
                 await self._runner.run(key, item, role, uow, partial(self._run_agent, key, item))
         except Exception as error:
             await self._inbox.give_up(item, uow.branch(), error, tells=key.is_chat)
+        finally:
+            # The runner has bound it, and the worker goes on to other jobs.
+            unbind_contextvars("turn")
 
     async def _hand_over(self, first: Item, second: Item, uow: UnitOfWork) -> None:
         """Join the first part to the second, whose turn is next and answers both."""

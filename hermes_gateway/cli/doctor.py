@@ -130,11 +130,9 @@ async def _try_parts(core: "Core", offline: bool) -> list[Finding]:
 
 async def _try_memory(core: "Core") -> None:
     """The gateway's own check runs in the background, and nothing waits for its outcome."""
-    from hermes_gateway.memory import archive, provider_name
-
     settings = core.settings.now
-    if (name := provider_name(settings)) in BUILT_IN_MEMORY:
-        provider = archive.built_in(name, core)
+    if (name := settings.memory.provider_name) in BUILT_IN_MEMORY:
+        provider = core.build_memory_provider(name)
         try:
             await asyncio.wait_for(provider.check(), settings.memory.timeout)
         except Exception as error:

@@ -170,9 +170,6 @@ class SessionKey(Struct, frozen=True, gc=False):
         """The platform that `headless` was given. It is empty for a chat's key."""
         return "" if self.is_chat else self.text.partition(":")[0]
 
-    def is_headless_on(self, platform: str) -> bool:
-        return self.text.startswith(f"{platform}:")
-
     def is_personal(self, user_id: str) -> bool:
         """Whether the key names this person's own conversation in a group."""
         return self.text.endswith(f":{user_id}")

@@ -60,7 +60,7 @@ async def _start(gateway: Gateway, watcher: FileWatcher) -> None:
     gateway.on_demand.feed_durable_hooks()
     for adapter in gateway.adapters.values():
         gateway.spawn(keep_connected(adapter, gateway.settings))
-    if "fake" in gateway.platforms and terminal.is_attended():
+    if gateway.fake.name in gateway.platforms and terminal.is_attended():
         gateway.spawn(terminal.converse(gateway.fake, core.recorder, gateway.fake_chat.post))
     await gateway.history.recorded
     core.extensions.mark_started()

@@ -27,7 +27,6 @@ from hermes_gateway.config.text_file import read_text
 DERIVED = ("home", "workspace", "environment", "raw", "warnings", "platform_traits")
 #: Top-level keys that have code of their own to read them. The name of each chat service is one too.
 SPECIAL_KEYS = ("platforms", "custom_providers", "unauthorized_dm_behavior")
-READ_BY_NAME = (*SPECIAL_KEYS, "telegram", "discord", "feishu", "dingtalk")
 #: Meant for the gateway's own process, and so no part of what it passes on.
 _FROM_SYSTEMD = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM")
 

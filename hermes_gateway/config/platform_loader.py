@@ -18,7 +18,6 @@ from hermes_gateway.config.platforms import ChatSettings, GroupRule, KnownPlatfo
 from hermes_gateway.config.spellings import gateway_json
 from hermes_gateway.envelope import Address
 
-CREDENTIALS = ("telegram", "discord", "feishu", "dingtalk")
 _SYNONYMS = {
     "bot_token": "token",
     "allow_from": "allowed_users",

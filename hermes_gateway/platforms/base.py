@@ -115,6 +115,8 @@ class BasePlatformAdapter(ABC):
     capabilities: Capabilities = Capabilities()
     #: Longer texts are rendered on a thread.
     render_on_loop = 1000
+    #: False if people see only the name of an uploaded file, so that no text should be sent as one.
+    shows_file_contents = True
 
     def __init__(self, settings: PlatformSettings, host: Host) -> None:
         """Check the settings, raising `ConfigError`. No network yet."""

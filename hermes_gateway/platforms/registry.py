@@ -46,6 +46,3 @@ def parse_target(target: str) -> Address:
     address = Address.parse(target)
     spec = SPECS.get(address.platform)
     return Address.parse(target, spec.split_target) if spec else address
-
-
-ADAPTERS = {name: spec for name, spec in SPECS.items() if not spec.traits.unattended}

@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from hermes_gateway.app.core import Core
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.roles import Role
 from hermes_gateway.envelope import Source
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.store import approvals, archive
 from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.model import MockModel

@@ -22,7 +22,6 @@ from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.markdown.reading import must_load_parser
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.platforms.errors import Refused
-from hermes_gateway.platforms.fake.adapter import FakeAdapter
 from hermes_gateway.store import outbox
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.events import TextAt
@@ -130,8 +129,7 @@ class Renderer:
     async def _parts(self, adapter: BasePlatformAdapter, item: Item, texts: Sequence[str]) -> list[Part]:
         if not texts:
             return []
-        # The fake platform shows only the name of a file.
-        attaches = adapter.capabilities.uploads and not isinstance(adapter, FakeAdapter)
+        attaches = adapter.capabilities.uploads and adapter.shows_file_contents
         fit = partial(overflow.fit, adapter.render, texts, attaches)
         parts, rest = await self.run(adapter, "\n".join(texts), fit)
         if not rest:

@@ -19,6 +19,7 @@ class FakeAdapter(BasePlatformAdapter):
 
     name = "fake"
     capabilities = Capabilities(buttons=True, uploads=True)
+    shows_file_contents = False
 
     def __init__(self, settings: PlatformSettings, host: Host) -> None:
         super().__init__(settings, host)

@@ -1,7 +1,6 @@
 """The archive: any number of entries, which a provider holds and which are recalled by searching."""
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.memory.providers.base import Entry, Provider, key_of
@@ -63,8 +62,3 @@ class Archive:
 
     async def _deliver(self, write: tuple[str, str, str | None]) -> None:
         await self.provider.store(*write)
-
-
-def built_in(name: str, core: Any) -> Provider:
-    provider: Provider = core.build_memory_provider(name)
-    return provider

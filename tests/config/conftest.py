@@ -5,6 +5,7 @@ import pytest
 
 from hermes_gateway.config import loader
 from hermes_gateway.config.paths import Home
+from hermes_gateway.platforms.registry import load_settings
 
 
 @pytest.fixture
@@ -19,6 +20,6 @@ def load(home):
     def load(config="", env=""):
         for path, content in ((home.config, config), (home.env, env)):
             path.write_bytes(content if isinstance(content, bytes) else textwrap.dedent(content).encode())
-        return loader.load_settings(home)
+        return load_settings(home)
 
     return load

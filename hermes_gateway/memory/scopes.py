@@ -78,7 +78,7 @@ class MemoryScopes:
             return OWNER
         return f"{source.platform}:{self._known_ids.ids_of_sender(source)[0]}"
 
-    def own_places(self, source: Source, session_key: SessionKey) -> set[str]:
+    def searchable_owners(self, source: Source, session_key: SessionKey) -> set[str]:
         """Return the owners of the conversations that `source` may search. Shared memory adds none."""
         traits_of = self._settings.now.traits_of
         owner = conversation_owner(source, session_key, traits_of)

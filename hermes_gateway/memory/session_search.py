@@ -45,7 +45,7 @@ class SessionSearch:
         from hermes_gateway.store.search import transcript_search
 
         home, traits_of = context.settings.home.root, context.settings.traits_of
-        if not (owners := self._scopes.own_places(context.source, context.session_key)):
+        if not (owners := self._scopes.searchable_owners(context.source, context.session_key)):
             raise ToolError("There are no past conversations in a run that belongs to no user.")
         limit = min(max(call.limit, 1), 30)
         try:

@@ -1,10 +1,10 @@
 """Decoding JSON that another program wrote, and encoding values that an extension made.
 
-JavaScript and Java cut strings between the two halves of an emoji, and then write the half that is
-left as an escape such as `\\ud83d`. Other programs send bytes that are not UTF-8. msgspec refuses the
-whole document for either, so here each such character becomes U+FFFD and the rest is kept.
+In UTF-16 an emoji is a pair of surrogates. JavaScript and Java may cut a string between the two, and then
+write the lone surrogate as an escape such as `\\ud83d`. Other programs send bytes that are not UTF-8. msgspec
+refuses the whole document for either, so here each such character becomes U+FFFD and the rest is kept.
 
-Python strings hold such halves too: `json.loads` lets them through, and they stand for the bytes of a
+Python strings hold surrogates too: `json.loads` lets them through, and they stand for the bytes of a
 file's name that are not UTF-8. They can be neither stored nor sent, so they get the same treatment.
 """
 
@@ -18,17 +18,19 @@ import msgspec
 T = TypeVar("T")
 
 _HIGH, _LOW = rb"[89abAB]\w\w", rb"[c-fC-F]\w\w"
-#: A first half with no second one after it, or a second half with no first one before it.
-_LONE_HALF = re.compile(rb"\\u[dD](?:%s(?!\\u[dD]%s)|(?<!\\u[dD]%s\\u[dD])%s)" % (_HIGH, _LOW, _HIGH, _LOW))
+#: The escape of a high surrogate with no low one after it, or of a low one with no high one before it.
+_LONE_SURROGATE = re.compile(
+    rb"\\u[dD](?:%s(?!\\u[dD]%s)|(?<!\\u[dD]%s\\u[dD])%s)" % (_HIGH, _LOW, _HIGH, _LOW)
+)
 
 
 def whole_characters(text: str) -> str:
-    """Join the halves of each pair, and put U+FFFD for a lone half, which UTF-8 cannot hold."""
+    """Join each surrogate pair into one character, and replace each lone surrogate with U+FFFD."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def whole_throughout(value: Any) -> Any:
-    """`whole_characters` for every string in nested dicts, lists and tuples. Other objects are kept."""
+    """Apply `whole_characters` to every string in nested dicts, lists and tuples. Other objects are kept."""
     if isinstance(value, str):
         return whole_characters(value)
     if type(value) is dict:
@@ -39,7 +41,7 @@ def whole_throughout(value: Any) -> Any:
 
 
 def encode(value: object, enc_hook: Callable[[Any], Any] | None = None) -> bytes:
-    """Like `msgspec.json.encode`, but it writes U+FFFD for a lone half instead of raising."""
+    """Like `msgspec.json.encode`, but it writes U+FFFD for a lone surrogate instead of raising."""
     try:
         return msgspec.json.encode(value, enc_hook=enc_hook)
     except UnicodeEncodeError:
@@ -48,7 +50,7 @@ def encode(value: object, enc_hook: Callable[[Any], Any] | None = None) -> bytes
 
 
 def _as_builtin(enc_hook: Callable[[Any], Any] | None, value: object) -> Any:
-    """`to_builtins` does not know `Raw`, which the encoder does."""
+    """Convert a value for `msgspec.to_builtins`, which unlike the encoder does not know `Raw`."""
     if isinstance(value, msgspec.Raw):
         return decode(value)
     if enc_hook is None:
@@ -57,11 +59,11 @@ def _as_builtin(enc_hook: Callable[[Any], Any] | None, value: object) -> Any:
 
 
 def mended(data: bytes) -> bytes:
-    """The same document with U+FFFD for each lone half of a pair, and for bytes that are not UTF-8."""
+    """Return the document with U+FFFD for each lone surrogate, and for bytes that are not UTF-8."""
     valid = data.decode(errors="replace").encode()
     # An escaped backslash begins no escape. It is hidden meanwhile as a byte that UTF-8 never uses.
     hidden = valid.replace(b"\\\\", b"\xff")
-    return _LONE_HALF.sub(rb"\\ufffd", hidden).replace(b"\xff", b"\\\\")
+    return _LONE_SURROGATE.sub(rb"\\ufffd", hidden).replace(b"\xff", b"\\\\")
 
 
 @overload
@@ -69,12 +71,12 @@ def decode(data: bytes | str | msgspec.Raw) -> Any: ...
 @overload
 def decode(data: bytes | str | msgspec.Raw, shape: type[T], *, strict: bool = True) -> T: ...
 def decode(data: bytes | str | msgspec.Raw, shape: Any = Any, *, strict: bool = True) -> Any:
-    """Raises `msgspec.DecodeError`, and nothing else, for a document that cannot be read."""
+    """Decode JSON into `shape`. A document that cannot be read raises `msgspec.DecodeError` only."""
     return _decode_with(lambda it: msgspec.json.decode(it, type=shape, strict=strict), data)
 
 
 def decoder(shape: type[T]) -> Callable[[bytes | str | msgspec.Raw], T]:
-    """`decode` for a shape that is read often, which is then analysed only once."""
+    """Return a `decode` for one shape. It is faster for repeated use, since it analyses the shape once."""
     read = msgspec.json.Decoder(shape).decode
     return lambda data: _decode_with(read, data)
 

@@ -1,1 +1,5 @@
-"""The `hermes` command: one module per command, imported only when that command runs."""
+"""The `hermes` command. Each subcommand is a module, which is imported only when that subcommand runs.
+
+A command's docstring is its `--help` text. Tab completion imports the module of every command that it
+offers, so those that need the whole gateway import it inside their functions.
+"""

@@ -29,7 +29,7 @@ def command_of_plugin(name: str) -> click.Command | None:
         possible = [it for it in discover(load_settings(Home.current())) if not it.declared.disabled]
     except ConfigError:
         # No plugin can load, and `hermes status` is what one types when something is wrong.
-        if hermes_agent_commands.is_theirs(name):
+        if hermes_agent_commands.is_known(name):
             return None
         raise
     if not any(
@@ -53,7 +53,7 @@ def command_of_plugin(name: str) -> click.Command | None:
         if (status := with_core(work)) is not _NOT_FOUND:
             sys.exit(status)  # type: ignore[arg-type]
         root = click.get_current_context().find_root()
-        if not hermes_agent_commands.is_theirs(name):
+        if not hermes_agent_commands.is_known(name):
             raise click.UsageError(f"No such command {name!r}.", root)
         root.command.main(hermes_agent_commands.translated([name, *arguments]), root.info_name)
 

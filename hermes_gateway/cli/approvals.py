@@ -1,4 +1,4 @@
-"""`hermes approvals`. A running gateway sees a change at its next tool call."""
+"""`hermes approvals`: managing standing approvals. A running gateway sees a change at its next tool call."""
 
 import click
 

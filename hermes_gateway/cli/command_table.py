@@ -1,6 +1,6 @@
 """The built-in commands of `hermes`. A plugin cannot take one of these names."""
 
-#: Name -> (module in this package and its attribute, one line of help).
+#: For each command, its `module:attribute` within this package and one line of help.
 COMMANDS: dict[str, tuple[str, str]] = {
     "approvals": ("approvals:approvals", "List, add and revoke standing approvals."),
     "backup": ("data.backup:backup", "Write the home folder to one archive."),

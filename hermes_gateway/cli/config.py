@@ -46,7 +46,7 @@ def show(as_json: bool) -> None:
     for warning in settings.warnings:
         click.echo(warning, err=True)
     variables = EnvFile(settings.home.env, read_text(settings.home.env, missing_ok=True), {}).values
-    shown = _in_force(settings) | {".env": {name: settings.environment[name] for name in variables}}
+    shown = _effective_settings(settings) | {".env": {name: settings.environment[name] for name in variables}}
     _print(without_secrets(shown, Secrets(settings)), as_json)
 
 
@@ -57,13 +57,13 @@ def get(key: str, as_json: bool) -> None:
     """Print one setting, such as model.default, or one variable. Secrets are masked."""
     settings = load_settings(Home.current())
     secrets = Secrets(settings)
-    for source in (_in_force(settings), settings.raw, settings.environment):
+    for source in (_effective_settings(settings), settings.raw, settings.environment):
         value = without_secrets(source, secrets)
         for name in key.split("."):
             value = value.get(name, _ABSENT) if isinstance(value, dict) else _ABSENT
         if value is not _ABSENT:
             return _print(value, as_json)
-    meant = near_miss(key, _dotted(_in_force(settings)))
+    meant = near_miss(key, _dotted_keys(_effective_settings(settings)))
     hint = f'Did you mean "{meant}"?' if meant else "`hermes config show` lists the settings."
     raise click.ClickException(f"{key} is not set. {hint}")
 
@@ -87,14 +87,17 @@ def set_(key: str, value: str | None) -> None:
     if _VARIABLE.fullmatch(key):
         edit.set_env(home, key, value, load_settings)
     else:
-        edit.set_config(home, keys, _typed(value), load_settings)
+        edit.set_config(home, keys, _parse_value(value), load_settings)
     click.echo(f"Saved {key} in {home.env if _VARIABLE.fullmatch(key) else home.config}.")
     for warning in load_settings(home).warnings:
         click.echo(warning, err=True)
 
 
-def _typed(text: str) -> Any:
-    """Only what reads back exactly as typed stops being text: 1.10 and 007 keep their zeros."""
+def _parse_value(text: str) -> Any:
+    """Return the YAML value that `text` stands for, or else the text itself.
+
+    A number is parsed only if it reads back exactly as typed, so 1.10 and 007 keep their zeros.
+    """
     try:
         value = YamlFile(Path("VALUE"), f"value: {text}").data["value"]
     except ConfigError:
@@ -104,7 +107,8 @@ def _typed(text: str) -> Any:
     return text
 
 
-def _in_force(settings: Settings) -> dict[str, Any]:
+def _effective_settings(settings: Settings) -> dict[str, Any]:
+    """Return the settings as plain data with the keys of config.yaml, defaults included."""
     names = [name for name in settings.__struct_fields__ if name not in DERIVED]
     shown = msgspec.json.decode(msgspec.json.encode({name: getattr(settings, name) for name in names}))
     for name, platform in shown["platforms"].items():
@@ -115,8 +119,11 @@ def _in_force(settings: Settings) -> dict[str, Any]:
     return dict(shown)
 
 
-def _dotted(section: dict[str, Any], prefix: str = "") -> list[str]:
-    inner = (_dotted(value, f"{prefix}{key}.") for key, value in section.items() if isinstance(value, dict))
+def _dotted_keys(section: dict[str, Any], prefix: str = "") -> list[str]:
+    """Return the name of every key at any depth, such as `model.default`."""
+    inner = (
+        _dotted_keys(value, f"{prefix}{key}.") for key, value in section.items() if isinstance(value, dict)
+    )
     return [prefix + key for key in section] + [name for names in inner for name in names]
 
 

@@ -1,4 +1,4 @@
-"""`hermes cron`. It works on the files, so it needs no running gateway, and one that runs sees a change."""
+"""`hermes cron`. It works on the files, so it needs no running gateway. A running one sees each change."""
 
 import contextlib
 import json
@@ -27,7 +27,7 @@ from hermes_gateway.store import cron as stored
 from hermes_gateway.store.schema import connect
 from hermes_gateway.system.printable import printable
 
-_LINES = {
+_LABELS = {
     "schedule": "Schedule",
     "next_run_at": "Next run",
     "deliver": "Deliver",
@@ -39,11 +39,13 @@ _LINES = {
     "note": "Note",
 }
 #: How long `run` waits for a running gateway to start the job.
-START_PATIENCE = 10
+START_TIMEOUT = 10
 _NOT_RUNNING = "The gateway is not running, so no job fires. Run `hermes gateway start`."
 
 
 class _Group(click.Group):
+    """Shows the `ValueError` for a bad job or schedule as an error message, without a traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -60,14 +62,16 @@ def _settings() -> Settings:
     return load_settings(Home.current())
 
 
-def _described(settings: Settings, entries: list[Entry] | None = None) -> list[dict[str, Any]]:
+def _describe_jobs(settings: Settings, entries: list[Entry] | None = None) -> list[dict[str, Any]]:
+    """Describe `entries`, or else every job in jobs.json. Warnings about the file go to standard error."""
     warnings: list[str] = []
     jobs = describe(settings, read_entries(settings.home.jobs, warnings) if entries is None else entries)
     for warning in warnings:
         click.echo(printable(warning), err=True)
-    for job in jobs if holder(settings.home) is None else ():
-        if job.get("last_status") == "running":
-            job["last_status"] = "interrupted"
+    if holder(settings.home) is None:
+        for job in jobs:
+            if job.get("last_status") == "running":
+                job["last_status"] = "interrupted"
     return jobs
 
 
@@ -75,7 +79,7 @@ def _show(settings: Settings, jobs: list[dict[str, Any]]) -> None:
     mask = Secrets(settings).mask
     for job in jobs:
         lines = [f"{job['id']}  {job['name']}  [{job['state']}]"]
-        lines += [f"  {label + ':':<15}{job[key]}" for key, label in _LINES.items() if job.get(key)]
+        lines += [f"  {label + ':':<15}{job[key]}" for key, label in _LABELS.items() if job.get(key)]
         click.echo(printable(mask("\n".join(line.replace("\n", "\n" + " " * 17) for line in lines))))
 
 
@@ -85,7 +89,7 @@ def _show(settings: Settings, jobs: list[dict[str, Any]]) -> None:
 def list_(everything: bool, as_json: bool) -> None:
     """Show the jobs, each with its next run and its last status and error."""
     settings = _settings()
-    jobs = [job for job in _described(settings) if everything or is_current(job)]
+    jobs = [job for job in _describe_jobs(settings) if everything or is_current(job)]
     if as_json:
         click.echo(Secrets(settings).mask(json.dumps(jobs, indent=2)))
     elif jobs:
@@ -98,7 +102,7 @@ def list_(everything: bool, as_json: bool) -> None:
 def status() -> None:
     """Say whether jobs fire, which is next, and which have failed. Exits with 1 if they do not fire."""
     settings = _settings()
-    jobs, is_running = _described(settings), holder(settings.home) is not None
+    jobs, is_running = _describe_jobs(settings), holder(settings.home) is not None
     waiting = [job for job in jobs if job.get("next_run_at")]
     failed = list(filter(has_failed, jobs))
     click.echo("The gateway is running." if is_running else _NOT_RUNNING)
@@ -128,6 +132,7 @@ def history(job: str, count: int) -> None:
 
 
 def _job_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that `create` and `edit` share."""
     for option in (
         click.option("--workdir", help="Where its script and tools work."),
         click.option("--no-agent/--agent", default=None, help="Deliver the script's output as it is."),
@@ -141,13 +146,13 @@ def _job_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
+def _given_options(options: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value not in (None, ())}
 
 
-def _done(settings: Settings, what: str, entry: Entry) -> None:
+def _report_change(settings: Settings, what: str, entry: Entry) -> None:
     click.echo(what)
-    _show(settings, _described(settings, [entry]))
+    _show(settings, _describe_jobs(settings, [entry]))
     if holder(settings.home) is None:
         click.echo(_NOT_RUNNING, err=True)
 
@@ -159,7 +164,9 @@ def _done(settings: Settings, what: str, entry: Entry) -> None:
 def create(**options: Any) -> None:
     """Make a job. SCHEDULE is 30m or an ISO time (once), 'every 30m', or '0 9 * * *'."""
     settings = _settings()
-    _done(settings, "Created:", editing.create(settings, {"deliver": "origin"} | _given(options)))
+    _report_change(
+        settings, "Created:", editing.create(settings, {"deliver": "origin"} | _given_options(options))
+    )
 
 
 @cron.command()
@@ -169,13 +176,15 @@ def create(**options: Any) -> None:
 @_job_options
 def edit(job: str, **options: Any) -> None:
     """Change JOB."""
-    if not (changes := _given(options)):
+    if not (changes := _given_options(options)):
         raise click.UsageError("Give at least one option.")
     settings = _settings()
-    _done(settings, "Changed:", editing.act(settings, "update", job, changes))
+    _report_change(settings, "Changed:", editing.act(settings, "update", job, changes))
 
 
 def _add_action(action: str, description: str, outcome: str) -> None:
+    """Add a subcommand that applies `action` to one job."""
+
     @cron.command(action, help=description)
     @click.argument("job")
     def command(job: str) -> None:
@@ -197,9 +206,9 @@ def run(job: str) -> None:
     """Have the gateway run JOB now, apart from its schedule."""
     settings = _settings()
     asked = job_from(editing.act(settings, "run", job), settings.home.jobs)
-    about, deadline = printable(f"{asked.id}  {asked.title}"), time.monotonic() + START_PATIENCE
+    about, deadline = printable(f"{asked.id}  {asked.title}"), time.monotonic() + START_TIMEOUT
     while holder(settings.home) is not None:
-        # In this order, a run that is seen here cannot be the one that was asked for.
+        # Runs are read before the request, so a run that is seen here cannot be the requested one.
         was_running = _is_running(settings, asked.id)
         if not open_request(asked, current_progress(settings, asked)):
             click.echo(f"Started: {about}")
@@ -209,7 +218,7 @@ def run(job: str) -> None:
             return
         if time.monotonic() > deadline:
             raise click.ClickException(
-                f"The gateway has not started the job within {START_PATIENCE} s. The request stays. "
+                f"The gateway has not started the job within {START_TIMEOUT} s. The request stays. "
                 "`hermes gateway status` says what is wrong."
             )
         # Python's `time.sleep` fails under libfaketime, with which people try out their schedules.

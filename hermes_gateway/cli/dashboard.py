@@ -1,4 +1,4 @@
-"""`hermes dashboard`."""
+"""`hermes dashboard`: serving the web console."""
 
 import asyncio
 import contextlib

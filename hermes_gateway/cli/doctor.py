@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hermes_gateway.cli.common.exiting import force_exit
 from hermes_gateway.cli.common.output import json_option, one_line
 from hermes_gateway.cli.common.readiness import BUILT_IN_MEMORY, CANNOT_START, check_readiness
 from hermes_gateway.cli.common.standalone import with_core
-from hermes_gateway.cli.gateway.run import exit_for_certain
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
@@ -46,7 +46,7 @@ def doctor(offline: bool, as_json: bool) -> None:
             click.echo(f"{level} {finding.area:<11} {one_line(finding.text, None)}")
     if as_json:
         click.echo(json.dumps([finding._asdict() for finding in findings], indent=2))
-    exit_for_certain(any(finding.level == "problem" for finding in findings))
+    force_exit(any(finding.level == "problem" for finding in findings))
 
 
 def _examine(home: Home, offline: bool) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""`hermes fake`."""
+"""`hermes fake`: talking to a running gateway without a chat platform."""
 
 import click
 

@@ -1,10 +1,13 @@
-"""What hermes-agent's users type: the command of ours that does the same, or where to look instead."""
+"""Understanding the command lines of hermes-agent.
+
+A command that has an equivalent here is translated into it. Any other gets advice on what to do instead.
+"""
 
 from collections.abc import Container, Sequence
 
 import click
 
-#: Their words -> ours. What follows them on the command line is passed on.
+#: Commands of hermes-agent, each with its equivalent here. The rest of the command line is passed on.
 SAME_AS = {
     "help": "--help",
     "status": "gateway status",
@@ -36,7 +39,7 @@ _PLATFORMS = (
 _PROFILES = "A profile is a folder in ~/.hermes/profiles. `hermes --profile NAME setup` makes one."
 _SYSTEM_SERVICE = "The gateway runs as a user service, which `hermes gateway install` sets up."
 
-#: Their commands, with commas between those that get the same advice.
+#: Commands of hermes-agent that have no equivalent. Commas separate those that get the same advice.
 _ADVICE = {
     "model": "Choose one with `hermes setup --platform none`, or `hermes config set model.default NAME`.",
     "auth, login, logout, portal, secrets": (
@@ -77,7 +80,7 @@ _ADVICE = {
 }
 ADVICE = {command: advice for commands, advice in _ADVICE.items() for command in commands.split(", ")}
 
-#: Added to the error about an option that we lack. The key is the option, alone or after its command.
+#: Advice for options that only hermes-agent has. The key is the option, alone or after its command.
 _OPTION_ADVICE = {
     "--system": _SYSTEM_SERVICE,
     "--run-as-user": _SYSTEM_SERVICE,
@@ -116,7 +119,7 @@ def with_chat_first(words: list[str], commands: Container[str]) -> list[str]:
     if command == "chat":
         return [*words[:start], "chat", *words[start:end], *words[end + 1 :]]
     # The name of another command must not reach the model as a prompt, least of all with --yolo.
-    if (command in commands or is_theirs(command)) and words[end - 1] not in ("-c", "--continue"):
+    if (command in commands or is_known(command)) and words[end - 1] not in ("-c", "--continue"):
         raise click.UsageError(
             f"{words[start]} is an option of `hermes chat`, and not of `hermes {command}`."
         )
@@ -124,7 +127,10 @@ def with_chat_first(words: list[str], commands: Container[str]) -> list[str]:
 
 
 def _after_options(words: list[str], only: Container[str] | None) -> int:
-    """The index of the first word that is neither an option nor an option's value."""
+    """Return the index of the first word that is neither an option nor an option's value.
+
+    If `only` is given, any other option ends the search as well.
+    """
     at = 0
     while at < len(words) and words[at].startswith("-"):
         name, equals, _ = words[at].partition("=")
@@ -134,12 +140,13 @@ def _after_options(words: list[str], only: Container[str] | None) -> int:
     return at
 
 
-def is_theirs(name: str) -> bool:
+def is_known(name: str) -> bool:
+    """Return whether `name` is a top-level command of hermes-agent that has a translation or advice."""
     return name in SAME_AS or name in ADVICE
 
 
 def translated(words: Sequence[str]) -> list[str]:
-    """The command line in our words. Raises `UsageError` with advice where we have no such command."""
+    """Return the equivalent command line. Raises `UsageError` with advice if there is no equivalent."""
     if words[0] == "gateway" and all(it.startswith("-") and it not in ("-h", "--help") for it in words[1:]):
         return ["gateway", "run", *words[1:]]
     for length in (1, 2):
@@ -152,6 +159,7 @@ def translated(words: Sequence[str]) -> list[str]:
 
 
 def with_advice(error: click.NoSuchOption) -> click.UsageError:
+    """Return an error with advice if the unknown option is one of hermes-agent's, and else `error` itself."""
     command = error.ctx.command_path.partition(" ")[2] if error.ctx else ""
     if advice := _OPTION_ADVICE.get(f"{command} {error.option_name}", _OPTION_ADVICE.get(error.option_name)):
         return click.UsageError(f"{error.option_name} is an option of hermes-agent. {advice}", error.ctx)

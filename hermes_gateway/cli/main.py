@@ -1,6 +1,8 @@
-"""The top of the `hermes` command. It imports click and nothing else that is heavy."""
+"""The entry point of the `hermes` command.
 
-import importlib
+Every command pays for what this module imports, so click is the only library among its imports.
+"""
+
 import os
 import sys
 from pathlib import Path
@@ -11,31 +13,11 @@ import click
 from hermes_gateway import __version__
 from hermes_gateway.cli import hermes_agent_commands
 from hermes_gateway.cli.command_table import COMMANDS
+from hermes_gateway.cli.common.lazy_group import LazyGroup
+from hermes_gateway.config.paths import Home
 from hermes_gateway.service import utf8_locale
 from hermes_gateway.service.control.client import ControlError
 from hermes_gateway.service.logs.lean_imports import hide_optional_libraries
-
-
-class LazyGroup(click.Group):
-    """A group that imports a command's module only when that command runs."""
-
-    def __init__(self, table: dict[str, tuple[str, str]], **options: Any) -> None:
-        super().__init__(**options)
-        self._table = table
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(self._table)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self._table:
-            return None
-        module, _, attribute = self._table[cmd_name][0].partition(":")
-        command: click.Command = getattr(importlib.import_module(f"{__package__}.{module}"), attribute)
-        return command
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, self._table[name][1]) for name in self.list_commands(ctx)])
 
 
 class RootGroup(LazyGroup):
@@ -50,6 +32,7 @@ class RootGroup(LazyGroup):
         if ctx.resilient_parsing:
             return super().resolve_command(ctx, args)
         if args[0] not in COMMANDS:
+            # Finding plugins loads the settings and YAML, which built-in commands may not need.
             from hermes_gateway.cli.added_by_plugins import command_of_plugin
 
             if command := command_of_plugin(args[0]):
@@ -64,6 +47,7 @@ class RootGroup(LazyGroup):
 
 
 def _use_profile(ctx: click.Context, _param: click.Parameter, name: str | None) -> None:
+    """Point HERMES_HOME at the named profile, for this process and those that it starts."""
     if name is None:
         return
     if not name.replace("-", "").replace("_", "").isalnum() or not name.isascii():
@@ -93,8 +77,10 @@ def hermes(log_level: str | None) -> None:
 
 
 def main() -> None:
+    """Run the command line. A known config or storage failure prints a message, not a traceback."""
     utf8_locale.switch_to_utf8()
     if os.getpid() == 1:
+        # This loads `signal`, which every short command would otherwise pay for.
         from hermes_gateway.service.init_process import continue_in_a_child
 
         continue_in_a_child()
@@ -105,7 +91,7 @@ def main() -> None:
     except ControlError as error:
         sys.exit(str(error))
     except Exception as error:
-        from hermes_gateway.config.paths import Home
+        # The store loads sqlite3, which short commands do without.
         from hermes_gateway.store.sqlite.failures import explain
 
         if not (known := explain(error, Home.current().database)):

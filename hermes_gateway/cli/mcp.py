@@ -1,4 +1,4 @@
-"""`hermes mcp`."""
+"""`hermes mcp`: listing the configured MCP servers, and trying one."""
 
 import asyncio
 import contextlib
@@ -11,6 +11,7 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.control import client as control_client
+from hermes_gateway.system.health import Faults
 from hermes_gateway.system.printable import printable
 
 
@@ -45,7 +46,7 @@ def list_() -> None:
 def test(name: str) -> None:
     """Connect to the server NAME, apart from any gateway, and list its tools."""
     settings = prepare(console=False)
-    from hermes_gateway.system.health import Faults
+    # The MCP client is large, and `hermes mcp list` does without it.
     from hermes_gateway.tools.mcp.server import McpServer
 
     servers = settings.now.mcp_servers
@@ -58,8 +59,9 @@ def test(name: str) -> None:
     server = McpServer(entry, settings, Faults(), lambda: None)
 
     async def try_once() -> None:
-        (at_once := asyncio.Event()).set()
-        server.start(at_once)
+        may_connect = asyncio.Event()
+        may_connect.set()
+        server.start(may_connect)
         try:
             await server.settled.wait()
         finally:

@@ -1,4 +1,4 @@
-"""`hermes migrate`."""
+"""`hermes migrate`: taking over a home folder from hermes-agent, and reporting what will differ."""
 
 import contextlib
 import tempfile
@@ -8,8 +8,9 @@ from pathlib import Path
 
 import click
 
+from hermes_gateway.cli.common.exiting import force_exit
 from hermes_gateway.cli.common.readiness import check_readiness
-from hermes_gateway.cli.gateway.run import exit_for_certain
+from hermes_gateway.compat.migration.choices import Choices
 from hermes_gateway.config.errors import EXIT_BAD_CONFIG, ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
@@ -28,12 +29,15 @@ def migrate(dry_run: bool, verbose: bool) -> None:
     home = Home.current()
     with _with_database_copied(home) if dry_run else contextlib.nullcontext(home) as home:
         code = _migrate(home, dry_run, verbose)
-    exit_for_certain(code)
+    force_exit(code)
 
 
 @contextlib.contextmanager
 def _with_database_copied(home: Home) -> Iterator[Home]:
-    """Reading gateway.db would upgrade its format, and then the earlier release could not open it."""
+    """Yield a home whose gateway.db is a temporary copy, for a dry run.
+
+    Even reading the real file would upgrade its format, and then the earlier release could not open it.
+    """
     with tempfile.TemporaryDirectory(prefix="hermes-") as scratch:
         copy = Home(home.root, Path(scratch))
         if home.database.exists():
@@ -42,9 +46,9 @@ def _with_database_copied(home: Home) -> Iterator[Home]:
 
 
 def _migrate(home: Home, dry_run: bool, verbose: bool) -> int:
-    """Returns the exit status."""
+    """Migrate, print the report, and return the exit status."""
+    # These load the tools and the extension loaders, which tab completion and `--help` do without.
     from hermes_gateway.compat.migration import findings, imports
-    from hermes_gateway.compat.migration.choices import Choices
 
     settings = load_settings(home)
     mask = Secrets(settings).mask
@@ -53,7 +57,7 @@ def _migrate(home: Home, dry_run: bool, verbose: bool) -> int:
         click.secho(f"\n{title}:", bold=True)
         click.echo(printable(mask(textwrap.indent("\n".join(lines) or "none", "  "))))
 
-    # These end the report and do not replace it, since the rest is of use meanwhile.
+    # Failures are printed after the report, since the rest of the report is still of use.
     failures = []
     try:
         if not dry_run and (changes := Choices(settings).apply()):
@@ -90,6 +94,7 @@ def _migrate(home: Home, dry_run: bool, verbose: bool) -> int:
 
 
 def _import_conversations(home: Home, dry_run: bool) -> None:
+    # This loads the agent, which tab completion and `--help` do without.
     from hermes_gateway.compat.migration.conversations import import_conversations
 
     if not (home.root / "state.db").exists():

@@ -1,4 +1,4 @@
-"""`hermes pairing`. A running gateway sees a change at the next message."""
+"""`hermes pairing`: approving and revoking people. A running gateway sees a change at the next message."""
 
 import contextlib
 import json
@@ -19,7 +19,7 @@ from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.system.printable import printable
 
 
-def _platform(_ctx: click.Context, _param: click.Parameter, name: str) -> str:
+def _check_platform_name(_ctx: click.Context, _param: click.Parameter, name: str) -> str:
     if not re.fullmatch(r"[\w-]+", name):
         raise click.BadParameter("write a platform's name, such as telegram")
     return name.lower()
@@ -50,15 +50,14 @@ def list_() -> None:
 
 
 @pairing.command()
-@click.argument("platform", callback=_platform)
+@click.argument("platform", callback=_check_platform_name)
 @click.argument("code")
 def approve(platform: str, code: str) -> None:
     """Serve, as a guest, the person who was given CODE."""
     home = Home.current()
     connection = connect(home.database)
-    if (
-        failures := rules.recent_failures(state.get(connection, rules.FAILURES, platform))
-    ) >= rules.MOST_FAILURES:
+    failures = rules.recent_failures(state.get(connection, rules.FAILURES, platform))
+    if failures >= rules.MOST_FAILURES:
         raise click.ClickException(
             f"Pairing on {platform} is locked for an hour after {failures} wrong codes. "
             "`hermes pairing clear-pending` unlocks it, and voids the open codes."
@@ -72,24 +71,25 @@ def approve(platform: str, code: str) -> None:
             "`hermes pairing list` shows the open ones."
         )
     source = requests[key].source
-    with _editing(home, platform) as approved:
+    with _editing_approved(home, platform) as approved:
         approved[source.user_id] = {"user_name": source.user_name, "approved_at": time.time()}
     transact(connection, [state.put(rules.REQUESTS, key, None), state.put(rules.FAILURES, platform, None)])
     click.echo(
         f"Paired {printable(source.user_id)} {source.user_name!r} on {platform}, as a guest. "
         f"If that is you, add the id to {platform.upper()}_ALLOWED_USERS in {home.env} to be an owner."
     )
-    with contextlib.suppress(control_client.ControlError):  # Only a courtesy, and the gateway may be down.
+    # The message is only a courtesy, and the gateway may be down.
+    with contextlib.suppress(control_client.ControlError):
         text = "You are paired. Please send your message again."
         control_client.call(home, "send", target=str(source.address), text=text, origin="pairing")
 
 
 @pairing.command()
-@click.argument("platform", callback=_platform)
+@click.argument("platform", callback=_check_platform_name)
 @click.argument("user_id")
 def revoke(platform: str, user_id: str) -> None:
     """Stop serving a paired person."""
-    with _editing(Home.current(), platform) as approved:
+    with _editing_approved(Home.current(), platform) as approved:
         if approved.pop(user_id, None) is None:
             raise click.ClickException(f"{user_id} is not paired on {platform}. See `hermes pairing list`.")
     click.echo(f"Revoked {user_id} on {platform}.")
@@ -105,9 +105,11 @@ def clear_pending() -> None:
 
 
 @contextlib.contextmanager
-def _editing(home: Home, platform: str) -> Iterator[dict[str, dict[str, Any]]]:
+def _editing_approved(home: Home, platform: str) -> Iterator[dict[str, dict[str, Any]]]:
+    """Yield the platform's paired people by user id, under a lock, and save them afterwards."""
     path = Path(rules.approved_file(home, platform))
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with locked(path.parent):
-        yield (approved := rules.read_approved(str(path)))
+        approved = rules.read_approved(str(path))
+        yield approved
         replace_file(path, json.dumps(approved, indent=2) + "\n")

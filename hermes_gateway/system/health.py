@@ -1,4 +1,4 @@
-"""What is wrong right now, kept in one place so that no fault can hide from `status`."""
+"""Records of what is wrong at the moment, which `hermes gateway status` and `hermes doctor` report."""
 
 import asyncio
 import time
@@ -8,6 +8,8 @@ from msgspec import Struct
 
 
 class Fault(Struct, frozen=True):
+    """Something that is wrong, and the time at which it began."""
+
     #: The cause and, where there is one, the cure.
     text: str
     since: float
@@ -20,6 +22,7 @@ class Faults:
         self.current: dict[str, Fault] = {}
 
     def report(self, part: str, text: str) -> None:
+        """Record a fault. If the part has one already, the text is replaced and the start time kept."""
         known = self.current.get(part)
         self.current[part] = Fault(text, known.since if known else time.time())
 
@@ -36,7 +39,7 @@ class Finding(NamedTuple):
 
 
 class Direction(Struct, dict=True):
-    """Receiving or sending on one platform. They fail apart, so they are reported apart."""
+    """The health of receiving, or of sending, on one platform. Either can fail while the other works."""
 
     #: `starting`, `ok`, or a word for the trouble: `down`, `conflict`, `stopped`.
     state: str = "starting"
@@ -48,7 +51,7 @@ class Direction(Struct, dict=True):
     successes: int = 0
 
     def __post_init__(self) -> None:
-        # This is no field, since `status` shows every field.
+        # This is not a field, since `status` shows every field.
         self._waiters: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
 
     def succeeded(self) -> None:
@@ -59,6 +62,7 @@ class Direction(Struct, dict=True):
             loop.call_soon_threadsafe(event.set)
 
     def failed(self, error: str, state: str = "down") -> None:
+        """Record a failure. `failing_since` keeps the time of the first one since the last success."""
         self.state, self.last_error, self.last_error_at = state, error, time.time()
         self.failing_since = self.failing_since or self.last_error_at
 

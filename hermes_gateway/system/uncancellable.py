@@ -12,7 +12,10 @@ class Uncancellable(asyncio.Future[None]):
 
 
 def end_of(work: asyncio.Future[Any]) -> Uncancellable:
-    """For cleaning up. Behind `asyncio.shield`, a cancelled caller goes on before the work is done."""
+    """Return a future that ends when `work` does, and that delays a cancellation until then.
+
+    Use it to wait for clean-up. With `asyncio.shield`, a cancelled caller would go on before `work` is done.
+    """
     ended = Uncancellable()
     work.add_done_callback(lambda _: ended.set_result(None))
     return ended

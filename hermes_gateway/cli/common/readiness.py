@@ -1,4 +1,7 @@
-"""The checks that `hermes migrate` and `hermes doctor` share. They begin with a trial of the real start."""
+"""The checks that `hermes migrate` and `hermes doctor` share.
+
+Most findings come from a trial start, which assembles a real gateway but connects it to no platform.
+"""
 
 import contextlib
 import sys
@@ -9,6 +12,7 @@ from msgspec.structs import replace
 
 from hermes_gateway.cli.command_table import COMMANDS
 from hermes_gateway.cli.common.startup import log_level, prepare
+from hermes_gateway.compat.migration.choices import Choices
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.missing_platforms import missing_platforms
@@ -24,15 +28,19 @@ CANNOT_START = "The gateway cannot start: "
 
 
 def check_readiness(settings: Settings, *, with_plugins: bool = True) -> Iterator[Finding]:
-    """Plugins may bring models, platforms and tools, but loading them runs their code. No hook is loaded."""
+    """Yield whatever would keep a gateway from starting, or its jobs and skills from working.
+
+    Plugins may provide models, platforms and tools, but loading them runs their code, so `with_plugins`
+    can leave them out. No hook is loaded.
+    """
     import_structlog()
-    from hermes_gateway.compat.migration.choices import Choices
+    # This loads the whole gateway, which tab completion and `--help` do without.
     from hermes_gateway.workbench.rehearsal import scratch_folder
 
-    # With a scratch database, log and socket, it leaves no trace and can run beside a gateway.
+    # With a scratch database, log and socket, the trial leaves no trace and can run beside a gateway.
     with scratch_folder(), contextlib.redirect_stdout(sys.stderr):
         trial = _try_start(prepare(level=log_level(), console=log_level() is not None), with_plugins)
-        # Not `uvloop.run`, which would wait for whatever plugins have left running.
+        # `uvloop.run` would wait for whatever plugins have left running.
         findings = uvloop.new_event_loop().run_until_complete(trial)
     try:
         refuse_beside_hermes_agent(settings.home)
@@ -41,7 +49,8 @@ def check_readiness(settings: Settings, *, with_plugins: bool = True) -> Iterato
     yield from findings
     choices = None
     try:
-        yield from (choices := Choices(settings)).findings()
+        choices = Choices(settings)
+        yield from choices.findings()
     except ConfigError as error:
         yield from _cannot_start(error)
     # In a home that is in use here, a variable such as HASS_TOKEN may be there for a hook or a skill.
@@ -51,6 +60,8 @@ def check_readiness(settings: Settings, *, with_plugins: bool = True) -> Iterato
 
 
 async def _try_start(settings: LiveSettings, with_plugins: bool) -> list[Finding]:
+    """Assemble a gateway, close it again, and return the problems that it met."""
+    # These load the whole gateway, which tab completion and `--help` do without.
     from hermes_gateway.app.assembly import assemble
     from hermes_gateway.app.gateway import Gateway
     from hermes_gateway.compat.migration.jobs_and_skills import RequirementChecker

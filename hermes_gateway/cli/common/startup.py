@@ -11,6 +11,7 @@ from hermes_gateway.service.logs.lean_imports import import_structlog
 
 
 def log_level() -> str | None:
+    """Return the value of `hermes --log-level`, if it was given."""
     level: str | None = click.get_current_context().find_root().params.get("log_level")
     return level
 
@@ -18,6 +19,7 @@ def log_level() -> str | None:
 def prepare(*, level: str | None = None, console: bool = True) -> LiveSettings:
     """Read the settings, put .env into the environment, and start the log."""
     import_structlog()
+    # These load structlog and asyncio, which a command's `--help` and usage errors do without.
     import structlog
 
     from hermes_gateway.service.logs.setup import configure_logging

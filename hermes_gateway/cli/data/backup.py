@@ -11,12 +11,14 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service.backup.archive import BackupError
 from hermes_gateway.service.backup.contents import describe
+from hermes_gateway.service.backup.create import back_up
 from hermes_gateway.store.sqlite.failures import explain
 from hermes_gateway.system.printable import printable
 
 
 @contextlib.contextmanager
-def _failure_explained(outcome: str, folder: Path) -> Iterator[None]:
+def _errors_shown(outcome: str, folder: Path) -> Iterator[None]:
+    """Show a failure as an error message. That of a file or config error begins with `outcome`."""
     try:
         yield
     except BackupError as error:
@@ -32,11 +34,9 @@ def backup(folder: Path | None) -> None:
 
     The archive's path goes to standard output, and what was left out to standard error.
     """
-    from hermes_gateway.service.backup.create import back_up
-
     home = Home(Home.current().root)
     folder = folder or home.root / "backups"
-    with _failure_explained("No backup was written.", folder):
+    with _errors_shown("No backup was written.", folder):
         archive, manifest = back_up(home, folder)
     click.echo(os.fsencode(archive))
     for line in describe(manifest.left_out):
@@ -50,9 +50,10 @@ def backup(folder: Path | None) -> None:
 @click.option("--force", is_flag=True, help="Replace what the home folder holds. It is kept in backups/.")
 def restore(archive: Path, force: bool) -> None:
     """Bring back the home folder from ARCHIVE, which `hermes backup` wrote. The gateway must be stopped."""
+    # Restoring loads asyncio, structlog and cron, which a backup does without.
     from hermes_gateway.service.backup.restore import restore as restore_home
 
     home = Home(Home.current().root)
-    with _failure_explained("The restore failed.", home.root):
+    with _errors_shown("The restore failed.", home.root):
         report = restore_home(home, archive.absolute(), force)
     click.echo(printable("\n".join(report)))

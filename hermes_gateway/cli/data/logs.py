@@ -17,9 +17,9 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.service.utf8_locale import for_display
 
 LEVELS = ("debug", "info", "warning", "error", "critical")
-#: The further lines of a record are indented.
+#: A record begins with its date, and its further lines are indented.
 _BETWEEN_RECORDS = re.compile(rb"\n(?=\d{4}-)")
-_BLOCK = 1 << 16
+_BLOCK_BYTES = 1 << 16
 
 
 @click.command()
@@ -35,23 +35,23 @@ def logs(follow: bool, count: int, level: str | None, hook: str | None) -> None:
         raise click.ClickException(f"There is no log at {path} yet. The gateway writes it when it starts.")
     file = path.open("rb") if path.exists() else None
     end = file.seek(0, os.SEEK_END) if file else 0
-    newest = itertools.chain(_newest_first(file, end) if file else (), _rotated(path))
+    newest = itertools.chain(_newest_first(file, end) if file else (), _rotated_records(path))
     _show(reversed(list(itertools.islice(filter(wanted, newest), count))))
     if follow:
         with contextlib.suppress(KeyboardInterrupt):
-            for data in _additions(path, file, end):
+            for data in _follow(path, file, end):
                 _show(filter(wanted, _split(data)))
 
 
 def _filter(level: str | None, hook: str | None) -> Callable[[bytes], object]:
-    """One pattern, since a rare level is looked for in every record of every file."""
-    tests = ["."]
+    """Return a test for records. It is a single regex for speed, since it may run on every file in full."""
+    patterns = ["."]
     if level:
-        tests.append(rf"\S+ \S+ \[({'|'.join(LEVELS[LEVELS.index(level) :]).upper()})\]")
+        patterns.append(rf"\S+ \S+ \[({'|'.join(LEVELS[LEVELS.index(level) :]).upper()})\]")
     if hook:
         spellings = "|".join(map(re.escape, (hook, json.dumps(hook, ensure_ascii=False))))
-        tests.append(rf".* hook=({spellings})(\s|$)")
-    return re.compile("".join(f"(?={test})" for test in tests).encode(), re.DOTALL).match
+        patterns.append(rf".* hook=({spellings})(\s|$)")
+    return re.compile("".join(f"(?={pattern})" for pattern in patterns).encode(), re.DOTALL).match
 
 
 def _show(records: Iterator[bytes]) -> None:
@@ -65,9 +65,10 @@ def _split(data: bytes) -> list[bytes]:
 
 
 def _newest_first(file: BinaryIO, end: int) -> Iterator[bytes]:
+    """Yield the records before the offset `end`, reading the file backwards in blocks."""
     rest = b""
     while end:
-        start = max(0, end - _BLOCK)
+        start = max(0, end - _BLOCK_BYTES)
         file.seek(start)
         block = file.read(end - start) + rest
         # The block may begin in the middle of a line, so its first byte starts no record.
@@ -77,7 +78,8 @@ def _newest_first(file: BinaryIO, end: int) -> Iterator[bytes]:
     yield rest
 
 
-def _rotated(path: Path) -> Iterator[bytes]:
+def _rotated_records(path: Path) -> Iterator[bytes]:
+    """Yield the records of gateway.log.1, gateway.log.2 and so on, newest first."""
     for number in itertools.count(1):
         try:
             with open(f"{path}.{number}", "rb") as file:
@@ -86,8 +88,8 @@ def _rotated(path: Path) -> Iterator[bytes]:
             return
 
 
-def _additions(path: Path, file: BinaryIO | None, position: int) -> Iterator[bytes]:
-    """What is appended from now on, across rotations."""
+def _follow(path: Path, file: BinaryIO | None, position: int) -> Iterator[bytes]:
+    """Yield whatever is appended to the log after `position`, also when the log is rotated or emptied."""
     if file:
         file.seek(position)
     while True:

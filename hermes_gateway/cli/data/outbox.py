@@ -1,4 +1,4 @@
-"""`hermes outbox`."""
+"""`hermes outbox`: listing, retrying and dropping parked messages."""
 
 import json
 from typing import Any
@@ -21,6 +21,7 @@ def outbox() -> None:
 
 
 def _parked() -> list[dict[str, Any]]:
+    """Describe every parked message, the outgoing ones first."""
     connection = connect(Home.current().database)
     out = [
         {
@@ -49,6 +50,7 @@ def _parked() -> list[dict[str, Any]]:
 
 
 def _chosen(ids: tuple[int, ...], everything: bool) -> list[dict[str, Any]]:
+    """Return the parked messages that the command line names."""
     parked = {each["id"]: each for each in _parked()}
     if not ids and not everything:
         raise click.UsageError("Name the ids, or give --all.")

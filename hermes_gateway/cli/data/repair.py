@@ -1,4 +1,4 @@
-"""`hermes repair`."""
+"""`hermes repair`: rebuilding a damaged database."""
 
 import contextlib
 import time
@@ -44,7 +44,7 @@ def _rebuild(path: Path, settings: Settings) -> None:
         losses = {each.table: each.rows for each in tables if not each.is_whole}
         lines = [f"Part of {table} is lost; {rows} rows are left." for table, rows in losses.items()]
         if path == settings.home.database:
-            lines += _hold_back(draft, set(losses), settings)
+            lines += _prevent_repeats(draft, set(losses), settings)
         else:
             with contextlib.closing(TextIndex(draft)) as index:
                 index.rebuild()
@@ -53,8 +53,12 @@ def _rebuild(path: Path, settings: Settings) -> None:
         click.echo(f"  {line}")
 
 
-def _hold_back(draft: Path, tables_with_losses: set[str], settings: Settings) -> list[str]:
-    """Keep work from being done again if the record of it may be among what is lost."""
+def _prevent_repeats(draft: Path, tables_with_losses: set[str], settings: Settings) -> list[str]:
+    """Park turns and skip jobs that may have run already, if the record of that may be lost.
+
+    Returns lines for the report.
+    """
+    # This loads asyncio, structlog and cron, which an undamaged database does not need.
     from hermes_gateway.service.backup.unfinished import skip_due_jobs
 
     lines = []

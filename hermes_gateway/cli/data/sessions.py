@@ -1,4 +1,4 @@
-"""`hermes sessions`."""
+"""`hermes sessions`: reading, searching, exporting and deleting stored conversations."""
 
 import itertools
 import json
@@ -93,6 +93,7 @@ def delete(id: str, yes: bool) -> None:
 
 
 def _find(prefix: str) -> SessionRow:
+    """Return the session with this id, or the only one whose id begins with it."""
     rows = archive.starting_with(connect(Home.current().database), prefix) if prefix else []
     if rows and (len(rows) == 1 or rows[0].id == prefix):
         return rows[0]

@@ -1,4 +1,4 @@
-"""`hermes trace`."""
+"""`hermes trace`: showing where the time of one turn went."""
 
 import contextlib
 import json
@@ -15,7 +15,7 @@ from hermes_gateway.service.control import client as control_client
 from hermes_gateway.store.schema import connect
 from hermes_gateway.workbench import history
 
-BAR = 32
+BAR_WIDTH = 32
 _COLOURS = {"hook": "magenta", "model": "blue", "tool": "yellow", "delivery": "green"}
 
 
@@ -32,16 +32,23 @@ def trace(turn: str, as_list: bool, as_json: bool) -> None:
     with contextlib.suppress(control_client.NotRunning):
         control_client.call(home, "hooks.flush")
     log, show = connect(home.database), LiveSettings(load_settings(home)).shown
-    with output.mistakes_explained():
+    with output.workbench_errors_shown():
         found: Any = history.turn_page(log, turn, show, 20) if as_list else history.trace(log, turn, show)
-    click.echo(json.dumps(found, indent=2) if as_json else _list(found) if as_list else _waterfall(found))
+    if as_json:
+        click.echo(json.dumps(found, indent=2))
+    else:
+        click.echo(_list(found) if as_list else _waterfall(found))
 
 
 def _list(turns: list[dict[str, Any]]) -> str:
     rows = [
         (
-            *(it["turn"], clock(it["started_at"]), one_line(it["platform"]), duration(it["duration_ms"])),
-            *(coloured(it["outcome"]), one_line(it["message"], 50)),
+            it["turn"],
+            clock(it["started_at"]),
+            one_line(it["platform"]),
+            duration(it["duration_ms"]),
+            coloured(it["outcome"]),
+            one_line(it["message"], 50),
         )
         for it in turns
     ]
@@ -49,10 +56,10 @@ def _list(turns: list[dict[str, Any]]) -> str:
 
 
 def _waterfall(turn: dict[str, Any]) -> str:
-    scale, rows = BAR / max(turn["total_ms"], 0.001), []
+    scale, rows = BAR_WIDTH / max(turn["total_ms"], 0.001), []
     for span in turn["spans"]:
-        left = min(int(span["start_ms"] * scale), BAR - 1)
-        width = min(round(span["ms"] * scale), BAR - left)
+        left = min(int(span["start_ms"] * scale), BAR_WIDTH - 1)
+        width = min(round(span["ms"] * scale), BAR_WIDTH - left)
         bar = " " * left + click.style("█" * width or "▏", fg=_COLOURS.get(span["kind"]))
         result = "" if span["result"] == "ok" else f"{coloured(span['result'])} "
         times = duration(span["start_ms"]), duration(span["ms"]) if span["kind"] != "event" else ""

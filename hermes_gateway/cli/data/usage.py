@@ -1,4 +1,4 @@
-"""`hermes usage`."""
+"""`hermes usage`: reporting the tokens used."""
 
 import sys
 from datetime import date, timedelta

@@ -2,8 +2,8 @@
 
 import click
 
+from hermes_gateway.cli.common.lazy_group import LazyGroup
 from hermes_gateway.cli.hermes_agent_commands import accept_hooks_option
-from hermes_gateway.cli.main import LazyGroup
 
 _COMMANDS = {
     "install": ("gateway.service:install", "Install the systemd user service and start it."),

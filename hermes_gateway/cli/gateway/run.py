@@ -1,4 +1,4 @@
-"""`hermes gateway run`."""
+"""`hermes gateway run`: setting up the process, running the gateway in it, and exiting or restarting."""
 
 import contextlib
 import gc
@@ -7,11 +7,11 @@ import os
 import sys
 import threading
 import time
-from typing import NoReturn
 
 import click
 
 from hermes_gateway.cli.command_table import COMMANDS
+from hermes_gateway.cli.common.exiting import force_exit
 from hermes_gateway.cli.hermes_agent_commands import accept_hooks_option
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service.control import client as control_client
@@ -20,8 +20,8 @@ from hermes_gateway.service.lock import AlreadyRunning, hold_lock
 
 #: sysexits' EX_TEMPFAIL, on which the systemd unit starts the gateway again.
 EXIT_RESTART = 75
-#: How long a thread waits for a busy one. At Python's 5 ms, a hook that computes makes the loop
-#: wait that long after each of its system calls, and a commit waits until the loop is idle.
+#: How long a thread waits for the GIL before it asks for it. With Python's default of 5 ms, a hook that
+#: computes would delay the loop by that much after each system call, and commits wait for an idle loop.
 SWITCH_SECONDS = 0.0001
 
 
@@ -32,11 +32,12 @@ SWITCH_SECONDS = 0.0001
 @accept_hooks_option
 def run(verbose: int, quiet: bool, replace: bool) -> None:
     """Run the gateway in the foreground."""
-    # Start-up makes many objects and no garbage. The runner switches this on again.
+    # Start-up makes many objects and no garbage. `lifecycle.run` switches the collector on again.
     gc.disable()
-    _share_one_heap()
+    _use_one_malloc_arena()
     reap_inherited_children()
-    _take_home(Home.current(), replace)
+    _lock_home(Home.current(), replace)
+    # The gateway's libraries load only after the steps above, which make loading them faster and smaller.
     import faulthandler
 
     from hermes_gateway.cli.common.startup import log_level, prepare
@@ -44,10 +45,12 @@ def run(verbose: int, quiet: bool, replace: bool) -> None:
 
     level = "debug" if verbose else log_level()
     settings = prepare(level=level, console=not quiet)
+    # These load structlog, which `prepare` has imported without its optional libraries.
     import uvloop
 
     from hermes_gateway.app import Gateway, lifecycle
     from hermes_gateway.service.logs import setup as logs
+    from hermes_gateway.store.sqlite.failures import explain
 
     def configure_logging() -> None:
         logs.configure_logging(settings.now, settings.secrets, level=level, console=not quiet)
@@ -60,30 +63,28 @@ def run(verbose: int, quiet: bool, replace: bool) -> None:
     faulthandler.enable()
     sys.setswitchinterval(SWITCH_SECONDS)
     logs.capture_prints()
-    # Not `uvloop.run`, which would wait for whatever tasks and threads extensions have left.
+    # `uvloop.run` would wait for whatever tasks and threads extensions have left.
     loop = uvloop.new_event_loop()
     try:
         wants_restart = loop.run_until_complete(serve())
     except Exception as error:
-        from hermes_gateway.store.sqlite.failures import explain
-
         if known := explain(error, settings.now.home.database):
             logs.report_last_words(f"The gateway cannot start: {known}")
-            exit_for_certain(known.exit_code)
-        # It must really end, or it would hold the lock and serve nobody.
+            force_exit(known.exit_code)
+        # The process must really end, or it would hold the lock and serve nobody.
         logs.report_last_words("The gateway crashed", error)
-        exit_for_certain(1)
+        force_exit(1)
     _flush_open_files()
     logs.flush_logs()
     if wants_restart and not under_systemd:
         os.chdir(folder)
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], inherited_environment())
-    exit_for_certain(EXIT_RESTART if wants_restart else 0)
+    force_exit(EXIT_RESTART if wants_restart else 0)
 
 
-def _share_one_heap() -> None:
-    """glibc gives threads heaps of their own, and each keeps as much as its thread has ever needed."""
-    import ctypes
+def _use_one_malloc_arena() -> None:
+    """Save memory. By default glibc gives each thread an arena, which keeps all that it has ever needed."""
+    import ctypes  # It is slow to load, and only a running gateway needs it.
 
     arena_max = -8
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
@@ -91,7 +92,10 @@ def _share_one_heap() -> None:
 
 
 def _flush_open_files() -> None:
-    """Python does this at exit only for files that it gets to free, and not for those of a live thread."""
+    """Flush the files that extensions have left open.
+
+    Python does this at exit only for files that it gets to free, and not for those of a live thread.
+    """
 
     def flush() -> None:
         gc.unfreeze()
@@ -100,22 +104,14 @@ def _flush_open_files() -> None:
             with contextlib.suppress(OSError, ValueError):
                 file.flush()
 
-    # On a thread, since a pipe that nobody reads would never let go.
-    (flushing := threading.Thread(target=flush, daemon=True)).start()
+    # This runs on a thread, since flushing a pipe that nobody reads would block for ever.
+    flushing = threading.Thread(target=flush, daemon=True)
+    flushing.start()
     flushing.join(0.3)
 
 
-def exit_for_certain(code: int) -> NoReturn:
-    # A thread that an extension left running must not keep the process alive.
-    last_resort = threading.Timer(0.3, os._exit, [code])
-    last_resort.daemon = True
-    last_resort.start()
-    # Or the interpreter would first search a large library, such as the MCP SDK, for garbage.
-    gc.freeze()
-    sys.exit(code)
-
-
-def _take_home(home: Home, replace: bool) -> None:
+def _lock_home(home: Home, replace: bool) -> None:
+    """Take the home folder's lock. With `replace`, first stop the gateway that holds it."""
     if replace:
         with contextlib.suppress(control_client.NotRunning):
             control_client.call(home, "stop")

@@ -1,6 +1,7 @@
-"""Starting and stopping: through systemd where it runs the gateway, and else through the control socket.
+"""The commands that install, start, stop and reload the gateway.
 
-No process is ever signalled by a number that was read from a file.
+They go through systemd where it runs the gateway, and otherwise through the control socket.
+No process is ever signalled by a process id that was read from a file, since that id may be stale.
 """
 
 import contextlib
@@ -20,8 +21,8 @@ from hermes_gateway.service.control.client import ControlError, NotRunning
 from hermes_gateway.service.health import checks, verdict
 from hermes_gateway.service.systemd.unit import SystemdError, Unit, lingering_advice, systemctl
 
-#: A restart waits up to a minute for running turns.
-PATIENCE = 90
+#: Seconds to wait for a stop or a restart. A restart itself waits up to a minute for running turns.
+WAIT_TIMEOUT = 90
 
 
 @click.command()
@@ -31,13 +32,13 @@ def install(force: bool, start_now: bool) -> None:
     """Install the systemd user service, enable it and start it. It gets this shell's PATH."""
     home = Home.current()
     unit, settings = Unit(home), load_settings(home)
-    with _systemd(unit):
+    with _systemd_errors_shown(unit):
         text = unit.render()
         systemctl("show", "--property=Version")
-        _ask_about_others_work(unit, force, "Replace")
+        _confirm_if_foreign(unit, force, "Replace")
         changed = text != unit.text
         unit.path.parent.mkdir(parents=True, exist_ok=True)
-        _set_others_work_aside(unit)
+        _back_up_if_foreign(unit)
         replace_file(unit.path, text, mode=0o644)
         systemctl("daemon-reload")
         unit.control("enable")
@@ -56,10 +57,10 @@ def uninstall(force: bool) -> None:
     if not os.path.lexists(unit.path):
         click.echo(f"There is no unit at {unit.path}.")
         return
-    _ask_about_others_work(unit, force, "Remove")
-    with _systemd(unit):
+    _confirm_if_foreign(unit, force, "Remove")
+    with _systemd_errors_shown(unit):
         unit.control("stop")
-        _set_others_work_aside(unit)
+        _back_up_if_foreign(unit)
         unit.path.unlink(missing_ok=True)
         (unit.path.parent / "default.target.wants" / unit.path.name).unlink(missing_ok=True)
         systemctl("daemon-reload")
@@ -81,13 +82,13 @@ def stop() -> None:
     """Stop the gateway, whether systemd runs it or not. Unfinished turns resume at the next start."""
     home = Home.current()
     unit, pid = Unit(home), lock.holder(home)
-    inside = _runs_inside(pid)
+    inside = _is_started_by_gateway(pid)
     by_systemd = unit.state().get("ActiveState") not in (None, "inactive", "failed")
     if not pid and not by_systemd:
         click.echo("No gateway is running.")
         return
     if by_systemd:
-        with _systemd(unit):
+        with _systemd_errors_shown(unit):
             unit.control("stop", *(["--no-block"] if inside else []))
     if pid and not (inside and by_systemd) and lock.holder(home):
         with _advice_if_frozen(pid), contextlib.suppress(NotRunning):
@@ -103,7 +104,7 @@ def restart() -> None:
     home = Home.current()
     load_settings(home)
     unit, pid = Unit(home), lock.holder(home)
-    if _runs_inside(pid):
+    if _is_started_by_gateway(pid):
         # The gateway waits for this turn, so this must not wait for the gateway.
         control_client.call(home, "restart")
         click.echo("The gateway restarts once this turn has been answered. Do not run this again.")
@@ -126,11 +127,12 @@ def reload() -> None:
 
 
 def _start(unit: Unit, verb: str) -> None:
+    """Run `systemctl start` or `systemctl restart`, as `verb` says, and print the gateway's state."""
     if not unit.installed:
         raise click.ClickException(
             "The service is not installed. Run `hermes gateway install`, or else `hermes gateway run`."
         )
-    with _systemd(unit):
+    with _systemd_errors_shown(unit):
         pid = lock.holder(unit.home)
         if pid and (state := unit.state()) and state["MainPID"] != str(pid):
             raise click.ClickException(
@@ -145,11 +147,11 @@ def _start(unit: Unit, verb: str) -> None:
             raise click.ClickException(
                 f"{unit.name} did not start. See `hermes doctor` and `journalctl --user-unit {unit.name} -e`."
             ) from error
-    click.echo(f"{unit.name} is running. {verdict.summary(_settled_status(unit.home))}")
+    click.echo(f"{unit.name} is running. {verdict.summary(_status_once_connected(unit.home))}")
 
 
-def _settled_status(home: Home) -> verdict.Snapshot:
-    """Platforms connect a moment after the gateway is ready."""
+def _status_once_connected(home: Home) -> verdict.Snapshot:
+    """Return the status once no platform is still connecting, or after 5 s."""
     deadline = time.monotonic() + 5
     while True:
         snapshot: verdict.Snapshot = control_client.call(home, "status")
@@ -159,12 +161,13 @@ def _settled_status(home: Home) -> verdict.Snapshot:
         time.sleep(0.05)
 
 
-def _runs_inside(pid: int | None) -> bool:
-    """Whether the agent or a hook started this command."""
+def _is_started_by_gateway(pid: int | None) -> bool:
+    """Return whether this command was started by the agent or a hook of the gateway with this `pid`."""
     return bool(pid) and str(pid) in (os.environ.get("HERMES_GATEWAY_PID"), str(os.getppid()))
 
 
 def _is_ready(home: Home, *, after: float) -> bool:
+    """Return whether a gateway is ready, other than the one that started at the time `after`."""
     with contextlib.suppress(ControlError):
         snapshot = control_client.call(home, "status", patience=5)
         return bool(snapshot["ready"] and snapshot["started_at"] != after)
@@ -172,14 +175,18 @@ def _is_ready(home: Home, *, after: float) -> bool:
 
 
 def _wait(condition: Callable[[], bool], verb: str) -> None:
-    deadline = time.monotonic() + PATIENCE
+    """Poll until `condition` holds. `verb` says in the error what the gateway did not do in time."""
+    deadline = time.monotonic() + WAIT_TIMEOUT
     while not condition():
         if time.monotonic() > deadline:
-            raise click.ClickException(f"The gateway did not {verb} within {PATIENCE} s. See `hermes logs`.")
+            raise click.ClickException(
+                f"The gateway did not {verb} within {WAIT_TIMEOUT} s. See `hermes logs`."
+            )
         time.sleep(0.02)
 
 
-def _ask_about_others_work(unit: Unit, force: bool, verb: str) -> None:
+def _confirm_if_foreign(unit: Unit, force: bool, verb: str) -> None:
+    """Ask before touching a unit that someone else wrote or edited. Without a terminal, refuse."""
     if force or not unit.holds_others_work:
         return
     fact = f"{unit.path} was written or edited by someone else."
@@ -188,14 +195,14 @@ def _ask_about_others_work(unit: Unit, force: bool, verb: str) -> None:
     click.confirm(f"{fact} {verb} it, keeping a copy?", abort=True)
 
 
-def _set_others_work_aside(unit: Unit) -> None:
+def _back_up_if_foreign(unit: Unit) -> None:
     if unit.holds_others_work:
         copy = unit.path.rename(f"{unit.path}.{time.strftime('%Y%m%d-%H%M%S')}.bak")
         click.echo(f"The old unit is now {copy}.")
 
 
 @contextlib.contextmanager
-def _systemd(unit: Unit) -> Iterator[None]:
+def _systemd_errors_shown(unit: Unit) -> Iterator[None]:
     try:
         yield
     except SystemdError as error:

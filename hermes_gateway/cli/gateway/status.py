@@ -12,7 +12,7 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.service.control import client as control_client
 from hermes_gateway.service.health import verdict
 
-#: As with init scripts and `systemctl status`.
+#: Init scripts and `systemctl status` use the same exit status.
 EXIT_NOT_RUNNING = 3
 
 
@@ -36,39 +36,52 @@ def status(as_json: bool) -> None:
             json.dumps({"running": True, "healthy": healthy, "problems": problems} | snapshot, indent=2)
         )
     else:
-        state = "healthy" if healthy else "has problems" if snapshot["ready"] else "starting or stopping"
+        state = "healthy" if healthy else "has problems"
+        if not snapshot["ready"]:
+            state = "starting or stopping"
         click.secho(f"hermes-gateway {snapshot['version']}: {state}", fg="green" if healthy else "red")
         for label, text in [*_rows(snapshot), *(("problem", text) for text in problems.values())]:
             click.echo(f"  {label:<11} {one_line(text, None)}")
     sys.exit(0 if healthy else 1)
 
 
-def _rows(now: verdict.Snapshot) -> list[tuple[str, str]]:
-    rows = [("process", f"{now['pid']}, up {age(now['started_at'])}, {now['memory_bytes'] / 1e6:.0f} MB")]
-    for name, platform in now["platforms"].items():
-        rows += [(name, _direction("receiving", platform)), ("", _direction("sending", platform))]
-    # These leave the gateway healthy, since the variable may be there for a hook or a skill.
-    rows += [("not served", text) for text in now.get("missing_platforms", {}).values()]
-    rows.append(("turns", f"{now['turns_running']} running"))
-    rows += [
-        (box, f"{now[box]['waiting']} waiting, {now[box]['parked']} parked") for box in ("inbox", "outbox")
+def _rows(snapshot: verdict.Snapshot) -> list[tuple[str, str]]:
+    """Return the label and the text of each line of the report."""
+    rows = [
+        (
+            "process",
+            f"{snapshot['pid']}, up {age(snapshot['started_at'])}, {snapshot['memory_bytes'] / 1e6:.0f} MB",
+        )
     ]
-    # A gateway that has run since before an upgrade does not tell.
-    if failed := now.get("failed_jobs"):
+    for name, platform in snapshot["platforms"].items():
+        rows += [
+            (name, _describe_direction("receiving", platform)),
+            ("", _describe_direction("sending", platform)),
+        ]
+    # These leave the gateway healthy, since the variable may be there for a hook or a skill.
+    rows += [("not served", text) for text in snapshot.get("missing_platforms", {}).values()]
+    rows.append(("turns", f"{snapshot['turns_running']} running"))
+    rows += [
+        (box, f"{snapshot[box]['waiting']} waiting, {snapshot[box]['parked']} parked")
+        for box in ("inbox", "outbox")
+    ]
+    # A gateway of an earlier release may still be running, and does not send this key.
+    if failed := snapshot.get("failed_jobs"):
         rows.append(("jobs", f"{len(failed)} failed when last run. See `hermes cron list`."))
         rows += [("", f"{job['name'][:60]}: {job['error'][:200]}") for job in failed[:5]]
-    states = [each["state"] for each in now["extensions"]]
+    states = [each["state"] for each in snapshot["extensions"]]
     rows.append(
         ("extensions", ", ".join(f"{states.count(one)} {one}" for one in sorted(set(states))) or "none")
     )
     return rows + [
         ("", f"{each['name']}: {each['failures']} failed calls, the last with: {each['last_error'][:200]}")
-        for each in now["extensions"]
+        for each in snapshot["extensions"]
         if each["failures"]
     ]
 
 
-def _direction(name: str, platform: dict[str, Any]) -> str:
+def _describe_direction(name: str, platform: dict[str, Any]) -> str:
+    """Describe how `receiving` or `sending`, as `name` says, is going on one platform."""
     direction = platform[name]
     if name == "sending" and direction["state"] == "starting":
         return "sending: nothing sent yet"
@@ -81,6 +94,8 @@ def _direction(name: str, platform: dict[str, Any]) -> str:
 
 
 def _why_not_running(home: Home) -> str:
+    """Return what systemd says about the stopped service, or "" if it knows of none."""
+    # This loads subprocess and shutil, which the status of a running gateway does without.
     from hermes_gateway.service.systemd.unit import Unit
 
     unit = Unit(home)

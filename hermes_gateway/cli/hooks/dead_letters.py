@@ -19,6 +19,7 @@ _event_ids = click.option(
 
 
 def _chosen(hook: str | None, event_ids: tuple[int, ...]) -> list[DeadLetter]:
+    """Return the set-aside events that the command line names, which by default are all."""
     letters = cursors.dead_letters(connect(Home.current().database))
     if hook and letters and all(each.hook != hook for each in letters):
         known = ", ".join(dict.fromkeys(each.hook for each in letters))

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
+from hermes_gateway.cli.common.lazy_group import LazyGroup
 from hermes_gateway.cli.common.output import coloured, indented, json_option, one_line
-from hermes_gateway.cli.main import LazyGroup
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service.control import client as control_client
 
@@ -33,10 +33,11 @@ def hooks() -> None:
 
 
 def describe_extensions() -> list[dict[str, Any]]:
-    """As the running gateway has them, or else as a gateway would load them now."""
+    """Describe the running gateway's extensions. Without a gateway, load them here and describe those."""
     try:
         running: list[dict[str, Any]] = control_client.call(Home.current(), "status")["extensions"]
     except control_client.NotRunning:
+        # This loads the whole agent, which asking a running gateway does not need.
         from hermes_gateway.cli.common.standalone import load_extensions
 
         return load_extensions()

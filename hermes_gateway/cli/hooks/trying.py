@@ -16,7 +16,7 @@ import msgspec
 from hermes_gateway import outside_json
 from hermes_gateway.cli.common import output
 from hermes_gateway.cli.common.output import as_literal, coloured, indented, json_option, one_line
-from hermes_gateway.cli.hooks.rehearsing import Choice, rehearse, say
+from hermes_gateway.cli.hooks.rehearsing import ExtensionSelection, rehearse, say
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.envelope import SessionKey
@@ -44,6 +44,7 @@ def check(as_json: bool) -> None:
     """
 
     async def work(gateway: Rehearsal) -> bool:
+        # This loads the whole gateway, which `--help` does without.
         from hermes_gateway.workbench.check import findings
 
         found = findings(gateway)
@@ -81,18 +82,18 @@ def test(
     No gateway is needed. Sends are shown and not delivered. Webhooks and BOOT.md run only if named
     with --hook. Exits with 1 if a handler fails or none runs.
     """
-    with output.mistakes_explained():
-        texts = {
+    with output.workbench_errors_shown():
+        text_keys = {
             field.name for field in msgspec.structs.fields(samples.event_called(event)) if field.type is str
         }
-        if for_tool and "tool_name" not in texts:
+        if for_tool and "tool_name" not in text_keys:
             raise Mistake(f"{event} is about no tool. --for-tool goes with events such as pre_tool_call.")
         changes = _read_payload(payload_file) | ({"tool_name": for_tool} if for_tool else {})
-        changes |= dict(_read_pair(pair, texts) for pair in pairs)
-    choice = Choice(hook)
+        changes |= dict(_read_pair(pair, text_keys) for pair in pairs)
+    selection = ExtensionSelection(hook)
 
     async def work(gateway: Rehearsal) -> bool:
-        choice.confirm(gateway)
+        selection.require_match(gateway)
         fired, scope = gateway.sample(event, changes)
         firing = await gateway.fire(fired, scope, linger=wait)
         subscribed = {entry.slot.extension.key for entry, _, _ in gateway.subscribers(fired)}
@@ -105,13 +106,13 @@ def test(
         ]
         skipped += [
             {"hook": each.name, "why": "it acts for real, so it runs only if named with --hook"}
-            for each in ([] if hook else choice.left_out)
+            for each in ([] if hook else selection.left_out)
             if any(catalog.matches(it.pattern, firing.event) for it in each.subscriptions)
         ]
         if as_json:
             say(json.dumps(dataclasses.asdict(firing) | {"skipped": skipped}, indent=2))
         else:
-            say(f"{click.style(one_line(firing.event), bold=True)}  {_abridged(firing.payload)}")
+            say(f"{click.style(one_line(firing.event), bold=True)}  {_summary(firing.payload)}")
             _show(firing)
             for each in skipped:
                 say(f"  {one_line(each['hook'])}  {coloured('not run')}\n{indented(each['why'], ' ' * 6)}")
@@ -119,12 +120,12 @@ def test(
                 say("No handler ran.")
         return bool(firing.calls) and not gateway.errors
 
-    rehearse(work, choice.is_wanted)
+    rehearse(work, selection.is_wanted)
 
 
 @click.command()
 @click.argument("name")
-@click.option("--since", default="1h", show_default=True, callback=output.period, help="How far back.")
+@click.option("--since", default="1h", show_default=True, callback=output.parse_period, help="How far back.")
 @click.option(
     "--limit", type=click.IntRange(1, 100_000), default=200, show_default=True, help="The latest N."
 )
@@ -135,12 +136,13 @@ def replay(name: str, since: float, limit: int, wait: float, as_json: bool) -> N
 
     Sends are shown and not delivered. Nothing is logged, and no durable cursor moves.
     """
-    log, choice = connect(Home.current().database), Choice(name)
+    log, selection = connect(Home.current().database), ExtensionSelection(name)
 
     async def work(gateway: Rehearsal) -> bool:
+        # This loads asyncio and structlog, which `--help` does without.
         from hermes_gateway.hooks.call import Scope
 
-        choice.confirm(gateway)
+        selection.require_match(gateway)
         chosen = [entry.slot.extension for entry in gateway.core.extensions.entries.values()]
         if not any(it.handler for each in chosen for it in each.subscriptions):
             raise Mistake(f"{name} cannot run: {chosen[0].disabled or chosen[0].error or 'it has no events'}")
@@ -169,39 +171,43 @@ def replay(name: str, since: float, limit: int, wait: float, as_json: bool) -> N
                 say(json.dumps({"event_id": logged.id, "at": logged.at} | dataclasses.asdict(firing)))
             else:
                 at = time.strftime("%m-%d %H:%M:%S", time.localtime(logged.at))
-                say(f"{at}  {click.style(one_line(firing.event), bold=True)}  {_abridged(firing.payload)}")
+                say(f"{at}  {click.style(one_line(firing.event), bold=True)}  {_summary(firing.payload)}")
                 _show(firing)
         if not as_json:
-            more = " There may be older ones: raise --limit." * (len(found) == limit)
-            more += f" None of {', '.join(sorted(patterns))} passed its filters in that time." * (not handled)
+            more = " There may be older ones: raise --limit." if len(found) == limit else ""
+            if not handled:
+                more += f" None of {', '.join(sorted(patterns))} passed its filters in that time."
             say(one_line(f"Events replayed: {handled}. Failed: {failed}.{more}"))
         return not failed
 
-    rehearse(work, choice.is_wanted)
+    rehearse(work, selection.is_wanted)
 
 
 def _read_payload(path: Path | None) -> dict[str, Any]:
+    """Return the event's keys that the file of `--payload-file` sets."""
     try:
         payload = outside_json.decode(read_text(path), dict[str, Any]) if path else {}
     except (msgspec.DecodeError, RecursionError) as error:
         raise Mistake(f"{path} must hold one JSON object: {error}") from None
     if "hook_event_name" not in payload:
         return payload
-    # What a shell hook reads, as it may have saved it.
+    # The file holds a shell hook's standard input, which has another shape than the event.
     own = {key.replace("tool_input", "args"): payload.get(key) for key in ("tool_name", "tool_input")}
     return {key: value for key, value in own.items() if value} | dict(payload.get("extra") or {})
 
 
-def _read_pair(pair: str, texts: set[str]) -> tuple[str, Any]:
+def _read_pair(pair: str, text_keys: set[str]) -> tuple[str, Any]:
+    """Parse one `--set KEY=VALUE`. The value is read as JSON if it can be, unless the key holds text."""
     key, equals, value = pair.partition("=")
     if not equals:
         raise Mistake(f'--set takes KEY=VALUE, and "{pair}" has no =.')
     with contextlib.suppress(msgspec.DecodeError):
-        return key, value if key in texts else outside_json.decode(value)
+        return key, value if key in text_keys else outside_json.decode(value)
     return key, value
 
 
 def _why_not_run(extension: Extension, is_subscribed: bool, *, is_named: bool) -> str:
+    """Return why an extension did not handle the event, or "" if that is not worth showing."""
     if extension.error and not extension.disabled:
         return extension.error
     if is_subscribed:
@@ -210,11 +216,12 @@ def _why_not_run(extension: Extension, is_subscribed: bool, *, is_named: bool) -
     return (extension.disabled or f"it handles only: {patterns or 'no event'}") if is_named else ""
 
 
-def _abridged(payload: dict[str, Any]) -> str:
-    return click.style(output.gist(payload), dim=True)
+def _summary(payload: dict[str, Any]) -> str:
+    return click.style(output.payload_summary(payload), dim=True)
 
 
 def _show(firing: Firing) -> None:
+    """Print each handler's call, and then what the handlers changed, decided and sent."""
     for call in firing.calls:
         other = "" if catalog.event_named(call.event) is catalog.event_named(firing.event) else call.event
         parts = (one_line(call.hook), call.kind, other, output.duration(call.ms), coloured(call.result))
@@ -222,13 +229,14 @@ def _show(firing: Firing) -> None:
         for text in filter(None, (*call.output, call.traceback)):
             say(indented(text, "    | "))
         if call.returned is not None:
-            ignored = " (ignored: this handler only observes)" * call.ignored
+            ignored = " (ignored: this handler only observes)" if call.ignored else ""
             say(f"    returned {as_literal(call.returned)}{ignored}")
     for key, value in firing.changes.items():
         say(f"  => {key} becomes {as_literal(value)}")
     for note in firing.notes:
         say(f"  => the model is also told {as_literal(note)}")
     if firing.action:
-        say("  => " + one_line(f"{firing.action} by {firing.by}{firing.message and ': '}{firing.message}"))
+        reason = f": {firing.message}" if firing.message else ""
+        say("  => " + one_line(f"{firing.action} by {firing.by}{reason}"))
     for sent in firing.sent:
         say(f"  => would send to {one_line(sent.to)}: {as_literal(sent.text)}")

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import time
+from fnmatch import fnmatchcase
 from typing import Any
 
 import click
@@ -11,7 +12,10 @@ from hermes_gateway.cli.common import output
 from hermes_gateway.cli.common.output import coloured, duration, one_line
 from hermes_gateway.cli.hooks.group import describe_extensions
 from hermes_gateway.config.paths import Home
+from hermes_gateway.hooks import catalog
 from hermes_gateway.service.control import client as control_client
+from hermes_gateway.store.schema import connect
+from hermes_gateway.workbench.stats import stats as extension_stats
 
 
 @click.command()
@@ -19,10 +23,6 @@ from hermes_gateway.service.control import client as control_client
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 def tail(pattern: str, as_json: bool) -> None:
     """Show events and handler calls as they happen. PATTERN is a glob for events or extensions."""
-    from fnmatch import fnmatchcase
-
-    from hermes_gateway.hooks import catalog
-
     home = Home.current()
     names = [each["name"] for each in control_client.call(home, "status")["extensions"]]
     is_extension = any(name == pattern or fnmatchcase(name, pattern) for name in names)
@@ -37,36 +37,39 @@ def tail(pattern: str, as_json: bool) -> None:
 
 
 def _line(item: dict[str, Any]) -> str:
+    """Format one item of the stream: an event, a handler's call, or a count of missed items."""
     at = time.strftime("%H:%M:%S", time.localtime(item["at"])) + f".{int(item['at'] % 1 * 1000):03}"
     if item["type"] == "missed":
         return f"{at}  {item['count']} lines were left out, because this viewer fell behind"
     start = f"{click.style(at, dim=True)}  {item['turn'] or '-':13}"
     if item["type"] == "event":
-        return f"{start}  {click.style(one_line(item['event']), bold=True)}  {output.gist(item['payload'])}"
+        name = click.style(one_line(item["event"]), bold=True)
+        return f"{start}  {name}  {output.payload_summary(item['payload'])}"
     parts = (one_line(item["hook"]), f"({one_line(item['event'])})", duration(item["ms"]))
     return f"{start}    -> {'  '.join(parts)}  {coloured(item['result'])}  {one_line(item['error'])}".rstrip()
 
 
 @click.command()
-@click.option("--since", default="24h", show_default=True, callback=output.period, help="At most 7d.")
+@click.option("--since", default="24h", show_default=True, callback=output.parse_period, help="At most 7d.")
 @output.json_option
 def stats(since: float, as_json: bool) -> None:
     """Show each extension's calls, errors, timeouts and times, and when it last fired."""
-    from hermes_gateway.store.schema import connect
-    from hermes_gateway.workbench.stats import stats
-
     home, failures = Home.current(), {}
     with contextlib.suppress(control_client.NotRunning):
         failures = control_client.call(home, "hooks.flush")
-    found = stats(connect(home.database), describe_extensions(), failures, since)
+    found = extension_stats(connect(home.database), describe_extensions(), failures, since)
     if as_json:
         click.echo(json.dumps(found, indent=2))
         return
     rows = [
         (
-            *(one_line(each["name"], 40), each["kind"], coloured(each["state"])),
+            one_line(each["name"], 40),
+            each["kind"],
+            coloured(each["state"]),
             *(str(each[key]) for key in ("calls", "errors", "timeouts")),
-            *(duration(each["p50_ms"]), duration(each["p99_ms"]), _ago(each["last_fired"])),
+            duration(each["p50_ms"]),
+            duration(each["p99_ms"]),
+            _ago(each["last_fired"]),
         )
         for each in found
     ]

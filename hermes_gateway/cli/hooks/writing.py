@@ -6,7 +6,7 @@ from typing import Any
 import click
 import msgspec
 
-from hermes_gateway.cli.common.output import as_literal, json_option, mistakes_explained, one_line, table
+from hermes_gateway.cli.common.output import as_literal, json_option, one_line, table, workbench_errors_shown
 from hermes_gateway.config.paths import Home
 from hermes_gateway.envelope import Source
 from hermes_gateway.hooks import catalog, reference
@@ -18,7 +18,7 @@ from hermes_gateway.workbench import samples, scaffold
 @click.option("--event", default="agent:end", show_default=True, help="What it handles.")
 def new_hook(name: str, event: str) -> None:
     """Make a working, typed hook with its own test. A running gateway loads it at once."""
-    with mistakes_explained():
+    with workbench_errors_shown():
         files = scaffold.new_hook(Home.current().hooks, name, event)
     click.echo("\n".join(f"Made {path}" for path in files))
     click.echo(f"Try it: hermes hooks test {event} --hook {name}")
@@ -28,7 +28,7 @@ def new_hook(name: str, event: str) -> None:
 @click.argument("name")
 def new_plugin(name: str) -> None:
     """Make a working, typed plugin with its own test. A running gateway loads it at once."""
-    with mistakes_explained():
+    with workbench_errors_shown():
         files = scaffold.new_plugin(Home.current().plugins, name)
     click.echo("\n".join(f"Made {path}" for path in files))
     click.echo(f"Try it: hermes hooks test pre_tool_call --hook {name} --set 'args.command=git push --force'")
@@ -40,7 +40,7 @@ def new_plugin(name: str) -> None:
 def events(name: str, as_json: bool) -> None:
     """Show when each event fires. With a NAME or a glob: its keys, and what a return value does."""
     names = [each for each in catalog.EVENTS if not name or catalog.matches(name, each)]
-    with mistakes_explained():
+    with workbench_errors_shown():
         described = list(map(_describe, names or [samples.event_called(name).name]))
     if as_json:
         click.echo(json.dumps(described, indent=2))

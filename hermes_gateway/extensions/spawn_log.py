@@ -76,7 +76,6 @@ def start(current_causes: Callable[[], str]) -> None:
                 os.ftruncate(appender, 0)
             os.write(appender, json.dumps(spawn).encode() + b"\n")
 
-    os.putenv(KEEPER_VARIABLE, str(os.getpid()))
     sys.addaudithook(note_spawn)
 
 

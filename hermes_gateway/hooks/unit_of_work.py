@@ -43,20 +43,20 @@ class EventRecorder:
         self.hooks = hooks
         self.database = database
         self.known_ids = KnownIds(database)
-        self.watchers: list[EventSubscriber] = []
+        self._subscribers: list[EventSubscriber] = []
         self._on_caused = on_caused
 
     def subscribe(self, subscriber: EventSubscriber) -> None:
         """Call `subscriber` with each event, before that is committed. It must be quick and never raise."""
         # The list is replaced, so that a subscriber may come or go while an event is handed out.
-        self.watchers = [*self.watchers, subscriber]
+        self._subscribers = [*self._subscribers, subscriber]
 
     def unsubscribe(self, subscriber: EventSubscriber) -> None:
-        self.watchers = [each for each in self.watchers if each != subscriber]
+        self._subscribers = [each for each in self._subscribers if each != subscriber]
 
     def publish(self, name: str, event: Event, scope: Scope, at: float) -> None:
         """Tell the subscribers of an event that a unit of work is logging under the time `at`."""
-        for subscriber in self.watchers:
+        for subscriber in self._subscribers:
             subscriber(name, event, scope)
         if self._on_caused and (chain := cause.get()):
             self._on_caused(at, chain)

@@ -14,6 +14,10 @@ WAYS = {
         f"def handle(*_): subprocess.Popen({SEND!r}, -1, None, None, None, None, None, True, True, None, "
         f"{OWN_ENV}).wait()"
     ),
+    "daemon": (
+        f"def handle(*_): subprocess.run({SEND + ' &'!r}, shell=True, env=dict(os.environ), "
+        "start_new_session=True)"
+    ),
     "later": f"def handle(*_): subprocess.Popen({'sleep 2.2; ' + SEND!r}, shell=True, env={OWN_ENV})",
     "async": f"async def handle(*_): await (await asyncio.create_subprocess_shell({SEND!r})).wait()",
 }
@@ -24,6 +28,7 @@ WAYS = {
     [
         ("positional env", "message:outbound", "thread"),
         pytest.param("run", "message:outbound", "thread", marks=pytest.mark.slow),
+        pytest.param("daemon", "message:sent", "thread", marks=pytest.mark.slow),
         pytest.param("later", "message:sent", "thread", marks=pytest.mark.slow),
         pytest.param("own env", "message:sent", "process", marks=pytest.mark.slow),
         pytest.param("detached", "message:sent", "thread", marks=pytest.mark.slow),

@@ -112,7 +112,7 @@ async def test_a_viewer_that_stalls_holds_up_nothing_and_is_told_what_it_missed(
             recorder.begin().record(GatewayShutdown(reason="x" * 1000))
         *kept, last = await anext(viewer)
     assert (len(kept), last["count"], len(kept[0]["payload"]["reason"])) == (tail.MAX_UNREAD, 7, 301)
-    assert not recorder.watchers and not hooks._subscribers
+    assert not recorder._subscribers and not hooks._subscribers
     await database.close()
 
 

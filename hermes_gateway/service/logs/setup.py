@@ -17,7 +17,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 import structlog
@@ -38,6 +38,15 @@ _NEEDS_QUOTES = re.compile(r'[\s"=]|^$')
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 #: At INFO these log each request, and at DEBUG what people wrote.
 _VERBOSE_LIBRARIES = ("asyncio", "discord", "httpcore", "httpx", "markdown_it", "mcp", "watchfiles")
+#: The fields that say what a task serves. They end a record, in this order.
+_TASK_FIELDS = ("platform", "chat", "turn")
+
+
+def _with_bound(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the fields that are bound in this context, whose own order differs from run to run."""
+    bound = structlog.contextvars.get_contextvars()
+    last = {name: bound.pop(name) for name in _TASK_FIELDS if name in bound}
+    return bound | dict(fields) | {name: value for name, value in last.items() if name not in fields}
 
 
 class _Log:
@@ -181,7 +190,7 @@ class _NamedLogger:
 def _from_structlog(logger: Any, method: str, fields: MutableMapping[str, Any]) -> Any:
     if (level := _LEVELS.get(method, logging.ERROR)) >= _log.level:
         text, error = _text_of(fields.pop("event", "")), fields.pop("exc_info", None)
-        _log.emit(level, logger.name, text, structlog.contextvars.get_contextvars() | dict(fields), error)
+        _log.emit(level, logger.name, text, _with_bound(fields), error)
     raise structlog.DropEvent
 
 
@@ -194,7 +203,7 @@ class _StdlibHandler(logging.Handler):
         except Exception:
             # A mistake in a log call must not fail its caller.
             text = f"{_text_of(record.msg)} (its arguments do not fit, at {record.pathname}:{record.lineno})"
-        _log.emit(record.levelno, record.name, text, structlog.contextvars.get_contextvars(), record.exc_info)
+        _log.emit(record.levelno, record.name, text, _with_bound({}), record.exc_info)
         return True
 
 
@@ -227,7 +236,7 @@ class _PrintCapture(io.BufferedIOBase):
     def flush(self) -> None:
         text = vars(self._thread).pop("pending", b"").decode(errors="replace").rstrip()
         if text and self._level >= _log.level:
-            _log.emit(self._level, "print", text, structlog.contextvars.get_contextvars())
+            _log.emit(self._level, "print", text, _with_bound({}))
 
     def close(self) -> None:
         """Do nothing, or a script that wraps `sys.stdout.buffer` anew would close it for everyone."""
@@ -235,7 +244,7 @@ class _PrintCapture(io.BufferedIOBase):
 
 def _thread_failed(failure: threading.ExceptHookArgs) -> None:
     if failure.exc_type is not SystemExit:
-        fields = structlog.contextvars.get_contextvars() | {"thread": threading.current_thread().name}
+        fields = _with_bound({"thread": threading.current_thread().name})
         _log.emit(logging.ERROR, "hermes", "A thread ended with an error", fields, failure.exc_value)
 
 

@@ -34,12 +34,6 @@ _FROM_SYSTEMD = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STRE
 _shadowed: dict[str, str | None] = {}
 
 
-def load_settings(home: Home, *, config_text: str | None = None, env_text: str | None = None) -> Settings:
-    from hermes_gateway.platforms import registry
-
-    return registry.load_settings(home, config_text=config_text, env_text=env_text)
-
-
 def read_settings(
     home: Home, known: Sequence[KnownPlatform], *, config_text: str | None = None, env_text: str | None = None
 ) -> Settings:

@@ -112,7 +112,7 @@ async def test_a_migrated_home_keeps_its_choices_and_shows_what_it_lacks(gateway
 
     status = await gateway.cli("gateway", "status")
     assert status.code == 0 and "slack is not served here" in status.out
-    set_config(home, ("platforms", "slack", "enabled"), False)
+    set_config(home, ("platforms", "slack", "enabled"), False, load_settings)
     await gateway.reload()
     assert (await gateway.status())["missing_platforms"] == {}
 

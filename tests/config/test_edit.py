@@ -23,7 +23,7 @@ def test_setting_a_key_changes_that_value_alone(home, newline):
     target = home.root / "dotfiles.yaml"
     target.write_bytes(CONFIG.replace("\n", newline).encode())
     home.config.symlink_to(target)
-    set_config(home, ["agent", "max_turns"], 7)
+    set_config(home, ["agent", "max_turns"], 7, load_settings)
     assert target.read_bytes().decode() == CONFIG.replace(": 5", ": 7").replace("\n", newline)
     assert home.config.is_symlink()
     assert target.stat().st_mode & 0o777 == 0o600
@@ -32,8 +32,8 @@ def test_setting_a_key_changes_that_value_alone(home, newline):
 @pytest.mark.parametrize("before", ["", "# only a note", "---\n# note\n", "{}\n", "model: m\napprovals:\n"])
 def test_sections_are_made_as_needed(home, before):
     home.config.write_text(before)
-    set_config(home, ["model", "base_url"], "http://localhost/v1")
-    set_config(home, ["approvals", "mode"], "off")
+    set_config(home, ["model", "base_url"], "http://localhost/v1", load_settings)
+    set_config(home, ["approvals", "mode"], "off", load_settings)
     saved = yaml.safe_load(home.config.read_text())
     assert (saved["model"]["base_url"], saved["approvals"]) == ("http://localhost/v1", {"mode": "off"})
     assert saved["model"].get("default") == ("m" if "model" in before else None)
@@ -50,22 +50,22 @@ def test_sections_are_made_as_needed(home, before):
 def test_an_edit_that_would_do_harm_leaves_the_file_alone(home, before, message):
     home.config.write_text(before)
     with pytest.raises(ConfigError, match=message):
-        set_config(home, ["agent", "max_turns"], 1.5)
+        set_config(home, ["agent", "max_turns"], 1.5, load_settings)
     assert home.config.read_text() == before
     assert [path.name for path in home.root.iterdir()] == ["config.yaml"]
 
 
 def test_a_value_that_an_anchor_shares_changes_in_one_place_only(home):
     home.config.write_text("base: &shared {max_turns: 5}\nagent: *shared")
-    set_config(home, ["agent", "max_turns"], 7)
+    set_config(home, ["agent", "max_turns"], 7, load_settings)
     assert yaml.safe_load(home.config.read_text()) == {"base": {"max_turns": 5}, "agent": {"max_turns": 7}}
 
 
 def test_setting_a_variable_keeps_the_rest_of_the_file(home):
     home.env.write_text("# keys\n\nexport A=1 # first\nB='two\nA=lines'\nA=again\nC=3")
-    set_env(home, "A", "x y")
-    set_env(home, "D", "-100")
-    set_env(home, "C", None)
+    set_env(home, "A", "x y", load_settings)
+    set_env(home, "D", "-100", load_settings)
+    set_env(home, "C", None, load_settings)
     assert home.env.read_text() == "# keys\n\nexport A='x y' # first\nB='two\nA=lines'\nD=-100\n"
     assert home.env.stat().st_mode & 0o777 == 0o600
 
@@ -73,5 +73,5 @@ def test_setting_a_variable_keeps_the_rest_of_the_file(home):
 def test_edits_made_at_the_same_time_all_count(home):
     names = [f"NAME_{number}" for number in range(12)]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda name: set_env(home, name, "1"), names))
+        list(pool.map(lambda name: set_env(home, name, "1", load_settings), names))
     assert set(names) <= load_settings(home).environment.keys()

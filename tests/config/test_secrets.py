@@ -58,7 +58,7 @@ def test_any_secret_is_saved_exactly_and_masked_however_json_escapes_it(home):
     chance = random.Random(2)
     for _ in range(60):
         secret = "S" + "".join(chance.choices("ab\"'\\\n\t #${}=é中😀/", k=10)) + "E"
-        set_env(home, "A_KEY", secret)
+        set_env(home, "A_KEY", secret, load_settings)
         settings = load_settings(home)
         assert settings.environment["A_KEY"] == secret
         secrets = Secrets(settings)

@@ -20,7 +20,6 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.files.atomic import write_whole
 from hermes_gateway.config.files.env_file import statements
 from hermes_gateway.config.files.yaml_file import YamlFile
-from hermes_gateway.config.loader import load_settings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.text_file import read_text
@@ -45,7 +44,7 @@ class Changes:
         env_text, config_text = self._texts(home)
         return load(home, env_text=env_text, config_text=config_text)
 
-    def save(self, home: Home, load: LoadSettings = load_settings) -> None:
+    def save(self, home: Home, load: LoadSettings) -> None:
         with _editing(home):
             env_text, config_text = self._texts(home)
             load(home, env_text=env_text, config_text=config_text)
@@ -67,15 +66,11 @@ def dotted(keys: Keys) -> str:
     return ".".join(map(str, keys))
 
 
-def set_env(home: Home, key: str, value: str | None, load: LoadSettings = load_settings) -> None:
+def set_env(home: Home, key: str, value: str | None, load: LoadSettings) -> None:
     Changes(env={key: value}).save(home, load)
 
 
-def update_env(home: Home, values: Mapping[str, str | None]) -> None:
-    Changes(env=dict(values)).save(home)
-
-
-def set_config(home: Home, keys: Sequence[str], value: Any, load: LoadSettings = load_settings) -> None:
+def set_config(home: Home, keys: Sequence[str], value: Any, load: LoadSettings) -> None:
     Changes(config={tuple(keys): value}).save(home, load)
 
 

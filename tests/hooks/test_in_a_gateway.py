@@ -1,7 +1,7 @@
 import asyncio
 
 from hermes_gateway.testing.waiting import until
-from tests.hooks.recording import RECORDER, extension, seen
+from tests.hooks.recording import RECORDER, extension, logged_by, seen
 
 GATEWAY_EVENTS = ["gateway:*", "session:*", "agent:*", "command:*"]
 
@@ -88,10 +88,10 @@ async def test_hung_hooks_hold_up_neither_chats_nor_shutdown(gateway):
     replies = await asyncio.gather(*(gateway.say("hi", user=f"u{number}") for number in range(3)))
     assert all("You said: hi" in reply for reply in replies)
     assert len(await seen(gateway, 3)) == 3
-    await gateway.logged(
-        "[hooks] Error in handler for 'session:start': it timed out after 0.2 s hook=a-sleeps"
+    await logged_by(
+        gateway, "a-sleeps", "[hooks] Error in handler for 'session:start': it timed out after 0.2 s"
     )
-    await gateway.logged("written hook=b-unflushed", 3)
+    await logged_by(gateway, "b-unflushed", "written", 3)
     assert await gateway.stop() == 0
     assert (gateway.folder / "kept.txt").read_text() == "xxx"
 

@@ -1,7 +1,7 @@
 import json
 
 from hermes_gateway.testing.waiting import until
-from tests.hooks.recording import RECORDER, extension, seen
+from tests.hooks.recording import RECORDER, extension, logged_by, seen
 
 OK = "def handle(event_type, context):\n    pass\n"
 
@@ -107,7 +107,7 @@ async def test_each_hook_has_its_own_modules_thread_and_loop(gateway):
         ["hermes_hook_a", "a", True, "aa", 1, "hi!"],
         ["hermes_hook_b", "b", True, "bb", 1, "hi!"],
     ]
-    await gateway.logged("printed by b hook=b")
+    await logged_by(gateway, "b", "printed by b")
 
 
 async def test_a_hook_that_kills_the_process_while_loading_is_set_aside(gateway):

@@ -1,4 +1,8 @@
-"""Typed values from what people write, with errors that say where and what to write instead."""
+"""Converting what people write in YAML and .env into typed values.
+
+The conversion is lenient: `yes` is a boolean, `"5"` a number, and `a, b` a list. A value that cannot be
+converted raises a `ConfigError`, which says where the value stands and what to write instead.
+"""
 
 import functools
 import json
@@ -12,7 +16,7 @@ import msgspec
 
 from hermes_gateway.config.errors import ConfigError
 
-#: The way to a value: keys of maps and indexes of lists.
+#: The path to a value within a document, made of the keys of maps and the indexes of lists.
 Keys = tuple[str | int, ...]
 _Fields = dict[str, msgspec.structs.FieldInfo]
 
@@ -23,17 +27,18 @@ _NAMES_WITH_COMMAS = re.compile(r"[\w:*./@-]++(\s*+,\s*+[\w:*./@-]*+)++")
 
 
 def plain_key(key: str) -> str:
+    """Return `key` in lower case, with underscores for hyphens and spaces."""
     return key.strip().lower().replace("-", "_").replace(" ", "_")
 
 
 def near_miss(word: str, known: Iterable[str]) -> str | None:
-    """The known word that one slip of the fingers would turn into `word`."""
+    """Return the first of `known` that is a single typing mistake away from `word`, if there is one."""
 
     def shortened(text: str) -> set[str]:
         return {text[:index] + text[index + 1 :] for index in range(len(text) + 1)}
 
     alike = (name for name in known if abs(len(name) - len(word)) <= 1 and len(name) > 3)
-    # One slip cannot change both ends.
+    # One mistake cannot change both ends.
     alike = (name for name in alike if name[0] == word[0] or name[-1] == word[-1])
     return next((name for name in alike if shortened(name) & shortened(word)), None)
 
@@ -44,24 +49,33 @@ def is_blank(value: Any) -> bool:
 
 @functools.lru_cache(maxsize=128)
 def _fields_of(kind: type[msgspec.Struct], skip: tuple[str, ...]) -> tuple[_Fields, _Fields]:
-    """By name and by plain key. Working them out is slow, and jobs.json holds hundreds of one kind."""
+    """Return a struct's fields, both by their names and by the `plain_key` of those.
+
+    Working them out is slow, and jobs.json holds hundreds of one kind, so the result is cached.
+    """
     known = {field.encode_name: field for field in msgspec.structs.fields(kind) if field.name not in skip}
     return known, {plain_key(name): field for name, field in known.items()}
 
 
 class Converter:
+    """Converts the values of one document, and words the errors and warnings about them.
+
+    `subject` returns the start of a message about a value, such as `config.yaml:3: agent.max_turns`.
+    Warnings are appended to `warnings`. `source_texts` has numbers and booleans as they were typed.
+    """
+
     def __init__(
         self,
         subject: Callable[[Keys], str],
         warnings: list[str],
-        spellings: Mapping[Keys, str] | None = None,
+        source_texts: Mapping[Keys, str] | None = None,
     ) -> None:
-        """`subject` opens a message about a value. `spellings` has the source text of scalars."""
         self._subject = subject
         self._warnings = warnings
-        self._spellings = spellings or {}
+        self._source_texts = source_texts or {}
 
     def convert(self, kind: Any, value: Any, keys: Keys) -> Any:
+        """Return `value` as the type `kind`, or raise `ConfigError`. `keys` says where the value stands."""
         if type(value) is kind and kind in (str, bool, int):
             return value
         bare = get_args(kind)[0] if get_origin(kind) is Annotated else kind
@@ -69,7 +83,7 @@ class Converter:
         if origin in (Any, object):
             return value
         if origin in (Union, UnionType):
-            return self._either(arguments, value, keys)
+            return self._union(arguments, value, keys)
         if isinstance(origin, type) and issubclass(origin, msgspec.Struct):
             return self._struct(origin, value, keys)
         if origin in (dict, Mapping):
@@ -86,12 +100,17 @@ class Converter:
             return msgspec.convert(value, kind, strict=False)
         except msgspec.ValidationError as error:
             found = written if value is None else value
-            raise self._refusal(keys, _wanted(kind) or f"different ({error})", found, origin) from None
+            raise self._type_error(
+                keys, _describe_type(kind) or f"different ({error})", found, origin
+            ) from None
 
     def fields(
         self, kind: type[msgspec.Struct], value: Any, keys: Keys, *, skip: Collection[str] = ()
     ) -> dict[str, Any]:
-        """Arguments for `kind`. An empty key is left to its default, and an unknown one is passed over."""
+        """Return the keyword arguments for the struct `kind` from the section `value`.
+
+        An empty key keeps its default. An unknown key is ignored, unless the struct forbids unknown fields.
+        """
         known, by_plain_key = _fields_of(kind, tuple(skip))
         found = {}
         for key, entry in self.mapping(value, keys).items():
@@ -110,15 +129,17 @@ class Converter:
         return found
 
     def point_out(self, keys: Keys, known: Iterable[str]) -> None:
+        """Add a warning if the unknown key at `keys` looks like a misspelling of one in `known`."""
         if meant := near_miss(plain_key(str(keys[-1])), known):
             self._warnings.append(f'{self._subject(keys)} is not a setting. Did you mean "{meant}"?')
 
     def mapping(self, value: Any, keys: Keys) -> dict[str, Any]:
+        """Return `value` if it is a section and {} if it is empty. Anything else raises `ConfigError`."""
         if isinstance(value, dict):
             return value
         if is_blank(value) or value == []:
             return {}
-        raise self._refusal(keys, "a section of indented `key: value` lines", value, dict)
+        raise self._type_error(keys, "a section of indented `key: value` lines", value, dict)
 
     def _struct(self, kind: type[msgspec.Struct], value: Any, keys: Keys) -> Any:
         if isinstance(value, bool) and "enabled" in kind.__struct_fields__:
@@ -128,7 +149,7 @@ class Converter:
         except ValueError as error:
             raise ConfigError(f"{self._subject(keys)} is not valid: {error}") from None
 
-    def _either(self, kinds: tuple[Any, ...], value: Any, keys: Keys) -> Any:
+    def _union(self, kinds: tuple[Any, ...], value: Any, keys: Keys) -> Any:
         if NoneType in kinds and is_blank(value):
             return None
         # The alternative that needs no conversion goes first, so that `str | int` leaves 5 a number.
@@ -144,15 +165,14 @@ class Converter:
         return self.convert(last, value, keys)
 
     def _scalar(self, origin: Any, choices: tuple[Any, ...], value: Any, keys: Keys) -> Any:
+        """Bring a single value into a form that msgspec accepts. An unfit one is left to fail there."""
         if isinstance(value, dict | list):
             return value
         if origin is str:
-            # As it was typed: YAML reads the version 1.10 as 1.1, and the word `no` as false.
-            return (
-                value
-                if isinstance(value, str)
-                else self._spellings.get(keys, "" if value is None else str(value))
-            )
+            if isinstance(value, str):
+                return value
+            # The source text counts, since YAML reads the version 1.10 as 1.1, and the word `no` as false.
+            return self._source_texts.get(keys, "" if value is None else str(value))
         word = plain_key(str(value))
         if origin is bool:
             return _BOOLEANS.get(word, value)
@@ -169,17 +189,18 @@ class Converter:
                 return value
         return value
 
-    def _refusal(self, keys: Keys, wanted: str, value: Any, origin: Any) -> ConfigError:
+    def _type_error(self, keys: Keys, wanted: str, value: Any, origin: Any) -> ConfigError:
         if isinstance(value, dict | list):
             found = ", not a section" if isinstance(value, dict) else ", not a list"
         elif origin in (dict, str) or len(str(value)) > 16:
             found = ""  # It may be a secret in the wrong place.
         else:
-            found = f', not "{self._spellings.get(keys, value)}"'
+            found = f', not "{self._source_texts.get(keys, value)}"'
         return ConfigError(f"{self._subject(keys)} must be {wanted}{found}.")
 
 
 def _as_list(value: Any, *, of_ids: bool) -> list[Any]:
+    """Return the items of a list, also of one that is written as text. `of_ids` allows more separators."""
     if isinstance(value, list | tuple | set | frozenset):
         if of_ids:
             return [piece for entry in value for piece in _as_list(entry, of_ids=True)]
@@ -197,7 +218,8 @@ def _as_list(value: Any, *, of_ids: bool) -> list[Any]:
     return [name.strip() for name in value.split(",")] if _NAMES_WITH_COMMAS.fullmatch(value) else [value]
 
 
-def _wanted(kind: Any) -> str:
+def _describe_type(kind: Any) -> str:
+    """Return a type's name for an error, such as "a whole number (at least 1)", or "" if it has none."""
     if get_origin(kind) is Literal:
         return "one of " + ", ".join(map(str, get_args(kind)))
     bare, *notes = get_args(kind) if get_origin(kind) is Annotated else (kind,)

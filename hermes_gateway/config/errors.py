@@ -1,11 +1,11 @@
-"""Failures that only the operator can mend."""
+"""Errors that only the operator can fix, and the exit status for each."""
 
 #: sysexits' EX_CONFIG. The systemd unit does not restart on it.
 EXIT_BAD_CONFIG = 78
 
 
 class ConfigError(Exception):
-    """The text names file, line, cause and cure."""
+    """A setting or a file is wrong. The message names the file, the line, the cause and the fix."""
 
     exit_code = EXIT_BAD_CONFIG
 

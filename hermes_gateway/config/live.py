@@ -6,6 +6,8 @@ from hermes_gateway.outside_json import whole_characters
 
 
 class LiveSettings:
+    """Holds the current settings. Read `now` at each use, since a reload replaces it."""
+
     def __init__(self, settings: Settings) -> None:
         self.now = settings
         self.secrets = Secrets(settings)
@@ -15,5 +17,5 @@ class LiveSettings:
         self.secrets.update(settings)
 
     def shown(self, text: str) -> str:
-        """Text from a tool, a model or a hook, made fit to store and show: no secrets, no lone surrogates."""
+        """Return text from a tool, a model or a hook with secrets masked and lone surrogates replaced."""
         return self.secrets.mask(whole_characters(text))

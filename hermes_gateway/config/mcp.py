@@ -1,4 +1,7 @@
-"""`mcp_servers`, written as a list or as a map. A bad entry stops neither the gateway nor another server."""
+"""The `mcp_servers` section, which may be a list or a map.
+
+A bad entry stops neither the gateway nor another server: it is kept, with its error in `problem`.
+"""
 
 import re
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,11 +17,15 @@ if TYPE_CHECKING:
 
 
 class McpTools(Struct, frozen=True):
+    """Which of a server's tools are offered to the model."""
+
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 
 
 class McpServerSettings(Struct, frozen=True):
+    """One MCP server, which is either started with `command` or reached at `url`."""
+
     name: str = ""
     enabled: bool = True
     command: str = ""
@@ -33,7 +40,7 @@ class McpServerSettings(Struct, frozen=True):
     tools: McpTools = McpTools()
     #: All its tools, or those named, run without approval.
     trusted: bool | tuple[str, ...] = False
-    #: Not a key of config.yaml: why this entry cannot be used.
+    #: Why this entry cannot be used. The loader fills it in, and it is not a key of config.yaml.
     problem: str = ""
 
     @property
@@ -44,10 +51,12 @@ class McpServerSettings(Struct, frozen=True):
 
 
 def plain_name(name: str) -> str:
+    """Return `name` with an underscore for each character that a tool's name may not hold."""
     return re.sub(r"\W", "_", name, flags=re.ASCII)
 
 
 def load_mcp_servers(config: "YamlFile") -> dict[str, McpServerSettings]:
+    """Return every configured server by name, including those whose entries are invalid."""
     written = config.data.get("mcp_servers")
     entries: Any = (
         written if isinstance(written, list) else config.converter.mapping(written, ("mcp_servers",))

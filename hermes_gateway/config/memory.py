@@ -1,4 +1,4 @@
-"""What the agent remembers and how its history is made to fit, as written in config.yaml."""
+"""The `memory`, `context` and `compression` sections: what the agent remembers, and how history is cut."""
 
 import os
 from pathlib import Path
@@ -30,11 +30,15 @@ class SqliteSettings(Struct, frozen=True):
 
 
 class RedisSettings(Struct, frozen=True):
+    """The `memory.redis` section."""
+
     url: str = "redis://127.0.0.1:6379/0"
     prefix: str = "hermes"
 
 
 class ChromaSettings(Struct, frozen=True):
+    """The `memory.chromadb` section."""
+
     url: str = "http://127.0.0.1:8000"
     api_key: str = ""
     tenant: str = "default_tenant"
@@ -56,7 +60,7 @@ class MemorySettings(Struct, frozen=True):
     sharing: Literal["none", "allowed_users", "everyone"] = "none"
     #: A person's memory follows them into groups, where others read the answers.
     in_groups: bool = False
-    #: The operator's word that a plugin keeps users apart.
+    #: The operator confirms that a plugin's provider keeps each user's memory separate.
     plugin_separates_users: bool = False
     #: How many entries may be recalled for one message.
     recall_limit: Allowance = 5
@@ -81,8 +85,10 @@ class MemorySettings(Struct, frozen=True):
 
 
 class ContextSettings(Struct, frozen=True):
+    """The `context` section, which chooses how a long history is made to fit the model."""
+
     engine: str = "compressor"
-    #: What the window and retrieval engines keep.
+    #: How many recent turns the window and retrieval engines keep.
     turns: Count = 40
     #: How many earlier passages the retrieval engine brings back.
     recall_limit: Count = 6
@@ -91,11 +97,13 @@ class ContextSettings(Struct, frozen=True):
 
 
 class CompressionSettings(Struct, frozen=True):
+    """The `compression` section, for the engine that summarises a long history."""
+
     enabled: bool = True
     threshold: Share = 0.5
     target_ratio: Share = 0.2
     protect_first_n: Allowance = 3
     protect_last_n: Allowance = 20
-    #: Written as for /model. Empty is the conversation's own.
+    #: It is written as for /model. If it is empty, the conversation's own model writes the summary.
     summary_model: str = ""
     timeout: Seconds = 120

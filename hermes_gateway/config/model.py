@@ -1,4 +1,4 @@
-"""Which model to call, as written in config.yaml."""
+"""The sections of config.yaml about models and their providers."""
 
 from typing import Any
 
@@ -18,6 +18,8 @@ class RequestSettings(Struct, frozen=True, kw_only=True):
 
 
 class ModelSettings(RequestSettings, frozen=True):
+    """The `model` section: the main model, and how to reach it."""
+
     default: str = ""
     provider: str = "auto"
     base_url: str = ""
@@ -68,10 +70,14 @@ class ServiceSettings(ServerSettings, frozen=True):
 
 
 class FallbackSettings(ServiceSettings, frozen=True):
+    """A model to try when the one before it fails."""
+
     max_tokens: Count | None = None
 
 
 class SpeechSettings(ServiceSettings, frozen=True):
+    """The `stt` section: the model that transcribes voice messages."""
+
     enabled: bool = True
-    #: An ISO 639-1 code. Empty lets the model tell.
+    #: An ISO 639-1 code. If it is empty, the model detects the language.
     language: str = ""

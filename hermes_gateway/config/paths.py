@@ -1,11 +1,11 @@
-"""Where things are: in the home folder, and in the package."""
+"""The paths of files in the home folder, and of those that come with the package."""
 
 import os
 from pathlib import Path
 
 from hermes_gateway.config.errors import ConfigError
 
-#: Set by the workbench, for itself and for any `hermes` command that a hook runs.
+#: This variable names a scratch folder. The workbench sets it, also for `hermes` commands that a hook runs.
 SCRATCH = "HERMES_WORKBENCH_SCRATCH"
 
 #: The folder that holds the gateway's own code.
@@ -13,30 +13,37 @@ PACKAGE = Path(__file__).parent.parent
 
 
 class Home:
+    """The paths within one home folder, by default ~/.hermes.
+
+    With `scratch`, the database, log, lock and socket lie in that folder instead, so that a trial run
+    can use the real settings and leave no trace.
+    """
+
     def __init__(self, root: Path, scratch: Path | None = None) -> None:
-        """With `scratch`, the files that a gateway keeps while it runs lie there instead."""
-        run = scratch or root
+        runtime = scratch or root
         self.root = root
         self.config = root / "config.yaml"
         self.env = root / ".env"
-        self.database = run / "gateway.db"
+        self.database = runtime / "gateway.db"
         self.hooks = root / "hooks"
         self.plugins = root / "plugins"
         self.jobs = root / "cron" / "jobs.json"
         self.libraries = root / "libraries"
-        self.log = run / "logs" / "gateway.log"
-        self.lock = run / "hermes-gateway.lock"
-        self.socket = run / "hermes-gateway.sock"
+        self.log = runtime / "logs" / "gateway.log"
+        self.lock = runtime / "hermes-gateway.lock"
+        self.socket = runtime / "hermes-gateway.sock"
         #: It exists while a restore is moving files, and after one that was interrupted.
         self.restore_plan = root / ".restoring" / "plan.json"
-        self.strikes = run / "hermes-gateway.loading"
+        self.strikes = runtime / "hermes-gateway.loading"
 
     @classmethod
     def current(cls) -> "Home":
+        """Return the home folder that the environment names."""
         root = Path(os.environ.get("HERMES_HOME") or "~/.hermes").expanduser().absolute()
         return cls(root, Path(scratch) if (scratch := os.environ.get(SCRATCH)) else None)
 
     def require_no_pending_restore(self) -> None:
+        """Raise `ConfigError` if a restore is running or was interrupted."""
         if self.restore_plan.exists():
             raise ConfigError(
                 f"A restore of {self.root} has not finished, so old and new files are mixed. "
@@ -45,7 +52,7 @@ class Home:
 
     @property
     def profile(self) -> str:
-        """`default`, the name of a profile, or `custom`."""
+        """The name of this home's profile: `default` for ~/.hermes, and `custom` for a folder elsewhere."""
         default = Path.home() / ".hermes"
         if self.root == default:
             return "default"
@@ -53,5 +60,6 @@ class Home:
 
 
 def shipped(folder: str) -> Path:
-    """A folder that lies beside the package in a checkout and inside it in a wheel."""
-    return inside if (inside := PACKAGE / folder).is_dir() else PACKAGE.parent / folder
+    """Return a data folder, which lies beside the package in a checkout and inside it in a wheel."""
+    inside = PACKAGE / folder
+    return inside if inside.is_dir() else PACKAGE.parent / folder

@@ -1,4 +1,4 @@
-"""What each sort of person may use, and how much of it."""
+"""Roles, which say what tools and commands a person may use, and the limits on usage."""
 
 from collections.abc import Mapping
 from typing import Annotated
@@ -9,22 +9,24 @@ from hermes_gateway.config.amounts import Allowance
 
 
 def split_account(written: str) -> tuple[str, str]:
-    """The platform and the user id of `platform:user id`."""
+    """Split `platform:user id` into the platform and the user id."""
     platform, _, user_id = written.partition(":")
     return platform.strip().lower(), user_id.strip()
 
 
 class Role(Struct, frozen=True):
+    """What the people in one role may do, with the settings and the defaults merged."""
+
     name: str = ""
     #: Toolsets or tool names. `*` is all.
     tools: tuple[str, ...] = ()
     #: Slash commands, without the slash. `*` is all.
     commands: tuple[str, ...] = ()
-    #: May approve what the agent asks to do in their own turns.
+    #: Whether they may approve what the agent asks to do in their own turns.
     approves: bool = False
-    #: For each person. Zero is no limit.
+    #: The limit for each person. Zero means no limit.
     messages_per_minute: int = 0
-    #: For each person. None leaves it to `limits.daily_tokens_per_user`.
+    #: The limit for each person. None leaves it to `limits.daily_tokens_per_user`.
     daily_tokens: int | None = None
 
     @property
@@ -54,7 +56,9 @@ class RoleSettings(Struct, frozen=True):
 
 
 class Limits(Struct, frozen=True):
-    #: Of all turns together. Zero is no limit, here and below.
+    """The `limits` section. A token limit of zero means no limit."""
+
+    #: The limit for all turns together.
     daily_tokens: Allowance = 0
     daily_tokens_per_user: Allowance = 0
     #: The largest file that is fetched from a chat or sent to one.
@@ -79,7 +83,7 @@ ROLES = {role.name: role for role in (OWNER, GUEST, WEBHOOK)}
 
 
 def role_named(name: str, configured: Mapping[str, RoleSettings]) -> Role:
-    """`configured` is `Settings.roles`. A role that no longer exists is the guest's."""
+    """Return a role, given `Settings.roles` as `configured`. An unknown name gives the guest's role."""
     entry = next((entry for key, entry in configured.items() if key.lower() == name), None)
     if entry is None:
         return ROLES[name] if name in ROLES else role_named(GUEST.name, configured)
@@ -92,7 +96,10 @@ def role_named(name: str, configured: Mapping[str, RoleSettings]) -> Role:
 
 
 def members(configured: Mapping[str, RoleSettings]) -> dict[tuple[str, str], Role]:
-    """By platform and user id. Raises `ValueError` for someone who is in two roles."""
+    """Return the role of each named person, by platform and user id.
+
+    Raises `ValueError` if someone is in two roles.
+    """
     found: dict[tuple[str, str], Role] = {}
     for name, entry in configured.items():
         role = role_named(name.lower(), configured)

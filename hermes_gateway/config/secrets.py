@@ -34,7 +34,7 @@ _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _SECRET_HEADER = re.compile(r"auth(?!or\b)|credential|signature|jwt", re.I)
 _SECRET_HEADER_VALUE = re.compile(r"^(Bearer|Basic) |(?=[A-Za-z]{0,19}\d)[A-Za-z0-9]{20}")
 _KEY_COMMAND = re.compile(r"key_?(?:command|cmd)", re.I)
-#: A credential that a command is given. The first group is what announces it.
+#: A credential in a command line. The first group is the option or the word before it.
 _IN_COMMAND = re.compile(
     r"""((?:(?:token|key|secret|password)["']?[=:] ?|(?:-p|-(?:client-)?secret|-password|Bearer|Basic) """
     r"""|(?:-u|--user) \S*?:)["']?)[^\s"'&;|]+""",
@@ -42,13 +42,15 @@ _IN_COMMAND = re.compile(
 )
 _MAX_RETIRED = 64
 
-#: The newest keys that commands printed, and every `Secrets` that must learn of the next one.
+#: The newest keys that were obtained at run time, such as from a `key_command`.
 _obtained: deque[str] = deque(maxlen=_MAX_RETIRED)
-_maskers: "weakref.WeakSet[Secrets]" = weakref.WeakSet()
+#: Every `Secrets` in this process, so that each can be told of the next such key.
+_instances: "weakref.WeakSet[Secrets]" = weakref.WeakSet()
 _lock = threading.RLock()
 
 
 def names_a_secret(key: str) -> bool:
+    """Return whether the name of a setting or a variable says that its value is a secret."""
     words = [word.lower() for word in _WORDS.findall(key)]
     return (
         any(_SECRET_WORD.fullmatch(word) for word in words)
@@ -58,29 +60,33 @@ def names_a_secret(key: str) -> bool:
 
 
 class Secrets:
-    """Safe to use from any thread."""
+    """Finds and masks the secrets of one set of settings. It is safe to use from any thread."""
 
     def __init__(self, settings: Settings) -> None:
         self._values: list[str] = []
         self.update(settings)
 
     def update(self, settings: Settings) -> None:
-        current = dict.fromkeys(_configured(settings))
+        """Take the secrets of reloaded settings, and go on masking the latest of those that they replace."""
+        current = dict.fromkeys(_configured_secrets(settings))
         # A key that was replaced may still be valid, and may still be in a history.
         retired = [value for value in self._values if value not in current]
         self._values = [*current, *retired[:_MAX_RETIRED]]
         with _lock:
-            _maskers.add(self)
-            self._index()
+            _instances.add(self)
+            self._rebuild_forms()
 
-    def _index(self) -> None:
+    def _rebuild_forms(self) -> None:
+        """Work out every form in which a secret may appear: plain, URL-encoded and JSON-escaped."""
         values = (*self._values, *_obtained)
         plain = {form for value in values for form in (value, quote(value, safe="", errors="replace"))}
         # A tool's result is often JSON already, and is escaped once more inside a record.
-        in_text = plain | _escaped(plain)
-        # Longest first, so that a secret which contains another goes whole.
+        in_text = plain | _json_escaped(plain)
+        # The longest come first, so that a secret which contains another is masked as a whole.
         self._in_text = sorted(in_text, key=len, reverse=True)
-        self._in_json = [f.encode(errors="replace") for f in sorted(_escaped(in_text), key=len, reverse=True)]
+        self._in_json = [
+            f.encode(errors="replace") for f in sorted(_json_escaped(in_text), key=len, reverse=True)
+        ]
 
     def mask(self, text: str) -> str:
         for secret in self._in_text:
@@ -89,7 +95,7 @@ class Secrets:
         return text
 
     def without_unfinished(self, text: str) -> str:
-        """Text that is still being written, short of any ending that may turn out to be a secret."""
+        """Return text that is still being streamed, without an ending that may be the start of a secret."""
         end = len(text)
         # Cutting one start of a secret off can leave another secret without its end.
         for _ in range(20):
@@ -104,12 +110,14 @@ class Secrets:
         return ""
 
     def are_in(self, content: bytes) -> bool:
+        """Return whether any secret occurs in `content`."""
         return any(secret.encode(errors="replace") in content for secret in self._in_text)
 
     def mask_json(self, data: bytes) -> bytes:
+        """Mask the secrets in an encoded JSON document, which stays valid JSON."""
         for secret in self._in_json:
             if data.find(secret) >= 0:
-                # Only inside strings: a secret made of digits can also be part of a number.
+                # Only strings are masked, since a secret made of digits can also be part of a number.
                 return _JSON_STRING.sub(lambda string: self._mask_string(string[0]), data)
         return data
 
@@ -120,17 +128,20 @@ class Secrets:
 
 
 def remember_secret(value: str) -> None:
-    """From now on, mask a key that stands in no setting, everywhere in this process."""
+    """Mask a key that is in no setting, everywhere in this process from this call on."""
     with _lock:
         if len(value) >= MIN_LENGTH and value not in _obtained:
             _obtained.append(value)
-            for secrets in _maskers:
-                secrets._index()
+            for secrets in _instances:
+                secrets._rebuild_forms()
 
 
 def scrubbed_environment(settings: Settings) -> dict[str, str]:
-    """For commands and MCP servers: no secret but those in `terminal.env_passthrough`."""
-    secrets = set(_configured(settings))
+    """Return the environment for commands and MCP servers, without secrets.
+
+    The variables that `terminal.env_passthrough` names are kept all the same.
+    """
+    secrets = set(_configured_secrets(settings))
     passed = settings.terminal.env_passthrough
     return {
         name: value
@@ -140,7 +151,7 @@ def scrubbed_environment(settings: Settings) -> dict[str, str]:
 
 
 def without_secrets(value: Any, secrets: Secrets, key: str = "") -> Any:
-    """A copy of some settings that is fit to show. A secret too short to look for in text goes as well."""
+    """Return a copy of some settings with secrets masked, even those too short to search for in text."""
     if isinstance(value, dict) and key.lower().endswith("headers"):
         value = {name: MASK if it and _is_secret_header(name, str(it)) else it for name, it in value.items()}
     if isinstance(value, str) and _KEY_COMMAND.fullmatch(key):
@@ -164,12 +175,13 @@ def _is_secret(key: str, value: str) -> bool:
 
 
 def model_sections(settings: Settings) -> list[ModelSettings | ServerSettings]:
-    """Every section that may hold a key for a model's server."""
+    """Return every section that may hold a key for a model's server."""
     fallbacks = (*settings.fallback_providers, *settings.fallback_model)
     return [settings.model, settings.stt, settings.embeddings, *settings.providers.values(), *fallbacks]
 
 
-def _configured(settings: Settings) -> Iterator[str]:
+def _configured_secrets(settings: Settings) -> Iterator[str]:
+    """Yield every secret in the environment and in config.yaml."""
     sections = model_sections(settings)
     keys = [key for it in sections for key in (it.api_key, settings.environment.get(it.key_env, ""))]
     keys += [
@@ -178,18 +190,18 @@ def _configured(settings: Settings) -> Iterator[str]:
         for name, value in section.extra_headers.items()
         if _is_secret_header(name, value)
     ]
-    for value in _within("", [settings.environment, settings.raw, {"key": keys}]):
+    for value in _secrets_within("", [settings.environment, settings.raw, {"key": keys}]):
         if len(value) >= MIN_LENGTH and not value.startswith("${"):
             yield value
 
 
-def _within(key: str, value: Any) -> Iterator[str]:
+def _secrets_within(key: str, value: Any) -> Iterator[str]:
     if isinstance(value, dict):
         for name, entry in value.items():
-            yield from _within(name, entry)
+            yield from _secrets_within(name, entry)
     elif isinstance(value, list):
         for entry in value:
-            yield from _within(key, entry)
+            yield from _secrets_within(key, entry)
     elif len(value := str(value)) >= MIN_LENGTH:
         if _is_secret(key, value):
             yield value.strip().removeprefix("Bearer ").removeprefix("Basic ")
@@ -197,5 +209,5 @@ def _within(key: str, value: Any) -> Iterator[str]:
             yield from (password or parameter for password, parameter in _IN_URL.findall(value))
 
 
-def _escaped(texts: set[str]) -> set[str]:
+def _json_escaped(texts: set[str]) -> set[str]:
     return {json.dumps(text, ensure_ascii=only_ascii)[1:-1] for text in texts for only_ascii in (False, True)}

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from hermes_gateway.config.paths import Home
 
-#: Beside a SKILL.md, these hold its material. A SKILL.md inside them is an example, and no skill.
+#: Beside a SKILL.md, these folders hold its supporting files. A SKILL.md inside them is not a skill.
 MATERIAL_FOLDERS = ("references", "templates", "assets", "scripts")
 SKIPPED_FOLDERS = {
     *(".archive", ".hub", ".git", ".github", "node_modules", "site-packages", "venv", ".venv"),
@@ -20,7 +20,7 @@ class SkillSettings(Struct, frozen=True):
     """Where skills are found, which are switched off, and what is filled into their text."""
 
     disabled: tuple[str, ...] = ()
-    #: By chat platform, in addition to `disabled`.
+    #: The skills that are off on each chat platform, in addition to `disabled`.
     platform_disabled: dict[str, tuple[str, ...]] = {}
     #: Searched after `skills/`. A relative path starts at the home folder.
     external_dirs: tuple[str, ...] = ()
@@ -30,6 +30,6 @@ class SkillSettings(Struct, frozen=True):
     config: dict[str, Any] = {}
 
     def folders(self, home: Home) -> list[Path]:
-        """In the order in which they are searched."""
+        """Return the folders that hold skills, in the order in which they are searched."""
         external = (os.path.expanduser(os.path.expandvars(each.strip())) for each in self.external_dirs)
         return [home.root / "skills", *(home.root / each for each in external)]

@@ -8,7 +8,10 @@ MAX_BYTES = 1 << 20
 
 
 def read_text(path: Path, *, missing_ok: bool = False) -> str:
-    """The text, with its line ends as they are and without a byte-order mark."""
+    """Return a file's text with its line ends unchanged and without a byte-order mark.
+
+    Raises `ConfigError` if it cannot be read, is larger than 1 MiB, or is not UTF-8.
+    """
     try:
         # A link to nowhere is not a missing file: it must not turn into the defaults.
         if missing_ok and not path.is_symlink() and not path.exists():

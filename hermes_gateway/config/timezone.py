@@ -7,7 +7,7 @@ from hermes_gateway.config.settings import Settings
 
 
 def zone_of(settings: Settings) -> ZoneInfo:
-    """The configured zone, or else the machine's."""
+    """Return the configured time zone, or else the machine's, or else UTC."""
     environment = settings.environment
     machine = environment.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime")
     for name in filter(None, (settings.timezone, environment.get("HERMES_TIMEZONE", ""), machine)):

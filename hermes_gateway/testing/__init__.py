@@ -1,1 +1,1 @@
-"""A test rig: a real gateway process between mock platforms and a scripted model."""
+"""The test kit: a real gateway process between mock platforms and a scripted model."""

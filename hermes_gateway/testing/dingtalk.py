@@ -1,4 +1,4 @@
-"""A mock DingTalk, and what people do in it."""
+"""A mock DingTalk server, with methods that act as its users."""
 
 import asyncio
 import json
@@ -16,7 +16,7 @@ from hermes_gateway.testing.waiting import PATIENCE
 
 CLIENT_ID, CLIENT_SECRET = "dingabcdef123456", "dingtalk-secret-0123456789"
 MESSAGE_TOPIC = "/v1.0/im/bot/messages/get"
-_MOST_BYTES = 20_000
+_MAX_BYTES = 20_000
 #: The ways in which the open API says "too fast".
 TOO_FAST = {
     "Forbidden.AccessDenied.QpsLimitForApi": 403,
@@ -36,7 +36,7 @@ def _errcode(code: int, text: str) -> web.Response:
 
 
 def _as_quoted(content: Any) -> Any:
-    """In a quote, the pieces of a rich text have other fields."""
+    """Return a message's content as a quote carries it, where the pieces of a rich text have other fields."""
     if not (isinstance(content, dict) and "richText" in content):
         return content
     pieces = [
@@ -49,9 +49,11 @@ def _as_quoted(content: Any) -> Any:
 
 
 class MockDingTalk(SocketPlatform):
-    """A message is pushed once and never again, so `say` waits until the bot is connected and has
-    acknowledged it. A group delivers only what mentions the bot.
-    `Shown.raw["route"]` is `webhook` or `api`.
+    """DingTalk's Stream mode, reply webhooks and open API on loopback.
+
+    A message is pushed once and never again, so `say` waits until the bot is connected and has
+    acknowledged it. A group delivers only messages that mention the bot. `Shown.raw["route"]` says
+    whether the bot sent a message by `webhook` or by `api`.
     """
 
     name = "dingtalk"
@@ -63,7 +65,7 @@ class MockDingTalk(SocketPlatform):
         #: Until the bot is published, messages carry no staff id.
         self.published = True
         self.webhook_seconds = 5400.0
-        #: Each reply address with its chat and its end. Clear it to have them expire early.
+        #: The chat and the expiry time of each reply webhook. Clear it to have them expire early.
         self.sessions: dict[str, tuple[str, float]] = {}
         self.staff = {self.owner, self.friend, self.stranger}
         self.groups = {self.group}
@@ -101,7 +103,7 @@ class MockDingTalk(SocketPlatform):
         quote: Shown | None = None,
         files: dict[str, bytes] | None = None,
     ) -> str:
-        """Images share a rich text with the words; any other file goes before them, by itself."""
+        """Write to the bot. Images share a rich text with the words, and other files go before them."""
         user = user or self.owner
         chat = chat or (quote.chat if quote else self.direct_chat(user))
         if chat != self.direct_chat(user) and not (mention or quote):
@@ -126,7 +128,7 @@ class MockDingTalk(SocketPlatform):
         return sent if sent and not text else await self.post("text", user, chat, text=words)
 
     async def forward(self, text: str, comment: str = "") -> None:
-        """The comment follows as an ordinary message."""
+        """Forward a chat record. The comment follows as an ordinary message."""
         record = json.dumps([{"senderName": "Friend", "msgType": "text", "content": text}])
         content = {"summary": f"Friend:{text[:20]}", "chatRecord": record}
         await self.post("chatRecord", self.owner, self.direct_chat(self.owner), content=content)
@@ -134,12 +136,12 @@ class MockDingTalk(SocketPlatform):
             await self.say(comment)
 
     def keep_file(self, data: bytes) -> str:
-        """Its download code."""
+        """Store a file for the bot to download, and return its download code."""
         self._files[code := self._new_id("code")] = data
         return code
 
     async def post(self, kind: str, user: str, chat: str, **fields: Any) -> str:
-        """Send a message of any type. `fields` go into it."""
+        """Send a message of any type, and return its id. `fields` are added to the message."""
         is_direct = chat == self.direct_chat(user)
         self.staff.add(user)
         self.sessions[session := self._new_id("")] = (chat, expires_at := time.time() + self.webhook_seconds)
@@ -173,6 +175,7 @@ class MockDingTalk(SocketPlatform):
         return str(message["msgId"])
 
     async def redeliver(self) -> None:
+        """Push the last message, and wait for the bot to acknowledge it."""
         ack = await self.push("CALLBACK", MESSAGE_TOPIC, self.last_message)
         assert "response" in ack, f"{ack} does not acknowledge a bot message"
 
@@ -187,7 +190,7 @@ class MockDingTalk(SocketPlatform):
             return await ack
 
     async def ask_to_reconnect(self) -> None:
-        """The routine `disconnect`, after which the socket stays open and silent."""
+        """Send DingTalk's routine `disconnect` frame, after which the socket stays open and silent."""
         await self.connected()
         socket, request = self.sockets.popitem()
         self._exit.callback(cut, request)
@@ -259,14 +262,14 @@ class MockDingTalk(SocketPlatform):
         chat, expires_at = self.sessions.get(request.query.get("session", ""), (self.group, 0))
         if not is_custom and expires_at < time.time():
             return _errcode(300001, "session does not exist")
-        if (request.content_length or 0) > _MOST_BYTES:
+        if (request.content_length or 0) > _MAX_BYTES:
             return _errcode(460101, "message too long")
         if body.get("msgtype") != "markdown" or not all(map(body["markdown"].get, ("title", "text"))):
             return _errcode(400602, "miss param")
         if self.forbidden_word and self.forbidden_word in body["markdown"]["text"]:
             return _errcode(430101, "contains an unsafe link")
         how = self._failure_of(request, chat)
-        if how == "throttled" or (is_custom and self._wait_for_room("custom", 20, 60)):
+        if how == "throttled" or (is_custom and self._rate_limit_wait("custom", 20, 60)):
             return _errcode(130101, "send too fast")
         if how == "refused":
             # The open API, which the bot tries next, refuses the same message.
@@ -281,7 +284,7 @@ class MockDingTalk(SocketPlatform):
             return _error(400, "InvalidAuthentication")
         if body.get("msgKey") != "sampleMarkdown" or not isinstance(body.get("msgParam"), str):
             return _error(400, "invalidParameter.msgParam.invalid")
-        if len(body["msgParam"].encode()) > _MOST_BYTES:
+        if len(body["msgParam"].encode()) > _MAX_BYTES:
             return _error(400, "invalidParameter.msgParam.tooLong")
         if self.forbidden_word and self.forbidden_word in body["msgParam"]:
             return _error(400, "contain.unsafe.url")
@@ -304,6 +307,7 @@ class MockDingTalk(SocketPlatform):
         return web.json_response(sent)
 
     def _failure_of(self, request: web.Request, chat: str) -> str:
+        """Return how this send is to fail, or "". It carries out `down` and `unanswered` itself."""
         # DingTalk announces no wait, so the only way to make a bot keep one is to refuse it until then.
         if time.monotonic() < self._blocked_until.get(chat, 0):
             return "throttled"

@@ -6,12 +6,16 @@ from typing import Any, Self
 
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service.control.client import socket_address
+from hermes_gateway.system.tasks import start_task
 from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.platform import MockPlatform, Shown
 
 
 class MockFake(MockPlatform):
-    """It sees only what is sent after `attached` or `say`: the fake platform keeps no history."""
+    """Drives the fake platform of a running gateway.
+
+    It sees only what is sent after `attached` or `say`, since the fake platform keeps no history.
+    """
 
     name = "fake"
     owner, friend, stranger, group = "owner", "friend", "stranger", "team"
@@ -40,7 +44,7 @@ class MockFake(MockPlatform):
                 reader, writer = await asyncio.open_unix_connection(address, limit=1 << 24)
             writer.write(b'{"method": "fake.watch", "params": {}}\n')
             await reader.readline()
-            self._watching = asyncio.create_task(self._watch(reader))
+            self._watching = start_task(self._watch(reader))
             self._watching.add_done_callback(lambda _: writer.close())
 
     async def say(
@@ -73,7 +77,5 @@ class MockFake(MockPlatform):
         async for line in reader:
             if sent := json.loads(line).get("item"):
                 buttons = {button["label"]: button["command"] for button in sent.get("buttons", ())}
-                place = sent["chat"], sent["message_id"]
-                self.shown.append(
-                    Shown(*place, sent.get("text", ""), sent["thread"], buttons=buttons, raw=sent)
-                )
+                chat, message_id, text = sent["chat"], sent["message_id"], sent.get("text", "")
+                self.shown.append(Shown(chat, message_id, text, sent["thread"], buttons=buttons, raw=sent))

@@ -19,7 +19,7 @@ import pytest
 if TYPE_CHECKING:
     from hermes_gateway.workbench.rehearsal import Firing, Rehearsal
 
-# Here it comes before any test imports them, also in a plugin's own test suite.
+# pytest must be told before any test imports these modules, also in a plugin's own test suite.
 pytest.register_assert_rewrite(
     "hermes_gateway.testing.conformance", "hermes_gateway.testing.conformance_chat"
 )
@@ -30,7 +30,7 @@ _PLATFORMS = {"telegram": {"enabled": True, "allow_from": ["1001"], "home_channe
 
 
 class Workbench:
-    """Extensions in a real gateway with stand-ins for platforms, in the test's own process."""
+    """Runs extensions in a real gateway with stand-ins for platforms, in the test's own process."""
 
     def __init__(self, home: Path, cleanup: contextlib.ExitStack) -> None:
         #: A throw-away home folder. `HERMES_HOME` names it.
@@ -63,7 +63,8 @@ class Workbench:
             link = self.home / ("hooks" if is_hook else "plugins") / folder.name
             link.parent.mkdir(exist_ok=True)
             link.symlink_to(folder)
-            plugins += [] if is_hook else [folder.name]
+            if not is_hook:
+                plugins.append(folder.name)
         sections = {"platforms": _PLATFORMS, **(config or {})}
         sections["plugins"] = {"enabled": plugins, **sections.get("plugins", {})}
         (self.home / "config.yaml").write_text(yaml.safe_dump(sections))

@@ -28,6 +28,8 @@ class Service(Protocol):
 
 @dataclass
 class Finished:
+    """The exit status and the output of a `hermes` command."""
+
     code: int
     out: str
     err: str
@@ -42,7 +44,10 @@ def _merge(into: dict[str, Any], changes: Mapping[str, Any]) -> None:
 
 
 class GatewayProcess:
-    """Use it as `async with`, so that nothing it started is left behind."""
+    """A gateway in a process of its own, with a home in `folder`.
+
+    Use it as `async with`, so that the process is killed when the test ends.
+    """
 
     def __init__(self, folder: Path) -> None:
         #: The process's HOME and working directory.
@@ -66,17 +71,18 @@ class GatewayProcess:
         await self.kill()
 
     def use(self, *services: Service) -> None:
+        """Point the gateway at these mocks, by writing their settings to .env and config.yaml."""
         for service in services:
             self.set_env(**service.env())
             self.configure(**service.config())
 
     def configure(self, **sections: Any) -> None:
-        """Merge into config.yaml."""
+        """Merge these sections into config.yaml."""
         _merge(self._config, sections)
         self.write("config.yaml", yaml.safe_dump(self._config))
 
     def set_env(self, **values: str) -> None:
-        """Merge into .env."""
+        """Merge these variables into .env."""
         self._env.update(values)
         self.write(".env", "".join(f"{key}='{value}'\n" for key, value in self._env.items())).chmod(0o600)
 
@@ -84,7 +90,7 @@ class GatewayProcess:
         """Write a file in the home folder, without the indentation that all its lines share."""
         path = self.home / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        # In one step, or a running gateway could read it half-written.
+        # The file is replaced in one step, or a running gateway could read it half-written.
         target, draft = path.resolve(), self.folder / ".draft"
         draft.write_text(textwrap.dedent(text))
         if target.exists():
@@ -93,17 +99,19 @@ class GatewayProcess:
         return path
 
     def add_hook(self, name: str, events: Sequence[str], source: str, **options: Any) -> Path:
+        """Write a hook folder, and return its path. `options` are further keys of HOOK.yaml."""
         self.write(f"hooks/{name}/handler.py", source)
         manifest = yaml.safe_dump({"name": name, "events": list(events), **options})
         return self.write(f"hooks/{name}/HOOK.yaml", manifest).parent
 
     async def spawn(self, *arguments: str) -> asyncio.subprocess.Process:
+        """Start `hermes gateway run`, or `hermes` with these arguments, and do not wait for it."""
         with (self.folder / "output.txt").open("ab") as output:
             self.process = await self._hermes(arguments or ("gateway", "run"), output, output)
         return self.process
 
     async def start(self, *arguments: str) -> None:
-        """Spawn it and wait until it is ready for messages."""
+        """Start the gateway, and wait until it is ready for messages."""
         process = await self.spawn(*arguments)
 
         async def ready() -> bool:
@@ -115,12 +123,13 @@ class GatewayProcess:
         await until(ready, "the gateway to be ready")
 
     async def stop(self) -> int:
-        """SIGTERM. Returns the exit status."""
+        """Send SIGTERM, wait for the gateway to end, and return its exit status."""
         assert self.process is not None
         self.process.terminate()
         return await self.process.wait()
 
     async def kill(self) -> None:
+        """Send SIGKILL to the gateway's process group, and wait for the gateway to end."""
         if self.process is not None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
@@ -135,11 +144,11 @@ class GatewayProcess:
         return status
 
     async def reload(self) -> None:
-        """Returns once what is on disk now is in force, but for an extension that takes over 2 s to load."""
+        """Apply what is on disk, and wait for that. An extension is waited for 2 s at most."""
         await self.call("reload")
 
     async def say(self, text: str, *, user: str = "owner", chat: str = "") -> str:
-        """Write through the fake adapter. Returns what it shows until the turn ends or asks something."""
+        """Write through the fake platform, and return the replies until the turn ends or asks something."""
 
         def converse() -> str:
             replies = control_client.stream(Home(self.home), "fake.say", text=text, user=user, chat=chat)
@@ -164,10 +173,11 @@ class GatewayProcess:
         return _text_of(Home(self.home).log)
 
     async def logged(self, text: str, times: int = 1) -> None:
+        """Wait until `text` is in the log at least `times` times."""
         await until(lambda: self.log.count(text) >= times, f"{text!r} in the log")
 
     async def lines(self, name: str, count: int = 1) -> list[str]:
-        """The lines of a file in the working directory, once it has at least `count`."""
+        """Wait until a file in the working directory has at least `count` lines, and return them."""
         path = self.folder / name
         await until(lambda: _text_of(path).count("\n") >= count, f"{count} lines in {name}")
         return _text_of(path).splitlines()

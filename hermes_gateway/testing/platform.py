@@ -16,7 +16,7 @@ NOT_UTF8 = "\udcff"
 
 
 def wire_json(value: object) -> bytes:
-    """JSON as a service writes it. `NOT_UTF8` is also found in JSON that is nested in a string."""
+    """Encode JSON as a service would, with a raw byte for each `NOT_UTF8`, also within nested JSON."""
     return re.sub(rb"\\+udcff", b"\xff", json.dumps(value).encode())
 
 
@@ -29,9 +29,9 @@ class Shown:
     text: str
     thread: str = ""
     reply_to: str = ""
-    #: Label -> what a press sends.
+    #: What a press of each button sends, by the button's label.
     buttons: dict[str, str] = field(default_factory=dict)
-    #: Name -> content.
+    #: The content of each attached file, by the file's name.
     files: dict[str, bytes] = field(default_factory=dict)
     #: Every text that it had before, oldest first.
     earlier: list[str] = field(default_factory=list)
@@ -73,23 +73,24 @@ class MockPlatform(ABC):
     carries_forwards = False
 
     def __init__(self) -> None:
-        #: In order of arrival, without deleted ones.
+        #: The bot's messages in order of arrival, without those that it has deleted.
         self.shown: list[Shown] = []
         self._read: Counter[str] = Counter()
 
     @abstractmethod
     def env(self) -> dict[str, str]:
-        """The lines of .env that switch this platform on."""
+        """Return the variables of .env that switch this platform on."""
 
     @abstractmethod
     def config(self) -> dict[str, Any]:
-        """The part of config.yaml that points the adapter here."""
+        """Return the part of config.yaml that points the adapter at this mock."""
 
     def direct_chat(self, user: str) -> str:
+        """Return the id of the user's direct chat with the bot."""
         return user
 
     async def attached(self) -> None:
-        """Returns once it would see what a gateway that has just started sends."""
+        """Wait until this mock would see what a gateway that has just started sends."""
         return
 
     @abstractmethod
@@ -115,20 +116,24 @@ class MockPlatform(ABC):
 
     @abstractmethod
     def fail_sends(self, how: str | None, *, chat: str = "", times: int = 0, wait: float = 1.0) -> None:
-        """Make sends and edits fail: `down` (5xx), `throttled` (for `wait`), `refused` (for good),
-        `unanswered` (shown, then the socket is cut), or None to work again. `times=0` is until then.
+        """Make sends and edits fail, or work again if `how` is None.
+
+        `how` is `down` (a 5xx status), `throttled` (for `wait` seconds), `refused` (a permanent error) or
+        `unanswered` (the message is shown, and then the socket is cut). With `chat`, only that chat fails.
+        With `times`, only that many sends fail.
         """
 
     @abstractmethod
     async def drop_connections(self) -> None:
-        """Cut whatever the bot receives on, with no goodbye."""
+        """Abort the connections on which the bot receives messages, without closing them properly."""
 
     def texts(self, chat: str = "") -> list[str]:
+        """Return the texts of the bot's messages in a chat, by default the owner's direct chat."""
         chat = chat or self.direct_chat(self.owner)
         return [message.text for message in self.shown if message.chat == chat]
 
     async def next_message(self, chat: str = "") -> Shown:
-        """The first message in the chat that this method has not yet returned."""
+        """Wait for the first message in the chat that this method has not yet returned, and return it."""
         chat = chat or self.direct_chat(self.owner)
         unread = await until(
             lambda: [message for message in self.shown if message.chat == chat][self._read[chat] :],

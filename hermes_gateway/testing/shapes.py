@@ -7,7 +7,7 @@ _SURPRISES: tuple[Any, ...] = (None, True, 7, 10**30, "words", [], {}, ["words"]
 
 
 def damaged(value: Any, chance: random.Random) -> Any:
-    """A copy of an object or a list in which some values are missing or of another type."""
+    """Return a copy of an object or a list in which some values are missing or of another type."""
 
     def changed(each: Any) -> Any:
         return chance.choice(_SURPRISES) if chance.random() < 0.1 else damaged(each, chance)

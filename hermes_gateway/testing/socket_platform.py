@@ -18,11 +18,14 @@ Json = dict[str, Any]
 
 
 def cut(request: web.BaseRequest) -> None:
+    """Abort the connection that a request came on."""
     if request.transport:
         request.transport.abort()
 
 
 class SocketPlatform(MockPlatform):
+    """The base of a mock that pushes events over WebSockets, and has an HTTP API with access tokens."""
+
     def __init__(self, *, rate_limits: bool = True) -> None:
         super().__init__()
         self.url = ""
@@ -70,6 +73,7 @@ class SocketPlatform(MockPlatform):
         return {"platforms": {self.name: {"extra": {"base_url": self.url}}}}
 
     async def connected(self) -> None:
+        """Wait until the bot has a socket open."""
         await until(lambda: self.sockets, f"a connection to {self.name}")
 
     async def drop_connections(self) -> None:
@@ -80,18 +84,18 @@ class SocketPlatform(MockPlatform):
         self._failing = FailingSends(how, chat, times, wait)
 
     def _planned_failure(self, chat: str) -> tuple[str, float]:
-        """How this send is to fail, if at all, and the wait to announce."""
+        """Return how this send is to fail, if at all, and the wait to announce."""
         how = self._failing.next_in(chat)
         return how, self._failing.wait if how else 0.0
 
-    def _wait_for_room(self, bucket: str, most: int, seconds: float) -> float:
+    def _rate_limit_wait(self, bucket: str, limit: int, seconds: float) -> float:
         """Count a request and return 0, or return how long the bucket stays full."""
         if not self._rate_limits:
             return 0.0
         recent, now = self._recent[bucket], time.monotonic()
         while recent and recent[0] <= now - seconds:
             recent.popleft()
-        if len(recent) >= most:
+        if len(recent) >= limit:
             return recent[0] + seconds - now
         recent.append(now)
         return 0.0
@@ -100,7 +104,7 @@ class SocketPlatform(MockPlatform):
         return f"{prefix}{next(self._numbers):012x}"
 
     def _issue_token(self) -> tuple[str, float]:
-        """The same token again while a quarter of its life is left, with the seconds that remain."""
+        """Return a token and the seconds it has left. It is reused while a quarter of its life remains."""
         self.token_requests += 1
         now = time.monotonic()
         if not self.tokens or self._token_expires_at - now < self.token_seconds / 4:
@@ -113,10 +117,12 @@ class SocketPlatform(MockPlatform):
 
     def _refuses_connection(self) -> bool:
         refuses = self.refuse_connections > 0
-        self.refuse_connections -= refuses
+        if refuses:
+            self.refuse_connections -= 1
         return refuses
 
     async def _hold_socket(self, request: web.Request) -> web.WebSocketResponse:
+        """Accept a WebSocket, and pass on its frames until it closes."""
         socket = web.WebSocketResponse(compress=False)
         await socket.prepare(request)
         self.sockets[socket] = request
@@ -130,7 +136,9 @@ class SocketPlatform(MockPlatform):
         return socket
 
     async def _opened(self, socket: web.WebSocketResponse) -> None:
+        """Called when the bot has opened a socket."""
         return
 
     @abstractmethod
-    async def _heard(self, socket: web.WebSocketResponse, data: Any) -> None: ...
+    async def _heard(self, socket: web.WebSocketResponse, data: Any) -> None:
+        """Handle a frame from the bot."""

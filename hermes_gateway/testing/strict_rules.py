@@ -25,7 +25,7 @@ class Rule:
         return Step(raw=json.dumps(self.body).encode(), status=self.status, headers=headers)
 
     def reworded(self, status: int, message: str) -> "Rule":
-        """The same rule at a server whose wording nobody knows."""
+        """Return the same rule with another status and message, as an unknown server might send."""
         return replace(self, status=status, body=_error(message))
 
 
@@ -49,13 +49,13 @@ ROLES_ALTERNATE = Rule(
     _error("Jinja Exception: Conversation roles must alternate user/assistant/user/assistant/...", code=500),
 )
 NO_SYSTEM_ROLE = Rule(lambda seen: bool(seen.system), 400, _error("System role not supported"))
-#: Mistral.
+#: Mistral accepts only call ids of nine letters and digits.
 SHORT_CALL_IDS = Rule(
     lambda seen: not all(re.fullmatch("[A-Za-z0-9]{9}", each) for each in _call_ids(seen)),
     400,
     {"object": "error", "message": "Tool call id must be a-z, A-Z, 0-9, with a length of 9."},
 )
-#: Ollama.
+#: Ollama refuses tools for a model that does not support them.
 NO_TOOLS = Rule(lambda seen: bool(seen.tools), 400, _error("library/gemma:2b does not support tools"))
 NO_CALLS_IN_HISTORY = Rule(
     lambda seen: bool(_call_ids(seen)), 400, _error("Only user and assistant roles are supported!")
@@ -73,12 +73,12 @@ NO_OLD_REASONING = Rule(
 
 
 def content_filter(phrase: str) -> Rule:
-    """DeepSeek's, which does not say what it objects to."""
+    """Return DeepSeek's refusal of any request that holds `phrase`. It does not say what it objects to."""
     return Rule(lambda seen: phrase in json.dumps(seen.body), 400, _error("Content Exists Risk"))
 
 
 def tokens_per_minute(limit: int) -> Rule:
-    """OpenAI's answer to one request that is larger than the account may send in a minute."""
+    """Return OpenAI's refusal of a request that is larger than the account may send in a minute."""
     message = (
         f"Request too large for this model on tokens per min (TPM): Limit {limit}, Requested {limit + 1}. "
         "The input or output tokens must be reduced in order to run successfully."

@@ -8,7 +8,7 @@ from typing import TypeVar, overload
 
 T = TypeVar("T")
 
-#: Generous, since it only matters when a test is about to fail.
+#: The default timeout in seconds. It is generous, since it only matters when a test is about to fail.
 PATIENCE = 30.0
 
 
@@ -17,7 +17,10 @@ async def until(condition: Callable[[], Awaitable[T]], what: str = "", timeout: 
 @overload
 async def until(condition: Callable[[], T], what: str = "", timeout: float = PATIENCE) -> T: ...
 async def until(condition: Callable[[], T | Awaitable[T]], what: str = "", timeout: float = PATIENCE) -> T:
-    """The first true value of `condition`, which may be async."""
+    """Call `condition`, which may be async, until it returns a true value, and return that value.
+
+    After `timeout` seconds it fails the test with a message that names `what` was waited for.
+    """
     deadline, pause = time.monotonic() + timeout, 0.002
     while True:
         outcome = condition()

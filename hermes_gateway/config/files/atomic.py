@@ -9,12 +9,15 @@ from collections.abc import Callable
 def write_whole(
     path: str, content: bytes, mode: int | None, only_if: Callable[[], bool] | None = None
 ) -> bool:
-    """Without a `mode`, the umask decides. `only_if` is asked at the last moment, and its answer returned."""
-    draft = os.path.join(os.path.dirname(path), f".hermes-{os.urandom(6).hex()}.tmp")
-    # Until it has its mode, nobody else may open it.
+    """Write `content` to a temporary file, rename that to `path`, and return whether that was done.
+
+    Without a `mode`, the umask decides. `only_if` is called just before the rename, and may prevent it.
+    """
+    temporary = os.path.join(os.path.dirname(path), f".hermes-{os.urandom(6).hex()}.tmp")
+    # Nobody else may open the file until it has its final mode.
     first_mode = 0o666 if mode is None else 0o600
     try:
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, first_mode)) as file:
             if mode is not None:
                 os.fchmod(file.fileno(), stat.S_IMODE(mode))
             file.write(content)
@@ -22,8 +25,8 @@ def write_whole(
             os.fsync(file.fileno())
         if only_if and not only_if():
             return False
-        os.replace(draft, path)
+        os.replace(temporary, path)
         return True
     finally:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(draft)
+            os.unlink(temporary)

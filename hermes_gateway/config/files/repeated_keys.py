@@ -25,12 +25,13 @@ _HARMLESS = re.compile(
 
 
 def loses_no_rule(keys: Keys, first: Any, last: Any) -> bool:
+    """Return whether the `last` value of a repeated key can replace the `first` and lose no restriction."""
     paths = (".".join(plain_key(str(key)) for key in lost) for lost in _lost(keys, first, last))
     return all(map(_HARMLESS.fullmatch, paths))
 
 
 def _lost(keys: Keys, first: Any, last: Any) -> Iterator[Keys]:
-    """Where `first` says something that `last` does not."""
+    """Yield the keys of each value in `first` that `last` lacks or changes."""
     if isinstance(first, dict) and isinstance(last, dict):
         for key, value in first.items():
             yield from _lost((*keys, key), value, last.get(key))

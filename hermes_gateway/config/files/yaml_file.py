@@ -18,7 +18,7 @@ from hermes_gateway.config.text_file import read_text
 T = TypeVar("T")
 
 MAX_DEPTH = 50
-#: Both count what aliases stand for.
+#: These two limits apply with every alias expanded.
 MAX_VALUES = 100_000
 MAX_CHARACTERS = 4 << 20
 
@@ -33,18 +33,23 @@ MayRepeat = Callable[[Keys, Any, Any], bool]
 
 
 class YamlFile:
+    """A parsed YAML document, whose errors and warnings name the file and the line.
+
+    A key that is written twice is an error, unless `may_repeat` accepts it. Then its last value counts,
+    as it does for most readers of YAML.
+    """
+
     def __init__(self, path: Path, text: str, may_repeat: MayRepeat = lambda *_: False) -> None:
-        """Where a key `may_repeat`, its last value counts, as it does for most readers of YAML."""
         self.path = path
         builder = _Builder(path, text, may_repeat)
         self.data = builder.document()
-        #: Repeated keys, and the near misses of keys that `convert` finds.
+        #: Warnings about repeated keys. `convert` adds those about misspelt keys.
         self.warnings = builder.warnings
         self._lines = builder.lines
-        self.converter = Converter(self._subject, self.warnings, builder.spellings)
+        self.converter = Converter(self._subject, self.warnings, builder.source_texts)
 
     def place(self, *keys: str | int) -> str:
-        """`file:line` of the value, or of the nearest thing around it that is written."""
+        """Return the `file:line` of a value, or of the nearest section around it that is written."""
         while keys and keys not in self._lines:
             keys = keys[:-1]
         return f"{self.path}:{self._lines.get(keys, 1)}"
@@ -55,14 +60,14 @@ class YamlFile:
         self.copy_lines((key,), (name,))
 
     def copy_lines(self, source: Keys, target: Keys) -> None:
-        """For a value that has been moved in `data`, so that messages still name where it is written."""
+        """Record that a value has moved within `data`, so that messages still name the line it came from."""
         depth = len(source)
         self._lines |= {
             (*target, *it[depth:]): line for it, line in self._lines.items() if it[:depth] == source
         }
 
     def convert(self, kind: type[T], *keys: str | int) -> T:
-        """The value under `keys` as `kind`. What is not written counts as empty."""
+        """Return the value under `keys` as the type `kind`. A value that is not written counts as empty."""
         value: Any = self.data
         for depth, key in enumerate(keys):
             if isinstance(key, int):
@@ -86,11 +91,13 @@ def _line_of(event: Any) -> int:
 
 
 class _Builder:
+    """Builds a document's values from the parser's events, and records the line of each."""
+
     def __init__(self, path: Path, text: str, may_repeat: MayRepeat) -> None:
         self.warnings: list[str] = []
         self._may_repeat = may_repeat
         self.lines: dict[Keys, int] = {}
-        self.spellings: dict[Keys, str] = {}
+        self.source_texts: dict[Keys, str] = {}
         self._path, self._text = path, text
         self._anchors: dict[str, Any] = {}
         self._values = self._characters = 0
@@ -119,7 +126,7 @@ class _Builder:
             if event.anchor not in self._anchors:
                 raise self._error(event, "a bare * starts an alias, and this one has no anchor. Use quotes.")
             return self._copy(self._anchors[event.anchor], event, len(keys))
-        self._count(event, len(keys), "")
+        self._enforce_limits(event, len(keys), "")
         value: Any
         if isinstance(event, yaml.ScalarEvent):
             value = self._scalar(event, keys)
@@ -147,7 +154,7 @@ class _Builder:
                 raise self._error(event, "this line is indented with no-break spaces. Use ordinary ones.")
             value = self._value(self._parser.get_event(), (*keys, key))
             if key in own:
-                self._repeated(event, (*keys, key), own[key], value)
+                self._report_repeat(event, (*keys, key), own[key], value)
             self.lines[*keys, key] = _line_of(event)
             if key != "<<":
                 own[key] = value
@@ -158,7 +165,7 @@ class _Builder:
                 merged = base | merged
         return merged | own
 
-    def _repeated(self, event: Any, keys: Keys, first: Any, last: Any) -> None:
+    def _report_repeat(self, event: Any, keys: Keys, first: Any, last: Any) -> None:
         repeat = f'"{keys[-1]}" is already on line {self.lines[keys]}'
         if not self._may_repeat(keys, first, last):
             raise self._error(event, f"{repeat}. Join the two, or remove one.")
@@ -177,19 +184,20 @@ class _Builder:
         # To YAML a bare ~ is null, but whoever writes it for a folder means their own.
         if _NOT_A_QUANTITY.match(text) or (text == "~" and keys[-1:] == ("cwd",)):
             return text
-        self.spellings[keys] = text
+        self.source_texts[keys] = text
         try:
             return self._parser.yaml_constructors[tag](self._parser, yaml.ScalarNode(tag, text))
         except (ValueError, LookupError):
             return text
 
     def _copy(self, value: Any, event: Any, depth: int) -> Any:
-        self._count(event, depth, value if isinstance(value, str) else "")
+        """Copy an anchor's value for an alias, and count the copy against the limits."""
+        self._enforce_limits(event, depth, value if isinstance(value, str) else "")
         if isinstance(value, dict):
             return {key: self._copy(entry, event, depth + 1) for key, entry in value.items()}
         return [self._copy(entry, event, depth + 1) for entry in value] if isinstance(value, list) else value
 
-    def _count(self, event: Any, depth: int, repeated_text: str) -> None:
+    def _enforce_limits(self, event: Any, depth: int, repeated_text: str) -> None:
         self._values += 1
         self._characters += len(repeated_text)
         if depth > MAX_DEPTH:
@@ -202,6 +210,7 @@ class _Builder:
         return ConfigError(f"{self._path}:{_line_of(event)}: {text}")
 
     def _syntax_error(self, error: yaml.MarkedYAMLError) -> ConfigError:
+        """Reword the parser's error so that it names the line to fix, and how."""
         # The line itself is not quoted, since it may hold a secret.
         lines = self._text.splitlines()
         noticed = error.problem_mark.line if error.problem_mark else 0

@@ -13,13 +13,13 @@ NAME = "gateway.json"
 
 
 def older_platforms(home: Path) -> dict[str, dict[str, Any]]:
-    """Each platform's keys, with those under its `extra` joined in."""
+    """Return the settings of each platform in gateway.json, with the keys under its `extra` merged in."""
     if not (home / NAME).exists():
         return {}
     try:
         document = outside_json.decode(read_text(home / NAME))
     except (ConfigError, msgspec.DecodeError):
-        return {}  # hermes-agent does without such a file too.
+        return {}  # hermes-agent ignores an unreadable file too.
     platforms = _section(_section(document).get("platforms"))
     return {name: _section(it) | _section(_section(it).get("extra")) for name, it in platforms.items()}
 

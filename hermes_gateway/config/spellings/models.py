@@ -1,4 +1,4 @@
-"""The other ways in which hermes-agent lets models and providers be written, brought into ours."""
+"""Rewriting the other spellings that hermes-agent accepts for models and providers into our own."""
 
 import re
 from typing import Any
@@ -10,7 +10,7 @@ from hermes_gateway.config.files.yaml_file import YamlFile
 from hermes_gateway.config.model import ProviderSettings
 
 Section = dict[str, Any]
-#: For each of our keys, its spellings in the order in which they count.
+#: For each of our keys, its spellings in order of precedence.
 Spellings = dict[str, tuple[str, ...]]
 
 #: Keys of `model` that also count at the top of the file.
@@ -58,15 +58,15 @@ def respell_models(config: YamlFile) -> None:
             data[key] = [_fallback(config, entry, (key, at)) for at, entry in enumerate(entries)]
         else:
             data[key] = _fallback(config, entries, (key,))
-    data["embeddings"] = _respelled(config, data.get("embeddings"), ("embeddings",), _COMMON)
+    data["embeddings"] = _with_our_keys(config, data.get("embeddings"), ("embeddings",), _COMMON)
     if isinstance(stt := data.get("stt"), dict):
         own = stt.get(str(stt.get("provider")).lower())
-        data["stt"] = _respelled(config, _written(own) | _written(stt), ("stt",), _COMMON)
+        data["stt"] = _with_our_keys(config, _non_blank(own) | _non_blank(stt), ("stt",), _COMMON)
     _lift_summary_model(config)
 
 
 def custom_providers(config: YamlFile) -> dict[str, ProviderSettings]:
-    """The entries of the list `custom_providers` by name. Of two with one name, the first counts."""
+    """Return the entries of the list `custom_providers` by name. Of two with one name, the first counts."""
     providers: dict[str, ProviderSettings] = {}
     entries = config.convert(list[dict[str, Any]], "custom_providers")
     for at, written in enumerate(entries):
@@ -87,13 +87,16 @@ def custom_providers(config: YamlFile) -> dict[str, ProviderSettings]:
 
 
 def _main_model(config: YamlFile) -> Any:
+    """Return the `model` section with our keys, including those that were written at the top level."""
     model = config.data.get("model")
     if is_blank(model) or isinstance(model, str):
         model = {"default": model}
     if not isinstance(model, dict):
         return model
-    at_top = _written({key: config.data.pop(key, None) for key in MODEL_KEYS_AT_TOP})
-    model = _respelled(config, at_top, (), _COMMON) | _written(_respelled(config, model, ("model",), _MODEL))
+    at_top = _non_blank({key: config.data.pop(key, None) for key in MODEL_KEYS_AT_TOP})
+    model = _with_our_keys(config, at_top, (), _COMMON) | _non_blank(
+        _with_our_keys(config, model, ("model",), _MODEL)
+    )
     if older := config.converter.mapping(model.pop("default_headers", None), ("model", "default_headers")):
         newer = config.converter.mapping(model.get("extra_headers"), ("model", "extra_headers"))
         model["extra_headers"] = older | newer
@@ -101,33 +104,36 @@ def _main_model(config: YamlFile) -> Any:
 
 
 def _provider(config: YamlFile, written: Any, keys: Keys, spellings: Spellings) -> Any:
+    """Return a provider's entry with our keys, and with its `models` as a map."""
     if not isinstance(written, dict):
         return written
     if isinstance(api := written.get("api"), str) and (mode := _api_mode(api)):
         # Files that came from OpenClaw name the API here, and have the URL under another key.
         written = {"transport": mode} | written | {"api": None}
-    entry = _respelled(config, written, keys, spellings)
+    entry = _with_our_keys(config, written, keys, spellings)
     listed = entry.get("models")
     if isinstance(listed, list):
         listed = {str(it.get("id") or it.get("name")): it for it in listed if isinstance(it, dict)}
     entry["models"] = {
-        name: _respelled(config, about, (*keys, "models", name), _COMMON)
-        for name, about in _written(listed).items()
+        name: _with_our_keys(config, about, (*keys, "models", name), _COMMON)
+        for name, about in _non_blank(listed).items()
         if isinstance(about, dict)
     }
     return entry
 
 
 def _fallback(config: YamlFile, written: Any, keys: Keys) -> Any:
-    """None for an entry whose keys are all empty."""
-    is_empty = isinstance(written, dict) and not _written(written)
-    return None if is_empty else _respelled(config, written, keys, _COMMON)
+    """Return a fallback's entry with our keys, or None if all its keys are empty."""
+    is_empty = isinstance(written, dict) and not _non_blank(written)
+    return None if is_empty else _with_our_keys(config, written, keys, _COMMON)
 
 
 def _lift_summary_model(config: YamlFile) -> None:
-    """`auxiliary.compression` becomes `compression.summary_model`, with a provider of its own for a URL."""
+    """Turn `auxiliary.compression` into `compression.summary_model`, and into a provider if it has a URL."""
     data, keys = config.data, ("auxiliary", "compression")
-    task = _written(_respelled(config, _written(data.get("auxiliary")).get("compression"), keys, _COMMON))
+    task = _non_blank(
+        _with_our_keys(config, _non_blank(data.get("auxiliary")).get("compression"), keys, _COMMON)
+    )
     compression, providers = data.get("compression") or {}, data.get("providers") or {}
     if not (task.get("model") and isinstance(compression, dict) and isinstance(providers, dict)):
         return
@@ -147,8 +153,8 @@ def _lift_summary_model(config: YamlFile) -> None:
     data["compression"] = compression | {"summary_model": f"{prefix}{task['model']}"}
 
 
-def _respelled(config: YamlFile, written: Any, keys: Keys, spellings: Spellings) -> Any:
-    """A copy with our keys. What is no section is left for the converter to refuse."""
+def _with_our_keys(config: YamlFile, written: Any, keys: Keys, spellings: Spellings) -> Any:
+    """Return a copy of a section with our keys. Any other value is left for the converter to refuse."""
     if not isinstance(written, dict):
         return written
     section = dict(written)
@@ -175,10 +181,11 @@ def _respelled(config: YamlFile, written: Any, keys: Keys, spellings: Spellings)
 
 
 def _api_mode(written: str) -> str:
+    """Return our name for an API mode, or "" if `written` names none."""
     return next((mode for mode, names in _API_MODES.items() if re.fullmatch(names, plain_key(written))), "")
 
 
-def _written(section: Any) -> Section:
-    """The keys that have a value, or none if this is no section."""
+def _non_blank(section: Any) -> Section:
+    """Return the entries of a section that have a value, or {} if it is not a section."""
     entries = section.items() if isinstance(section, dict) else ()
     return {key: value for key, value in entries if not is_blank(value)}

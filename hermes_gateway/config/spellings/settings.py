@@ -1,4 +1,4 @@
-"""The other places and words that hermes-agent takes for a setting, brought into ours.
+"""Rewriting the other locations and values that hermes-agent accepts for a setting into our own.
 
 A value that has a meaning there gets that meaning. A value that is simply wrong is left for the converter
 to refuse. Sections are copied before they are changed, because extensions read the file as it was written.
@@ -25,8 +25,8 @@ _UNDER_GATEWAY = (
     "thread_sessions_per_user",
     "unauthorized_dm_behavior",
 )
-#: For each setting, patterns of the words that hermes-agent takes, and our value. None is the default.
-_WORDS: dict[tuple[str, str], dict[str, Any]] = {
+#: For each setting, patterns of values that hermes-agent accepts, each with ours. None means the default.
+_VALUE_ALIASES: dict[tuple[str, str], dict[str, Any]] = {
     ("agent", "max_turns"): {r"0|-\d+|none|unlimited|\.?inf|infinite|infinity|∞": UNLIMITED_TURNS},
     ("agent", "gateway_timeout"): {r"-[\d.]+": 0},
     ("agent", "api_max_retries"): {r"-\d+": 0},
@@ -37,7 +37,7 @@ _WORDS: dict[tuple[str, str], dict[str, Any]] = {
     ("logging", "max_size_mb"): {"0": None},
     ("logging", "backup_count"): {"0": None},
 }
-#: hermes-agent passes over these when they hold a list of names, or text, in place of a section.
+#: hermes-agent ignores these when they hold a list of names, or text, in place of a section.
 _SECTIONS: tuple[Keys, ...] = (
     *((name,) for name in ("platforms", "skills", "context", "quick_commands", "mcp_servers")),
     *((name,) for name in ("providers", "custom_providers", "fallback_providers", "fallback_model")),
@@ -54,7 +54,7 @@ _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+|(https?|all|no)_proxy"
 
 
 def variables_in(config: YamlFile) -> dict[str, str]:
-    """Keys at the top that are named like variables, as hermes-agent's `config set` writes them."""
+    """Return the top-level keys that are named like variables. hermes-agent's `config set` writes them."""
     return {
         key: config.convert(str, key)
         for key, value in config.data.items()
@@ -63,17 +63,17 @@ def variables_in(config: YamlFile) -> dict[str, str]:
 
 
 def respell(config: YamlFile) -> None:
-    """Rewrite `config.data`."""
+    """Rewrite `config.data` into the keys and values that `Settings` has, and warn of what is ignored."""
     for name in _UNDER_GATEWAY:
         _move(config, ("gateway", name), (name,))
     _move(config, ("max_turns",), ("agent", "max_turns"))
     _move(config, ("require_mention",), ("telegram", "require_mention"))
     if isinstance(names := config.data.get("plugins"), list) and names:
-        # To pass over the list would switch on every plugin, or switch off one that guards.
+        # Ignoring the list would switch on every plugin, or switch off one that guards.
         config.data["plugins"] = {"enabled": names}
     for keys in _SECTIONS:
         _drop_if_no_section(config, keys)
-    for keys, meanings in _WORDS.items():
+    for keys, meanings in _VALUE_ALIASES.items():
         word = str(_get(config, keys)).strip().lower()
         for pattern, meaning in meanings.items():
             if _get(config, keys) is not None and re.fullmatch(pattern, word):
@@ -99,7 +99,7 @@ def _get(config: YamlFile, keys: Keys) -> Any:
 
 
 def _is_unset(config: YamlFile, keys: Keys) -> bool:
-    """Whether a value can be put there, and replaces nothing in any of the key's spellings."""
+    """Return whether a value can be put at `keys` without replacing one, however its key is spelt."""
     section = _get(config, keys[:-1])
     if not isinstance(section, dict):
         return is_blank(section)
@@ -109,6 +109,7 @@ def _is_unset(config: YamlFile, keys: Keys) -> bool:
 
 
 def _put(config: YamlFile, keys: Keys, value: Any) -> None:
+    """Set a value, and copy each section on the way so that the original stays unchanged."""
     section: Any = config.data
     for key in keys[:-1]:
         section[key] = dict(section.get(key) or {})
@@ -117,15 +118,18 @@ def _put(config: YamlFile, keys: Keys, value: Any) -> None:
 
 
 def _move(config: YamlFile, source: Keys, target: Keys) -> None:
+    """Copy the value at `source` to `target`, unless `target` is set."""
     if not is_blank(value := _get(config, source)) and _is_unset(config, target):
         _put(config, target, value)
         config.copy_lines(source, target)
 
 
 def _drop_if_no_section(config: YamlFile, keys: Keys) -> None:
+    """Ignore, with a warning, a list of names or a text that stands where a section should."""
     value = _get(config, keys)
     is_names = isinstance(value, list) and all(isinstance(each, str) for each in value)
-    # Its `config set` stores JSON as text. Other text is refused, so that ours cannot wipe out a section.
+    # hermes-agent's `config set` stores JSON as text. Other text is refused, so that our `config set`
+    # cannot wipe out a section.
     takes_text = keys[0] in ("skills", "fallback_model", "fallback_providers")
     is_text = isinstance(value, str) and (takes_text or value.startswith(("[", "{")))
     # A section that is written as JSON text may hold restrictions, which must not be dropped.
@@ -140,14 +144,17 @@ def _drop_if_no_section(config: YamlFile, keys: Keys) -> None:
 
 
 def _drop_foreign_urls(config: YamlFile) -> None:
-    """Beside a named provider, a URL at the top may be an extension's, and must not get the model's key."""
+    """Ignore a top-level URL if the model has a named provider.
+
+    The URL may belong to an extension, and must not be sent the model's key.
+    """
     if str(_get(config, ("model", "provider")) or "").strip().lower() not in ("", "auto", "custom"):
         for key in ("base_url", "api_base"):
             config.data.pop(key, None)
 
 
 def _drop_unused_reset_times(config: YamlFile) -> None:
-    """People switch off the half that their mode does not use with a 0 or a -1."""
+    """Ignore a 0 or -1 with which someone has switched off the time that their reset mode does not use."""
     mode = _get(config, ("session_reset", "mode"))
     for key, other_mode, off in (("idle_minutes", "daily", (0, -1)), ("at_hour", "idle", (-1,))):
         if mode in ("none", "off", False, other_mode) and _get(config, ("session_reset", key)) in off:
@@ -155,7 +162,7 @@ def _drop_unused_reset_times(config: YamlFile) -> None:
 
 
 def _drop_broken_quick_commands(config: YamlFile) -> None:
-    """A bad entry stops neither the gateway nor another command."""
+    """Ignore each invalid quick command with a warning, so that it does not stop the gateway."""
     if isinstance(written := config.data.get("quick_commands"), dict):
         usable = {}
         for name, entry in written.items():

@@ -1,4 +1,4 @@
-"""A mock Discord, and what people do in it."""
+"""A mock Discord server, with methods that act as its users."""
 
 import mimetypes
 import re
@@ -17,7 +17,10 @@ from hermes_gateway.testing.waiting import until
 
 
 class MockDiscord(MockPlatform):
-    """`group` is the channel #general. `server`, `socket` and `rest` hold the rest of the state."""
+    """Discord's REST API and gateway socket on loopback, with one server whose #general is `group`.
+
+    `server` holds the channels and messages, `socket` the sessions, and `rest` the requests and limits.
+    """
 
     name = "discord"
     owner, friend, stranger = "100000000000000101", "100000000000000102", "100000000000000103"
@@ -68,9 +71,9 @@ class MockDiscord(MockPlatform):
         quote: Shown | None = None,
         files: dict[str, bytes] | None = None,
     ) -> str:
-        """`chat` may be a thread. A quote is written where the quoted message stands."""
+        """Write to the bot. `chat` may be a thread. A quote is written where the quoted message stands."""
         user, fields = user or self.owner, dict[str, Any]()
-        channel = quote.thread or quote.chat if quote else chat or self.direct_chat(user)
+        channel = (quote.thread or quote.chat) if quote else (chat or self.direct_chat(user))
         if channel not in self.server.channels:
             self.server.add_channel(channel, f"channel-{channel[-3:]}")
         if quote:
@@ -90,7 +93,7 @@ class MockDiscord(MockPlatform):
         return str(self.server.post(channel, user, text, **fields)["id"])
 
     async def forward(self, text: str, comment: str = "", *, chat: str = "", mention: bool = False) -> None:
-        """The comment follows as an ordinary message."""
+        """Forward a message. The comment follows as an ordinary message."""
         chat, snapshot = chat or self.direct_chat(self.owner), {"type": 0, "content": text, "attachments": []}
         reference = {"type": 1, "channel_id": self.group, "message_id": self.server.new_id()}
         self.server.post(
@@ -130,6 +133,7 @@ class MockDiscord(MockPlatform):
         return web.Response(body=self.server.files[request.match_info["id"]])
 
     def _interact(self, prefix: str, kind: int, data: Json, user: str, chat: str, **fields: object) -> str:
+        """Dispatch an interaction to the bot, and return its token."""
         channel, number = self.server.channels[chat], self.server.new_id()
         token = f"{prefix}-{number}"
         event = {"id": number, "type": kind, "token": token, "data": data, "channel_id": chat, **fields}

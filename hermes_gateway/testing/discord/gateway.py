@@ -12,6 +12,7 @@ from typing import Any
 
 from aiohttp import WSMsgType, web
 
+from hermes_gateway.system.tasks import start_task
 from hermes_gateway.testing.platform import wire_json
 
 GUILDS, GUILD_MESSAGES, DIRECT_MESSAGES, MESSAGE_CONTENT = 1, 1 << 9, 1 << 12, 1 << 15
@@ -22,6 +23,8 @@ Json = dict[str, Any]
 
 @dataclass(eq=False)
 class Connection:
+    """One open socket."""
+
     transport: asyncio.Transport
     #: Frames to send, or a close code.
     outgoing: asyncio.Queue[Json | int] = field(default_factory=asyncio.Queue)
@@ -31,6 +34,8 @@ class Connection:
 
 @dataclass
 class Session:
+    """What Discord remembers of a bot between connections, so that it can resume and get what it missed."""
+
     intents: int
     events: list[Json] = field(default_factory=list)
     connection: Connection | None = None
@@ -47,9 +52,11 @@ def _without_content(message: Json) -> Json:
 
 
 class MockGateway:
+    """Discord's gateway socket. Its attributes and methods let a test disturb the bot's connection."""
+
     def __init__(self, token: str, greeting: Callable[[str], Iterable[tuple[str, Json]]]) -> None:
         self._token = token
-        #: The events that open the session with this id.
+        #: Returns the first events of a new session, given the session's id.
         self._greeting = greeting
         self.sessions: dict[str, Session] = {}
         self.connections: set[Connection] = set()
@@ -58,7 +65,7 @@ class MockGateway:
         self.content_allowed = True
         self.refusing = False
         self.attempts = self.identifies = self.resumes = self.heartbeats = 0
-        #: Least seconds between two identifies.
+        #: An identify that comes sooner than this many seconds after the last one is refused.
         self.identify_gap = 5.0
         self._identified_at = float("-inf")
 
@@ -67,7 +74,7 @@ class MockGateway:
         return any(session.connection for session in self.sessions.values())
 
     def dispatch(self, name: str, data: Json, *, intent: int = 0, private: bool = False) -> None:
-        """`private` content is shown only to sessions with the Message Content intent."""
+        """Send an event to each session with `intent`. `private` content needs the Message Content intent."""
         for session in self.sessions.values():
             if session.intents & intent == intent:
                 hidden = private and not session.intents & MESSAGE_CONTENT
@@ -79,16 +86,17 @@ class MockGateway:
             connection.outgoing.put_nowait(frame)
 
     def cut(self) -> None:
+        """Abort every connection without a close frame."""
         for connection in self.connections:
             connection.transport.abort()
 
     def stop_acknowledging(self) -> None:
-        """The open connections answer no more heartbeats."""
+        """Answer no more heartbeats on the connections that are open."""
         for connection in self.connections:
             connection.acknowledges = False
 
     def expire_sessions(self) -> None:
-        """As after some minutes without the bot: nothing can be resumed."""
+        """Cut the connections and forget the sessions, as Discord does when a bot is away for minutes."""
         self.cut()
         self.sessions.clear()
         self._identified_at = float("-inf")
@@ -107,7 +115,7 @@ class MockGateway:
             send(4012)
         send({"op": 10, "d": {"heartbeat_interval": self.heartbeat_interval * 1000}})
         compressed = request.query.get("compress") == "zlib-stream"
-        writer = asyncio.create_task(self._write(socket, connection, compressed))
+        writer = start_task(self._write(socket, connection, compressed))
         recent: list[float] = []
         try:
             while (frame := await socket.receive()).type is WSMsgType.TEXT:
@@ -117,7 +125,7 @@ class MockGateway:
                 elif len(recent) > 120 and self.heartbeat_interval > 1:
                     send(4008)
                 else:
-                    self._obey(connection, json.loads(frame.data), request.path)
+                    self._handle_frame(connection, json.loads(frame.data), request.path)
             if frame.type is WSMsgType.CLOSE and frame.data in (1000, 1001):
                 self.sessions = {k: s for k, s in self.sessions.items() if s is not connection.session}
         finally:
@@ -138,7 +146,7 @@ class MockGateway:
                     await socket.send_frame(data, WSMsgType.TEXT)
             await socket.close(code=frame)
 
-    def _obey(self, connection: Connection, frame: Json, path: str) -> None:
+    def _handle_frame(self, connection: Connection, frame: Json, path: str) -> None:
         send, op, data = connection.outgoing.put_nowait, frame["op"], frame["d"]
         if op == 1:
             self.heartbeats += 1

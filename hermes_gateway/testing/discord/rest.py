@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import web
 
 from hermes_gateway.testing.discord.gateway import DAILY_IDENTIFIES, Json
-from hermes_gateway.testing.discord.guard import Guard, Refusal, throttled
+from hermes_gateway.testing.discord.middleware import ApiError, RestMiddleware, throttled
 from hermes_gateway.testing.discord.server import (
     APPLICATION,
     BOT,
@@ -26,12 +26,14 @@ from hermes_gateway.testing.platform import FailingSends, MockPlatform, Shown
 MAX_FILE = 10 << 20
 
 
-def _valid(condition: object) -> None:
+def _require_valid(condition: object) -> None:
     if not condition:
-        raise Refusal(400, 50035, "Invalid Form Body")
+        raise ApiError(400, 50035, "Invalid Form Body")
 
 
-class MockRest(Guard):
+class MockRest(RestMiddleware):
+    """Discord's REST routes. Each public method serves one route, and returns the JSON of its answer."""
+
     def __init__(self, server: Server, platform: MockPlatform) -> None:
         super().__init__()
         self.server, self._platform = server, platform
@@ -44,7 +46,7 @@ class MockRest(Guard):
         self.forbidden_word = ""
         self.typing: list[str] = []
         self.commands: list[Json] = []
-        #: By token: when an interaction was made, and the response that it got in time.
+        #: When each interaction was made, and the response that it got in time, both by its token.
         self.interactions: dict[str, float] = {}
         self.responses: dict[str, Json] = {}
 
@@ -67,7 +69,7 @@ class MockRest(Guard):
             ("PUT", f"/applications/{APPLICATION}/commands", self.set_commands),
             ("POST", "/interactions/{id}/{token}/callback", self.respond),
         ]
-        api = [web.route(method, "/api/v10" + path, self._guarded(call)) for method, path, call in table]
+        api = [web.route(method, "/api/v10" + path, self._with_checks(call)) for method, path, call in table]
         return [*api, web.get("/attachments/{file}", self._file)]
 
     async def _file(self, request: web.Request) -> web.Response:
@@ -86,7 +88,7 @@ class MockRest(Guard):
 
     def open_dm(self, request: web.Request, body: Json) -> Json:
         if not re.fullmatch(r"\d{17,20}", body["recipient_id"]):
-            raise Refusal(400, 50033, "Invalid Recipient(s)")
+            raise ApiError(400, 50033, "Invalid Recipient(s)")
         return self.server.direct_chat(body["recipient_id"])
 
     def guild_channels(self, request: web.Request, body: None) -> list[Json]:
@@ -102,9 +104,9 @@ class MockRest(Guard):
     def channel(self, request: web.Request, body: object = None) -> Json:
         channel = self.server.channels.get(request.match_info["channel"])
         if channel is None:
-            raise Refusal(404, 10003, "Unknown Channel")
+            raise ApiError(404, 10003, "Unknown Channel")
         if channel["id"] in self.server.hidden:
-            raise Refusal(403, 50001, "Missing Access")
+            raise ApiError(403, 50001, "Missing Access")
         return channel
 
     def type(self, request: web.Request, body: None) -> None:
@@ -112,7 +114,7 @@ class MockRest(Guard):
 
     def history(self, request: web.Request, body: None) -> list[Json]:
         channel, limit = self.channel(request)["id"], int(request.query.get("limit", 50))
-        _valid(1 <= limit <= 100 and request.query["after"].isdecimal())
+        _require_valid(1 <= limit <= 100 and request.query["after"].isdecimal())
         if channel in self.server.without_history:
             return []
         messages, after = self.server.messages[channel], int(request.query["after"])
@@ -124,17 +126,17 @@ class MockRest(Guard):
 
     def create(self, request: web.Request, body: Json) -> Json:
         channel = self.channel(request)
-        self._fail(request, channel)
+        self._fail_if_planned(request, channel)
         buttons, files, nonce = self._check(body), body.get("files", {}), body.get("nonce", "")
-        _valid(len(nonce) <= 25)
+        _require_valid(len(nonce) <= 25)
         if not (body.get("content", "").strip() or files or buttons):
-            raise Refusal(400, 50006, "Cannot send an empty message")
+            raise ApiError(400, 50006, "Cannot send an empty message")
         if self.forbidden_word and self.forbidden_word in body.get("content", ""):
-            raise Refusal(400, 200000, "Message was blocked by automatic moderation")
+            raise ApiError(400, 200000, "Message was blocked by automatic moderation")
         if any(len(content) > MAX_FILE for content in files.values()):
-            raise Refusal(413, 40005, "Request entity too large")
+            raise ApiError(413, 40005, "Request entity too large")
         if channel.get("thread_metadata", {}).get("locked"):
-            raise Refusal(403, 160005, "Thread is locked")
+            raise ApiError(403, 160005, "Thread is locked")
         made_at, message = self.nonces.get(nonce, (0.0, {}))
         if nonce and body.get("enforce_nonce") and time.time() - made_at < 120:
             return message
@@ -153,15 +155,15 @@ class MockRest(Guard):
 
     def edit(self, request: web.Request, body: Json) -> Json:
         channel, message = self.channel(request), self._stored(request)
-        self._fail(request, channel)
+        self._fail_if_planned(request, channel)
         buttons = self._check(body)
         if message["author"]["id"] != BOT:
-            raise Refusal(403, 50005, "Cannot edit a message authored by another user")
+            raise ApiError(403, 50005, "Cannot edit a message authored by another user")
         if channel.get("thread_metadata", {}).get("archived"):
-            raise Refusal(400, 50083, "Thread is archived")
+            raise ApiError(400, 50083, "Thread is archived")
         shown = self._by_id[message["id"]]
         if not (body.get("content", shown.text).strip() or shown.files):
-            raise Refusal(400, 50006, "Cannot send an empty message")
+            raise ApiError(400, 50006, "Cannot send an empty message")
         shown.earlier.append(shown.text)
         shown.text, shown.raw = body.get("content", shown.text), body
         if "components" in body:
@@ -177,48 +179,50 @@ class MockRest(Guard):
 
     def start_thread(self, request: web.Request, body: Json) -> Json:
         channel, message = self.channel(request), self._stored(request)
-        _valid(1 <= len(body["name"].strip().encode("utf-16-le")) // 2 <= 100)
+        _require_valid(1 <= len(body["name"].strip().encode("utf-16-le")) // 2 <= 100)
         if channel["type"] in (DM, THREAD):
-            raise Refusal(400, 50024, "Cannot execute action on this channel type")
+            raise ApiError(400, 50024, "Cannot execute action on this channel type")
         if channel["type"] != TEXT or channel.get("no_threads"):
-            raise Refusal(403, 50013, "Missing Permissions")
+            raise ApiError(403, 50013, "Missing Permissions")
         if message["id"] in self.server.channels:
-            raise Refusal(400, 160004, "A thread has already been created for this message")
+            raise ApiError(400, 160004, "A thread has already been created for this message")
         return self.server.add_thread(message["id"], channel["id"], body["name"], BOT)
 
     def set_commands(self, request: web.Request, body: list[Json]) -> list[Json]:
-        _valid(len({command["name"] for command in body}) == len(body) <= 100)
+        _require_valid(len({command["name"] for command in body}) == len(body) <= 100)
         for item in (item for command in body for item in (command, *command.get("options", ()))):
-            _valid(re.fullmatch(r"[-\w]{1,32}", item["name"]) and item["name"] == item["name"].lower())
-            _valid(1 <= len(item["description"]) <= 100)
+            _require_valid(
+                re.fullmatch(r"[-\w]{1,32}", item["name"]) and item["name"] == item["name"].lower()
+            )
+            _require_valid(1 <= len(item["description"]) <= 100)
         self.commands = body
         return body
 
     def respond(self, request: web.Request, body: Json) -> None:
         token = request.match_info["token"]
         if token in self.responses:
-            raise Refusal(400, 40060, "Interaction has already been acknowledged.")
+            raise ApiError(400, 40060, "Interaction has already been acknowledged.")
         if time.time() - self.interactions.get(token, 0) > 3:
-            raise Refusal(404, 10062, "Unknown interaction")
-        _valid(body["type"] in ((6, 7, 4, 5) if token.startswith("press") else (4, 5)))
+            raise ApiError(404, 10062, "Unknown interaction")
+        _require_valid(body["type"] in ((6, 7, 4, 5) if token.startswith("press") else (4, 5)))
         self._check(body.get("data", {}))
         self.responses[token] = body
 
     def _stored(self, request: web.Request) -> Json:
         message = self.server.messages[self.channel(request)["id"]].get(request.match_info["message"])
         if message is None:
-            raise Refusal(404, 10008, "Unknown Message")
+            raise ApiError(404, 10008, "Unknown Message")
         return message
 
     def _check(self, body: Json) -> dict[str, str]:
         """Check a message's text and buttons, and note a ping. Returns the buttons."""
         text, rows = body.get("content", ""), body.get("components", [])
         # The unit of the limit is not documented, so this is the stricter one.
-        _valid(len(text.encode("utf-16-le")) // 2 <= 2000)
-        _valid(len(rows) <= 5 and all(1 <= len(row["components"]) <= 5 for row in rows))
+        _require_valid(len(text.encode("utf-16-le")) // 2 <= 2000)
+        _require_valid(len(rows) <= 5 and all(1 <= len(row["components"]) <= 5 for row in rows))
         buttons = [button for row in rows for button in row["components"]]
-        _valid(all(0 < len(b["label"]) <= 80 and 0 < len(b["custom_id"]) <= 100 for b in buttons))
-        _valid(len({button["custom_id"] for button in buttons}) == len(buttons))
+        _require_valid(all(0 < len(b["label"]) <= 80 and 0 < len(b["custom_id"]) <= 100 for b in buttons))
+        _require_valid(len({button["custom_id"] for button in buttons}) == len(buttons))
         allowed = body.get(
             "allowed_mentions", {"parse": ["everyone", "users", "roles"], "replied_user": True}
         )
@@ -228,16 +232,17 @@ class MockRest(Guard):
         return {button["label"]: button["custom_id"] for button in buttons}
 
     def _reference(self, channel: str, body: Json) -> str:
+        """Check a message's reference, and return the id of the message that it replies to, or ""."""
         if not (reference := body.get("message_reference")):
             return ""
-        _valid(reference["message_id"].isdecimal())
+        _require_valid(reference["message_id"].isdecimal())
         if channel in self.server.without_history:
-            raise Refusal(400, 160002, "Cannot reply without permission to read message history")
+            raise ApiError(400, 160002, "Cannot reply without permission to read message history")
         found = reference["message_id"] in self.server.messages[channel]
-        _valid(found or not reference.get("fail_if_not_exists", True))
+        _require_valid(found or not reference.get("fail_if_not_exists", True))
         return str(reference["message_id"]) if found else ""
 
-    def _fail(self, request: web.Request, channel: Json) -> None:
+    def _fail_if_planned(self, request: web.Request, channel: Json) -> None:
         if not (how := self.failing.next_in(channel["id"], channel.get("parent_id"))):
             return
         if how == "down":
@@ -245,7 +250,7 @@ class MockRest(Guard):
         if how == "throttled":
             raise throttled(self.failing.wait)
         if how == "refused":
-            raise Refusal(403, 50013, "Missing Permissions")
+            raise ApiError(403, 50013, "Missing Permissions")
         # The route goes on to its end, but its answer has nowhere to go.
         assert request.transport
         request.transport.abort()

@@ -21,11 +21,13 @@ def timestamp(at: float) -> str:
 
 
 class Server:
+    """The state of the mock Discord. Changing it through these methods sends the bot the matching events."""
+
     def __init__(self) -> None:
         self.url = ""
         self.gateway = MockGateway(TOKEN, self._greeting)
         self.channels: dict[str, Json] = {}
-        #: By channel, then by id.
+        #: The messages by channel, and then by id.
         self.messages: defaultdict[str, dict[str, Json]] = defaultdict(dict)
         #: Role ids by user.
         self.roles: dict[str, list[str]] = {}
@@ -39,6 +41,7 @@ class Server:
         self._ids: set[int] = set()
 
     def new_id(self, age: float = 0.0) -> str:
+        """Return an unused snowflake id, dated `age` seconds ago."""
         number = int((time.time() - age - 1_420_070_400) * 1000) << 22
         while number in self._ids:
             number += 1
@@ -62,13 +65,14 @@ class Server:
         return self.add_channel(thread, name, THREAD, parent_id=parent, owner_id=owner, thread_metadata=state)
 
     def direct_chat(self, user: str) -> Json:
-        """A direct chat has an id of its own, which is not its user's."""
+        """Return the user's direct chat, and make it if need be. Its id differs from the user's."""
         channel = str(int(user) + 10**17)
         return self.channels.setdefault(
             channel, {"id": channel, "type": DM, "recipients": [user_object(user)]}
         )
 
     def attach(self, name: str, content: bytes, mime_type: str | None) -> Json:
+        """Store a file, and return its attachment object."""
         self.files[file := self.new_id()] = content
         return {"id": file, "filename": name, "size": len(content), "content_type": mime_type}
 
@@ -94,6 +98,7 @@ class Server:
         return message
 
     def announce(self, event: str, message: Json) -> None:
+        """Send the bot an event about a message, unless the message's channel is hidden from it."""
         channel, author = self.channels[message["channel_id"]], message["author"]["id"]
         if channel["type"] == DM:
             self.gateway.dispatch(event, self.view(message), intent=DIRECT_MESSAGES)
@@ -103,7 +108,7 @@ class Server:
             self.gateway.dispatch(event, data, intent=GUILD_MESSAGES, private=private)
 
     def view(self, message: Json) -> Json:
-        """The message as REST gives it, with no `guild_id` or `member`, and with links that work now."""
+        """Return a message as REST gives it: without `guild_id` or `member`, and with fresh links."""
         files = [
             file | {"url": f"{self.url}/attachments/{file['id']}?hm={self.signature}"}
             for file in message["attachments"]
@@ -111,7 +116,7 @@ class Server:
         return message | {"attachments": files}
 
     def guild_channels(self, *, threads: bool = False) -> list[Json]:
-        """Hidden channels are listed too. Of threads, only the active ones are."""
+        """Return the server's channels, hidden ones included, or else its active threads."""
         return [
             dict(channel)
             for channel in self.channels.values()

@@ -1,4 +1,4 @@
-"""A mock Feishu, and what people do in it. Events go out on the long connection or to a webhook."""
+"""A mock Feishu server, with methods that act as its users."""
 
 import asyncio
 import base64
@@ -15,6 +15,7 @@ import aiohttp
 from aiohttp import web
 
 from hermes_gateway.platforms.feishu import crypto, frames
+from hermes_gateway.system.tasks import start_task
 from hermes_gateway.testing.feishu.api import APP_ID, APP_SECRET, BOT, SIMPLIFIED_CARD, FeishuApi
 from hermes_gateway.testing.platform import Shown, wire_json
 from hermes_gateway.testing.ports import reserve_port
@@ -26,7 +27,10 @@ ENCRYPT_KEY, VERIFICATION_TOKEN = "feishu-encrypt-key-0123", "feishu-verificatio
 
 
 class MockFeishu(FeishuApi):
-    """An event is sent again, under a new `event_id`, until it is acknowledged."""
+    """Feishu on loopback. Events go out on the long connection, or to the bot's webhook with `webhook`.
+
+    An event is sent again until it is acknowledged. A message gets a new `event_id` each time.
+    """
 
     carries_forwards = True
 
@@ -72,8 +76,9 @@ class MockFeishu(FeishuApi):
         files: dict[str, bytes] | None = None,
         thread: str = "",
     ) -> str:
-        """`thread` is the id of a thread's first message. A file alone is a message of the type `file`.
-        Otherwise files and words share a rich text.
+        """Write to the bot. `thread` is the id of a thread's first message.
+
+        A file alone is a message of the type `file`. Otherwise files and words share a rich text.
         """
         user = user or self.owner
         chat = chat or (quote.chat if quote else self.direct_chat(user))
@@ -101,19 +106,22 @@ class MockFeishu(FeishuApi):
         )
 
     def keep_file(self, name: str, data: bytes) -> str:
-        """Returns its key."""
+        """Store a file for the bot to download, and return its key."""
         is_image = (mimetypes.guess_type(name)[0] or "").startswith("image/")
         self._files[key := self._new_id("image_" if is_image else "file_")] = (name, data)
         return key
 
     async def forward(self, text: str, comment: str = "") -> None:
-        """The comment follows as a reply to the forward."""
+        """Forward a message. The comment follows as a reply to the forward."""
         forward = await self.forward_merged([("text", {"text": text})])
         if comment:
             await self.say(comment, quote=Shown(self.direct_chat(self.owner), forward, ""))
 
     async def forward_merged(self, messages: list[tuple[str, Any]], *, user: str = "") -> str:
-        """Forward the friend's messages, each a type and its content: a list, for a `merge_forward`."""
+        """Forward several of the friend's messages as one, and return its id.
+
+        Each is a type and its content. The content of a nested `merge_forward` is such a list again.
+        """
 
         def flattened(messages: list[tuple[str, Any]], upper: str) -> Iterator[Json]:
             for kind, content in messages:
@@ -121,7 +129,8 @@ class MockFeishu(FeishuApi):
                 body = {"content": _MERGED if is_nested else json.dumps(content)}
                 ids = {"message_id": own_id, "upper_message_id": upper}
                 yield ids | {"sender": {"id": self.friend}, "msg_type": kind, "body": body}
-                yield from flattened(content, own_id) if is_nested else ()
+                if is_nested:
+                    yield from flattened(content, own_id)
 
         user, message_id = user or self.owner, self._new_id("om_")
         self._forwarded[message_id] = list(flattened(messages, message_id))
@@ -160,6 +169,7 @@ class MockFeishu(FeishuApi):
         return {"open_id": user, "union_id": user.replace("ou_", "on_"), "user_id": None}
 
     async def push(self, kind: str, event: Json) -> None:
+        """Send an event of any type, and go on resending it until the bot acknowledges it."""
         per_second = 1e6 if kind == "card.action.trigger" else 1e3
         number = self._new_id("")
         header = {"event_id": number, "event_type": kind, "app_id": APP_ID, "token": VERIFICATION_TOKEN}
@@ -167,7 +177,7 @@ class MockFeishu(FeishuApi):
         self.last_event = self.unacknowledged[number] = {"schema": "2.0", "header": header, "event": event}
         await self._attempt(number)
         if number in self.unacknowledged:
-            self._tasks[number] = asyncio.create_task(self._resend(number))
+            self._tasks[number] = start_task(self._resend(number))
 
     async def redeliver(self) -> None:
         """Send the last event again, as if its acknowledgement had been lost."""
@@ -194,6 +204,7 @@ class MockFeishu(FeishuApi):
                     await socket.send_bytes(frame)
 
     def frames_of(self, number: str, payload: bytes) -> list[bytes]:
+        """Return the socket frames that carry a payload, with the last piece first."""
         pieces = [
             payload[start : start + self.piece_bytes] for start in range(0, len(payload), self.piece_bytes)
         ]
@@ -204,7 +215,7 @@ class MockFeishu(FeishuApi):
         ]
 
     def webhook_request(self, event: Json) -> tuple[bytes, dict[str, str]]:
-        """The body and headers that carry an event or a challenge."""
+        """Return the body and the headers that carry an event or a challenge to the webhook."""
         body = wire_json(event)
         if not self.encrypt_key:
             return body, {}

@@ -31,6 +31,8 @@ def _elements(elements: list[Json]) -> Iterator[Json]:
 
 
 class FeishuApi(SocketPlatform):
+    """The routes that a bot calls, and the messages that they store. `MockFeishu` adds the events."""
+
     name = "feishu"
     owner, friend, stranger, group = "ou_owner", "ou_friend", "ou_stranger", "oc_group"
 
@@ -164,7 +166,7 @@ class FeishuApi(SocketPlatform):
         body = await request.json()
         if len(uuid := body.get("uuid", "")) > 50:
             raise refusal(99992402, "field validation failed: uuid")
-        self._admit(request, shown.chat, bucket=shown.chat)
+        self._fail_if_due(request, shown.chat, bucket=shown.chat)
         if uuid not in self._by_uuid:
             self._show(request, shown, body["msg_type"], body)
             self.shown.append(shown)
@@ -179,13 +181,14 @@ class FeishuApi(SocketPlatform):
         if not all(card.get("config", {}).get("update_multi") for card in cards):
             raise refusal(230001, "Only a card with update_multi can be updated")
         shown = self._by_id[message["message_id"]]
-        self._admit(request, shown.chat, bucket=shown.message_id)
+        self._fail_if_due(request, shown.chat, bucket=shown.message_id)
         before = shown.text
         self._show(request, shown, "interactive", body)
         shown.earlier.append(before)
         return {}
 
-    def _admit(self, request: web.Request, chat: str, bucket: str) -> None:
+    def _fail_if_due(self, request: web.Request, chat: str, bucket: str) -> None:
+        """Fail this send if the quota is used up, `fail_sends` says so, or the rate limit is reached."""
         if self.over_quota:
             body = json.dumps({"code": 99991403, "msg": "This month's API call quota has been exceeded"})
             raise web.HTTPTooManyRequests(text=body, content_type="application/json")
@@ -194,13 +197,16 @@ class FeishuApi(SocketPlatform):
             raise web.HTTPBadGateway(text="<html>Bad Gateway</html>")
         if how == "refused":
             raise refusal(230013, "Bot has NO availability to this user")
-        if wait := wait if how == "throttled" else self._wait_for_room(bucket, 5, 1.0):
+        if how != "throttled":
+            wait = self._rate_limit_wait(bucket, 5, 1.0)
+        if wait:
             reset = {"x-ogw-ratelimit-reset": str(math.ceil(wait))}
             raise refusal(230020, "This operation triggers the frequency limit", **reset)
         if how == "unanswered":
             cut(request)
 
     def _show(self, request: web.Request, shown: Shown, kind: str, body: Json) -> None:
+        """Check the content of a send or an update, and fill in `shown` from it."""
         if not isinstance(body["content"], str):
             raise refusal(230001, "content is not a string of JSON")
         if (request.content_length or 0) > (150_000 if kind == "text" else 30_000):
@@ -230,6 +236,7 @@ class FeishuApi(SocketPlatform):
         }
 
     def _read_card(self, card: Json) -> tuple[str, dict[str, str]]:
+        """Return a card's text, and the command of each of its buttons by label."""
         texts, buttons = [], {}
         for element in _elements(card["body"]["elements"]):
             if element["tag"] == "markdown":

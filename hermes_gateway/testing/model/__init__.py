@@ -37,7 +37,11 @@ Response = Step | str | None
 
 
 class MockModel:
-    """Use it as `async with`. It answers with the next `will_*` step, else by `respond`, else by echo."""
+    """A model server that speaks the API named by `api_mode`. Use it as `async with`.
+
+    It answers with the next step that a `will` method has queued. If there is none it calls `respond`,
+    and without an answer from that it echoes the user's message.
+    """
 
     name = "mock-model"
     api_key = "sk-mock-model-0123456789abcdef"
@@ -52,9 +56,9 @@ class MockModel:
         #: Answers wait while this is clear.
         self.gate = asyncio.Event()
         self.gate.set()
-        #: May be async. None from it means the echo.
+        #: Answers a request when no step is queued. It may be async, and returns None for the echo.
         self.respond: Callable[[Seen], Response | Awaitable[Response]] | None = None
-        #: Requests with more `tokens` than this overflow.
+        #: A request with more `tokens` than this is refused as too long.
         self.context_limit: int | None = None
         self.accepts_images = True
         #: Further rules from `strict_rules`. A request that breaks one is still listed in `requests`.
@@ -63,7 +67,7 @@ class MockModel:
         self.transcriptions: list[dict[str, str]] = []
         #: The texts of each request to embed.
         self.embedded: list[list[str]] = []
-        #: Texts that share words get near vectors.
+        #: Turns a text into its vector. By default, texts that share words get similar vectors.
         self.embed: Callable[[str], list[float]] = _count_words
         self._steps: deque[Step] = deque()
         self._call_numbers = itertools.count(1)
@@ -91,28 +95,33 @@ class MockModel:
         return {"model": model | {"api_key": "${MOCK_MODEL_API_KEY}", "api_mode": self.api_mode}}
 
     def will(self, *steps: Step) -> None:
+        """Queue these answers, one for each coming request."""
         self._steps.extend(steps)
 
     def will_say(self, text: str | None, **options: Any) -> None:
-        """None sends null content. `options` are fields of `Step`, here and below."""
+        """Queue an answer of text, or of null content for None. `options` are fields of `Step`."""
         self.will(Step(text, **options))
 
     def will_call(self, name: str, arguments: Json | str | None = None, **options: Any) -> None:
+        """Queue an answer that calls one tool. `options` are fields of `Step`."""
         self.will_call_all((name, arguments or {}), **options)
 
     def will_call_all(self, *calls: tuple[str, Json | str], **options: Any) -> None:
-        """Several calls in one answer."""
+        """Queue one answer that calls several tools, each given as its name and its arguments."""
         self.will(Step(calls=list(calls), **options))
 
     def will_fail(
         self, status: int = 500, text: str = "It broke.", *, times: int = 1, **options: Any
     ) -> None:
-        """Unless `headers` are given, it asks for a wait of 1 ms, so that retries cost a test no time."""
+        """Queue an HTTP error `times` times.
+
+        Unless `headers` are given, it asks for a wait of 1 ms, so that retries cost a test no time.
+        """
         options.setdefault("headers", {"retry-after-ms": "1"})
         self.will(*[Step(text, status=status, **options)] * times)
 
     async def asked(self, count: int = 1) -> Seen:
-        """Request number `count`, once it has come."""
+        """Wait for request number `count`, counted from 1, and return it."""
         await until(lambda: len(self.requests) >= count, f"request {count} to the model")
         return self.requests[count - 1]
 
@@ -216,7 +225,10 @@ class MockModel:
 
 
 def _without_message_info(message: Json) -> Json:
-    """Scripts read and echo what the person wrote. `Seen.body` has the line that the gateway adds."""
+    """Remove the line that the gateway adds to a user's message. `Seen.body` still has it.
+
+    Scripts can then read and echo exactly what the person wrote.
+    """
     if message["role"] != "user":
         return message
     content, strip = message["content"], partial(re.sub, f"(?m)^{MESSAGE_INFO}", "")

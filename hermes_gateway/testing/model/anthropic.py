@@ -1,4 +1,4 @@
-"""Anthropic's Messages API for the mock model. Thinking is bound to all that came before it."""
+"""Anthropic's Messages API for the mock model."""
 
 import hashlib
 import json
@@ -9,6 +9,8 @@ from hermes_gateway.testing.model.script import Dialect, Json, Seen, Step, piece
 
 
 class AnthropicDialect(Dialect):
+    """The Messages API. It refuses a thinking block if anything before that block has changed."""
+
     path = "/v1/messages"
 
     def parse(self, body: Json, headers: Mapping[str, str]) -> Seen:
@@ -109,6 +111,7 @@ def _blocks(content: str | list[Json]) -> list[Json]:
 
 
 def _sign(body: Json, turns: int, thinking: str) -> str:
+    """Return a signature over `thinking` and all that precedes it: tools, system prompt and `turns` turns."""
     contents = [body.get("system", []), *(turn["content"] for turn in body["messages"][:turns])]
     blocks = [b | {"cache_control": None} for one in contents for b in _blocks(one) if "signature" not in b]
     signed = json.dumps([body.get("tools"), blocks, thinking], sort_keys=True)

@@ -15,6 +15,7 @@ _KEYS = {
 
 
 def check_history(seen: Seen) -> None:
+    """Raise `Invalid` if the tools' names, the order of roles, or the tool calls and results are wrong."""
     for name in seen.tools:
         require(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name), f"invalid tool name {name!r}")
     require(len(set(seen.tools)) == len(seen.tools), "tool names must be unique")
@@ -22,25 +23,27 @@ def check_history(seen: Seen) -> None:
     require(seen.messages[-1]["role"] != "assistant", "the last message must not be the assistant's")
     waiting: set[str] = set()
     for index, message in enumerate(seen.messages):
-        place, role, content = f"messages[{index}]", message["role"], message["content"]
-        require(message.keys() <= _KEYS[role], f"{place} has unknown keys: {message.keys() - _KEYS[role]}")
+        path, role, content = f"messages[{index}]", message["role"], message["content"]
+        require(message.keys() <= _KEYS[role], f"{path} has unknown keys: {message.keys() - _KEYS[role]}")
         if role == "tool":
-            require(message["tool_call_id"] in waiting, f"{place} answers no open tool call")
-            require(isinstance(content, str), f"{place}: a tool's result must be text")
+            require(message["tool_call_id"] in waiting, f"{path} answers no open tool call")
+            require(isinstance(content, str), f"{path}: a tool's result must be text")
             waiting.remove(message["tool_call_id"])
             continue
-        require(not waiting, f"tool calls before {place} have no result: {sorted(waiting)}")
+        require(not waiting, f"tool calls before {path} have no result: {sorted(waiting)}")
         calls = message.get("tool_calls", ())
-        require(calls or isinstance(content, list) or text_of(message).strip(), f"{place} is empty")
+        require(calls or isinstance(content, list) or text_of(message).strip(), f"{path} is empty")
         waiting = {call["id"] for call in calls}
-        require(calls != [] and len(waiting) == len(calls), f"{place}: each tool call needs its own id")
+        require(calls != [] and len(waiting) == len(calls), f"{path}: each tool call needs its own id")
         for call in calls:
-            require(call["type"] == "function", f"{place}: unknown type of tool call")
-            require(isinstance(json.loads(call["function"]["arguments"]), dict), f"{place}: bad arguments")
+            require(call["type"] == "function", f"{path}: unknown type of tool call")
+            require(isinstance(json.loads(call["function"]["arguments"]), dict), f"{path}: bad arguments")
     require(not waiting, f"tool calls have no result: {sorted(waiting)}")
 
 
 class ChatDialect(Dialect):
+    """The Chat Completions API. It insists that the reasoning of a tool call is sent back with it."""
+
     path = "/v1/chat/completions"
 
     def __init__(self) -> None:

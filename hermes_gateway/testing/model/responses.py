@@ -6,6 +6,8 @@ from hermes_gateway.testing.model.script import Dialect, Json, Seen, Step, piece
 
 
 class ResponsesDialect(Dialect):
+    """The Responses API. It insists that the encrypted reasoning of a tool call is sent back with it."""
+
     path = "/v1/responses"
 
     def __init__(self) -> None:
@@ -61,15 +63,15 @@ class ResponsesDialect(Dialect):
         head = {"id": "resp_1", "object": "response", "created_at": 1, "model": seen.body["model"]}
         yield {"type": "created", "response": head | {"status": "in_progress", "output": []}}
         for index, item in enumerate(items):
-            place = {"output_index": index, "item_id": item["id"], "content_index": 0}
+            position = {"output_index": index, "item_id": item["id"], "content_index": 0}
             unfilled = {key: item[key][:0] for key in ("content", "arguments") if key in item}
             yield {"type": "output_item.added", "output_index": index, "item": item | unfilled}
             if item["type"] == "message":
-                yield place | {"type": "content_part.added", "part": part | {"text": ""}}
+                yield position | {"type": "content_part.added", "part": part | {"text": ""}}
                 for piece in pieces(step.text or "", step.seed):
-                    yield place | {"type": "output_text.delta", "delta": piece, "logprobs": []}
+                    yield position | {"type": "output_text.delta", "delta": piece, "logprobs": []}
             for piece in pieces(item.get("arguments", ""), step.seed):
-                yield place | {"type": "function_call_arguments.delta", "delta": piece}
+                yield position | {"type": "function_call_arguments.delta", "delta": piece}
             yield {"type": "output_item.done", "output_index": index, "item": item}
         status = "incomplete" if step.truncated else "completed"
         usage = {"input_tokens": seen.tokens, "output_tokens": 10, "total_tokens": seen.tokens + 10}

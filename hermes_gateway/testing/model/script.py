@@ -13,10 +13,10 @@ Json = dict[str, Any]
 
 @dataclass
 class Step:
-    """One answer."""
+    """One scripted answer of the mock model."""
 
     text: str | None = None
-    #: Name and arguments. Arguments given as text are sent as they are, so they may be invalid JSON.
+    #: Each tool call's name and arguments. Arguments given as text are sent as they are, even if invalid.
     calls: list[tuple[str, Json | str]] = field(default_factory=list)
     #: Later requests that hold this answer are refused unless they hold its reasoning too.
     reasoning: str | None = None
@@ -26,7 +26,7 @@ class Step:
     breaks: str = ""
     #: After half of the stream, wait for this.
     pause: asyncio.Event | None = None
-    #: Any other than 200 sends `text` as an error message.
+    #: Any status other than 200 sends `text` as an error message.
     status: int = 200
     code: str = ""
     headers: dict[str, str] = field(default_factory=dict)
@@ -34,18 +34,18 @@ class Step:
     raw: bytes | None = None
     #: The stream ends properly, but never says why the model stopped.
     without_finish_reason: bool = False
-    #: Cuts text, reasoning and arguments into pieces of random sizes.
+    #: With a seed, text, reasoning and arguments are streamed in pieces of random sizes.
     seed: int | None = None
 
 
 @dataclass
 class Seen:
-    """One request."""
+    """One request, as the mock model received it."""
 
-    #: As it was posted.
+    #: The request's JSON, as it was posted.
     body: Json
     system: str
-    #: Without the system prompt, and in the form of Chat Completions whichever API was called.
+    #: The history without the system prompt, in the form of Chat Completions whichever API was called.
     messages: list[Json]
     tools: list[str]
     #: The body's bytes divided by four.
@@ -56,18 +56,18 @@ class Seen:
 
     @property
     def user_text(self) -> str:
-        """Of the last user message."""
+        """The text of the last user message."""
         return next(text_of(message) for message in reversed(self.messages) if message["role"] == "user")
 
     @property
     def tool_results(self) -> list[str]:
-        """Those that end the conversation, in order."""
+        """The tool results at the end of the history, in order."""
         last = max(index for index, message in enumerate(self.messages) if message["role"] != "tool")
         return [message["content"] for message in self.messages[last + 1 :]]
 
     @property
     def images(self) -> list[str]:
-        """As data URLs."""
+        """Every image in the history, as a data URL."""
         contents = [message["content"] for message in self.messages if isinstance(message["content"], list)]
         return [part["image_url"]["url"] for parts in contents for part in parts if "image_url" in part]
 
@@ -83,16 +83,18 @@ class Dialect(ABC):
 
     @abstractmethod
     def parse(self, body: Json, headers: Mapping[str, str]) -> Seen:
-        """Raises `Invalid`."""
+        """Read a request. Raises `Invalid` if a real server would refuse it."""
 
     @abstractmethod
     def events(self, step: Step, calls: list[tuple[str, str, str]], seen: Seen) -> Iterator[Json | str]:
-        """`calls` are id, name and arguments."""
+        """Yield the events that stream an answer. Each of `calls` is an id, a name and the arguments."""
 
     def error(self, message: str, kind: str, code: str = "") -> Json:
+        """Return the body of an error response."""
         return {"error": {"message": message, "type": kind, "param": None, "code": code or None}}
 
     def overflow(self, tokens: int, limit: int) -> Json:
+        """Return the body of the error for a request that is too long."""
         text = f"This model's maximum context length is {limit} tokens. Your messages have {tokens} tokens."
         return self.error(text, "invalid_request_error", "context_length_exceeded")
 
@@ -108,9 +110,10 @@ def text_of(message: Json) -> str:
 
 
 def pieces(text: str, seed: int | None = None) -> list[str]:
-    """Small enough to split words and tags, and at most about fifty. With a seed, their sizes are random.
+    """Cut text into at most about fifty pieces for streaming, small enough to split words and tags.
 
-    They are counted in UTF-16, as servers in JavaScript and Java count, so a cut can halve an emoji.
+    With a seed, their sizes are random. Sizes are counted in UTF-16, as servers in JavaScript and Java
+    count them, so a cut can halve an emoji.
     """
     units = text.encode("utf-16-le", "surrogatepass")
     size, cuts = max(5, len(text) // 50), [0]

@@ -14,6 +14,7 @@ from typing import Any, Self
 from aiohttp import web
 
 from hermes_gateway.system import net
+from hermes_gateway.system.tasks import start_task
 from hermes_gateway.testing.platform import MockPlatform, Shown, wire_json
 from hermes_gateway.testing.telegram import rules as rules
 from hermes_gateway.testing.telegram.rules import ApiError, Json, require
@@ -27,6 +28,8 @@ _SENDS = {"sendMessage", "editMessageText", "sendMessageDraft", "sendPhoto", "se
 
 @dataclass
 class _Outage:
+    """How the sends to one chat fail: `left` more of them, after `spared` that still succeed."""
+
     how: str
     left: float
     wait: float
@@ -34,6 +37,8 @@ class _Outage:
 
 
 class MockTelegram(MockPlatform):
+    """Telegram's Bot API for one bot, with a `group` and a `forum`. It serves polling and webhooks."""
+
     name = "telegram"
     owner, friend, stranger = "1001", "1002", "6666"
     group = "-1001234567890"
@@ -74,7 +79,7 @@ class MockTelegram(MockPlatform):
         ]
         port = await self._stack.enter_async_context(net.serve("127.0.0.1", 0, routes, max_body=50 << 20))
         self.url = f"http://127.0.0.1:{port}"
-        self._stack.callback(asyncio.create_task(self.updates.push_forever()).cancel)
+        self._stack.callback(start_task(self.updates.push_forever()).cancel)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -87,6 +92,7 @@ class MockTelegram(MockPlatform):
         return {"platforms": {"telegram": {"extra": {"base_url": f"{self.url}/bot"}}}}
 
     def called(self, method: str) -> list[Json]:
+        """Return the parameters of every call of this Bot API method."""
         return [params for name, params in self.calls if name == method]
 
     async def say(
@@ -101,7 +107,7 @@ class MockTelegram(MockPlatform):
         thread: str = "",
         **fields: Any,
     ) -> str:
-        """Several files make an album. `fields` go into the message as they are."""
+        """Write to the bot. Several files make an album. `fields` go into the message as they are."""
         user = user or self.owner
         chat = chat or user
         text = f"@{BOT['username']} {text}" if mention else text
@@ -123,12 +129,12 @@ class MockTelegram(MockPlatform):
 
     def touch(self, message_id: str, *, chat: str = "", **changes: Any) -> None:
         """Report an edit. Telegram also does that for a reaction, a link's preview or a vote."""
-        place = chat or self.owner, message_id
-        self._messages[place] = self._messages[place] | changes | {"edit_date": int(time.time())}
-        self.updates.add("edited_message", self._messages[place])
+        key = chat or self.owner, message_id
+        self._messages[key] = self._messages[key] | changes | {"edit_date": int(time.time())}
+        self.updates.add("edited_message", self._messages[key])
 
     async def forward(self, text: str, comment: str = "", *, chat: str = "", mention: bool = False) -> None:
-        """The comment comes first, as an ordinary message."""
+        """Forward a channel's post. The comment comes first, as an ordinary message."""
         if comment:
             await self.say(comment, chat=chat, mention=mention)
         channel = {"id": -1005550001111, "type": "channel", "title": "Gazette"}
@@ -136,10 +142,11 @@ class MockTelegram(MockPlatform):
         await self.say(text, chat=chat, forward_origin=origin)
 
     def withdraw(self, message_id: str, *, chat: str = "") -> None:
-        """Its sender deletes a message, of which bots are not told."""
+        """Delete a person's message. Telegram does not tell bots of that."""
         del self._messages[chat or self.owner, message_id]
 
     def migrate(self, old: str, new: str, *, announce: bool = True) -> None:
+        """Upgrade the group `old` to the supergroup `new`. With `announce`, the bot gets updates about it."""
         self._moved[old] = int(new)
         if announce:
             owner = _person(self.owner)
@@ -161,7 +168,7 @@ class MockTelegram(MockPlatform):
     def fail_sends(
         self, how: str | None, *, chat: str = "", times: int = 0, wait: float = 1.0, after: int = 0
     ) -> None:
-        """The first `after` sends still succeed."""
+        """Like `MockPlatform.fail_sends`, but the first `after` sends still succeed."""
         if how:
             self._outages[chat] = _Outage(how, times or math.inf, wait, after)
         else:
@@ -184,7 +191,7 @@ class MockTelegram(MockPlatform):
                 return _success(await self.updates.poll(params))
             if self.before_send and method in _SENDS:
                 await self.before_send(str(params["chat_id"]))
-            is_cut = method in _SENDS and self._suffer_outage(str(params["chat_id"]))
+            is_cut = method in _SENDS and self._fail_if_due(str(params["chat_id"]))
             result = self._answer(method, params)
             if is_cut:
                 transport.close()
@@ -194,8 +201,8 @@ class MockTelegram(MockPlatform):
         finally:
             self._polls.discard(transport)
 
-    def _suffer_outage(self, chat: str) -> bool:
-        """Raises the failure that is due, or says whether the send is to go unanswered."""
+    def _fail_if_due(self, chat: str) -> bool:
+        """Raise the failure that is due, or return whether the send is to go unanswered."""
         if (wait := self._throttled_until.get(chat, 0) - time.monotonic()) > 0:
             self.impatient_sends += 1
             raise ApiError(429, "Too Many Requests", retry_after=math.ceil(wait))

@@ -14,6 +14,8 @@ _ENTITY_TYPES = _STYLES | _CODE | {"text_link", "blockquote", "expandable_blockq
 
 
 class ApiError(Exception):
+    """An error response in the Bot API's form."""
+
     def __init__(self, status: int, description: str, **parameters: Any) -> None:
         self.status = status
         self.body: Json = {"ok": False, "error_code": status, "description": description}
@@ -30,7 +32,9 @@ class Rates:
     def take(self, chat: str) -> float:
         """Count one message, or return the seconds until there is room for it."""
         now = time.monotonic()
-        limits = [(self._sent[""], 30, 1)] + [(self._sent[chat], 20, 60)] * chat.startswith("-")
+        limits = [(self._sent[""], 30, 1)]
+        if chat.startswith("-"):
+            limits.append((self._sent[chat], 20, 60))
         wait = max((sent[-most] + span - now for sent, most, span in limits if len(sent) >= most), default=0)
         if wait <= 0:
             for sent, _, _ in limits:
@@ -44,11 +48,12 @@ def require(condition: object, complaint: str) -> None:
 
 
 def units(text: str) -> int:
+    """Return the length of `text` in UTF-16 code units, which is how Telegram counts."""
     return len(text.encode("utf-16-le")) // 2
 
 
 def check_text(text: str, entities: list[Json]) -> None:
-    """Entities that Telegram would drop in silence are refused here, so that a test notices."""
+    """Refuse a bad text or entity. Even those that Telegram drops silently are refused, so tests notice."""
     require(text.strip(), "message text is empty")
     require(units(text) <= 4096, "message is too long")
     require(len(entities) <= 100, "ENTITIES_TOO_LONG")
@@ -75,6 +80,7 @@ def check_text(text: str, entities: list[Json]) -> None:
 
 
 def checked_buttons(markup: Json) -> dict[str, str]:
+    """Check an inline keyboard, and return each button's callback data by its label."""
     buttons = {key["text"]: key["callback_data"] for row in markup.get("inline_keyboard", ()) for key in row}
     require(all(1 <= len(data.encode()) <= 64 for data in buttons.values()), "BUTTON_DATA_INVALID")
     return buttons
@@ -88,7 +94,7 @@ def check_commands(commands: list[Json]) -> None:
 
 
 def entities_of(text: str) -> list[Json]:
-    """The commands and mentions that Telegram marks in what a person types."""
+    """Return the entities with which Telegram marks the commands and mentions in a person's text."""
     return [
         {
             "type": "mention" if found[0][0] == "@" else "bot_command",

@@ -10,15 +10,19 @@ import aiohttp
 from hermes_gateway.testing.platform import wire_json
 from hermes_gateway.testing.telegram.rules import ApiError, Json, require
 
-_RIVAL = "Conflict: terminated by other getUpdates request; make sure that only one bot instance is running"
+_CONFLICT = (
+    "Conflict: terminated by other getUpdates request; make sure that only one bot instance is running"
+)
 
 
 class UpdateQueue:
+    """The updates that wait for the bot. Each stays until the bot has confirmed it."""
+
     def __init__(self) -> None:
-        #: What the bot has not confirmed.
+        #: The updates that the bot has not confirmed.
         self.pending: list[Json] = []
         self.next_id = 1000
-        #: As another program left it. Empty means all kinds.
+        #: The kinds of update that are queued, as the last caller set them. Empty means all kinds.
         self.allowed: list[str] = []
         self.webhook: Json = {}
         self._webhook_error: Json = {}
@@ -34,10 +38,12 @@ class UpdateQueue:
             self._wake()
 
     def disturb(self, trouble: str | None) -> None:
+        """Make polls fail as `stalled`, `conflict` or `down`, or work again for None."""
         self.trouble = trouble
         self._wake()
 
     async def poll(self, params: Json) -> list[Json]:
+        """Serve `getUpdates`. A newer poll ends this one with a conflict."""
         self._newest_poll = this_poll = object()
         self._wake()
         await self._fail_if_troubled()
@@ -52,7 +58,7 @@ class UpdateQueue:
                 while not (self.pending or self.trouble or self.webhook) and self._newest_poll is this_poll:
                     await self._changed.wait()
         if self._newest_poll is not this_poll:
-            raise ApiError(409, _RIVAL)
+            raise ApiError(409, _CONFLICT)
         await self._fail_if_troubled()
         return self.pending[: min(int(params.get("limit", 100)), 100)]
 
@@ -75,6 +81,7 @@ class UpdateQueue:
         }
 
     async def push_forever(self) -> None:
+        """Post each update to the webhook whenever one is set, and retry until it is accepted."""
         while True:
             while not (self.webhook and self.pending):
                 await self._changed.wait()
@@ -99,7 +106,7 @@ class UpdateQueue:
             case "stalled":
                 await asyncio.Event().wait()
             case "conflict":
-                raise ApiError(409, _RIVAL)
+                raise ApiError(409, _CONFLICT)
             case "down":
                 raise ApiError(502, "Bad Gateway")
 

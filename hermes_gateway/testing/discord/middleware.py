@@ -1,4 +1,4 @@
-"""What stands before every route of the mock Discord: credentials, the user agent and rate limits."""
+"""The checks before every REST route of the mock Discord: credentials, user agent and rate limits."""
 
 import json
 import re
@@ -13,26 +13,30 @@ from hermes_gateway.testing.discord.server import TOKEN
 from hermes_gateway.testing.platform import wire_json
 
 
-class Refusal(Exception):
+class ApiError(Exception):
+    """An error response in Discord's form."""
+
     def __init__(self, status: int, code: int, message: str, **fields: object) -> None:
         self.status, self.body = status, {"code": code, "message": message, **fields}
 
 
-def throttled(wait: float, everywhere: bool = False) -> Refusal:
-    return Refusal(429, 0, "You are being rate limited.", retry_after=wait, **{"global": everywhere})
+def throttled(wait: float, everywhere: bool = False) -> ApiError:
+    return ApiError(429, 0, "You are being rate limited.", retry_after=wait, **{"global": everywhere})
 
 
-class Guard:
+class RestMiddleware:
+    """Wraps the routes in the checks, and counts their requests and statuses."""
+
     def __init__(self) -> None:
-        #: Requests per window of seconds: for one route in one channel, and per second in all.
+        #: One route in one channel allows `bucket` requests in `window` seconds. `per_second` is for all.
         self.bucket, self.window, self.per_second = 5, 1.0, 50
         self._windows: dict[str, tuple[float, int]] = {}
-        #: Routes, by the name of their method here, that answer 502.
+        #: The routes that answer 502, each given by the name of its method in `MockRest`.
         self.broken: set[str] = set()
         self.requests: Counter[str] = Counter()
         self.statuses: Counter[int] = Counter()
 
-    def _guarded(
+    def _with_checks(
         self, call: Callable[[web.Request, Any], Any]
     ) -> Callable[[web.Request], Awaitable[web.Response]]:
         name = call.__name__
@@ -47,12 +51,12 @@ class Guard:
                     raise web.HTTPBadGateway(text="<html>bad gateway</html>")
                 if name != "respond":
                     if request.headers.get("Authorization") != f"Bot {TOKEN}":
-                        raise Refusal(401, 0, "401: Unauthorized")
-                    self._limit(name, request.match_info.get("channel", ""), headers)
+                        raise ApiError(401, 0, "401: Unauthorized")
+                    self._enforce_rate_limits(name, request.match_info.get("channel", ""), headers)
                 result = call(request, body)
                 status = 204 if result is None else 200
-            except Refusal as refusal:
-                status, result = refusal.status, refusal.body
+            except ApiError as error:
+                status, result = error.status, error.body
             self.statuses[status] += 1
             if result is None:
                 return web.Response(status=status, headers=headers)
@@ -69,7 +73,7 @@ class Guard:
         uploads = {f.filename: f.file.read() for key, f in files.items() if re.fullmatch(r"files\[\d\]", key)}
         return json.loads(str(form["payload_json"])) | {"files": uploads}
 
-    def _limit(self, name: str, channel: str, headers: dict[str, str]) -> None:
+    def _enforce_rate_limits(self, name: str, channel: str, headers: dict[str, str]) -> None:
         left, wait = self._count("", self.per_second, 1.0)
         if left < 0:
             headers["X-RateLimit-Scope"] = "global"
@@ -84,6 +88,7 @@ class Guard:
             raise throttled(wait)
 
     def _count(self, key: str, limit: int, seconds: float) -> tuple[int, float]:
+        """Count a request, and return how many more its window allows and the seconds until that ends."""
         now = time.monotonic()
         ends, used = self._windows.get(key, (0.0, 0))
         if ends <= now:

@@ -1,4 +1,4 @@
-"""`hermes doctor`."""
+"""`hermes doctor`: checking the whole set-up, and saying how to fix what is wrong."""
 
 import asyncio
 import json
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from hermes_gateway.app.core import Core
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
-#: Each check has its own words for what is wrong with it.
+#: Several checks report a failing memory provider in different words, which all begin like this.
 _ABOUT_MEMORY_PROVIDER = re.compile(r"The memory provider \S+")
 
 
@@ -50,23 +50,24 @@ def doctor(offline: bool, as_json: bool) -> None:
 
 
 def _examine(home: Home, offline: bool) -> Iterator[Finding]:
+    """Yield the findings with secrets masked, and each problem only once."""
     try:
         settings = load_settings(home)
     except ConfigError as error:
         yield Finding("problem", "config", str(error))
         return
     mask = Secrets(settings).mask
-    said: set[str] = set()
-    for finding in _findings_up_to_a_failure(settings, offline):
+    reported: set[str] = set()
+    for finding in _findings_until_config_error(settings, offline):
         # The trial start, the running gateway and a probe may each meet the same problem.
         provider = _ABOUT_MEMORY_PROVIDER.match(finding.text)
         cause = provider[0] if provider else cause_in(finding.text.removeprefix(CANNOT_START))
-        if cause not in said or finding.level != "problem":
-            said.add(cause)
+        if cause not in reported or finding.level != "problem":
+            reported.add(cause)
             yield finding._replace(text=mask(finding.text))
 
 
-def _findings_up_to_a_failure(settings: Settings, offline: bool) -> Iterator[Finding]:
+def _findings_until_config_error(settings: Settings, offline: bool) -> Iterator[Finding]:
     try:
         yield from _findings(settings, offline)
     except ConfigError as error:
@@ -93,7 +94,7 @@ def _findings(settings: Settings, offline: bool) -> Iterator[Finding]:
         yield Finding("warning", "gateway", f"Not running. Run {as_service}`hermes gateway run`.")
     except control_client.ControlError as error:
         yield Finding("problem", "gateway", f"{error} Run `hermes gateway restart`.")
-    # A running gateway names the invalid ones itself.
+    # A running gateway reports invalid jobs itself.
     yield from (each for each in checks.check_jobs(settings) if not running or each.level != "problem")
     if running:
         problems = (Finding("problem", "gateway", text) for text in verdict.problems(running).values())
@@ -102,7 +103,7 @@ def _findings(settings: Settings, offline: bool) -> Iterator[Finding]:
         yield from with_core(lambda core: _try_parts(core, offline), hook_folders=True)
     if not offline:
         skip = list(running["platforms"]) if running else []
-        # With plugins loaded, since one of them may provide the model.
+        # The probes run with plugins loaded, since one of them may provide the model.
         yield from with_core(
             lambda core: _probe(settings, skip, dict(core.extensions.provided("model_providers")))
         )
@@ -129,7 +130,7 @@ async def _try_parts(core: "Core", offline: bool) -> list[Finding]:
 
 
 async def _try_memory(core: "Core") -> None:
-    """The gateway's own check runs in the background, and nothing waits for its outcome."""
+    """Check a built-in memory provider, and wait for the outcome, which a gateway's own check does not."""
     settings = core.settings.now
     if (name := settings.memory.provider_name) in BUILT_IN_MEMORY:
         provider = core.build_memory_provider(name)
@@ -142,27 +143,31 @@ async def _try_memory(core: "Core") -> None:
 
 
 async def _probe(settings: Settings, skip: list[str], providers: dict[str, Any]) -> list[Finding]:
-    """A platform that the running gateway holds is left alone: a second connection takes its messages."""
+    """Try the model, and each platform's credentials.
+
+    `skip` names the platforms of a running gateway, since a second connection would take its messages.
+    """
+    # This loads aiohttp, which tab completion and `--help` do without.
     from hermes_gateway.service.health import probes
 
     async def outcome(area: str, probe: Awaitable[str], needed: bool = True) -> Finding:
         try:
             return Finding("ok", area, await probe)
         except probes.ProbeFailed as error:
-            return Finding(
-                "problem" if needed or "No model" not in str(error) else "warning", area, str(error)
-            )
+            is_problem = needed or "No model" not in str(error)
+            return Finding("problem" if is_problem else "warning", area, str(error))
 
     real = [each for name, each in settings.platforms.items() if not settings.traits_of(name).local]
-    tries = [
+    attempts = [
         outcome(each.name, probes.try_platform(each))
         for each in real
         if each.name in CHAT_SERVICES and each.name not in skip
     ]
     return await asyncio.gather(
-        *tries, outcome("model", probes.try_model(settings, providers), needed=bool(real))
+        *attempts, outcome("model", probes.try_model(settings, providers), needed=bool(real))
     )
 
 
 def _or_ok(area: str, text: str, findings: Iterator[Finding]) -> list[Finding]:
+    """Return the findings, or one `ok` finding with `text` if there are none."""
     return list(findings) or [Finding("ok", area, text)]

@@ -157,7 +157,8 @@ class _Wizard:
                 return
         known = current.provider
         if known == "auto":
-            known = "custom" if current.base_url else endpoint.provider if endpoint else "openrouter"
+            detected = endpoint.provider if endpoint else "openrouter"
+            known = "custom" if current.base_url else detected
         usual = "custom" if self._given.get("base_url") else known
         name = self._ask("provider", f"Provider ({', '.join(PROVIDERS)}, custom)", usual, usual).lower()
         provider, same = PROVIDERS.get(name), name == known
@@ -166,7 +167,9 @@ class _Wizard:
             url = self._ask("base_url", "Base URL, such as http://127.0.0.1:8080/v1", url, url)
             if not url:
                 raise click.ClickException("A custom provider needs a URL. Give --base-url.")
-        usual = current.default if same and current.default else provider.default_model if provider else ""
+        usual = provider.default_model if provider else ""
+        if same and current.default:
+            usual = current.default
         values = {"provider": name, "base_url": url, "default": self._ask("model", "Model", usual, usual)}
         if not same or url != current.base_url:
             # These belong to the old endpoint, whose key must not go to the new one.

@@ -122,13 +122,13 @@ class Converter:
             elif kind.__struct_config__.forbid_unknown_fields:
                 raise ConfigError(f"{self._subject((*keys, key))} is not a setting. Use {', '.join(known)}.")
             else:
-                self.point_out((*keys, key), known)
+                self.warn_if_misspelt((*keys, key), known)
         for name, field in known.items():
             if field.required and field.name not in found:
                 raise ConfigError(f"{self._subject((*keys, name))} is missing. Add it.")
         return found
 
-    def point_out(self, keys: Keys, known: Iterable[str]) -> None:
+    def warn_if_misspelt(self, keys: Keys, known: Iterable[str]) -> None:
         """Add a warning if the unknown key at `keys` looks like a misspelling of one in `known`."""
         if meant := near_miss(plain_key(str(keys[-1])), known):
             self._warnings.append(f'{self._subject(keys)} is not a setting. Did you mean "{meant}"?')

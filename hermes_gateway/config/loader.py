@@ -27,7 +27,7 @@ from hermes_gateway.config.text_file import read_text
 DERIVED = ("home", "workspace", "environment", "raw", "warnings", "platform_traits")
 #: Top-level keys that have code of their own to read them. The name of each chat service is one too.
 SPECIAL_KEYS = ("platforms", "custom_providers", "unauthorized_dm_behavior")
-#: Meant for the gateway's own process, and so no part of what it passes on.
+#: systemd sets these for the gateway's own process, so they are not passed on to children.
 _FROM_SYSTEMD = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM")
 
 #: For each variable that `apply_environment` has set, what the process had before.
@@ -52,7 +52,7 @@ def read_settings(
     config.data = dict(raw)
     for name, value in variables_in(config).items():
         env.environment.setdefault(name, value)
-    _regularize(config, (*SPECIAL_KEYS, *chat_services))
+    _normalize_top_level_keys(config, (*SPECIAL_KEYS, *chat_services))
     respell(config)
     respell_models(config)
 
@@ -83,25 +83,26 @@ def read_settings(
 
 
 def inherited_environment() -> dict[str, str]:
-    """Return the process's environment without what `apply_environment` laid over it."""
+    """Return the process's environment as it would be without `apply_environment`."""
     variables = {**os.environ, **_shadowed}.items()
     return {name: value for name, value in variables if value is not None and name not in _FROM_SYSTEMD}
 
 
 def apply_environment(settings: Settings) -> None:
-    """Lay .env over `os.environ`, where extensions look for it, and take back what has left the file."""
+    """Put .env into `os.environ`, where extensions look for it, and undo variables that have left it."""
     inherited = inherited_environment()
-    laid = {name: value for name, value in settings.environment.items() if inherited.get(name) != value}
-    for name in _shadowed.keys() - laid.keys():
+    overrides = {name: value for name, value in settings.environment.items() if inherited.get(name) != value}
+    for name in _shadowed.keys() - overrides.keys():
         if (before := _shadowed.pop(name)) is None:
             os.environ.pop(name, None)
         else:
             os.environ[name] = before
-    _shadowed.update({name: inherited.get(name) for name in laid})
-    os.environ.update(laid)
+    _shadowed.update({name: inherited.get(name) for name in overrides})
+    os.environ.update(overrides)
 
 
 def _expanded(value: Any, keys: Keys, config: YamlFile, environment: dict[str, str]) -> Any:
+    """Return a copy of `value` with `${VAR}` expanded in every string."""
     if isinstance(value, dict):
         return {key: _expanded(entry, (*keys, key), config, environment) for key, entry in value.items()}
     if isinstance(value, list):
@@ -114,8 +115,8 @@ def _expanded(value: Any, keys: Keys, config: YamlFile, environment: dict[str, s
     return text
 
 
-def _regularize(config: YamlFile, special_keys: Sequence[str]) -> None:
-    """Bring the other ways to write a top-level key into the one that is read."""
+def _normalize_top_level_keys(config: YamlFile, special_keys: Sequence[str]) -> None:
+    """Rename top-level keys that differ from ours only in case or hyphens, and warn of unknown ones."""
     keys_of_settings = [name for name in Settings.__struct_fields__ if name not in DERIVED]
     section = ""
     for key in list(config.data):
@@ -123,8 +124,8 @@ def _regularize(config: YamlFile, special_keys: Sequence[str]) -> None:
         if key in (*MODEL_KEYS_AT_TOP, "max_turns"):
             continue
         if name not in (*special_keys, *keys_of_settings):
-            config.converter.point_out((key,), special_keys)
-            _point_out_lost_indent(config, key, section)
+            config.converter.warn_if_misspelt((key,), special_keys)
+            _warn_of_lost_indent(config, key, section)
             continue
         section = name
         if name not in config.data:
@@ -133,7 +134,7 @@ def _regularize(config: YamlFile, special_keys: Sequence[str]) -> None:
             raise ConfigError(f"{config.place(key)}: {key} is also written as {name}. Join the two.")
 
 
-def _point_out_lost_indent(config: YamlFile, key: str, section: str) -> None:
+def _warn_of_lost_indent(config: YamlFile, key: str, section: str) -> None:
     if key in getattr(Settings.__annotations__.get(section), "__struct_fields__", ()):
         config.warnings.append(f"{config.place(key)}: {key} has no effect here. Indent it under {section}.")
 
@@ -168,6 +169,7 @@ def _check_timezone(name: str, config: YamlFile) -> None:
 
 
 def _workspace(home: Home, cwd: str) -> Path:
+    """Return the folder in which the agent works, given `terminal.cwd`."""
     # hermes-agent writes "." into every config. Under systemd that would be the whole of `~`.
     if cwd in ("", ".", "./", "auto", "cwd") or REFERENCE.fullmatch(cwd):
         return home.root / "workspace"

@@ -63,8 +63,8 @@ def _are_set(variables: list[str], settings: Settings) -> bool:
 
 
 def _is_switched_off(name: str, settings: Settings) -> bool:
-    places = ((name,), ("platforms", name), ("gateway", "platforms", name))
-    return any(_enabled(settings.raw, *keys) is False for keys in places)
+    locations = ((name,), ("platforms", name), ("gateway", "platforms", name))
+    return any(_enabled(settings.raw, *keys) is False for keys in locations)
 
 
 def _enabled(value: object, *keys: str) -> bool | None:

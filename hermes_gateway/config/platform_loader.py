@@ -1,4 +1,4 @@
-"""Gathers each platform's settings from the four places where they may be written.
+"""Gathers each platform's settings from the four sources in which they may be written.
 
 Later ones win: a top-level `<name>:` block, `gateway.platforms.<name>`, `platforms.<name>`, and the
 `<NAME>_*` variables.
@@ -34,7 +34,8 @@ _ALSO_FOR_ADAPTERS = {
     *("allow_admin_from", "user_allowed_commands", "group_allow_admin_from", "group_user_allowed_commands"),
     "require_admin_for_exec_approval",
 }
-_OURS = {
+#: The keys that the gateway reads itself. Any other key is the adapter's.
+_GATEWAY_KEYS = {
     *_RULES,
     *("enabled", "home_channel", "home_channel_name", "home_channel_thread_id"),
     *("channel_prompts", "channel_overrides"),
@@ -49,12 +50,14 @@ _RESTRICTIONS = {
     *_ALSO_FOR_ADAPTERS,
     *("allowed_chats", "allowed_channels", "ignored_chats", "ignored_channels"),
 }
-_SPELLINGS = sorted({*_OURS, *_SYNONYMS, "extra"})
+_KNOWN_KEYS = sorted({*_GATEWAY_KEYS, *_SYNONYMS, "extra"})
 
 
-class _Written(NamedTuple):
+class _Entry(NamedTuple):
+    """One value as it was written, with its `file:line`."""
+
     value: Any
-    place: str
+    location: str
     #: The key or the variable, as the operator spelt it.
     name: str
 
@@ -73,35 +76,35 @@ def load_platforms(
             name = key.lower()
             listed.setdefault(name, []).append((*parent, key))
             if name not in chat_services:
-                config.converter.point_out((*parent, key), chat_services)
+                config.converter.warn_if_misspelt((*parent, key), chat_services)
     platforms = {}
     older = gateway_json.older_platforms(config.path.parent)
     for name in dict.fromkeys([*chat_services, *listed]):
         known = chat_services.get(name) or KnownPlatform(name=name)
         own_block: list[Keys] = [(name,)] if isinstance(config.data.get(name), dict | bool) else []
-        entries = _Entries(known, own_block + listed.get(name, []), config, env, older.get(name, {}))
+        entries = _PlatformEntries(known, own_block + listed.get(name, []), config, env, older.get(name, {}))
         has_credentials = any(key in entries.written for key in known.credentials)
         if entries.get("enabled", bool, has_credentials if known.credentials else name in listed):
             platforms[name] = entries.settings()
     return platforms
 
 
-class _Entries:
-    """Everything that is written about one platform, each value with the place that an error should name."""
+class _PlatformEntries:
+    """Collects everything that is written about one platform, and builds its `PlatformSettings`."""
 
     def __init__(
         self, known: KnownPlatform, blocks: list[Keys], config: YamlFile, env: EnvFile, older: dict[str, Any]
     ) -> None:
-        self.written: dict[str, _Written] = {}
+        self.written: dict[str, _Entry] = {}
         self._known = known
         self._name = known.name
-        self._extra: dict[str, _Written] = {}
+        self._extra: dict[str, _Entry] = {}
         self._warnings = config.warnings
         self._converter = Converter(self._subject, config.warnings)
         if not is_blank(behavior := config.data.get(key := "unauthorized_dm_behavior")):
-            self.written[key] = _Written(behavior, config.place(key), key)
+            self.written[key] = _Entry(behavior, config.place(key), key)
         for key in _RESTRICTIONS & older.keys():
-            self._add(key, _Written(older[key], str(config.path.with_name(gateway_json.NAME)), key))
+            self._add(key, _Entry(older[key], str(config.path.with_name(gateway_json.NAME)), key))
         for keys in blocks:
             self._read_block(config, keys)
         self._read_variables(env)
@@ -110,17 +113,17 @@ class _Entries:
         block = config.convert(object, *keys)
         block = {"enabled": block} if isinstance(block, bool) else config.converter.mapping(block, keys)
         for key, value in config.converter.mapping(block.get("extra"), (*keys, "extra")).items():
-            self._add(key, _Written(value, config.place(*keys, "extra", key), key), in_extra=True)
+            self._add(key, _Entry(value, config.place(*keys, "extra", key), key), in_extra=True)
         for key, value in block.items():
             if key != "extra":
-                self._add(plain_key(key), _Written(value, config.place(*keys, key), key))
-            if plain_key(key) not in _SPELLINGS:
-                config.converter.point_out((*keys, key), _SPELLINGS)
+                self._add(plain_key(key), _Entry(value, config.place(*keys, key), key))
+            if plain_key(key) not in _KNOWN_KEYS:
+                config.converter.warn_if_misspelt((*keys, key), _KNOWN_KEYS)
 
     def _read_variables(self, env: EnvFile) -> None:
         prefix = re.sub(r"\W", "_", self._name).upper() + "_"
         for variable, value in env.environment.items():
-            entry = _Written(value.strip(), env.place(variable), variable)
+            entry = _Entry(value.strip(), env.place(variable), variable)
             if variable in ("GATEWAY_ALLOWED_USERS", "GATEWAY_ALLOW_ALL_USERS") and entry.value:
                 self.written[variable] = entry
             elif variable.upper().startswith(prefix):
@@ -130,25 +133,26 @@ class _Entries:
                     meant = "bot_token" if "token" in self._known.credentials else None
                 else:
                     self._add(key, entry)
-                    meant = None if key in _SPELLINGS else near_miss(key, _SPELLINGS)
+                    meant = None if key in _KNOWN_KEYS else near_miss(key, _KNOWN_KEYS)
                 if meant and variable in env.values:
-                    env.warnings.append(
-                        f"{entry.place}: {variable} is not a setting. Did you mean {prefix}{meant.upper()}?"
-                    )
+                    hint = f"Did you mean {prefix}{meant.upper()}?"
+                    env.warnings.append(f"{entry.location}: {variable} is not a setting. {hint}")
 
-    def _add(self, key: str, entry: _Written, *, in_extra: bool = False) -> None:
+    def _add(self, key: str, entry: _Entry, *, in_extra: bool = False) -> None:
+        """Record a value over any earlier one. A key that the adapter may need also goes into `extra`."""
         if is_blank(entry.value):
             return
         meaning = _SYNONYMS.get(key, key)
         self.written[meaning] = entry
-        if in_extra or meaning not in _OURS or key in self._extra or key in _ALSO_FOR_ADAPTERS:
+        if in_extra or meaning not in _GATEWAY_KEYS or key in self._extra or key in _ALSO_FOR_ADAPTERS:
             self._extra[key] = entry
 
     def _subject(self, keys: Keys) -> str:
         entry = self.written[str(keys[0])]
-        return f"{entry.place}: {'.'.join(map(str, (entry.name, *keys[1:])))}"
+        return f"{entry.location}: {'.'.join(map(str, (entry.name, *keys[1:])))}"
 
     def get(self, key: str, kind: Any, default: Any) -> Any:
+        """Return the value of `key` as the type `kind`, or `default` if it is not written."""
         if key not in self.written:
             return default
         return self._converter.convert(kind, self.written[key].value, (key,))
@@ -206,7 +210,7 @@ class _Entries:
             name=self._name,
             home_channel=self._home_channel(),
             extra={key: entry.value for key, entry in self._extra.items()},
-            places={key: entry.place for key, entry in self._extra.items()},
+            places={key: entry.location for key, entry in self._extra.items()},
             **rules,
         )
 

@@ -46,6 +46,7 @@ class GroupRule(Struct, frozen=True):
     require_mention: bool | None = None
 
     def admits(self, user_ids: set[str]) -> bool:
+        """Return whether the rule lets in a person who has these ids."""
         if self.policy == "allowlist":
             return not self.allowlist.isdisjoint(user_ids)
         if self.policy == "blacklist":
@@ -61,7 +62,7 @@ class PlatformSettings(Struct, frozen=True):
     home_channel: Address | None = None
     reply_to_mode: Literal["off", "first", "all"] = "first"
     allow_all_users: bool = False
-    #: With `GATEWAY_ALLOWED_USERS` joined in. `*` is everyone.
+    #: It includes `GATEWAY_ALLOWED_USERS`. `*` is everyone.
     allowed_users: frozenset[str] = frozenset()
     allowed_roles: frozenset[str] = frozenset()
     #: When not empty, the only groups that are served. Discord calls them channels.
@@ -72,7 +73,7 @@ class PlatformSettings(Struct, frozen=True):
     #: People who are served in groups only.
     group_allowed_users: frozenset[str] = frozenset()
     group_policy: Literal["allowlist", "open", "disabled"] = "allowlist"
-    #: By chat id. `*` is for the groups that have no entry.
+    #: The rule of each group by its chat id. `*` is for the groups that have no entry.
     group_rules: dict[str, GroupRule] = {}
     #: People whom `group_rules` do not hold back.
     admins: frozenset[str] = frozenset()
@@ -94,7 +95,7 @@ class PlatformSettings(Struct, frozen=True):
     mention_patterns: tuple[str, ...] = ()
     allow_bots: Literal["none", "mentions", "all"] = "none"
     unauthorized_dm_behavior: Literal["pair", "ignore"] = "ignore"
-    #: By chat id.
+    #: The model and the prompt of single chats, by chat id.
     chats: dict[str, ChatSettings] = {}
     #: The adapter's own keys: `extra`, and the other `<PLATFORM>_*` variables in lower case without
     #: the prefix. `config.options.read_options` makes typed values of them.

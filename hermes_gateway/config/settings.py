@@ -24,6 +24,8 @@ from hermes_gateway.config.traits import Traits
 
 
 class Agent(Struct, frozen=True):
+    """The `agent` section: the limits of one turn, and the toolsets that are off."""
+
     max_turns: Count = 90
     api_max_retries: Allowance = 3
     gateway_timeout: Annotated[float, Meta(ge=0)] = 1800
@@ -31,6 +33,8 @@ class Agent(Struct, frozen=True):
 
 
 class Gateway(Struct, frozen=True):
+    """The `gateway` section: load, shutdown and retries."""
+
     #: Turns that wait for an approval or for slow tools count towards neither this limit nor the next.
     max_concurrent_turns: Count = 256
     #: No turn starts while the histories of those that are running add up to this.
@@ -45,6 +49,8 @@ class Gateway(Struct, frozen=True):
 
 
 class SessionReset(Struct, frozen=True):
+    """The `session_reset` section: when a conversation starts over by itself."""
+
     mode: Literal["none", "idle", "daily", "both"] = "none"
     idle_minutes: Annotated[float, Meta(gt=0)] = 1440
     at_hour: Annotated[int, Meta(ge=0, le=23)] = 4
@@ -52,6 +58,8 @@ class SessionReset(Struct, frozen=True):
 
 
 class Approvals(Struct, frozen=True):
+    """The `approvals` section: when the agent must ask before it acts."""
+
     mode: Literal["smart", "manual", "off"] = "smart"
     #: In `manual` mode, commands that only read run unasked all the same, as they do in hermes-agent.
     trust_read_only: bool | None = None
@@ -142,7 +150,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     home: Home
     #: `terminal.cwd` made absolute, or `workspace/` in the home folder.
     workspace: Path
-    #: The process's environment with .env laid over it.
+    #: The process's environment, overridden by .env.
     environment: dict[str, str]
     #: config.yaml as it was read, variables expanded, for extensions that keep their own keys in it.
     raw: dict[str, Any]
@@ -151,16 +159,16 @@ class Settings(Struct, frozen=True, kw_only=True):
     #: The traits of every built-in platform by name, whether or not it is switched on.
     platform_traits: dict[str, Traits] = {}
 
-    #: Only those that are switched on.
+    #: The platforms that are switched on, by name.
     platforms: dict[str, PlatformSettings] = {}
     model: ModelSettings = ModelSettings()
-    #: With `custom_providers` joined in.
+    #: It includes the entries of `custom_providers`.
     providers: dict[str, ProviderSettings] = {}
     fallback_providers: tuple[FallbackSettings, ...] = ()
-    #: The older name. Its entries come last.
+    #: An older name for `fallback_providers`. Its entries are tried last.
     fallback_model: tuple[FallbackSettings, ...] = ()
     stt: SpeechSettings = SpeechSettings()
-    #: Empty is a model on this machine.
+    #: If it is empty, a model on this machine is used.
     embeddings: ServiceSettings = ServiceSettings()
     memory: MemorySettings = MemorySettings()
     context: ContextSettings = ContextSettings()

@@ -6,7 +6,7 @@
             async with MockMyPlatform() as mock:
                 yield mock
 
-A start is the costly part, so each test is one story in several steps.
+Starting a gateway is the slow part, so each test runs several steps against the same one.
 """
 
 import re
@@ -26,7 +26,7 @@ from hermes_gateway.testing.waiting import until
 
 
 class Conformance:
-    """The tests that every platform must pass. A subclass provides the `platform` fixture."""
+    """The tests for any platform. A subclass provides the `platform` fixture, which yields its mock."""
 
     @pytest.fixture
     async def stage(self, gateway: GatewayProcess, platform: MockPlatform) -> AsyncIterator[Stage]:
@@ -47,7 +47,7 @@ class Conformance:
 
     @pytest.fixture
     def can(self, platform: MockPlatform) -> Capabilities:
-        """Override it for a plugin's platform that has buttons, uploads or live replies."""
+        """The adapter's capabilities. Override it for a plugin's with buttons, uploads or live replies."""
         if platform.name not in registry.SPECS:
             return Capabilities()
         return registry.SPECS[platform.name].adapter_class().capabilities
@@ -64,7 +64,7 @@ class Conformance:
         if can.edit_interval:
             stage.gateway.configure(streaming={"enabled": True})
             await stage.gateway.reload()
-            live = conformance_chat.Live(stage, can)
+            live = conformance_chat.LiveReplySteps(stage, can)
             await live.ends_whole_after_a_kill()
             await live.ends_whole_after_a_429()
             await live.goes_when_stopped()
@@ -80,7 +80,7 @@ class Conformance:
 
 
 class NetworkConformance(Conformance):
-    """For a platform on the far side of a network."""
+    """Adds tests of outages and throttling, for a platform that is reached over a network."""
 
     #: Whether what is written while the gateway is down reaches it later.
     keeps_backlog = True

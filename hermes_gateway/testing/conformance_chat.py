@@ -1,6 +1,7 @@
 """The conformance suite's steps for approvals, files and live replies.
 
-They are the gateway's work, but rest on what the adapter declares, so they run wherever it is declared.
+The gateway implements these features on top of an adapter's capabilities, so each step runs on every
+platform whose adapter declares the capability that it needs.
 """
 
 import asyncio
@@ -94,8 +95,8 @@ async def the_agent_sends_files(stage: Stage) -> None:
     assert not list((stage.gateway.home / "cache" / "uploads").iterdir())
 
 
-class Live:
-    """Answers that stop half-way, in a chat where the preview is a message."""
+class LiveReplySteps:
+    """Steps that pause an answer half-way, in a chat where its preview is a message and not a draft."""
 
     def __init__(self, stage: Stage, can: Capabilities) -> None:
         self._stage = stage

@@ -18,11 +18,14 @@ class Stage:
     model: MockModel
 
     async def start(self) -> None:
+        """Start the gateway, and wait until it receives from the platform."""
         await self.gateway.start()
         await self.reports("receiving", "ok")
         await self.platform.attached()
 
     async def reports(self, direction: str, state: str) -> None:
+        """Wait until the status gives this `state` for the platform's `receiving` or `sending`."""
+
         async def reported() -> bool:
             status = await self.gateway.status()
             return bool(status["platforms"][self.platform.name][direction]["state"] == state)
@@ -30,22 +33,24 @@ class Stage:
         await until(reported, f"{direction} to be {state}")
 
     async def queues(self, inbox: int = 0, outbox: int = 0) -> dict[str, Any]:
-        """The status, once this many messages are waiting."""
+        """Wait until exactly this many messages are in the inbox and the outbox, and return the status."""
 
         async def reached() -> dict[str, Any]:
             status = await self.gateway.status()
-            return (
-                status if (status["inbox"]["waiting"], status["outbox"]["waiting"]) == (inbox, outbox) else {}
-            )
+            waiting = status["inbox"]["waiting"], status["outbox"]["waiting"]
+            return status if waiting == (inbox, outbox) else {}
 
         return await until(reached, f"{inbox} in the inbox and {outbox} in the outbox")
 
     def copies(self, word: str) -> int:
+        """Return how many of the bot's messages hold `word`."""
         return sum(word in message.text for message in self.platform.shown)
 
     async def shows(self, word: str) -> None:
+        """Wait until one of the bot's messages holds `word`."""
         await until(lambda: self.copies(word), f"{word!r} on {self.platform.name}")
 
     async def echoes(self, word: str, **where: Any) -> None:
+        """Say `word`, and wait for its echo. `where` holds further arguments of `MockPlatform.say`."""
         await self.platform.say(word, **where)
         await self.shows(word)

@@ -1,1 +1,1 @@
-"""`hermes chat`."""
+"""`hermes chat`: talking to the agent in a terminal."""

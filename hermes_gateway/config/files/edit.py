@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+import yaml
+
 from hermes_gateway.config.convert import Keys
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.files.atomic import write_whole
@@ -40,11 +42,12 @@ class Changes:
     config: dict[Keys, Any] = field(default_factory=dict)
 
     def preview(self, home: Home, load: LoadSettings) -> Settings:
-        """The settings as they would be."""
+        """Return the settings as they would be after the changes, and save nothing."""
         env_text, config_text = self._texts(home)
         return load(home, env_text=env_text, config_text=config_text)
 
     def save(self, home: Home, load: LoadSettings) -> None:
+        """Write the changes, unless the resulting settings fail to load, which raises `ConfigError`."""
         with _editing(home):
             env_text, config_text = self._texts(home)
             load(home, env_text=env_text, config_text=config_text)
@@ -54,6 +57,7 @@ class Changes:
                 replace_file(home.config, config_text)
 
     def _texts(self, home: Home) -> tuple[str, str]:
+        """Return the changed texts of .env and config.yaml."""
         env_text, config_text = (read_text(path, missing_ok=True) for path in (home.env, home.config))
         for key, value in self.env.items():
             env_text = _with_variable(env_text, key, value)
@@ -75,16 +79,16 @@ def set_config(home: Home, keys: Sequence[str], value: Any, load: LoadSettings) 
 
 
 def replace_file(path: Path, text: str, mode: int = 0o600, only_if: Callable[[], bool] | None = None) -> bool:
-    """Like `write_whole`, but through a symlink, and the change outlasts a power cut."""
+    """Replace a file like `write_whole`, but follow a symlink, and make the change survive a power cut."""
     target = path.resolve()
     is_replaced = write_whole(str(target), text.encode(), mode, only_if)
-    with _folder(target.parent) as folder:
+    with _open_folder(target.parent) as folder:
         os.fsync(folder)
     return is_replaced
 
 
 @contextlib.contextmanager
-def _folder(path: Path) -> Iterator[int]:
+def _open_folder(path: Path) -> Iterator[int]:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         yield descriptor
@@ -94,8 +98,8 @@ def _folder(path: Path) -> Iterator[int]:
 
 @contextlib.contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """One edit of its files at a time, among threads and processes, so that none undoes another."""
-    with _folder(folder) as descriptor:
+    """Hold a lock on `folder` against other threads and processes, so that no edit undoes another."""
+    with _open_folder(folder) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
 
@@ -111,6 +115,7 @@ def _editing(home: Home) -> Iterator[None]:
 
 
 def _with_variable(text: str, key: str, value: str | None) -> str:
+    """Return the text of .env with `key` set once, or removed for None. Its `export` and comment stay."""
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", key) or "\0" in (value or ""):
         raise ConfigError(f"{key!r} cannot be set. A variable's name holds only letters, digits and _.")
     if value is not None and not re.fullmatch(r"[\w@%+=:,./-]*", value):
@@ -123,28 +128,28 @@ def _with_variable(text: str, key: str, value: str | None) -> str:
         if statement.key == key:
             before = re.match(r"\s*(export\s+)?" if line else r"\s*", source)
             comment = re.search(r"[ \t]+#[^'\"\r\n]*(?=\s*\Z)", source)
-            source = (before[0] if before else "") + (
-                line and line + (comment[0] if comment else "") + newline
-            )
+            source = before[0] if before else ""
+            if line:
+                source += line + (comment[0] if comment else "") + newline
+            # Any later statement that sets the same variable is removed.
             line = ""
         pieces.append(source)
     text = "".join(pieces)
     if line and text and not text.endswith("\n"):
         text += newline
-    return text + (line and line + newline)
+    return text + line + newline if line else text
 
 
 def _with_value(path: Path, text: str, keys: Keys, value: Any) -> str:
-    import yaml
-
+    """Return the text of config.yaml with one value changed, having checked that no other value changes."""
     # Our own reader goes first, for its limits and its error messages.
     expected = _data_in(path, text)
     _put(expected, keys, YamlFile(path, yaml.safe_dump({"value": value})).data["value"])
 
-    # If an anchor shares the value with another place, what lies around it is written out as a whole.
+    # If an anchor shares the value with another key, the enclosing section is written out as a whole.
     for depth in range(len(keys), 0, -1):
-        around = functools.reduce(operator.getitem, keys[:depth], expected)
-        edited = _rewritten(path, text, keys[:depth], value if depth == len(keys) else around)
+        enclosing = functools.reduce(operator.getitem, keys[:depth], expected)
+        edited = _rewritten(path, text, keys[:depth], value if depth == len(keys) else enclosing)
         if _data_in(path, edited) == expected:
             return edited
     raise ConfigError(f"{path}: setting {dotted(keys)} would change other values too. Edit it by hand.")
@@ -155,10 +160,8 @@ def _data_in(path: Path, text: str) -> Any:
 
 
 def _with_repeats_marked(text: str, mark: str) -> str:
-    """The editor refuses a key that is written twice, so each but the last gets a numbered mark in it."""
-    import yaml
-
-    places, seen, pending = [], set(), [yaml.compose(text, yaml.SafeLoader)]
+    """Make repeated keys unique, since ruamel.yaml refuses them. Each but the last gets a numbered mark."""
+    offsets, seen, pending = [], set(), [yaml.compose(text, yaml.SafeLoader)]
     while pending:
         if (node := pending.pop()) in seen:
             continue
@@ -167,15 +170,16 @@ def _with_repeats_marked(text: str, mark: str) -> str:
             pending += node.value
         elif isinstance(node, yaml.MappingNode):
             last = {key.value: key for key, _ in node.value}
-            places += [key.start_mark.index + 1 for key, _ in node.value if last[key.value] is not key]
+            offsets += [key.start_mark.index + 1 for key, _ in node.value if last[key.value] is not key]
             pending += [value for _, value in node.value]
-    for place in sorted(places, reverse=True):
-        text = f"{text[:place]}{mark}{place}_{text[place:]}"
+    for offset in sorted(offsets, reverse=True):
+        text = f"{text[:offset]}{mark}{offset}_{text[offset:]}"
     return text
 
 
 def _rewritten(path: Path, text: str, keys: Keys, value: Any) -> str:
-    import yaml
+    """Set one value with ruamel.yaml, which keeps comments, quotes and indentation."""
+    # ruamel.yaml is slow to load, and a gateway needs it only when it edits config.yaml.
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
     from ruamel.yaml.util import load_yaml_guess_indent
@@ -190,7 +194,7 @@ def _rewritten(path: Path, text: str, keys: Keys, value: Any) -> str:
     except (YAMLError, yaml.YAMLError):
         raise ConfigError(f"{path}: this file cannot be rewritten safely. Edit it by hand.") from None
     if document is None:
-        # There are comments at most, and the editor has nothing to hang them on.
+        # The file holds only comments, which ruamel.yaml would drop for lack of a key to attach them to.
         document, kept = {}, re.sub(r"(?m)^[^#\n].*\n?", "", text + "\n" if text else "")
     else:
         kept = ""
@@ -206,9 +210,9 @@ def _rewritten(path: Path, text: str, keys: Keys, value: Any) -> str:
 
 
 def _put(section: Any, keys: Keys, value: Any) -> None:
-    """A number among the keys is the position of a section in a list that is already there."""
+    """Set the value at `keys`, and make sections as needed. A number in `keys` indexes an existing list."""
     for depth, name in enumerate(keys, start=1):
-        # A chat id is a number to the editor.
+        # ruamel.yaml reads a key such as a chat id as a number.
         key = next((key for key in section if str(key) == name), name)
         if depth == len(keys):
             section[key] = value
@@ -226,8 +230,8 @@ def _put(section: Any, keys: Keys, value: Any) -> None:
 
 
 def _quoted_where_needed(value: Any) -> Any:
-    """The editor writes YAML 1.2, where `off` needs no quotes. Readers of 1.1 would take it for false."""
-    import yaml
+    """Quote strings such as `off`. ruamel.yaml writes YAML 1.2, but a reader of 1.1 would see a boolean."""
+    # This import is late for the same reason as in `_rewritten`.
     from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
     if isinstance(value, Mapping):

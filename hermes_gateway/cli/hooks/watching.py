@@ -14,8 +14,6 @@ from hermes_gateway.cli.hooks.group import describe_extensions
 from hermes_gateway.config.paths import Home
 from hermes_gateway.hooks import catalog
 from hermes_gateway.service.control import client as control_client
-from hermes_gateway.store.schema import connect
-from hermes_gateway.workbench.stats import stats as extension_stats
 
 
 @click.command()
@@ -54,6 +52,10 @@ def _line(item: dict[str, Any]) -> str:
 @output.json_option
 def stats(since: float, as_json: bool) -> None:
     """Show each extension's calls, errors, timeouts and times, and when it last fired."""
+    # These load sqlite3, which `hermes hooks tail` does without.
+    from hermes_gateway.store.schema import connect
+    from hermes_gateway.workbench.stats import stats as extension_stats
+
     home, failures = Home.current(), {}
     with contextlib.suppress(control_client.NotRunning):
         failures = control_client.call(home, "hooks.flush")

@@ -91,10 +91,10 @@ class Crowd(list[Shown]):
         await self.telegram.say(f"m{self.said} {text}", user=str(user), **fields)
         return answer
 
-    async def turn(self, user: int, text: str = "", patience: float = 120) -> float:
+    async def turn(self, user: int, text: str = "", timeout: float = 120) -> float:
         """Seconds until the answer."""
         began = time.perf_counter()
-        return await asyncio.wait_for(await self.say(user, text), patience) - began
+        return await asyncio.wait_for(await self.say(user, text), timeout) - began
 
     def append(self, message: Shown) -> None:
         due = self._due[message.chat]

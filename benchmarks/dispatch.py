@@ -78,7 +78,7 @@ async def core_with(set_up: SetUp) -> AsyncIterator[Core]:
         configure_logging(settings.now, settings.secrets, console=False)
         core = Core(settings, hook_folders=True)
         await core.start(RemoteMessenger(settings.now.home))
-        await core.extensions.settle()
+        await core.extensions.wait_until_loaded()
         yield core
         failed = [each for each in core.extensions.describe() if each["failures"] or each["problems"]]
         assert not failed, failed

@@ -24,7 +24,7 @@ import uvloop
 from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.model import MockModel
 from hermes_gateway.testing.platform import MockPlatform, Shown
-from hermes_gateway.testing.waiting import PATIENCE
+from hermes_gateway.testing.waiting import DEFAULT_TIMEOUT
 
 MOCKS = {
     "telegram": "MockTelegram",
@@ -54,7 +54,7 @@ class Conversations(list[Shown]):
         self._waiting[self.platform.direct_chat(user)] = answer
         started = time.perf_counter()
         await self.platform.say(text, user=user)
-        shown = await asyncio.wait_for(answer, PATIENCE)
+        shown = await asyncio.wait_for(answer, DEFAULT_TIMEOUT)
         assert text in shown.text, shown.text
         return time.perf_counter() - started
 

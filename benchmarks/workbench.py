@@ -43,7 +43,7 @@ def fill(home: Home, count: int) -> None:
         writes += hook_calls.add_spans(dict.fromkeys(ids[-hook_calls.KEPT_SPAN_ROWS :], spans))
         for age in range(1, hook_calls.KEPT_HOURS):
             buckets = dict.fromkeys(range(30, 90), 5)
-            hour = hook_calls.Hour(int(time.time() // 3600) - age, "", 300, buckets=buckets)
+            hour = hook_calls.HourlyTotals(int(time.time() // 3600) - age, "", 300, buckets=buckets)
             writes.append(hook_calls.put_hours({f"hook:h{n}": hour for n in range(HOOKS)}))
         transact(log, writes)
         print(f"{events.newest_id(log):,} events in {len(ids):,} turns")

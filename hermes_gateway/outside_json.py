@@ -24,19 +24,19 @@ _LONE_SURROGATE = re.compile(
 )
 
 
-def whole_characters(text: str) -> str:
+def fix_surrogates(text: str) -> str:
     """Join each surrogate pair into one character, and replace each lone surrogate with U+FFFD."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def whole_throughout(value: Any) -> Any:
-    """Apply `whole_characters` to every string in nested dicts, lists and tuples. Other objects are kept."""
+def fix_surrogates_deep(value: Any) -> Any:
+    """Apply `fix_surrogates` to every string in nested dicts, lists and tuples. Other objects are kept."""
     if isinstance(value, str):
-        return whole_characters(value)
+        return fix_surrogates(value)
     if type(value) is dict:
-        return {whole_throughout(key): whole_throughout(entry) for key, entry in value.items()}
+        return {fix_surrogates_deep(key): fix_surrogates_deep(entry) for key, entry in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(whole_throughout, value))
+        return type(value)(map(fix_surrogates_deep, value))
     return value
 
 
@@ -46,7 +46,7 @@ def encode(value: object, enc_hook: Callable[[Any], Any] | None = None) -> bytes
         return msgspec.json.encode(value, enc_hook=enc_hook)
     except UnicodeEncodeError:
         plain = msgspec.to_builtins(value, enc_hook=partial(_as_builtin, enc_hook))
-        return msgspec.json.encode(whole_throughout(plain))
+        return msgspec.json.encode(fix_surrogates_deep(plain))
 
 
 def _as_builtin(enc_hook: Callable[[Any], Any] | None, value: object) -> Any:
@@ -58,7 +58,7 @@ def _as_builtin(enc_hook: Callable[[Any], Any] | None, value: object) -> Any:
     return enc_hook(value)
 
 
-def mended(data: bytes) -> bytes:
+def repair_unicode(data: bytes) -> bytes:
     """Return the document with U+FFFD for each lone surrogate, and for bytes that are not UTF-8."""
     valid = data.decode(errors="replace").encode()
     # An escaped backslash begins no escape. It is hidden meanwhile as a byte that UTF-8 never uses.
@@ -86,6 +86,8 @@ def _decode_with(read: Callable[[Any], T], data: bytes | str | msgspec.Raw) -> T
         try:
             return read(data)
         except (msgspec.DecodeError, UnicodeError):
-            return read(mended(whole_characters(data).encode() if isinstance(data, str) else bytes(data)))
+            return read(
+                repair_unicode(fix_surrogates(data).encode() if isinstance(data, str) else bytes(data))
+            )
     except RecursionError:
         raise msgspec.DecodeError("JSON is nested too deeply") from None

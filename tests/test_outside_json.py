@@ -64,7 +64,7 @@ def test_decoding_joins_pairs_replaces_lone_halves_and_changes_nothing_else():
 def test_encoding_does_the_same():
     for value, mended in documents(1500):
         assert json.loads(outside_json.encode(value)) == mended
-        assert outside_json.whole_throughout(value) == mended
+        assert outside_json.fix_surrogates_deep(value) == mended
 
 
 def test_encoding_reaches_into_structs_sets_and_what_the_hook_gives():

@@ -19,7 +19,7 @@ from hermes_gateway.testing.model import MockModel
 from hermes_gateway.testing.telegram import MockTelegram
 from hermes_gateway.testing.waiting import until
 
-PATIENCE = 90
+TIMEOUT = 90
 
 
 async def run(folder: Path, seed: int, kills: int, mutant: str = "") -> Verdict:
@@ -64,18 +64,18 @@ async def _kill_repeatedly(
             traffic.counts["kills while starting"] += 1
             await asyncio.sleep(delay * start_up)
         else:
-            await until(partial(_has_caught_up, gateway), "a start", PATIENCE)
+            await until(partial(_has_caught_up, gateway), "a start", TIMEOUT)
             start_up = time.monotonic() - began
             # A mutant is caught long before the durable hook's lag matters.
             traffic.is_paused = not (has_mutant or await _has_caught_up(gateway, events=2000))
             if traffic.is_paused:
-                await until(partial(_has_caught_up, gateway, events=200), "the durable hook", PATIENCE)
+                await until(partial(_has_caught_up, gateway, events=200), "the durable hook", TIMEOUT)
                 traffic.is_paused = False
             if has_mutant and not await _progresses(traffic, most, within=2):
                 # A loss shows when a later question is answered, and a chat that lost three asks no more.
                 for chat in traffic.chats.values():
                     await traffic.ask(chat, "plain")
-            if not await _progresses(traffic, most, within=PATIENCE):
+            if not await _progresses(traffic, most, within=TIMEOUT):
                 verdict.broken["stuck"] = [f"{chat.waiting}" for chat in traffic.chats.values()]
             await asyncio.sleep(delay * 0.15)
         if (status := await gateway.end(signal.SIGKILL)) != -signal.SIGKILL:
@@ -108,7 +108,7 @@ async def _ask_everyone(traffic: Traffic) -> None:
     chats = traffic.chats.values()
     for chat in chats:
         await traffic.ask(chat, "plain")
-    await until(lambda: not any(chat.waiting for chat in chats), "an answer in each chat", PATIENCE)
+    await until(lambda: not any(chat.waiting for chat in chats), "an answer in each chat", TIMEOUT)
 
 
 async def _has_caught_up(gateway: ForkedGateway, events: float = inf, messages: float = inf) -> bool:
@@ -134,8 +134,8 @@ async def _finish(gateway: ForkedGateway, traffic: Traffic) -> Verdict:
     # What does not come in time, the verdict names.
     with contextlib.suppress(AssertionError):
         await _ask_everyone(traffic)
-        await until(partial(_pause_jobs, gateway, traffic), timeout=PATIENCE)
-        await until(partial(_has_caught_up, gateway, 0, 0), timeout=PATIENCE)
+        await until(partial(_pause_jobs, gateway, traffic), timeout=TIMEOUT)
+        await until(partial(_has_caught_up, gateway, 0, 0), timeout=TIMEOUT)
     await gateway.end(signal.SIGTERM)
     verdict = judge(traffic, gateway, is_over=True)
     if "Traceback" in (output := gateway.output):

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from benchmarks.crowd import FIRST_USER, Scene, add_marking_server
 from benchmarks.overload.steps import (
-    PATIENCE,
     STOPPER,
+    TIMEOUT,
     USERS,
     Figures,
     all_accepted,
@@ -65,7 +65,7 @@ async def all_at_once(it: Scene, chance: random.Random, scale: float) -> Figures
 
     it.model.respond = respond
     start = await timed(gateway.start())
-    await until(lambda: all(crowd.others[str(user)] for user in talkers), "the long turns", PATIENCE)
+    await until(lambda: all(crowd.others[str(user)] for user in talkers), "the long turns", TIMEOUT)
     room = len(talkers)
     await until(lambda: has_room_for(room), "their answers to be marked as sent")
     for user in others[:room]:

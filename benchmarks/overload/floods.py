@@ -6,9 +6,9 @@ import time
 
 from benchmarks.crowd import FIRST_USER, Scene, answer_to
 from benchmarks.overload.steps import (
-    PATIENCE,
     QUIET,
     STOPPER,
+    TIMEOUT,
     Figures,
     all_accepted,
     all_answered,
@@ -47,7 +47,7 @@ async def ten_times(it: Scene, chance: random.Random, scale: float) -> Figures:
     it.model.respond = respond
     await it.gateway.start()
     await crowd.telegram.say("never ends", user=str(STOPPER))
-    await asyncio.wait_for(is_stuck.wait(), PATIENCE)
+    await asyncio.wait_for(is_stuck.wait(), TIMEOUT)
     flooding, statuses = asyncio.create_task(flood()), []
     while not flooding.done():
         statuses.append(await timed(it.gateway.status()))
@@ -56,7 +56,7 @@ async def ten_times(it: Scene, chance: random.Random, scale: float) -> Figures:
     backlog, before = crowd.said - crowd.answered, crowd.answered
     stop = await timed(command(crowd, STOPPER, "/stop", "Stopped."))
     ahead_of_stop, before = crowd.answered - before, crowd.answered
-    quiet = await crowd.turn(QUIET, patience=PATIENCE)
+    quiet = await crowd.turn(QUIET, timeout=TIMEOUT)
     ahead = crowd.answered - before - 1
     served = [crowd.answered_by_chat[str(FIRST_USER + number)] for number in range(chats)]
     assert backlog > 10 * chats, f"a backlog of {backlog} is no overload"
@@ -91,7 +91,7 @@ async def full_inbox(it: Scene, chance: random.Random, scale: float) -> Figures:
     async def is_full() -> bool:
         return (await gateway.status())["inbox"]["waiting"] == total or "backlog is full" in gateway.log
 
-    await until(is_full, "the inbox to fill", PATIENCE)
+    await until(is_full, "the inbox to fill", TIMEOUT)
     status, peak = await timed(gateway.status()), gateway.reading("VmHWM") / 1024
     await gateway.kill()
     stored = gateway.count("inbox")
@@ -148,7 +148,7 @@ async def no_way_out(it: Scene, chance: random.Random, scale: float) -> Figures:
         earlier, last = last, (await gateway.status())["outbox"]["waiting"]
         return bool(last == earlier and last and not crowd.telegram.updates.pending)
 
-    await until(has_settled, "the answers to pile up", PATIENCE)
+    await until(has_settled, "the answers to pile up", TIMEOUT)
     peak = gateway.reading("VmHWM") / 1024
     assert await gateway.stop() == 0
     await gateway.start()

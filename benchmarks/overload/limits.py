@@ -12,9 +12,9 @@ import aiohttp
 
 from benchmarks.crowd import FIRST_USER, Scene, answer_to
 from benchmarks.overload.steps import (
-    PATIENCE,
     QUIET,
     STOPPER,
+    TIMEOUT,
     Figures,
     all_accepted,
     all_answered,
@@ -54,8 +54,8 @@ async def other_limits(it: Scene, chance: random.Random, scale: float) -> Figure
     if scale != 1:
         gateway.configure(retention={"max_events": most_events})
     gateway.set_env(TELEGRAM_ALLOW_ALL_USERS="true")
-    gateway.add_hook("many", ["*"], HANGS, timeout=PATIENCE)
-    gateway.add_hook("large", ["post_llm_call"], HANGS, timeout=PATIENCE)
+    gateway.add_hook("many", ["*"], HANGS, timeout=TIMEOUT)
+    gateway.add_hook("large", ["post_llm_call"], HANGS, timeout=TIMEOUT)
     gateway.add_hook("noisy", ["command:whoami"], LOGS)
     seed(gateway, (write for user in LONG for write in long_history(user, chance)))
     seed(
@@ -138,7 +138,7 @@ async def _hooks(it: Scene) -> Figures:
 
 async def _logs(it: Scene) -> Figures:
     await it.crowd.telegram.say("/whoami", user=str(QUIET))
-    await until(lambda: it.crowd.others[str(QUIET)], "24 MB to be logged", PATIENCE)
+    await until(lambda: it.crowd.others[str(QUIET)], "24 MB to be logged", TIMEOUT)
     await it.gateway.logged("That was all")
     sizes = [path.stat().st_size / 2**20 for path in it.gateway.home.glob("logs/gateway.log*")]
     assert len(sizes) == 4 and max(sizes) < 5.1, sizes

@@ -17,7 +17,7 @@ from hermes_gateway.testing.waiting import until
 USERS = 10_000
 #: They take no part in any flood.
 QUIET, STOPPER = FIRST_USER + USERS - 1, FIRST_USER + USERS - 2
-PATIENCE = 600
+TIMEOUT = 600
 Figures = dict[str, float]
 
 
@@ -29,11 +29,11 @@ async def timed(work: Awaitable[object]) -> float:
 
 async def command(crowd: Crowd, user: int, text: str, reply: str) -> None:
     await crowd.telegram.say(text, user=str(user))
-    await until(lambda: reply in crowd.others[str(user)], reply, PATIENCE)
+    await until(lambda: reply in crowd.others[str(user)], reply, TIMEOUT)
 
 
 async def all_accepted(crowd: Crowd) -> None:
-    await until(lambda: not crowd.telegram.updates.pending, "every message to be accepted", PATIENCE)
+    await until(lambda: not crowd.telegram.updates.pending, "every message to be accepted", TIMEOUT)
 
 
 async def all_answered(crowd: Crowd) -> None:

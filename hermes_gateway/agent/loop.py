@@ -126,7 +126,7 @@ class Agent:
         turn.first_seq = session.append(turn.uow, Message("user", text, extras=extras))
         if turn.in_chat:
             turn.uow.stage(inbox.begin(turn.id, session.id, turn.first_seq))
-            turn.uow.refer_inbound(text, turn.first_seq)
+            turn.uow.refer_to_transcript(text, turn.first_seq)
 
     def _facts(self, turn: Turn) -> tuple[str, ...]:
         # The folder's path is no business of someone who may not use it.

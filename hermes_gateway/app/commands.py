@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from hermes_gateway.app.core import MCP_PATIENCE, Core
+from hermes_gateway.app.core import MCP_TIMEOUT, Core
 from hermes_gateway.chat.commands.builtin.admin import AdminCommands
 from hermes_gateway.chat.commands.builtin.approvals import ApprovalCommands
 from hermes_gateway.chat.commands.builtin.compress import CompressCommands
@@ -40,7 +40,7 @@ def builtin_commands(
     settings, database = core.settings, core.database
 
     async def reconnect_mcp() -> str:
-        return await core.mcp.reconnect(MCP_PATIENCE) if core.mcp else ""
+        return await core.mcp.reconnect(MCP_TIMEOUT) if core.mcp else ""
 
     groups = [
         ConversationCommands(settings, database, sessions, core.models),

@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from hermes_gateway.tools.skills.library import SkillLibrary
 
 #: The longest that work which needs all tools waits for MCP servers.
-MCP_PATIENCE = 30.0
+MCP_TIMEOUT = 30.0
 
 
 class Core:
@@ -60,7 +60,7 @@ class Core:
         settings: LiveSettings,
         *,
         hook_folders: bool,
-        strikes: LoadCrashCounter | None = None,
+        load_crashes: LoadCrashCounter | None = None,
         openers: Sequence[Opener] = (),
         gateway: GatewayView | None = None,
         cli_commands: Collection[str] = (),
@@ -90,7 +90,7 @@ class Core:
             settings,
             self.hooks,
             loaders,
-            strikes or LoadCrashCounter(None),
+            load_crashes or LoadCrashCounter(None),
             on_change=self._follow_extensions,
             start_late=start_late,
             is_wanted=is_wanted,
@@ -235,7 +235,7 @@ class Core:
 
     async def mcp_settled(self) -> None:
         if self.mcp:
-            await self.mcp.settled(MCP_PATIENCE)
+            await self.mcp.settled(MCP_TIMEOUT)
 
     @functools.cached_property
     def skills(self) -> SkillLibrary:
@@ -254,16 +254,16 @@ class Core:
         skill = self.skills.called_by(command, platform) if can_read and "skills" in vars(self) else None
         return skill.name if skill else ""
 
-    async def close(self, patience: float = 0.3) -> None:
+    async def close(self, timeout: float = 0.3) -> None:
         self._is_running = False
-        # Side by side, since each may use up its patience.
+        # Side by side, since each may use up its timeout.
         servers = [self.mcp.close()] if self.mcp else []
-        await asyncio.gather(self._close_extensions(patience), self._background.close(), *servers)
+        await asyncio.gather(self._close_extensions(timeout), self._background.close(), *servers)
         await self.http.close()
         await self.database.close()
 
-    async def _close_extensions(self, patience: float) -> None:
-        await asyncio.gather(self.memory.close(patience), self.contexts.close(patience))
+    async def _close_extensions(self, timeout: float) -> None:
+        await asyncio.gather(self.memory.close(timeout), self.contexts.close(timeout))
         if "embeddings" in vars(self):
             self.embeddings.close()
-        await self.extensions.close(patience)
+        await self.extensions.close(timeout)

@@ -39,8 +39,8 @@ from hermes_gateway.service.control.fake_chat import FakeChat
 from hermes_gateway.service.control.operator_actions import OperatorActions
 from hermes_gateway.service.control.server import ControlServer
 from hermes_gateway.service.control.tail import tail
-from hermes_gateway.service.health.monitor import Monitor
-from hermes_gateway.service.health.status import Status
+from hermes_gateway.service.health.monitor import HealthReporter
+from hermes_gateway.service.health.status import StatusCollector
 from hermes_gateway.service.housekeeping import Housekeeping
 from hermes_gateway.service.reloader import Reloader
 from hermes_gateway.service.run_history import RunHistory
@@ -58,13 +58,13 @@ class Gateway:
     ) -> None:
         self.settings = settings
         self._on_new_settings = on_new_settings
-        strikes = LoadCrashCounter(settings.now.home.strikes)
+        load_crashes = LoadCrashCounter(settings.now.home.load_crashes)
         self.on_demand = OnDemand(self)
         self.access = AccessControl(settings)
         self.core = core = Core(
             settings,
             hook_folders=True,
-            strikes=strikes,
+            load_crashes=load_crashes,
             openers=[self.on_demand.recap_job_reports],
             gateway=GatewayView(self),
             cli_commands=cli_commands,
@@ -81,7 +81,7 @@ class Gateway:
         self.commands = CommandRegistry(settings, database, core.skill_called_by)
         self.activity = ChatActivity()
         self.outbox = Outbox(
-            settings, recorder, self.adapters, core.extensions.steady, core.faults, self.activity
+            settings, recorder, self.adapters, core.extensions.not_reloading, core.faults, self.activity
         )
         self.media = MediaAttacher(settings, core.agent, self.outbox)
         self.messenger = Messenger(settings, self.adapters, self.outbox, self.media.attach_all)
@@ -107,7 +107,7 @@ class Gateway:
             self._refresh,
             self._use_new_settings,
         )
-        self.status = Status(
+        self.status = StatusCollector(
             settings,
             database,
             self.adapters,
@@ -118,7 +118,7 @@ class Gateway:
             core.faults,
             chat.overload.is_full,
         )
-        self.monitor = Monitor(settings, database, self.status, recorder, core.faults, self.messenger)
+        self.monitor = HealthReporter(settings, database, self.status, recorder, core.faults, self.messenger)
         self.fake = FakeAdapter(PlatformSettings(FakeAdapter.name), self.host(FakeAdapter.name))
         self.fake_chat = FakeChat(self.fake, self.ingress)
         self.commands.provide(
@@ -146,7 +146,7 @@ class Gateway:
             "send": partial(child_causes.send, self.messenger),
             "targets": self.messenger.targets,
             "mcp": lambda: core.mcp.describe() if core.mcp else {},
-            "tidy": self.housekeeping.tidy,
+            "tidy": self.housekeeping.delete_expired,
             "sessions.delete": operator_actions.delete_session,
             "outbox.retry": operator_actions.retry_parked,
             "hooks.flush": self.call_stats.flush,

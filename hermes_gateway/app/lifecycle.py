@@ -21,7 +21,7 @@ from hermes_gateway.service import terminal
 log = structlog.get_logger("hermes.gateway")
 
 #: A restart waits this long for running turns, since one of them may have asked for it.
-RESTART_PATIENCE = 60.0
+RESTART_TIMEOUT = 60.0
 
 
 async def run(gateway: Gateway) -> bool:
@@ -38,9 +38,9 @@ async def run(gateway: Gateway) -> bool:
         await _start(gateway, watcher)
         await gateway.ending.wait()
         await _drain(gateway, uptime=time.monotonic() - began)
-        gateway.history.end_properly()
+        gateway.history.record_clean_exit()
     except ConfigError:
-        gateway.history.end_properly()
+        gateway.history.record_clean_exit()
         raise
     finally:
         watcher.stop()
@@ -91,7 +91,7 @@ async def _drain(gateway: Gateway, uptime: float) -> None:
     gateway.status.ready = False
     if gateway.reason == "restart":
         try:
-            async with asyncio.timeout(RESTART_PATIENCE) as gateway.restart_wait:
+            async with asyncio.timeout(RESTART_TIMEOUT) as gateway.restart_wait:
                 await gateway.workers.finish_running()
         except TimeoutError:
             log.info("Not waiting any longer for running turns, which resume after the restart")
@@ -99,10 +99,10 @@ async def _drain(gateway: Gateway, uptime: float) -> None:
     began, timeout = time.monotonic(), gateway.settings.now.gateway.drain_timeout
     await gateway.core.recorder.announce(GatewayShutdown(reason=gateway.reason))
     # Turns went on while the handlers ran.
-    patience = max(0.0, began + timeout - time.monotonic())
+    remaining = max(0.0, began + timeout - time.monotonic())
     scheduler = gateway.on_demand.scheduler
-    jobs = [scheduler.drain(patience)] if scheduler else []
-    await asyncio.gather(gateway.ingress.stop(patience), gateway.workers.stop(patience), *jobs)
+    jobs = [scheduler.drain(remaining)] if scheduler else []
+    await asyncio.gather(gateway.ingress.stop(remaining), gateway.workers.stop(remaining), *jobs)
     from hermes_gateway.extensions.finalizing import finalize_sessions
 
     # If the clock was set back, sessions were used at times before that of the start.

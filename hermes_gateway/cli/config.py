@@ -112,7 +112,7 @@ def _effective_settings(settings: Settings) -> dict[str, Any]:
     names = [name for name in settings.__struct_fields__ if name not in DERIVED]
     shown = msgspec.json.decode(msgspec.json.encode({name: getattr(settings, name) for name in names}))
     for name, platform in shown["platforms"].items():
-        del platform["name"], platform["places"]
+        del platform["name"], platform["locations"]
         for key in platform:
             if isinstance(ids := getattr(settings.platforms[name], key), frozenset):
                 platform[key] = sorted(ids)

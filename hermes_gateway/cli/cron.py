@@ -20,7 +20,7 @@ from hermes_gateway.cron import editing
 from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
 from hermes_gateway.cron.overview import current_progress, describe, has_failed, is_current
 from hermes_gateway.cron.progress import open_request
-from hermes_gateway.cron.schedule import iso, moment
+from hermes_gateway.cron.schedule import format_time, parse_time
 from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.lock import holder
 from hermes_gateway.store import cron as stored
@@ -107,7 +107,7 @@ def status() -> None:
     failed = list(filter(has_failed, jobs))
     click.echo("The gateway is running." if is_running else _NOT_RUNNING)
     click.echo(f"Jobs: {len(waiting)} scheduled, {len(failed)} failed. Time zone: {zone_of(settings)}.")
-    if first := min(waiting, key=lambda job: moment(job["next_run_at"], UTC), default=None):
+    if first := min(waiting, key=lambda job: parse_time(job["next_run_at"], UTC), default=None):
         click.echo(printable(f"Next: {first['name']} at {first['next_run_at']}"))
     _show(settings, failed)
     sys.exit(not is_running)
@@ -124,10 +124,10 @@ def history(job: str, count: int) -> None:
         with contextlib.closing(connect(settings.home.database)) as connection:
             runs = stored.history(connection, job_id, count)
     zone = zone_of(settings)
-    lines = [
-        f"{iso(run.due_at, zone)}  {run.status:<12}{' '.join(f'{run.error} {run.delivery_error}'.split())}"
-        for run in runs
-    ]
+    lines = []
+    for run in runs:
+        errors = " ".join(f"{run.error} {run.delivery_error}".split())
+        lines.append(f"{format_time(run.due_at, zone)}  {run.status:<12}{errors}")
     click.echo(printable("\n".join(map(str.rstrip, lines))) or "It has not run yet.")
 
 
@@ -179,7 +179,7 @@ def edit(job: str, **options: Any) -> None:
     if not (changes := _given_options(options)):
         raise click.UsageError("Give at least one option.")
     settings = _settings()
-    _report_change(settings, "Changed:", editing.act(settings, "update", job, changes))
+    _report_change(settings, "Changed:", editing.apply_action(settings, "update", job, changes))
 
 
 def _add_action(action: str, description: str, outcome: str) -> None:
@@ -189,7 +189,7 @@ def _add_action(action: str, description: str, outcome: str) -> None:
     @click.argument("job")
     def command(job: str) -> None:
         settings = _settings()
-        entry = editing.act(settings, action, job)
+        entry = editing.apply_action(settings, action, job)
         click.echo(printable(f"{outcome}: {entry['id']}  {entry.get('name') or ''}"))
         if action == "resume" and holder(settings.home) is None:
             click.echo(_NOT_RUNNING, err=True)
@@ -205,7 +205,7 @@ _add_action("remove", "Delete JOB.", "Removed")
 def run(job: str) -> None:
     """Have the gateway run JOB now, apart from its schedule."""
     settings = _settings()
-    asked = job_from(editing.act(settings, "run", job), settings.home.jobs)
+    asked = job_from(editing.apply_action(settings, "run", job), settings.home.jobs)
     about, deadline = printable(f"{asked.id}  {asked.title}"), time.monotonic() + START_TIMEOUT
     while holder(settings.home) is not None:
         # Runs are read before the request, so a run that is seen here cannot be the requested one.
@@ -229,7 +229,7 @@ def run(job: str) -> None:
 
 def _is_running(settings: Settings, job_id: str) -> bool:
     with contextlib.closing(connect(settings.home.database)) as connection:
-        return any(run.job_id == job_id for run in stored.still_open(connection))
+        return any(run.job_id == job_id for run in stored.running_runs(connection))
 
 
 @cron.command(hidden=True)

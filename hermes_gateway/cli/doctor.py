@@ -88,7 +88,7 @@ def _findings(settings: Settings, offline: bool) -> Iterator[Finding]:
 
     running = None
     try:
-        running = control_client.call(settings.home, "status", patience=5)
+        running = control_client.call(settings.home, "status", timeout=5)
     except control_client.NotRunning:
         as_service = "`hermes gateway start` or " if checks.has_systemd() else ""
         yield Finding("warning", "gateway", f"Not running. Run {as_service}`hermes gateway run`.")
@@ -118,7 +118,7 @@ def _check_mcp_servers(settings: Settings) -> Iterator[Finding]:
 
 async def _try_parts(core: "Core", offline: bool) -> list[Finding]:
     """Start what a gateway would start, and report the faults that its `status` would."""
-    await core.extensions.settle()
+    await core.extensions.wait_until_loaded()
     if not offline:
         core.mcp_may_connect.set()
         await asyncio.gather(core.mcp_settled(), _try_memory(core))

@@ -25,7 +25,7 @@ def list_() -> None:
     """Show each server, and its state in the running gateway. It starts none."""
     settings, live, lines = load_settings(Home.current()), {}, []
     with contextlib.suppress(control_client.NotRunning):
-        live = control_client.call(settings.home, "mcp", patience=5)
+        live = control_client.call(settings.home, "mcp", timeout=5)
     for name, entry in settings.mcp_servers.items():
         if entry.problem:
             lines += [f"{name}  [invalid]", f"  {entry.problem}"]

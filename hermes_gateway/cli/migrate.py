@@ -10,7 +10,7 @@ import click
 
 from hermes_gateway.cli.common.exiting import force_exit
 from hermes_gateway.cli.common.readiness import check_readiness
-from hermes_gateway.compat.migration.choices import Choices
+from hermes_gateway.compat.migration.choices import MigratedSettings
 from hermes_gateway.config.errors import EXIT_BAD_CONFIG, ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets
@@ -60,7 +60,7 @@ def _migrate(home: Home, dry_run: bool, verbose: bool) -> int:
     # Failures are printed after the report, since the rest of the report is still of use.
     failures = []
     try:
-        if not dry_run and (changes := Choices(settings).apply()):
+        if not dry_run and (changes := MigratedSettings(settings).apply()):
             section("Changed in config.yaml", (f"{each.cause} {each.effect}" for each in changes))
             click.echo()
             settings = load_settings(home)

@@ -2,7 +2,7 @@
 
 from hermes_gateway.config.secrets import Secrets
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.outside_json import whole_characters
+from hermes_gateway.outside_json import fix_surrogates
 
 
 class LiveSettings:
@@ -18,4 +18,4 @@ class LiveSettings:
 
     def shown(self, text: str) -> str:
         """Return text from a tool, a model or a hook with secrets masked and lone surrogates replaced."""
-        return self.secrets.mask(whole_characters(text))
+        return self.secrets.mask(fix_surrogates(text))

@@ -63,7 +63,7 @@ def read_settings(
     try:
         members(fields.get("roles", {}))
     except ValueError as error:
-        raise ConfigError(f"{config.place('roles')}: {error}") from None
+        raise ConfigError(f"{config.location_of('roles')}: {error}") from None
     _withhold_unisolated_tools(fields, config, env)
     if os.path.exists(older := home.root / gateway_json.NAME):
         config.warnings.append(
@@ -109,9 +109,9 @@ def _expanded(value: Any, keys: Keys, config: YamlFile, environment: dict[str, s
         return [_expanded(entry, (*keys, at), config, environment) for at, entry in enumerate(value)]
     if not isinstance(value, str) or "${" not in value:
         return value
-    text = expand(value, environment, config.place(*keys))
+    text = expand(value, environment, config.location_of(*keys))
     if text == value and REFERENCE.fullmatch(text):
-        config.warnings.append(f"{config.place(*keys)}: {text} is not set. Add it to .env.")
+        config.warnings.append(f"{config.location_of(*keys)}: {text} is not set. Add it to .env.")
     return text
 
 
@@ -131,12 +131,14 @@ def _normalize_top_level_keys(config: YamlFile, special_keys: Sequence[str]) -> 
         if name not in config.data:
             config.rename(key, name)
         elif name != key:
-            raise ConfigError(f"{config.place(key)}: {key} is also written as {name}. Join the two.")
+            raise ConfigError(f"{config.location_of(key)}: {key} is also written as {name}. Join the two.")
 
 
 def _warn_of_lost_indent(config: YamlFile, key: str, section: str) -> None:
     if key in getattr(Settings.__annotations__.get(section), "__struct_fields__", ()):
-        config.warnings.append(f"{config.place(key)}: {key} has no effect here. Indent it under {section}.")
+        config.warnings.append(
+            f"{config.location_of(key)}: {key} has no effect here. Indent it under {section}."
+        )
 
 
 def _withhold_unisolated_tools(fields: dict[str, Any], config: YamlFile, env: EnvFile) -> None:
@@ -146,7 +148,7 @@ def _withhold_unisolated_tools(fields: dict[str, Any], config: YamlFile, env: En
         return
     agent = fields.get("agent", Agent())
     fields["agent"] = replace(agent, disabled_toolsets=(*agent.disabled_toolsets, "terminal", "file"))
-    place = f"{config.place('terminal', 'backend')}: terminal.backend" if written else "TERMINAL_ENV"
+    place = f"{config.location_of('terminal', 'backend')}: terminal.backend" if written else "TERMINAL_ENV"
     config.warnings.append(
         f"{place} is {backend}, but commands can run only on this machine, so the terminal and file tools "
         "are off. To have them, run `hermes config set terminal.backend local`."
@@ -163,8 +165,8 @@ def _check_timezone(name: str, config: YamlFile) -> None:
         ZoneInfo(name)
     except (LookupError, ValueError, OSError):
         raise ConfigError(
-            f'{config.place("timezone")}: there is no time zone "{name}". Write one like Europe/Berlin, '
-            "in that letter case. `timedatectl list-timezones` lists them."
+            f'{config.location_of("timezone")}: there is no time zone "{name}". '
+            "Write one like Europe/Berlin, in that letter case. `timedatectl list-timezones` lists them."
         ) from None
 
 

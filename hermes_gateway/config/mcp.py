@@ -71,11 +71,15 @@ def load_mcp_servers(config: "YamlFile") -> dict[str, McpServerSettings]:
                     word.lower(): value for word, value in config.converter.mapping(entry, keys).items()
                 }
                 if not (called := config.converter.convert(str, lowered.get("name"), (*keys, "name"))):
-                    raise ConfigError(f"{config.place(*keys)}: this MCP server needs a `name`. Add one.")
+                    raise ConfigError(
+                        f"{config.location_of(*keys)}: this MCP server needs a `name`. Add one."
+                    )
                 name = called
             if name in servers:
                 name, taken = f"{name} (again)", name
-                raise ConfigError(f"{config.place(*keys)}: two MCP servers are called {taken}. Rename one.")
+                raise ConfigError(
+                    f"{config.location_of(*keys)}: two MCP servers are called {taken}. Rename one."
+                )
             servers[name] = _server(config, name, entry, keys)
         except ConfigError as error:
             servers[name] = McpServerSettings(name, problem=str(error))
@@ -87,9 +91,11 @@ def _server(config: "YamlFile", name: str, entry: Any, keys: "Keys") -> McpServe
     fields["name"] = name
     server = McpServerSettings(**fields)
     if server.enabled and bool(server.command) == bool(server.url):
-        raise ConfigError(f"{config.place(*keys)}: the MCP server {name} needs either `command` or `url`.")
+        raise ConfigError(
+            f"{config.location_of(*keys)}: the MCP server {name} needs either `command` or `url`."
+        )
     if server.url and not server.url.lower().startswith(("http://", "https://")):
         raise ConfigError(
-            f"{config.place(*keys, 'url')}: the url of {name} must start with https:// or http://."
+            f"{config.location_of(*keys, 'url')}: the url of {name} must start with https:// or http://."
         )
     return server

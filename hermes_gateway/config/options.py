@@ -21,7 +21,7 @@ def read_options(settings: PlatformSettings, kind: type[Options]) -> Options:
             return f"platforms.{settings.name}"
         key = str(keys[0])
         names = f"{settings.name}_{key}".upper() + f" (platforms.{settings.name}.extra.{key})"
-        return f"{settings.places.get(key, '.env')}: {names}"
+        return f"{settings.locations.get(key, '.env')}: {names}"
 
     warnings: list[str] = []
     options: Options = Converter(subject, warnings).convert(kind, settings.extra, ())

@@ -34,7 +34,7 @@ class Home:
         self.socket = runtime / "hermes-gateway.sock"
         #: It exists while a restore is moving files, and after one that was interrupted.
         self.restore_plan = root / ".restoring" / "plan.json"
-        self.strikes = runtime / "hermes-gateway.loading"
+        self.load_crashes = runtime / "hermes-gateway.loading"
 
     @classmethod
     def current(cls) -> "Home":
@@ -59,7 +59,7 @@ class Home:
         return self.root.name if self.root.parent == default / "profiles" else "custom"
 
 
-def shipped(folder: str) -> Path:
+def shipped_folder(folder: str) -> Path:
     """Return a data folder, which lies beside the package in a checkout and inside it in a wheel."""
     inside = PACKAGE / folder
     return inside if inside.is_dir() else PACKAGE.parent / folder

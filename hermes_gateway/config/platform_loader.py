@@ -26,7 +26,7 @@ _SYNONYMS = {
     "ignored_channels": "ignored_chats",
     "free_response_channels": "free_response_chats",
 }
-_RULES = frozenset(PlatformSettings.__struct_fields__) - {"name", "home_channel", "extra", "places"}
+_RULES = frozenset(PlatformSettings.__struct_fields__) - {"name", "home_channel", "extra", "locations"}
 _ALLOW_LISTS = ("allowed_users", "allowed_roles", "group_allowed_users", "group_allowed_chats")
 #: Rules that a plugin's adapter may enforce as well, and so finds in its `extra`.
 _ALSO_FOR_ADAPTERS = {
@@ -102,7 +102,7 @@ class _PlatformEntries:
         self._warnings = config.warnings
         self._converter = Converter(self._subject, config.warnings)
         if not is_blank(behavior := config.data.get(key := "unauthorized_dm_behavior")):
-            self.written[key] = _Entry(behavior, config.place(key), key)
+            self.written[key] = _Entry(behavior, config.location_of(key), key)
         for key in _RESTRICTIONS & older.keys():
             self._add(key, _Entry(older[key], str(config.path.with_name(gateway_json.NAME)), key))
         for keys in blocks:
@@ -113,17 +113,17 @@ class _PlatformEntries:
         block = config.convert(object, *keys)
         block = {"enabled": block} if isinstance(block, bool) else config.converter.mapping(block, keys)
         for key, value in config.converter.mapping(block.get("extra"), (*keys, "extra")).items():
-            self._add(key, _Entry(value, config.place(*keys, "extra", key), key), in_extra=True)
+            self._add(key, _Entry(value, config.location_of(*keys, "extra", key), key), in_extra=True)
         for key, value in block.items():
             if key != "extra":
-                self._add(plain_key(key), _Entry(value, config.place(*keys, key), key))
+                self._add(plain_key(key), _Entry(value, config.location_of(*keys, key), key))
             if plain_key(key) not in _KNOWN_KEYS:
                 config.converter.warn_if_misspelt((*keys, key), _KNOWN_KEYS)
 
     def _read_variables(self, env: EnvFile) -> None:
         prefix = re.sub(r"\W", "_", self._name).upper() + "_"
         for variable, value in env.environment.items():
-            entry = _Entry(value.strip(), env.place(variable), variable)
+            entry = _Entry(value.strip(), env.location_of(variable), variable)
             if variable in ("GATEWAY_ALLOWED_USERS", "GATEWAY_ALLOW_ALL_USERS") and entry.value:
                 self.written[variable] = entry
             elif variable.upper().startswith(prefix):
@@ -210,7 +210,7 @@ class _PlatformEntries:
             name=self._name,
             home_channel=self._home_channel(),
             extra={key: entry.value for key, entry in self._extra.items()},
-            places={key: entry.location for key, entry in self._extra.items()},
+            locations={key: entry.location for key, entry in self._extra.items()},
             **rules,
         )
 

@@ -101,4 +101,4 @@ class PlatformSettings(Struct, frozen=True):
     #: the prefix. `config.options.read_options` makes typed values of them.
     extra: dict[str, Any] = {}
     #: Where each key of `extra` was written, for error messages.
-    places: dict[str, str] = {}
+    locations: dict[str, str] = {}

@@ -14,7 +14,7 @@ from hermes_gateway.cron.overview import describe
 from hermes_gateway.hooks import catalog
 from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.control import client as control_client
-from hermes_gateway.service.control.abridged import TELLING, abridged
+from hermes_gateway.service.control.abridged import SUMMARY_KEYS, abridged
 from hermes_gateway.service.health import verdict
 from hermes_gateway.store import usage
 from hermes_gateway.store.schema import connect
@@ -39,7 +39,7 @@ class Pages:
         with contextlib.closing(connect(self._home.database)) as log:
             match page:
                 case "catalog":
-                    return {"events": list(catalog.EVENTS), "telling": TELLING}
+                    return {"events": list(catalog.EVENTS), "telling": SUMMARY_KEYS}
                 case "health":
                     status = self._call("status")
                     return status | {"problems": list(verdict.problems(status).values())}
@@ -60,7 +60,7 @@ class Pages:
         raise ValueError(f"There is no page {page}.")
 
     def _call(self, method: str) -> Any:
-        return control_client.call(self._home, method, patience=5)
+        return control_client.call(self._home, method, timeout=5)
 
     def _change_times(self) -> list[int]:
         return [path.stat().st_ctime_ns for path in (self._home.config, self._home.env) if path.exists()]
@@ -77,7 +77,7 @@ class Pages:
         return [abridged(job, self._settings.shown) for job in jobs]
 
 
-def _tokens(days: list[str], spent: list[usage.Spent]) -> dict[str, Any]:
+def _tokens(days: list[str], spent: list[usage.DailyUsage]) -> dict[str, Any]:
     by_day: dict[str, Counter[str]] = {day: Counter(calls=0, input=0, output=0) for day in days}
     by_account: dict[str, Counter[str]] = {}
     for each in spent:

@@ -16,7 +16,7 @@ from hermes_gateway.cron.job_fields import repeat_of, zone_named_in
 from hermes_gateway.cron.jobs_file import Entry, change_entries, job_from
 from hermes_gateway.cron.overview import current_progress
 from hermes_gateway.cron.progress import open_request
-from hermes_gateway.cron.schedule import iso, moment, parse_schedule
+from hermes_gateway.cron.schedule import format_time, parse_schedule, parse_time
 
 MAX_JOBS = 500
 #: How many *spent* jobs, which ran once and are over, are kept when a new job is made.
@@ -47,10 +47,10 @@ def revised(settings: Settings, entry: Entry | None, changes: dict[str, Any]) ->
     """
     zone, now, changes = zone_of(settings), time.time(), dict(changes)
     if entry is None:
-        entry = {"id": os.urandom(6).hex(), "name": "", "enabled": True, "created_at": iso(now, zone)}
+        entry = {"id": os.urandom(6).hex(), "name": "", "enabled": True, "created_at": format_time(now, zone)}
         changes.setdefault("schedule", "")
     elif "schedule" in changes:
-        changes["rescheduled_at"] = iso(now, zone)
+        changes["rescheduled_at"] = format_time(now, zone)
     repeat = {"times": None, "completed": 0} | repeat_of(entry)
     if "repeat" in changes:
         repeat["times"] = max(changes["repeat"], 0) or None
@@ -59,7 +59,7 @@ def revised(settings: Settings, entry: Entry | None, changes: dict[str, Any]) ->
         changes |= {
             "schedule": msgspec.to_builtins(schedule) | {"display": schedule.display},
             "schedule_display": schedule.display,
-            "next_run_at": iso(schedule.after(now, zone), schedule.zone_or(zone)),
+            "next_run_at": format_time(schedule.after(now, zone), schedule.zone_or(zone)),
         }
         if entry.get("state", "completed") == "completed":
             changes |= {"state": "scheduled", "enabled": True}
@@ -91,7 +91,9 @@ def is_spent(entry: Entry, zone: tzinfo) -> bool:
     """Return whether the job ran once and is over."""
     # Its time is checked too, since a person may write a new one and leave the state as it is.
     try:
-        return entry["state"] == "completed" and moment(str(entry["schedule"]["run_at"]), zone) < time.time()
+        return (
+            entry["state"] == "completed" and parse_time(str(entry["schedule"]["run_at"]), zone) < time.time()
+        )
     except (ValueError, LookupError, TypeError):
         return False
 
@@ -110,7 +112,9 @@ def create(settings: Settings, fields: dict[str, Any]) -> Entry:
     return change_entries(settings.home.jobs, add, zone)
 
 
-def act(settings: Settings, action: str, wanted: str, changes: dict[str, Any] | None = None) -> Entry:
+def apply_action(
+    settings: Settings, action: str, wanted: str, changes: dict[str, Any] | None = None
+) -> Entry:
     """Do `update`, `pause`, `resume`, `run` or `remove` to a job, and return its entry.
 
     A job that is not valid can still be corrected or removed.

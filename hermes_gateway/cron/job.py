@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.cron.schedule import Schedule, moment
+from hermes_gateway.cron.schedule import Schedule, parse_time
 from hermes_gateway.envelope import Source
 
 
@@ -71,7 +71,7 @@ class Job(Struct, frozen=True, kw_only=True):
         if not self.script and (self.no_agent or not (self.prompt.strip() or self.skills)):
             raise ValueError("it needs a script." if self.no_agent else "it needs a prompt or a script.")
         for time in filter(None, (self.run_requested_at, self.next_run_at, self.last_run_at)):
-            moment(time, UTC)
+            parse_time(time, UTC)
 
     @property
     def title(self) -> str:

@@ -15,7 +15,7 @@ from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.cron import editing
 from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
 from hermes_gateway.cron.overview import describe, is_current
-from hermes_gateway.cron.schedule import iso
+from hermes_gateway.cron.schedule import format_time
 from hermes_gateway.cron.scripts import script_command
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import Concern, ToolContext, ToolError
@@ -86,7 +86,7 @@ class JobRequest:
 
     def _perform(self) -> str:
         settings = self._settings
-        now = iso(time.time(), zone_of(settings))
+        now = format_time(time.time(), zone_of(settings))
         if self._action == "list":
             entries = self._visible()
             described = zip(entries, describe(settings, entries), strict=True)
@@ -96,7 +96,7 @@ class JobRequest:
             entry = editing.create(settings, self._changes(None))
         else:
             entry = editing.find(self._visible(), self._job_id)
-            entry = editing.act(settings, self._action, entry["id"], self._changes(entry))
+            entry = editing.apply_action(settings, self._action, entry["id"], self._changes(entry))
         job = self._summary(entry, describe(settings, [entry])[0]) if self._action != "remove" else {}
         about = {key: job[key] for key in ("name", "schedule", "next_run_at") if key in job}
         return result(success=True, job_id=entry["id"], **about, job=job or None, now=now)

@@ -27,8 +27,8 @@ from hermes_gateway.config.text_file import MAX_BYTES, read_text
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.job_fields import regularized, zone_named_in
 from hermes_gateway.cron.json_mistakes import explain
-from hermes_gateway.cron.schedule import iso, moment, parse_schedule
-from hermes_gateway.outside_json import whole_throughout
+from hermes_gateway.cron.schedule import format_time, parse_schedule, parse_time
+from hermes_gateway.outside_json import fix_surrogates_deep
 
 T = TypeVar("T")
 #: A job as it is written in the file, unchecked.
@@ -81,7 +81,7 @@ def change_entries(path: Path, change: Callable[[list[Entry]], T], zone: tzinfo 
                 outcome = change(entries)
                 if json.dumps(entries) == before:
                     return outcome
-                document["updated_at"] = iso(time.time(), zone)
+                document["updated_at"] = format_time(time.time(), zone)
                 if _replace(path, text, json.dumps(document, indent=2, ensure_ascii=False) + "\n"):
                     return outcome
     except OSError as error:
@@ -103,18 +103,18 @@ def _made_since(path: Path, text: str | None, document: dict[str, Any]) -> list[
     A job that is newer than a copy's `updated_at` was never in that copy, so nobody took it out.
     """
     try:
-        copied_at = moment(str(document.get("updated_at")), UTC)
+        copied_at = parse_time(str(document.get("updated_at")), UTC)
         if (last := _text(_last_written(path))) == text:
             return []
         present = {entry["id"] for entry in document["jobs"]}
         last_document, entries = _parse(path, last)
-        written_at = moment(str(last_document.get("updated_at")), UTC)
+        written_at = parse_time(str(last_document.get("updated_at")), UTC)
         return [
             entry
             for entry in entries
             if entry["id"] not in present
             and entry.get("created_at")
-            and copied_at < moment(str(entry["created_at"]), UTC) <= written_at
+            and copied_at < parse_time(str(entry["created_at"]), UTC) <= written_at
         ]
     except (ConfigError, ValueError):
         return []
@@ -145,7 +145,7 @@ def _parse(
         document = json.loads("[]" if text is None else text, object_pairs_hook=unique, strict=False)
         if text and "\\ud" in text.lower():
             # Half of a surrogate pair, as in an emoji that was cut, can be neither stored nor sent.
-            document = whole_throughout(document)
+            document = fix_surrogates_deep(document)
     except json.JSONDecodeError as error:
         raise ConfigError(f"{path}{explain(error)}") from None
     except (ValueError, RecursionError):

@@ -1,7 +1,6 @@
 """Each job's status, from jobs.json and gateway.db together. Nothing here changes either of them."""
 
 import contextlib
-import sqlite3
 import time
 from datetime import tzinfo
 from typing import Any
@@ -15,13 +14,14 @@ from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.job_fields import notes_on
 from hermes_gateway.cron.jobs_file import Entry, job_from
 from hermes_gateway.cron.progress import JobProgress, is_complete, progress_of
-from hermes_gateway.cron.schedule import iso
+from hermes_gateway.cron.schedule import format_time
 from hermes_gateway.store import cron, state
 from hermes_gateway.store.cron import PROGRESS
 from hermes_gateway.store.schema import connect
+from hermes_gateway.store.sqlite.connection import Connection
 
 
-def stored_progress(connection: sqlite3.Connection) -> dict[str, JobProgress]:
+def stored_progress(connection: Connection) -> dict[str, JobProgress]:
     return msgspec.convert(state.get_all(connection, PROGRESS), dict[str, JobProgress])
 
 
@@ -41,8 +41,8 @@ def status_fields(job: Job, progress: JobProgress, last: cron.Run | None, zone: 
     return {
         "state": "completed" if is_over else state_unless_over,
         "repeat": {"times": job.repeat.times, "completed": progress.completed},
-        "next_run_at": iso(progress.next_at, zone) or None,
-        "last_run_at": (iso(last.started_at, zone) if last else job.last_run_at) or None,
+        "next_run_at": format_time(progress.next_at, zone) or None,
+        "last_run_at": (format_time(last.started_at, zone) if last else job.last_run_at) or None,
         "last_status": (last.status if last else job.last_status.strip().lower()) or None,
         "last_error": (last.error if last else job.last_error) or None,
         "last_delivery_error": (last and last.delivery_error) or None,
@@ -55,7 +55,7 @@ def describe(settings: Settings, entries: list[Entry]) -> list[dict[str, Any]]:
     with contextlib.ExitStack() as stack:
         store = home.database.exists() and stack.enter_context(contextlib.closing(connect(home.database)))
         known = stored_progress(store) if store else {}
-        running = {run.job_id: run for run in cron.still_open(store)} if store else {}
+        running = {run.job_id: run for run in cron.running_runs(store)} if store else {}
         for entry in entries:
             about = {"id": entry["id"], "name": str(entry.get("name") or "")}
             try:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hermes_gateway.cron.job import Job
-from hermes_gateway.cron.schedule import Schedule, iso, moment
+from hermes_gateway.cron.schedule import Schedule, format_time, parse_time
 
 #: A step back is small if it is shorter than the time between the job's runs, kept within these seconds.
 SMALL_STEP = (5 * 60, 3 * 3600)
@@ -55,18 +55,20 @@ def progress_of(job: Job, known: JobProgress | None, zone: tzinfo, now: float) -
         known = replace(known, next_at=None, former_next_at=None)
     else:
         known = _follow_clock(schedule, _follow_zone(schedule, known, zone, now), zone, now)
-    return replace(known, zone=str(zone), next_shown=iso(known.next_at, zone), last_request=last_request)
+    return replace(
+        known, zone=str(zone), next_shown=format_time(known.next_at, zone), last_request=last_request
+    )
 
 
 def past_due_time(job: Job, progress: JobProgress, due: float, zone: tzinfo, now: float) -> JobProgress:
     """Return the progress once the time `due` has been dealt with."""
-    following, last_due = job.schedule.after(due, zone), iso(due, job.schedule.zone_or(zone))
+    following, last_due = job.schedule.after(due, zone), format_time(due, job.schedule.zone_or(zone))
     return replace(progress, next_at=following, former_next_at=None, last_due=last_due, planned_at=now)
 
 
 def open_request(job: Job, progress: JobProgress) -> float | None:
     """Return the job's `run_requested_at` unless it has been dealt with. The clock plays no part in that."""
-    requested = moment(job.run_requested_at, UTC) if job.run_requested_at else 0
+    requested = parse_time(job.run_requested_at, UTC) if job.run_requested_at else 0
     return requested if requested > (progress.last_request or 0) else None
 
 
@@ -82,7 +84,7 @@ def _follow_zone(schedule: Schedule, known: JobProgress, zone: tzinfo, now: floa
     if schedule.kind == "once":
         if known.next_at is None or (has_moved and known.former_next_at is None):
             planned_at = max(known.planned_at, now)
-            return replace(known, next_at=moment(schedule.run_at, zone), planned_at=planned_at)
+            return replace(known, next_at=parse_time(schedule.run_at, zone), planned_at=planned_at)
     elif known.next_at is None or (has_moved and schedule.kind == "cron" and known.next_at > now):
         return replace(known, next_at=_first_to_come(schedule, known, zone, now), planned_at=now)
     elif has_moved and schedule.names_hours and known.next_shown:
@@ -113,7 +115,7 @@ def _first_to_come(schedule: Schedule, known: JobProgress, zone: tzinfo, now: fl
     if schedule.kind == "once" and schedule.minutes:
         return now + schedule.minutes * 60
     if schedule.kind == "cron" and known.last_due:
-        last = moment(known.last_due, zone)
+        last = parse_time(known.last_due, zone)
         gap = (schedule.after(last, zone) or last) - last
         if last - now <= min(max(gap, SMALL_STEP[0]), SMALL_STEP[1]):
             # Further west, today's 14:30 comes again, and must not be run again.
@@ -129,21 +131,21 @@ def _same_wall_time(shown: str, zone: tzinfo) -> float:
 def _scheduled_at(job: Job, zone: tzinfo) -> float:
     """Return when the job was given its schedule, or 0 if the file does not say."""
     written = job.rescheduled_at or job.created_at
-    return moment(written, zone) if written else 0
+    return parse_time(written, zone) if written else 0
 
 
 def _imported(job: Job, zone: tzinfo, now: float) -> JobProgress:
     """Work out the progress of a job that gateway.db does not know from its entry in jobs.json."""
     kind = job.schedule.kind
-    next_at = moment(job.next_run_at, zone) if job.next_run_at else None
-    last_started = moment(job.last_run_at, zone) if job.last_run_at else 0
+    next_at = parse_time(job.next_run_at, zone) if job.next_run_at else None
+    last_started = parse_time(job.last_run_at, zone) if job.last_run_at else 0
     # The file has whole seconds.
     run_until = last_started and last_started + 1
     is_over = False
     if kind == "once":
         has_run = job.state.lower() == "completed" or job.repeat.completed > 0
         # A copy of a spent job that was given a new time is still to run.
-        is_over = moment(job.schedule.run_at, zone) <= max(run_until, now if has_run else 0)
+        is_over = parse_time(job.schedule.run_at, zone) <= max(run_until, now if has_run else 0)
     return JobProgress(
         schedule=str(job.schedule),
         zone=str(zone),

@@ -15,7 +15,7 @@ from hermes_gateway.config.roles import Role
 from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.report_files import ReportAttacher
-from hermes_gateway.cron.schedule import iso
+from hermes_gateway.cron.schedule import format_time
 from hermes_gateway.envelope import Address
 from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.models.base import Message
@@ -89,7 +89,7 @@ class JobReporter:
             )
         else:
             self._faults.clear(f"cron:{job.id}")
-        time_of_run = iso(run.started_at, zone_of(self._settings.now))
+        time_of_run = format_time(run.started_at, zone_of(self._settings.now))
         heading = f'[The scheduled job "{job.title}" ({job.id}) ran at {time_of_run}.]'
         chats = list(dict.fromkeys(chats))
         for chat in chats:

@@ -16,7 +16,7 @@ from hermes_gateway.config.roles import OWNER, Role
 from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.cron.job import Job, RunFailed, base_url_problem, model_name
 from hermes_gateway.cron.reports import JobReporter
-from hermes_gateway.cron.schedule import iso
+from hermes_gateway.cron.schedule import format_time
 from hermes_gateway.cron.scripts import run_script
 from hermes_gateway.envelope import Source
 from hermes_gateway.hooks.events import CronEnd, CronStart
@@ -80,7 +80,7 @@ class JobRunner:
         try:
             await recorded
             async with self._limiter:
-                due_at = iso(run.due_at, zone_of(self._settings.now))
+                due_at = format_time(run.due_at, zone_of(self._settings.now))
                 await uow.emit(CronStart(job_id=job.id, job_name=job.title, due_at=due_at))
                 uow.commit()
                 role = self._role_for(job)
@@ -108,7 +108,7 @@ class JobRunner:
             CronEnd(
                 job_id=job.id,
                 job_name=job.title,
-                due_at=iso(run.due_at, zone),
+                due_at=format_time(run.due_at, zone),
                 status=run.status,
                 error=run.error,
                 delivery_error=run.delivery_error,
@@ -171,7 +171,7 @@ class JobRunner:
 
     async def _request(self, job: Job, output: str) -> str:
         """Return the user message of the job's turn. `output` is what its script printed."""
-        parts = [f"Scheduled job {job.title}. It is {iso(time.time(), zone_of(self._settings.now))}."]
+        parts = [f"Scheduled job {job.title}. It is {format_time(time.time(), zone_of(self._settings.now))}."]
         if job.skills:
             parts.append(f"First read these with skill_view, and follow them: {', '.join(job.skills)}.")
         if job.workdir:

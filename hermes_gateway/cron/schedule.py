@@ -62,7 +62,7 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         self.zone_or(UTC)
         if self.kind == "once":
-            moment(self.run_at, UTC)
+            parse_time(self.run_at, UTC)
         elif self.kind == "interval" and not 1 / 60 <= self.minutes <= MAX_MINUTES:
             raise ValueError("an interval is between a second and ten years.")
         elif self.kind == "cron":
@@ -92,7 +92,7 @@ class Schedule(Struct, frozen=True, omit_defaults=True):
         if self.kind == "interval":
             return time + self.minutes * 60
         if self.kind == "once":
-            return at if (at := moment(self.run_at, zone)) > time else None
+            return at if (at := parse_time(self.run_at, zone)) > time else None
         # In the hour that repeats, the next time on the clock may be one that has passed.
         start = datetime.fromtimestamp(time, zone)
         times = (each.timestamp() for each in CronSim(standard_form(self.expr, self.either_day), start))
@@ -118,10 +118,10 @@ def parse_schedule(text: str, zone: tzinfo, now: float | None, tz: str = "") -> 
             raise ValueError(
                 f'"{text}" could mean once or repeatedly. Write `every ...`, or a date and time.'
             )
-        return Schedule("once", run_at=iso(now + minutes * 60, zone), minutes=minutes, tz=tz)
+        return Schedule("once", run_at=format_time(now + minutes * 60, zone), minutes=minutes, tz=tz)
     if re.match(r"\d{4}-\d\d-\d\d", text):
-        if moment(text, zone) < (now or 0):
-            raise ValueError(f"{text} is in the past. It is now {iso(now, zone)}.")
+        if parse_time(text, zone) < (now or 0):
+            raise ValueError(f"{text} is in the past. It is now {format_time(now, zone)}.")
         return Schedule("once", run_at=text, tz=tz)
     # Programs disagree on whether a sixth field comes first or last, so a person is asked to do without.
     if len(text.split()) > 5 and now is not None:
@@ -129,7 +129,7 @@ def parse_schedule(text: str, zone: tzinfo, now: float | None, tz: str = "") -> 
     return Schedule("cron", expr=NICKNAMES.get(text.lower(), text), tz=tz)
 
 
-def moment(text: str, zone: tzinfo) -> float:
+def parse_time(text: str, zone: tzinfo) -> float:
     """Return an ISO time in epoch seconds. One without an offset is in `zone`. Raises ValueError."""
     try:
         time = datetime.fromisoformat(text.strip().upper())
@@ -142,11 +142,11 @@ def moment(text: str, zone: tzinfo) -> float:
 
 def is_time(text: str) -> bool:
     try:
-        moment(text, UTC)
+        parse_time(text, UTC)
     except ValueError:
         return False
     return True
 
 
-def iso(time: float | None, zone: tzinfo) -> str:
+def format_time(time: float | None, zone: tzinfo) -> str:
     return "" if time is None else datetime.fromtimestamp(time, zone).isoformat(timespec="seconds")

@@ -21,7 +21,7 @@ from hermes_gateway.cron.jobs_file import Entry, change_entries, job_from, read_
 from hermes_gateway.cron.overview import status_fields, stored_progress
 from hermes_gateway.cron.progress import open_request, past_due_time, progress_of
 from hermes_gateway.cron.runs import JobRunner
-from hermes_gateway.cron.schedule import iso
+from hermes_gateway.cron.schedule import format_time
 from hermes_gateway.hooks.events import CronMissed
 from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork
 from hermes_gateway.store import cron, state
@@ -69,7 +69,7 @@ class Scheduler:
         """Schedule jobs until cancelled. The runs are tasks of this one, and are cancelled with it."""
         async with asyncio.TaskGroup() as group:
             await self._read()
-            for run in cron.still_open(self._database.reader):
+            for run in cron.running_runs(self._database.reader):
                 if job := self._jobs.get(run.job_id):
                     self._track(job, group.create_task(self._runner.close_interrupted(job, run)))
                 else:
@@ -211,7 +211,7 @@ class Scheduler:
             due = following
             if len(missed) == MAX_MISSED:
                 self._record_not_run(job, missed[:-1], "missed", _WHY_MISSED, uow)
-                reason = f"{_WHY_MISSED} That holds for every due time until {iso(now, self._zone)}."
+                reason = f"{_WHY_MISSED} That holds for every due time until {format_time(now, self._zone)}."
                 self._record_not_run(job, missed[-1:], "missed", reason, uow)
                 missed, due = [], now
         if missed:
@@ -223,7 +223,7 @@ class Scheduler:
     ) -> None:
         log.warning(f"A job was {status}. {reason}", job=job.id, times=len(times))
         uow.stage(cron.save([Run(job.id, self._database.new_id(), at, status, error=reason) for at in times]))
-        due_at = iso(times[0], self._zone)
+        due_at = format_time(times[0], self._zone)
         uow.notify(
             CronMissed(job_id=job.id, job_name=job.title, due_at=due_at, count=len(times), reason=reason)
         )

@@ -39,7 +39,9 @@ _BACKGROUND = "in the background"
 STRANGER = Role("stranger")
 
 #: Keys of the extensions whose own event loop is blocked until the current work is done.
-blocked: contextvars.ContextVar[frozenset[str]] = contextvars.ContextVar("blocked", default=frozenset())
+blocked_extensions: contextvars.ContextVar[frozenset[str]] = contextvars.ContextVar(
+    "blocked", default=frozenset()
+)
 
 #: A platform and a role. The platform's toolsets limit the tools, as well as the role does.
 Rights = tuple[str, Role]
@@ -117,7 +119,7 @@ class CauseTracker:
             for call in sorted(calls, key=lambda call: call.started_at):
                 self._note_call(call)
             # A hook whose answer is awaited may well be blocking its one thread on this very work.
-            blocks = entry.slot.extension.kind == "hook" and any(call.wanted for call in calls)
+            blocks = entry.slot.extension.kind == "hook" and any(call.needs_result for call in calls)
             chain = self._background_chain(entry.slot.extension, blocks)
             rights, origin = self._histories[key].rights, Scope()
         else:

@@ -15,7 +15,7 @@ from hermes_gateway.hooks.call import CauseLink, Scope, cause
 from hermes_gateway.hooks.extension import Extension, Kind
 
 
-def written() -> str:
+def current_chain_text() -> str:
     """Return the current chain as text, with one line for each link."""
     links = ((it.extension.kind, it.extension.id, it.extension.name, it.event) for it in cause.get())
     # msgspec would refuse the lone surrogates that a folder's name can hold.
@@ -40,6 +40,6 @@ async def send(messenger: Sender, target: str, text: str, origin: str, caused_by
 
 
 @functools.cache
-def pass_on() -> None:
+def start_spawn_log() -> None:
     """Let the processes that this one starts from here on find out the chain that started them."""
-    spawn_log.start(written)
+    spawn_log.start(current_chain_text)

@@ -72,7 +72,7 @@ class ExtensionManager:
         #: Plugins' middleware: each takes a tool and returns the one to run.
         self.tool_wrappers: list[Any] = []
         #: Clear while a version that may have patched an adapter's `send` is being replaced.
-        self.steady = self._replacer.steady
+        self.not_reloading = self._replacer.not_reloading
 
     def provided(self, sort: str) -> list[Any]:
         """Return everything of one sort, such as `tools`, that the running versions provide."""
@@ -134,7 +134,7 @@ class ExtensionManager:
         loaded = [entry.slot.extension.name for entry in tried if entry.slot.extension.name not in failed]
         return HooksReloaded(loaded=loaded, removed=removed, failed=failed)
 
-    async def settle(self) -> None:
+    async def wait_until_loaded(self) -> None:
         """Wait for the loads that `sync` left running."""
         while loading := [entry.loading for entry in self.entries.values() if entry.loading]:
             await asyncio.wait(loading)

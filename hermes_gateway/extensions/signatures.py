@@ -27,5 +27,5 @@ def accepted_by(callback: Callable[..., object]) -> Callable[[dict[str, Any]], d
 def as_text(value: object) -> str:
     """Return a string as valid Unicode, and any other value as JSON."""
     if isinstance(value, str):
-        return outside_json.whole_characters(value)
+        return outside_json.fix_surrogates(value)
     return outside_json.encode(value, enc_hook=str).decode()

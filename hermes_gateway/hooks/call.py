@@ -77,6 +77,7 @@ class Call:
         "error",
         "extension",
         "name",
+        "needs_result",
         "on_finish",
         "on_settled",
         "payload",
@@ -87,7 +88,6 @@ class Call:
         "take_back",
         "timer",
         "value",
-        "wanted",
     )
 
     #: Reports the handler's result to the slot, which sets this. Any thread may call it.
@@ -104,7 +104,7 @@ class Call:
         self.scope = scope
         self.context = contextvars.copy_context()
         #: Whether the gateway waits for its return value. If so, its timeout includes its time in the queue.
-        self.wanted = False
+        self.needs_result = False
         #: By the monotonic clock. Each is zero until it has happened.
         self.started_at = self.ended_at = 0.0
         self.settled = False

@@ -16,7 +16,7 @@ from typing import Any
 from hermes_gateway.hooks.call import Call, TimedOut, Unavailable
 from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.store import hook_calls
-from hermes_gateway.store.hook_calls import BUCKETS_PER_DOUBLING, Hour, Span
+from hermes_gateway.store.hook_calls import BUCKETS_PER_DOUBLING, HourlyTotals, Span
 
 WRITE_INTERVAL_SECONDS = 2.0
 SPANS_AT_ONCE = 500
@@ -57,9 +57,9 @@ class CallStats:
         self._database = recorder.database
         self._loop = asyncio.get_running_loop()
         #: The current hour's totals, by the extension's key.
-        self._hours: dict[str, Hour] = {}
+        self._hours: dict[str, HourlyTotals] = {}
         #: Those of them that have changed since they were last written.
-        self._changed: dict[str, Hour] = {}
+        self._changed: dict[str, HourlyTotals] = {}
         #: Each extension's last failure. These may quote a message, so they are never stored.
         self._failures: dict[str, dict[str, Any]] = {}
         self._spans: defaultdict[int, list[Span]] = defaultdict(list)
@@ -71,7 +71,7 @@ class CallStats:
     async def flush(self) -> dict[str, dict[str, Any]]:
         """Bring the database up to date for a reader. Returns each extension's last failure."""
         self.hand_over()
-        if self._database.riders:
+        if self._database.deferred_writes:
             await asyncio.wait([self._database.commit()], timeout=1)
         return self._failures
 
@@ -79,10 +79,10 @@ class CallStats:
         """Attach what has been counted to the database's next commit, without causing one."""
         if self._changed:
             hours = {self._settings.shown(key): hour for key, hour in self._changed.items()}
-            self._database.riders.append(hook_calls.put_hours(hours))
+            self._database.deferred_writes.append(hook_calls.put_hours(hours))
             self._changed = {}
         if self._spans:
-            self._database.riders += hook_calls.add_spans(self._spans)
+            self._database.deferred_writes += hook_calls.add_spans(self._spans)
             self._spans.clear()
             self._span_count = 0
 
@@ -106,24 +106,24 @@ class CallStats:
             if self._span_count >= SPANS_AT_ONCE:
                 self.hand_over()
 
-    def _open_hour(self, key: str, name: str, number: int) -> Hour:
+    def _open_hour(self, key: str, name: str, number: int) -> HourlyTotals:
         hour = self._hours.get(key) or hook_calls.latest_hour(
             self._database.reader, self._settings.shown(key)
         )
         if hour is None or hour.hour != number:
             self.hand_over()
-            hour = Hour(number, "")
+            hour = HourlyTotals(number, "")
         # A folder's name need not be valid text.
         hour.name = self._settings.shown(name)
         if self._last_pruned_hour != number:
             self._last_pruned_hour = number
             self._hours.clear()
-            self._database.riders.append(hook_calls.prune_hours(number))
+            self._database.deferred_writes.append(hook_calls.prune_hours(number))
         self._hours[key] = self._changed[key] = hour
         self._timer = self._timer or self._start_timer()
         return hour
 
-    def _count_failure(self, hour: Hour, call: Call, error: BaseException) -> None:
+    def _count_failure(self, hour: HourlyTotals, call: Call, error: BaseException) -> None:
         if isinstance(error, TimedOut):
             hour.timeouts += 1
         else:
@@ -138,8 +138,8 @@ class CallStats:
         return self._loop.call_later(WRITE_INTERVAL_SECONDS, self._tick, context=contextvars.Context())
 
     def _tick(self) -> None:
-        no_commit_came = bool(self._database.riders)
+        no_commit_came = bool(self._database.deferred_writes)
         self.hand_over()
         if no_commit_came:
             self._database.commit()
-        self._timer = self._start_timer() if self._database.riders else None
+        self._timer = self._start_timer() if self._database.deferred_writes else None

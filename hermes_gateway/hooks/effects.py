@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from hermes_gateway.outside_json import whole_characters, whole_throughout
+from hermes_gateway.outside_json import fix_surrogates, fix_surrogates_deep
 
 #: Injected context beyond this is cut, since it is paid for on every model call of the turn.
 NOTE_LIMIT = 10_000
@@ -24,8 +24,8 @@ class Effect(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         # A file's name can hold lone surrogates, which no JSON can.
-        force_setattr(self, "message", whole_characters(self.message))
-        force_setattr(self, "values", whole_throughout(self.values))
+        force_setattr(self, "message", fix_surrogates(self.message))
+        force_setattr(self, "values", fix_surrogates_deep(self.values))
 
 
 class UnknownReturn(Exception):

@@ -73,7 +73,7 @@ class HookRegistry:
         #: The routes of each event that has any, by the event's name. It is replaced, never changed.
         self.table: dict[str, tuple[Route, ...]] = {}
         #: Whether any subscription is for some chats only.
-        self.tells_chats_apart = False
+        self.has_chat_filters = False
         self._subscribers: list[Callable[[Call], None]] = []
 
     def subscribe(self, subscriber: Callable[[Call], None]) -> None:
@@ -91,7 +91,7 @@ class HookRegistry:
         """Route to the versions that these slots hold now. Within a kind, their order is kept."""
         self._slots = [(slot, slot.extension) for slot in slots]
         subscriptions = [each for _, extension in self._slots for each in extension.subscriptions]
-        self.tells_chats_apart = any(each.options.when and each.options.when.chat for each in subscriptions)
+        self.has_chat_filters = any(each.options.when and each.options.when.chat for each in subscriptions)
         # This runs after each extension that loads, so events that nobody names are ruled out first.
         patterns = {each.pattern for each in subscriptions}
         named = [name for name in catalog.EVENTS if any(catalog.matches(each, name) for each in patterns)]
@@ -171,7 +171,7 @@ class HookRegistry:
     async def _call_for_result(self, route: Route, payload: bytes, scope: Scope, outcome: Outcome[E]) -> None:
         """Call one handler, wait for its return value, and apply that to `outcome`."""
         call = Call(route.extension, route.subscription, route.name, payload, scope)
-        call.wanted = True
+        call.needs_result = True
         post(route, call)
         if not call.settled:
             settled: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -208,7 +208,7 @@ class HookRegistry:
             outcome.decision, outcome.by = effect, name
 
     def _on_settled(self, call: Call) -> None:
-        if not call.wanted:
+        if not call.needs_result:
             self._tell_subscribers(call)
 
     def _tell_subscribers(self, call: Call) -> None:
@@ -248,7 +248,7 @@ def post(route: Route, call: Call) -> bool:
     # A filter may see a message that it sent itself, but not one sent in answer to that.
     is_loop = len(repeats) > 1 or any(link.direct for link in repeats)
     # A plugin has other threads to answer on.
-    if is_loop or (is_waiting and call.wanted and route.extension.kind != "plugin"):
+    if is_loop or (is_waiting and call.needs_result and route.extension.kind != "plugin"):
         path = " -> ".join(f"{link.extension.name} ({link.event})" for link in chain)
         error = (LoopCut if is_loop else Busy)(
             f"a loop was cut: {path} -> {route.extension.name} ({route.name})"

@@ -216,7 +216,7 @@ class ExtensionSlot:
     def _check_deadline(self, call: Call) -> None:
         subscription, limit, now = call.subscription, _timeout(call.subscription), time.monotonic()
         is_on_old_version = call in self.running and call.extension is not self.extension
-        if not call.wanted and not is_on_old_version:
+        if not call.needs_result and not is_on_old_version:
             # An observer's time runs from when it starts, so one that only queued is not skipped.
             left = call.started_at + limit - now if call.started_at else limit
             if left > 0.001:

@@ -72,7 +72,7 @@ class EventRecorder:
         source = source and self.known_ids.after_moves(source)
         return UnitOfWork(self, Scope(source, session_key, session_id, turn_id))
 
-    def source_of(self, logged: event_log.Logged) -> Source | None:
+    def source_of(self, logged: event_log.LoggedEvent) -> Source | None:
         """Return the sender and chat of a logged event, or None for one of the gateway's own."""
         at = Address(logged.platform, logged.chat_id, logged.thread_id)
         return self.known_ids.as_remembered(at, logged.user_id) if logged.platform else None
@@ -117,7 +117,7 @@ class UnitOfWork:
         """Log without dispatching."""
         self._log(event, stored, time.time())
 
-    def refer_inbound(self, stored_text: str, seq: int) -> None:
+    def refer_to_transcript(self, stored_text: str, seq: int) -> None:
         """Replace the text in an inbound message's staged events by a reference to transcript row `seq`."""
         for index, (at, name, turn_id, _, platform, chat_id, user_id, payload, thread) in enumerate(
             self._rows

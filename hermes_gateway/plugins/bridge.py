@@ -17,7 +17,7 @@ from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Address, Attachment, Inbound, Part, Source
 from hermes_gateway.extensions.runtime.cross_thread import blocking, on_loop
 from hermes_gateway.extensions.runtime.loop_thread import LoopThread
-from hermes_gateway.outside_json import whole_characters
+from hermes_gateway.outside_json import fix_surrogates
 from hermes_gateway.platforms.base import BasePlatformAdapter, Host, SendResult
 from hermes_gateway.platforms.errors import OutcomeUnknown
 from hermes_gateway.system import net
@@ -80,7 +80,7 @@ def _valid_unicode(value: T) -> T:
     valid: Any = value
     match value:
         case str():
-            valid = whole_characters(value)
+            valid = fix_surrogates(value)
         case dict():
             valid = {_valid_unicode(key): _valid_unicode(each) for key, each in value.items()}
         case list():

@@ -19,7 +19,7 @@ from hermes_gateway.extensions.runtime.hosted import read_schema
 from hermes_gateway.extensions.sender import Sender
 from hermes_gateway.extensions.signatures import keywords_of
 from hermes_gateway.hooks.extension import Options
-from hermes_gateway.outside_json import whole_characters
+from hermes_gateway.outside_json import fix_surrogates
 from hermes_gateway.plugins import callbacks, middleware
 from hermes_gateway.plugins.commands import CliCommand, run_slash_command
 from hermes_gateway.plugins.interfaces import DispatchObjects, GatewayState, Llm, ToolCaller
@@ -298,7 +298,7 @@ class PluginContext:
 
 
 def _section(content: object) -> str:
-    return whole_characters(str(content))[:MAX_SECTION_CHARACTERS]
+    return fix_surrogates(str(content))[:MAX_SECTION_CHARACTERS]
 
 
 def _call_site() -> str:

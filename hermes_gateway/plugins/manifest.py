@@ -134,7 +134,8 @@ def _read_manifest(found: FoundPlugin, path: Path) -> None:
     found.declared.problems += file.warnings
     if file.data.get("isolation") == "process":
         found.declared.problems.append(
-            f"{file.place('isolation')}: only hook folders can run in a process of their own. Remove it."
+            f"{file.location_of('isolation')}: only hook folders can run in a process of their own. "
+            "Remove it."
         )
 
 
@@ -145,7 +146,7 @@ def _handlers(file: YamlFile, hooks: Any) -> list[DeclaredHandler]:
         hooks = [{"event": event, "handler": handler} for event, handler in hooks.items()]
     for at, item in enumerate(hooks if isinstance(hooks, list) else [hooks]):
         if isinstance(item, dict):
-            location = file.place("hooks", at)
+            location = file.location_of("hooks", at)
             item = {plain_key(key): value for key, value in item.items()}
             if any(is_blank(item.get(key)) for key in ("event", "handler")):
                 raise ConfigError(f"{location}: each of `hooks` needs an `event` and a `handler`.")

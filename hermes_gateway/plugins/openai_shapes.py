@@ -16,7 +16,7 @@ from hermes_gateway.models.base import Message, Reply, Request, ToolSchema, Usag
 def read_messages(messages: Sequence[Mapping[str, Any]]) -> tuple[str, list[Message]]:
     """Return the system prompt, and the other messages."""
     system, rest = [], []
-    for message in outside_json.whole_throughout([*map(dict, messages)]):
+    for message in outside_json.fix_surrogates_deep([*map(dict, messages)]):
         content = message.get("content")
         if isinstance(content, list):
             if not all("text" in part for part in content):

@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.extensions.cause_tracker import CauseTracker
-from hermes_gateway.extensions.loaders.subscriptions import why_useless
+from hermes_gateway.extensions.loaders.subscriptions import why_never_called
 from hermes_gateway.extensions.runtime.thread_pool import PluginThreadPool
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.events import PreGatewayDispatch
 from hermes_gateway.hooks.extension import Options, Subscription
-from hermes_gateway.outside_json import whole_throughout
+from hermes_gateway.outside_json import fix_surrogates_deep
 from hermes_gateway.plugins.callbacks import EventHandler
 from hermes_gateway.plugins.manifest import FoundPlugin
 from hermes_gateway.plugins.own_settings import OwnSettings
@@ -74,7 +74,7 @@ class Plugin:
         default: dict[str, Any] = {"timeout": timeout or NO_TIMEOUT}
         # The operator's settings count over one callback's own, and those over the manifest's.
         merged = Options(**default | self.found.options | options | self.found.overrides)
-        if why := why_useless(pattern, merged):
+        if why := why_never_called(pattern, merged):
             self.report(f"{location}: {why}")
         elif options.get("enabled", True):
             needs_loop = inspect.iscoroutinefunction(callback) or self._may_start_tasks(pattern)
@@ -112,7 +112,7 @@ class Plugin:
     async def run_for(self, scope: Scope, what: str, function: Callable[[], Any]) -> Any:
         """Call the plugin's code for a turn or a command, whose rights then bound all that it asks for."""
         with self._causes.serving(self.extension, what, scope):
-            return whole_throughout(await self.pool.run(function))
+            return fix_surrogates_deep(await self.pool.run(function))
 
     async def unload(self) -> None:
         while self.on_unload:

@@ -74,7 +74,7 @@ class Housekeeping:
                 await self._trim_events()
             else:
                 next_full = time.monotonic() + 3600
-                await self.tidy()
+                await self.delete_expired()
 
     def _has_clock_jumped(self) -> bool:
         """Whether the clock jumped forward so recently that ages cannot be trusted."""
@@ -88,7 +88,7 @@ class Housekeeping:
         if isinstance(found := await asyncio.to_thread(integrity.examine, self._database.path), Damaged):
             self._database.report_damage(found)
 
-    async def tidy(self) -> None:
+    async def delete_expired(self) -> None:
         """Delete everything that has expired, without waiting for the next hourly round."""
         settings = self._settings.now
         await self._trim_events()

@@ -21,5 +21,5 @@ class RunHistory:
         self.is_crash_looping = sum(abs(now - start) < LOOP_SECONDS for start in starts) >= LOOP_CRASHES
         self.recorded = database.commit(state.put("gateway", "starts", [*starts[-LOOP_CRASHES:], now]))
 
-    def end_properly(self) -> None:
+    def record_clean_exit(self) -> None:
         self._database.commit(state.put("gateway", "starts", None))

@@ -63,7 +63,7 @@ def failed_jobs(connection: sqlite3.Connection) -> list[dict[str, str]]:
     return [{"id": id_, "name": str(name or id_), "error": error} for id_, name, error in rows]
 
 
-def still_open(connection: sqlite3.Connection) -> list[Run]:
+def running_runs(connection: sqlite3.Connection) -> list[Run]:
     return [Run(*row) for row in connection.execute("SELECT * FROM cron_runs WHERE status = 'running'")]
 
 

@@ -67,7 +67,7 @@ class Database:
         self.reader = connect(path, self.report_damage)
         self._commit_subscribers: list[Callable[[], None]] = []
         #: Writes that are not worth a sync of their own. They go with the next commit.
-        self.riders: list[Write] = []
+        self.deferred_writes: list[Write] = []
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.Context()
         self._waiting: list[tuple[Sequence[Write], asyncio.Future[None]]] = []
@@ -89,21 +89,21 @@ class Database:
         self._last_id = max(self._last_id + 1, time.time_ns() // 1000)
         return self._last_id
 
-    def commit(self, *writes: Write, lingers: bool = False) -> asyncio.Future[None]:
+    def commit(self, *writes: Write, delay_sync: bool = False) -> asyncio.Future[None]:
         """Queue the writes as one transaction, and return a future that is done once they are on disk.
 
-        The writes go ahead whether the future is awaited, ignored or cancelled. With `lingers`, the commit
+        The writes go ahead whether the future is awaited, ignored or cancelled. With `delay_sync`, the commit
         waits a few iterations of the loop, so that the work which it sets off can share its sync.
         """
-        if self.riders:
-            self._waiting.append((self.riders, Uncancellable(loop=self._loop)))
-            self.riders = []
+        if self.deferred_writes:
+            self._waiting.append((self.deferred_writes, Uncancellable(loop=self._loop)))
+            self.deferred_writes = []
         # Several tasks may wait for one commit, so cancelling one of them must not cancel it.
         done = Uncancellable(loop=self._loop)
         self._waiting.append((writes, done))
         if not self._busy:
             self._busy = True
-            self._write_after(_ROUNDS_TO_LINGER if lingers else 1)
+            self._write_after(_ROUNDS_TO_LINGER if delay_sync else 1)
         return done
 
     async def scan(self, query: Callable[[sqlite3.Connection], T]) -> T:
@@ -127,7 +127,7 @@ class Database:
     async def close(self) -> None:
         """Finish the queued commits and close the connections. It gives up if a commit takes over 3 s."""
         self._file_check.cancel()
-        if self.riders:
+        if self.deferred_writes:
             self.commit()
         while self._busy:
             last_commit = self._waiting[-1][1] if self._waiting else self.commit()

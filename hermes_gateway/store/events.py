@@ -55,7 +55,7 @@ Reference = TextAt | MessageAt | ArgumentsAt | ResultAfter | HistoryBefore
 Row = tuple[float, str, int | None, str, str, str, str, bytes, str]
 
 
-class Logged(Struct, frozen=True):
+class LoggedEvent(Struct, frozen=True):
     """One row of the event log."""
 
     id: int
@@ -78,12 +78,14 @@ def newest_id(connection: sqlite3.Connection) -> int:
     return int(connection.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()[0])
 
 
-def after(connection: sqlite3.Connection, event_id: int, limit: int) -> list[Logged]:
+def after(connection: sqlite3.Connection, event_id: int, limit: int) -> list[LoggedEvent]:
     query = "SELECT * FROM events WHERE id > ? ORDER BY id LIMIT ?"
-    return [Logged(*row) for row in connection.execute(query, (event_id, limit))]
+    return [LoggedEvent(*row) for row in connection.execute(query, (event_id, limit))]
 
 
-def expand(connection: sqlite3.Connection, event: Logged, *, with_history: bool = True) -> dict[str, Any]:
+def expand(
+    connection: sqlite3.Connection, event: LoggedEvent, *, with_history: bool = True
+) -> dict[str, Any]:
     """Return the payload with its references filled in. Texts from the transcript are not yet masked."""
     payload: dict[str, Any] = msgspec.json.decode(event.payload)
     for key, value in payload.items():
@@ -111,9 +113,9 @@ def _follow(connection: sqlite3.Connection, session_id: str, reference: Referenc
     return next((msgspec.json.decode(call.function.arguments.strip() or "{}") for call in calls), {})
 
 
-def of_turn(connection: sqlite3.Connection, turn_id: int, limit: int) -> list[Logged]:
+def of_turn(connection: sqlite3.Connection, turn_id: int, limit: int) -> list[LoggedEvent]:
     query = "SELECT * FROM events WHERE turn_id = ? ORDER BY id LIMIT ?"
-    return [Logged(*row) for row in connection.execute(query, (turn_id, limit))]
+    return [LoggedEvent(*row) for row in connection.execute(query, (turn_id, limit))]
 
 
 def inbound_text(connection: sqlite3.Connection, chat: Address, message_id: str) -> str | None:
@@ -123,7 +125,7 @@ def inbound_text(connection: sqlite3.Connection, chat: Address, message_id: str)
         AND json_extract(CAST(payload AS TEXT), '$.message_id') = ? ORDER BY id DESC LIMIT 1
     """
     row = connection.execute(query, (chat.platform, chat.chat_id, message_id)).fetchone()
-    return str(expand(connection, Logged(*row))["text"]) if row else None
+    return str(expand(connection, LoggedEvent(*row))["text"]) if row else None
 
 
 def first_id_since(connection: sqlite3.Connection, at: float) -> int:
@@ -141,11 +143,13 @@ def first_id_since(connection: sqlite3.Connection, at: float) -> int:
 
 def latest(
     connection: sqlite3.Connection, ids: range, names: Sequence[str], commands: str, limit: int
-) -> list[Logged]:
+) -> list[LoggedEvent]:
     """Return the events in `ids` that have one of `names` or fit the glob `commands`, newest first."""
     query = f"""
         SELECT * FROM events WHERE id >= ? AND id < ?
         AND (name IN ({",".join("?" * len(names))}) OR (name GLOB 'command:*' AND name GLOB ?))
         ORDER BY id DESC LIMIT ?
     """
-    return [Logged(*row) for row in connection.execute(query, (ids.start, ids.stop, *names, commands, limit))]
+    return [
+        LoggedEvent(*row) for row in connection.execute(query, (ids.start, ids.stop, *names, commands, limit))
+    ]

@@ -19,7 +19,7 @@ BUCKETS_PER_DOUBLING = 8
 Span = tuple[str, str, float, float, str]
 
 
-class Hour(Struct, array_like=True):
+class HourlyTotals(Struct, array_like=True):
     """The totals of one extension's calls in one hour, which is counted from the epoch."""
 
     hour: int
@@ -33,11 +33,11 @@ class Hour(Struct, array_like=True):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_hour = msgspec.msgpack.Decoder(Hour).decode
+_decode_hour = msgspec.msgpack.Decoder(HourlyTotals).decode
 _decode_spans = msgspec.msgpack.Decoder(list[Span]).decode
 
 
-def put_hours(hours: Mapping[str, Hour]) -> Write:
+def put_hours(hours: Mapping[str, HourlyTotals]) -> Write:
     rows = [(hook, each.hour, _encode(each)) for hook, each in hours.items()]
     return "REPLACE INTO hook_hours VALUES (?, ?, ?)", rows
 
@@ -50,13 +50,13 @@ def prune_hours(hour: int) -> Write:
     return statement, [(hour - KEPT_HOURS, hour - LAST_HOUR_KEPT)]
 
 
-def latest_hour(connection: sqlite3.Connection, hook: str) -> Hour | None:
+def latest_hour(connection: sqlite3.Connection, hook: str) -> HourlyTotals | None:
     query = "SELECT body FROM hook_hours WHERE hook = ? ORDER BY hour DESC LIMIT 1"
     row = connection.execute(query, (hook,)).fetchone()
     return _decode_hour(row[0]) if row else None
 
 
-def hours_since(connection: sqlite3.Connection, hook: str, hour: int) -> list[Hour]:
+def hours_since(connection: sqlite3.Connection, hook: str, hour: int) -> list[HourlyTotals]:
     query = "SELECT body FROM hook_hours WHERE hook = ? AND hour >= ? ORDER BY hour"
     return [_decode_hour(body) for (body,) in connection.execute(query, (hook, hour))]
 

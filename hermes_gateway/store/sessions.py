@@ -143,7 +143,7 @@ def turns_of(connection: sqlite3.Connection, session_id: str) -> list[TurnRow]:
     return [TurnRow(*row) for row in connection.execute(query, (session_id,))]
 
 
-def last_said(connection: sqlite3.Connection, session_id: str) -> tuple[str, str] | None:
+def last_user_message(connection: sqlite3.Connection, session_id: str) -> tuple[str, str] | None:
     """Return the user id of the session's last turn, and its last user message. It may read many turns."""
     query = """
         SELECT user_id, (SELECT json_extract(body, '$.content') FROM messages

@@ -7,7 +7,7 @@ from msgspec import Struct
 from hermes_gateway.store.schema import Write
 
 
-class Spent(Struct, frozen=True):
+class DailyUsage(Struct, frozen=True):
     """What one account used on one day."""
 
     day: str
@@ -35,6 +35,6 @@ def tokens_of_all(connection: sqlite3.Connection, day: str) -> int:
     return int(connection.execute(query, (day,)).fetchone()[0])
 
 
-def since(connection: sqlite3.Connection, day: str) -> list[Spent]:
+def since(connection: sqlite3.Connection, day: str) -> list[DailyUsage]:
     query = "SELECT * FROM usage WHERE day >= ? ORDER BY day, prompt_tokens + output_tokens DESC"
-    return [Spent(*row) for row in connection.execute(query, (day,))]
+    return [DailyUsage(*row) for row in connection.execute(query, (day,))]

@@ -4,7 +4,7 @@ import asyncio
 import io
 
 
-def hand_over(descriptor: int, mode: str) -> io.FileIO:
+def pipe_for_loop(descriptor: int, mode: str) -> io.FileIO:
     """Wrap a descriptor for `connect_read_pipe` or `connect_write_pipe`, which then own it.
 
     uvloop closes the descriptor and then the file object. By then another thread may have been given the

@@ -12,7 +12,7 @@ from aiohttp import WSMsgType, web
 from hermes_gateway.platforms import markup
 from hermes_gateway.testing.platform import Shown, wire_json
 from hermes_gateway.testing.socket_platform import Json, SocketPlatform, cut
-from hermes_gateway.testing.waiting import PATIENCE
+from hermes_gateway.testing.waiting import DEFAULT_TIMEOUT
 
 CLIENT_ID, CLIENT_SECRET = "dingabcdef123456", "dingtalk-secret-0123456789"
 MESSAGE_TOPIC = "/v1.0/im/bot/messages/get"
@@ -186,7 +186,7 @@ class MockDingTalk(SocketPlatform):
         frame = {"specVersion": "1.0", "type": kind, "headers": headers, "data": json.dumps(data)}
         ack = self._acknowledgements[headers["messageId"]] = asyncio.get_running_loop().create_future()
         await random.choice(list(self.sockets)).send_frame(wire_json(frame), WSMsgType.TEXT)
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(DEFAULT_TIMEOUT):
             return await ack
 
     async def ask_to_reconnect(self) -> None:

@@ -9,14 +9,18 @@ from typing import TypeVar, overload
 T = TypeVar("T")
 
 #: The default timeout in seconds. It is generous, since it only matters when a test is about to fail.
-PATIENCE = 30.0
+DEFAULT_TIMEOUT = 30.0
 
 
 @overload
-async def until(condition: Callable[[], Awaitable[T]], what: str = "", timeout: float = PATIENCE) -> T: ...
+async def until(
+    condition: Callable[[], Awaitable[T]], what: str = "", timeout: float = DEFAULT_TIMEOUT
+) -> T: ...
 @overload
-async def until(condition: Callable[[], T], what: str = "", timeout: float = PATIENCE) -> T: ...
-async def until(condition: Callable[[], T | Awaitable[T]], what: str = "", timeout: float = PATIENCE) -> T:
+async def until(condition: Callable[[], T], what: str = "", timeout: float = DEFAULT_TIMEOUT) -> T: ...
+async def until(
+    condition: Callable[[], T | Awaitable[T]], what: str = "", timeout: float = DEFAULT_TIMEOUT
+) -> T:
     """Call `condition`, which may be async, until it returns a true value, and return that value.
 
     After `timeout` seconds it fails the test with a message that names `what` was waited for.

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from msgspec import Struct
 from msgspec.structs import force_setattr
 
-from hermes_gateway.outside_json import whole_characters
+from hermes_gateway.outside_json import fix_surrogates
 
 if TYPE_CHECKING:
     from hermes_gateway.config.settings import Settings
@@ -47,10 +47,10 @@ class Concern(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         # A path that is not UTF-8 cannot be stored, and a repaired one would name some other file.
-        if any(whole_characters(grant) != grant for grant in self.grants):
+        if any(fix_surrogates(grant) != grant for grant in self.grants):
             force_setattr(self, "grants", ())
         for name in ("action", "reason", "cure"):
-            force_setattr(self, name, whole_characters(getattr(self, name)))
+            force_setattr(self, name, fix_surrogates(getattr(self, name)))
 
     @property
     def how_to_allow(self) -> str:

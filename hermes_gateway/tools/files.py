@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
-from hermes_gateway.config.files.atomic import write_whole
+from hermes_gateway.config.files.atomic import write_atomically
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.tools.base import Concern, PolicyContext, ToolError
@@ -136,4 +136,4 @@ def read_start(path: str, home: Home, limit: int) -> bytes:
 def replace_file(path: str, content: bytes, mode: int | None = None) -> None:
     """Write all of `content` or nothing, making folders as needed."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    write_whole(path, content, mode)
+    write_atomically(path, content, mode)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from sqlite3 import Connection
 from typing import Any
 
 import msgspec
@@ -10,9 +9,10 @@ import msgspec
 from hermes_gateway.hooks import catalog
 from hermes_gateway.service.control.abridged import abridged
 from hermes_gateway.store import events, hook_calls, turns
-from hermes_gateway.store.events import Logged
+from hermes_gateway.store.events import LoggedEvent
 from hermes_gateway.store.sessions import TurnRow
-from hermes_gateway.workbench.samples import Mistake
+from hermes_gateway.store.sqlite.connection import Connection
+from hermes_gateway.workbench.samples import WorkbenchError
 
 MAX_TRACED = 5000
 
@@ -31,7 +31,7 @@ class PageLimits(msgspec.Struct, frozen=True):
 DEFAULT_LIMITS = PageLimits()
 
 
-def matching(connection: Connection, patterns: Sequence[str], ids: range, limit: int) -> list[Logged]:
+def matching(connection: Connection, patterns: Sequence[str], ids: range, limit: int) -> list[LoggedEvent]:
     """Return the events that fit the patterns, newest first.
 
     With several patterns, the result may also hold slash commands that fit none.
@@ -70,10 +70,10 @@ def trace(connection: Connection, turn: str, show: Show) -> Json:
     """Return a turn's timeline, by default the latest finished one. Times are ms from its first span."""
     rows = turns.up_to(connection, _turn_id(turn) if turn else turns.LAST, 1)
     if not turn and not rows:
-        raise Mistake('No turn has finished yet. `hermes fake say "hello"` makes one.')
+        raise WorkbenchError('No turn has finished yet. `hermes fake say "hello"` makes one.')
     turn_id = _turn_id(turn) if turn else rows[0].id
     if not (logged := events.of_turn(connection, turn_id, MAX_TRACED)):
-        raise Mistake(f"The log has no turn {turn_id:x}. `hermes trace --list` shows the latest ones.")
+        raise WorkbenchError(f"The log has no turn {turn_id:x}. `hermes trace --list` shows the latest ones.")
     spans = [span for event in logged for span in _spans(connection, event, show)]
     spans += [
         _span("hook", name, start, seconds, result, event)
@@ -95,7 +95,7 @@ def trace(connection: Connection, turn: str, show: Show) -> Json:
 
 def _turn_id(text: str) -> int:
     if not re.fullmatch(r"[0-9a-fA-F]{1,15}", text):
-        raise Mistake(
+        raise WorkbenchError(
             "A turn's id is hexadecimal, as in the log. `hermes trace --list` shows the latest ones."
         )
     return int(text, 16)
@@ -106,7 +106,7 @@ def _summary(row: TurnRow) -> Json:
     return {"turn": f"{fields.pop('id'):x}", **fields}
 
 
-def _payload(connection: Connection, event: Logged, show: Show) -> Json:
+def _payload(connection: Connection, event: LoggedEvent, show: Show) -> Json:
     payload: Json = abridged(events.expand(connection, event, with_history=False), show)
     return payload
 
@@ -125,7 +125,7 @@ def _span(kind: str, name: str, start: float, seconds: float, result: str, detai
     return {"kind": kind, "name": name, **times, "result": result, "detail": detail}
 
 
-def _spans(connection: Connection, event: Logged, show: Show) -> Iterator[Json]:
+def _spans(connection: Connection, event: LoggedEvent, show: Show) -> Iterator[Json]:
     if event.name in ("post_api_request", "api_request_error"):
         it = msgspec.json.decode(event.payload)
         if usage := it.get("usage"):

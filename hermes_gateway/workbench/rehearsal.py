@@ -120,7 +120,7 @@ class Rehearsal(Gateway):
                     views.enter_context(stand_in.viewed_by(self._note_send))
                     self.adapters[name] = stand_in
                 self.control.recovered.set()
-                await core.extensions.settle()
+                await core.extensions.wait_until_loaded()
                 self.outbox.open()
                 yield
         finally:
@@ -221,7 +221,7 @@ class Rehearsal(Gateway):
                 round(seconds_of(call) * 1000, 3),
                 result_of(call),
                 self._shown(call.value),
-                call.value is not None and not call.wanted,
+                call.value is not None and not call.needs_result,
                 self.settings.shown(traceback_of(error)) if error else "",
                 self.output.pop(extension.name, []),
             )

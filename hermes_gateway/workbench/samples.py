@@ -94,7 +94,7 @@ _BLANKS: dict[object, object] = {str: "", int: 0, float: 0.0, bool: False}
 _JSON_BLANKS = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
 
 
-class Mistake(ValueError):
+class WorkbenchError(ValueError):
     """A request to the workbench is wrong. The text says how to correct it."""
 
 
@@ -105,11 +105,11 @@ def did_you_mean(word: str, known: Any) -> str:
 
 
 def event_called(name: str) -> type[Event]:
-    """Return the class of the event with this name, or raise `Mistake`."""
+    """Return the class of the event with this name, or raise `WorkbenchError`."""
     if event := catalog.event_named(name):
         return event
     fitting = ", ".join(each for each in catalog.EVENTS if catalog.matches(name, each))
-    raise Mistake(catalog.why_never_fires(name) or f"{name} is a pattern. Name one event: {fitting}.")
+    raise WorkbenchError(catalog.why_never_fires(name) or f"{name} is a pattern. Name one event: {fitting}.")
 
 
 def arguments_for(parameters: Mapping[str, Any]) -> dict[str, Any]:
@@ -140,14 +140,16 @@ def sample(name: str, source: Source, *changes: Mapping[str, Any]) -> Event:
     for change in changes:
         for path, value in change.items():
             if (key := path.partition(".")[0]) not in payload:
-                raise Mistake(
+                raise WorkbenchError(
                     f'{name} has no key "{key}".{did_you_mean(key, payload)} It has: {", ".join(payload)}.'
                 )
             payload = _with(payload, path.split("."), value)
     try:
         return msgspec.convert(payload, event)
     except msgspec.ValidationError as error:
-        raise Mistake(f"That is no {name}: {error}. `hermes hooks events {name}` gives the types.") from None
+        raise WorkbenchError(
+            f"That is no {name}: {error}. `hermes hooks events {name}` gives the types."
+        ) from None
 
 
 def _blank(field: msgspec.structs.FieldInfo) -> object:

@@ -9,7 +9,7 @@ import msgspec
 from hermes_gateway.hooks import events
 from hermes_gateway.hooks.events import Event
 from hermes_gateway.hooks.reference import description_of, type_name
-from hermes_gateway.workbench.samples import Mistake, event_called
+from hermes_gateway.workbench.samples import WorkbenchError, event_called
 
 _HANDLER = '''\
 """{about}
@@ -117,7 +117,7 @@ def new_plugin(plugins: Path, name: str) -> list[Path]:
 
 def _identifier(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,47}", name):
-        raise Mistake("A name starts with a letter, and holds up to 48 letters, digits, - and _.")
+        raise WorkbenchError("A name starts with a letter, and holds up to 48 letters, digits, - and _.")
     return name.replace("-", "_").lower()
 
 
@@ -138,7 +138,7 @@ def _example(event: type[Event]) -> tuple[str, str]:
 def _write(folder: Path, files: dict[str, str]) -> list[Path]:
     """Create the folder under a hidden name and rename it, so that a gateway never sees half of it."""
     if folder.exists() or folder.is_symlink():
-        raise Mistake(f"{folder} exists already. Choose another name, or remove it.")
+        raise WorkbenchError(f"{folder} exists already. Choose another name, or remove it.")
     draft = folder.with_name(f".{folder.name}.new")
     for name, text in files.items():
         (draft / name).parent.mkdir(parents=True, exist_ok=True)

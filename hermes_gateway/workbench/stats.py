@@ -2,11 +2,11 @@
 
 import time
 from collections import Counter
-from sqlite3 import Connection
 from typing import Any
 
 from hermes_gateway.store import hook_calls
 from hermes_gateway.store.hook_calls import BUCKETS_PER_DOUBLING
+from hermes_gateway.store.sqlite.connection import Connection
 
 
 def stats(

@@ -74,11 +74,11 @@ def test_any_text_fits_the_limits_and_loses_no_word():
         texts = [gap.join(every[at : at + size]) for at in range(0, len(every), size)]
 
         def render(text, limit=limit):
-            assert len(text) <= overflow.MOST_CHARACTERS
+            assert len(text) <= overflow.MAX_CHARACTERS
             return [Part(piece) for piece in to_markdown(text, limit)]
 
         parts, rest = overflow.fit(render, texts, attaches)
-        assert 0 < len(parts) <= overflow.MOST_PARTS, seed
+        assert 0 < len(parts) <= overflow.MAX_PARTS, seed
         assert " ".join([*(part.text for part in parts), rest]).split() == every, seed
 
 

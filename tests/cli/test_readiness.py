@@ -9,7 +9,7 @@ import tarfile
 import pytest
 import yaml
 
-from hermes_gateway.compat.migration.choices import ALLOWLIST, Choices
+from hermes_gateway.compat.migration.choices import ALLOWLIST, MigratedSettings
 from hermes_gateway.compat.migration.conversations import import_conversations
 from hermes_gateway.compat.migration.findings import abridged
 from hermes_gateway.compat.migration.imports import missing_in_script
@@ -146,7 +146,7 @@ async def test_a_job_pinned_to_the_custom_provider_asks_for_its_bare_model(gatew
 
 
 def take_over(home):
-    return [each.keys for each in Choices(load_settings(home)).apply()]
+    return [each.keys for each in MigratedSettings(load_settings(home)).apply()]
 
 
 HOOKS = """\
@@ -208,7 +208,7 @@ async def test_what_may_have_been_chosen_here_is_left_alone(gateway):
     await gateway.say("hi")
     gateway.configure(_config_version=33, hooks={"pre_tool_call": [{"command": "guard"}]})
     assert take_over(home) == []
-    hook, mode = Choices(load_settings(home)).findings()
+    hook, mode = MigratedSettings(load_settings(home)).findings()
     assert "may have been added here, so it stays on" in hook.text
     assert "`hermes config set approvals.trust_read_only true`" in mode.text
 

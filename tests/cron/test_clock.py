@@ -14,10 +14,10 @@ from hermes_gateway.cron import editing
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.jobs_file import job_from
 from hermes_gateway.cron.progress import JobProgress, open_request, past_due_time, progress_of
-from hermes_gateway.cron.schedule import iso, moment, parse_schedule
+from hermes_gateway.cron.schedule import format_time, parse_schedule, parse_time
 from hermes_gateway.platforms.registry import load_settings
 
-START = moment("2030-01-10T08:58", UTC)
+START = parse_time("2030-01-10T08:58", UTC)
 MINUTE, HOUR, DAY = 60, 3600, 86400
 
 
@@ -39,7 +39,7 @@ class Timeline:
         due = self.now if self.now - self.progress.next_at > MINUTE else self.progress.next_at
         self.progress = past_due_time(self.job, self.progress, due, self.zone, self.now)
         self.progress = progress_of(self.job, self.progress, self.zone, self.now)
-        return [iso(self.now, UTC)[5:16]]
+        return [format_time(self.now, UTC)[5:16]]
 
     def wait(self, seconds):
         """Let time pass. Returns the times of the runs."""
@@ -67,7 +67,7 @@ def test_a_small_step_back_repeats_no_run_and_a_large_one_is_followed(schedule, 
     timeline = Timeline(schedule)
     assert "01-10T09:00" in timeline.wait(3 * MINUTE)
     assert timeline.set(-step) == []
-    assert iso(timeline.progress.next_at, UTC)[5:16] == next_run
+    assert format_time(timeline.progress.next_at, UTC)[5:16] == next_run
 
 
 def test_a_job_that_was_made_under_a_clock_far_ahead_runs_under_the_right_one():
@@ -108,7 +108,7 @@ def test_whatever_the_clock_does_no_job_falls_silent_and_none_that_is_for_once_r
 
 def test_a_record_of_an_earlier_version_repeats_no_request_and_follows_the_clock():
     schedule, ahead = parse_schedule("every 1h", UTC, START), START + 8 * HOUR
-    job = Job(id="a", prompt="x", schedule=schedule, run_requested_at=iso(ahead - 1, UTC))
+    job = Job(id="a", prompt="x", schedule=schedule, run_requested_at=format_time(ahead - 1, UTC))
     stored = {"schedule": "every 1h", "zone": "UTC", "next_at": ahead + HOUR, "last_started": ahead}
     progress = progress_of(job, msgspec.convert(stored, JobProgress), UTC, START)
     assert (progress.next_at, open_request(job, progress)) == (START + HOUR, None)
@@ -121,7 +121,9 @@ def test_a_reminder_that_only_the_file_says_has_run_stays_over_under_an_earlier_
 
 
 def test_a_job_with_its_own_zone_follows_that_zones_summer_time():
-    timeline = Timeline("TZ=America/New_York 0 9 * * *", ZoneInfo("Asia/Tokyo"), moment("2030-03-09", UTC))
+    timeline = Timeline(
+        "TZ=America/New_York 0 9 * * *", ZoneInfo("Asia/Tokyo"), parse_time("2030-03-09", UTC)
+    )
     assert timeline.wait(3 * DAY) == ["03-09T14:00", "03-10T13:00", "03-11T13:00"]
     timeline.zone = ZoneInfo("Europe/Berlin")
     assert timeline.wait(DAY) == ["03-12T13:00"]
@@ -150,7 +152,7 @@ def test_a_job_that_no_gateway_saw_before_the_clock_was_set_back(tmp_path, text,
     entry = editing.revised(settings, None, {"schedule": "every 1d" if is_edited else text, "prompt": "x"})
     known = None
     if is_edited:
-        entry["created_at"] = iso(time.time() - DAY, UTC)
+        entry["created_at"] = format_time(time.time() - DAY, UTC)
         known = progress_of(job_from(entry, tmp_path), None, UTC, time.time() - DAY)
         entry = editing.revised(settings, entry, {"schedule": text})
     now = time.time() - 8 * HOUR

@@ -48,7 +48,7 @@ async def ended(gateway, job_id, count=1):
 
 
 def act(gateway, action, job_id):
-    editing.act(load_settings(Home(gateway.home)), action, job_id)
+    editing.apply_action(load_settings(Home(gateway.home)), action, job_id)
 
 
 async def use_tool(gateway, model, user="owner", answer="", **arguments):

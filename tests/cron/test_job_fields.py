@@ -11,7 +11,7 @@ from hermes_gateway.cron import editing
 from hermes_gateway.cron.job import model_name
 from hermes_gateway.cron.jobs_file import job_from, read_entries
 from hermes_gateway.cron.overview import describe
-from hermes_gateway.cron.schedule import iso, moment
+from hermes_gateway.cron.schedule import format_time, parse_time
 from hermes_gateway.platforms.registry import load_settings
 from tests.cron.test_in_the_gateway import due, ended, use_tool, write_jobs
 
@@ -98,8 +98,8 @@ def test_a_zone_that_does_not_exist_is_an_error(job, zone):
 )
 def test_cron_expressions(job, expr, runs):
     schedule = job(schedule={"kind": "cron", "expr": expr}, **FROM_HERMES_AGENT).schedule
-    at = moment("2030-01-10T12:00", UTC)
-    assert [iso(at := schedule.after(at, UTC), UTC)[5:13] for _ in runs.split()] == runs.split()
+    at = parse_time("2030-01-10T12:00", UTC)
+    assert [format_time(at := schedule.after(at, UTC), UTC)[5:13] for _ in runs.split()] == runs.split()
 
 
 @pytest.mark.parametrize(
@@ -138,7 +138,9 @@ def test_a_job_that_hermes_agent_did_not_make_keeps_its_tools_and_its_days(setti
     assert [job(enabled_toolsets=names).toolsets(settings) for names in ([], ["file"])] == [(), ("file",)]
     assert (job().toolset_platform, job(origin=ORIGIN).toolset_platform) == ("cron", "telegram")
     first_sunday = job(schedule="0 9 1-7 * */7").schedule
-    assert iso(first_sunday.after(moment("2030-01-10", UTC), UTC), UTC).startswith("2030-02-03T09")
+    assert format_time(first_sunday.after(parse_time("2030-01-10", UTC), UTC), UTC).startswith(
+        "2030-02-03T09"
+    )
 
 
 def test_loose_fields(settings, job):

@@ -59,7 +59,7 @@ def test_an_existing_file_is_understood_however_it_is_saved(settings, text):
     (job,) = shown(settings)
     assert (job["name"], job["schedule"], job["state"]) == ("Báo cáo", "0 9 * * *", "scheduled")
     assert (job["last_status"], job["next_run_at"]) == ("error", "2026-03-02T09:00:00+07:00")
-    editing.act(settings, "pause", "ba\u0301o cáo")
+    editing.apply_action(settings, "pause", "ba\u0301o cáo")
     assert shown(settings)[0]["state"] == "paused"
     assert not settings.home.database.exists()
 
@@ -83,11 +83,11 @@ def test_a_lone_skill_counts_unless_there_is_a_list(settings, written, skills):
 def test_a_change_keeps_unknown_fields_and_jobs_that_are_not_valid(settings):
     bad = {"id": "bad", "prompt": "x", "schedule": "30m"}
     settings.home.jobs.write_text(json.dumps({"jobs": [EXISTING, bad], "version": 3}))
-    editing.act(settings, "update", "a1b2c3d4e5f6", {"prompt": "New."})
+    editing.apply_action(settings, "update", "a1b2c3d4e5f6", {"prompt": "New."})
     saved = json.loads(settings.home.jobs.read_text())
     assert (saved["jobs"], saved["version"]) == ([EXISTING | {"prompt": "New."}, bad], 3)
     assert "could mean once or repeatedly" in shown(settings)[1]["last_error"]
-    editing.act(settings, "update", "bad", {"schedule": "every 30m"})
+    editing.apply_action(settings, "update", "bad", {"schedule": "every 30m"})
     assert shown(settings)[1]["state"] == "scheduled"
 
 

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.progress import progress_of
-from hermes_gateway.cron.schedule import Schedule, iso, moment, parse_schedule
+from hermes_gateway.cron.schedule import Schedule, format_time, parse_schedule, parse_time
 
 SHANGHAI = ZoneInfo("Asia/Shanghai")
-NOW = moment("2030-01-10T12:00", SHANGHAI)
+NOW = parse_time("2030-01-10T12:00", SHANGHAI)
 ZONES = ["Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "America/Santiago", "Africa/Cairo"]
 
 
@@ -30,7 +30,7 @@ ZONES = ["Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "America/Sa
 )
 def test_schedules_as_people_type_them(text, shown, first):
     schedule = parse_schedule(text, SHANGHAI, NOW)
-    assert (str(schedule), schedule.after(NOW, SHANGHAI)) == (shown, moment(first, SHANGHAI))
+    assert (str(schedule), schedule.after(NOW, SHANGHAI)) == (shown, parse_time(first, SHANGHAI))
 
 
 @pytest.mark.parametrize(
@@ -90,14 +90,14 @@ def test_a_change_of_zone_does_not_repeat_the_days_run(zone, next_run):
     job, zone = Job(id="a", prompt="x", schedule=Schedule("cron", expr="30 14 * * *")), ZoneInfo(zone)
     before = progress_of(job, None, SHANGHAI, NOW)
     due = before.next_at
-    assert iso(due, UTC) == "2030-01-10T06:30:00+00:00"
+    assert format_time(due, UTC) == "2030-01-10T06:30:00+00:00"
     assert progress_of(job, before, SHANGHAI, due - 1) == before
-    ran = replace(before, last_due=iso(due, SHANGHAI), next_at=due + 86400)
-    assert iso(progress_of(job, ran, zone, due + 60).next_at, zone) == next_run
+    ran = replace(before, last_due=format_time(due, SHANGHAI), next_at=due + 86400)
+    assert format_time(progress_of(job, ran, zone, due + 60).next_at, zone) == next_run
 
 
 def test_a_time_that_was_missed_in_the_old_zone_is_run_once_in_the_new():
     job, berlin = Job(id="a", prompt="x", schedule=Schedule("cron", expr="30 14 * * *")), ZoneInfo(ZONES[0])
     before = progress_of(job, None, SHANGHAI, NOW)
     after = progress_of(job, before, berlin, before.next_at + 60)
-    assert iso(after.next_at, berlin) == "2030-01-10T14:30:00+01:00"
+    assert format_time(after.next_at, berlin) == "2030-01-10T14:30:00+01:00"

@@ -32,7 +32,7 @@ NOT_KEYS = {
     ("embeddings", "api_mode"),
     *((name,) for name in DERIVED),
     ("platforms", "*", "name"),
-    ("platforms", "*", "places"),
+    ("platforms", "*", "locations"),
     ("mcp_servers", "*", "problem"),
 }
 

@@ -8,7 +8,7 @@ import msgspec
 from hermes_gateway.models.base import Message, Progress, Request
 from hermes_gateway.models.clients.transport import Transport
 from hermes_gateway.models.providers import Endpoint
-from hermes_gateway.outside_json import whole_characters
+from hermes_gateway.outside_json import fix_surrogates
 from hermes_gateway.testing.model import MockModel, Step
 
 HI = Message("user", "hi")
@@ -23,10 +23,10 @@ async def test_halves_are_joined_and_a_lone_one_is_replaced(server, client):
         server.will_call("look", written, text=text, reasoning=thought, seed=seed)
 
         message = (await client.complete(Request("", [HI]), Progress(shown.append))).message
-        assert message.content == "".join(shown) == whole_characters(text), seed
+        assert message.content == "".join(shown) == fix_surrogates(text), seed
         arguments = msgspec.json.decode(message.tool_calls[0].function.arguments)
-        assert arguments == {"at": whole_characters(value)}, seed
-        assert msgspec.json.encode(whole_characters(thought))[1:-1] in msgspec.json.encode(message.extras)
+        assert arguments == {"at": fix_surrogates(value)}, seed
+        assert msgspec.json.encode(fix_surrogates(thought))[1:-1] in msgspec.json.encode(message.extras)
 
 
 async def test_an_answer_of_one_document_is_read_despite_half_a_character(http):

@@ -33,6 +33,6 @@ async def test_a_gateway_whose_backlog_is_full_is_not_ready(gateway, telegram):
     await telegram.say("hello")
 
     async def is_full():
-        return "backlog" in verdict.hindrances(await gateway.status())
+        return "backlog" in verdict.blocking_parts(await gateway.status())
 
     await until(is_full)

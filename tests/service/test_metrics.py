@@ -3,7 +3,7 @@ import re
 import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
-from hermes_gateway.config.paths import shipped
+from hermes_gateway.config.paths import shipped_folder
 from hermes_gateway.testing.waiting import until
 
 
@@ -43,7 +43,7 @@ async def test_metrics_count_what_happened_and_a_deaf_gateway_is_not_ready(gatew
         assert now["hermes_turn_seconds_count", "telegram"] == 2
         assert now["hermes_tokens_total", "prompt", model.name] > 0
         assert now["hermes_hook_errors_total", "audit"] == now["hermes_hook_seconds_count", "audit"] == 2
-        alerts = (shipped("deploy") / "prometheus-alerts.yml").read_text()
+        alerts = (shipped_folder("deploy") / "prometheus-alerts.yml").read_text()
         assert set(re.findall(r"\b(?:hermes|process)_\w+", alerts)) <= {series[0] for series in now}
         assert "No credit." in (await gateway.status())["faults"]["model"]["text"]
 

@@ -64,7 +64,7 @@ async def journal(*matches):
 async def successor(gateway, pid):
     async def another():
         try:
-            status = await gateway.call("status", patience=1)
+            status = await gateway.call("status", timeout=1)
         except ControlError:
             return None
         return status["ready"] and status["pid"] != pid and status["pid"]

@@ -6,14 +6,14 @@ import types
 import pytest
 import uvloop
 
-from hermes_gateway.system.pipes import hand_over
+from hermes_gateway.system.pipes import pipe_for_loop
 
 
 @pytest.mark.parametrize("new_loop", [uvloop.new_event_loop, asyncio.SelectorEventLoop])
 def test_closing_a_pipe_leaves_nothing_open_and_costs_no_other_thread_its_file(new_loop):
     async def close_a_pipe():
         loop, (out, into) = asyncio.get_running_loop(), os.pipe()
-        pipe, taken = hand_over(out, "r"), loop.create_future()
+        pipe, taken = pipe_for_loop(out, "r"), loop.create_future()
 
         def close():
             # Another thread may open a file just now, and gets the pipe's number if that is free.

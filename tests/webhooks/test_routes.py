@@ -12,7 +12,7 @@ from hermes_gateway.platforms.webhook.template import MAX_VALUE_LENGTH, as_markd
 
 
 def route(written, secret="shared", name="ci"):
-    platform = PlatformSettings("webhook", places={"routes": "config.yaml:4"})
+    platform = PlatformSettings("webhook", locations={"routes": "config.yaml:4"})
     return read_route(platform, WebhookSettings({name: written}, secret=secret), name)
 
 

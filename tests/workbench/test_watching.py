@@ -19,7 +19,7 @@ from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.control import client, tail
 from hermes_gateway.store import events, hook_calls
 from hermes_gateway.store.database import Database
-from hermes_gateway.store.hook_calls import Hour
+from hermes_gateway.store.hook_calls import HourlyTotals
 from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.system.health import Faults
 from hermes_gateway.testing.waiting import until
@@ -121,7 +121,7 @@ async def test_turns_go_on_while_a_viewer_leaves_its_socket_unread(gateway):
     for number in range(10):
         gateway.add_hook(f"h{number}", ["*"], "def handle(*_): ...")
     await gateway.start()
-    viewer = client.stream(Home(gateway.home), "hooks.tail", patience=30)
+    viewer = client.stream(Home(gateway.home), "hooks.tail", timeout=30)
     with contextlib.closing(viewer):
         assert next(viewer) == []
         for number in range(100):
@@ -133,9 +133,10 @@ def test_totals_and_timings_are_bounded_and_the_last_firing_is_remembered(tmp_pa
     log, now = connect(tmp_path / "db"), int(time.time() // 3600)
     # 99 calls of about 1 ms, and one of about 1 s.
     busy = [
-        {"hook:busy": Hour(now - n, "busy", 100, last_at=n, buckets={79: 99, 159: 1})} for n in range(400)
+        {"hook:busy": HourlyTotals(now - n, "busy", 100, last_at=n, buckets={79: 99, 159: 1})}
+        for n in range(400)
     ]
-    rare = [{"hook:rare": Hour(now - n, "rare", 1, last_at=n)} for n in (500, 600)]
+    rare = [{"hook:rare": HourlyTotals(now - n, "rare", 1, last_at=n)} for n in (500, 600)]
     transact(log, [*map(hook_calls.put_hours, busy + rare), hook_calls.prune_hours(now)])
     transact(log, hook_calls.add_spans(dict.fromkeys(range(hook_calls.KEPT_SPAN_ROWS + 5), ())))
 

@@ -38,7 +38,7 @@ class CommandDispatcher:
             try:
                 await job()
             except Exception as error:
-                await self._inbox.give_up(item, call.uow.branch(), error, tells=True)
+                await self._inbox.give_up(item, call.uow.branch(), error, notifies=True)
 
         self._workers.put(call.session_key, run)
 

@@ -15,7 +15,7 @@ from hermes_gateway.config.settings import Settings
 from hermes_gateway.envelope import Attachment
 from hermes_gateway.models.base import ModelError
 from hermes_gateway.models.transcribe import build_transcriber
-from hermes_gateway.outside_json import whole_characters
+from hermes_gateway.outside_json import fix_surrogates
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.platforms.errors import PlatformError, Refused, Throttled
 from hermes_gateway.system.backoff import backoff
@@ -73,7 +73,7 @@ class Attachments:
             path = folder / ("" if reads_files else "guests") / f"{message_id:x}-{number}-{name}"
             whose = " from the quoted message" if attachment.quoted else ""
             try:
-                if whole_characters(str(path)) != str(path):
+                if fix_surrogates(str(path)) != str(path):
                     raise Refused("the workspace's path is not UTF-8. Set terminal.cwd to another folder")
                 if attachment.kind == "voice":
                     words = await self._transcribe(settings, adapter, attachment, path)

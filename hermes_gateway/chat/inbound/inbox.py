@@ -144,7 +144,7 @@ class Inbox:
             for key in keys:
                 self._unload_if_crowded(self._storing.pop(key))
 
-        commit = self._database.commit(*writes, lingers=True)
+        commit = self._database.commit(*writes, delay_sync=True)
         commit.add_done_callback(stored)
         return items, commit
 
@@ -206,11 +206,11 @@ class Inbox:
                     self.previews[item.id] = preview
             raise
 
-    async def give_up(self, item: Item, uow: UnitOfWork, error: Exception, tells: bool) -> None:
+    async def give_up(self, item: Item, uow: UnitOfWork, error: Exception, notifies: bool) -> None:
         """Park a message after an unexpected error. `uow` must be new, without the half-done work."""
         log.error("Could not handle a message", id=item.id, exc_info=error)
         if item.id in self.open:
-            notice = answer(self.body(item).message, uow, FAILED if tells else "", "notice")
+            notice = answer(self.body(item).message, uow, FAILED if notifies else "", "notice")
             await self.finish(item, uow, *notice, parks=True)
 
 

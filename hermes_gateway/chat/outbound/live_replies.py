@@ -20,7 +20,7 @@ from hermes_gateway.chat.inbound.inbox import Inbox
 from hermes_gateway.chat.outbound.media_markers import without_markers
 from hermes_gateway.chat.outbound.open_preview import OpenPreview
 from hermes_gateway.chat.outbound.outbox import Outbox
-from hermes_gateway.chat.outbound.overflow import MOST_CHARACTERS
+from hermes_gateway.chat.outbound.overflow import MAX_CHARACTERS
 from hermes_gateway.chat.outbound.quoting import excerpt
 from hermes_gateway.chat.sessions.presence import Presence
 from hermes_gateway.config.live import LiveSettings
@@ -104,7 +104,7 @@ class LiveReply(Presence):
         self._reply_to = "" if rules and rules.reply_to_mode == "off" else message.message_id
         self._pieces: list[str] = []
         #: How many more characters are followed. Past them the preview stands still.
-        self._room = MOST_CHARACTERS
+        self._room = MAX_CHARACTERS
         self._tool = ""
         self._shown: Part | None = None
         self._failures = 0
@@ -115,7 +115,7 @@ class LiveReply(Presence):
         shared.outbox.track_preview(self._preview)
 
     def on_restart(self) -> None:
-        self._pieces, self._room = [], MOST_CHARACTERS
+        self._pieces, self._room = [], MAX_CHARACTERS
 
     def on_tool(self, name: str, arguments: dict[str, Any]) -> None:
         subject = next((value for value in arguments.values() if isinstance(value, str)), "")

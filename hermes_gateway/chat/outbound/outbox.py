@@ -251,7 +251,7 @@ class Outbox:
             if (adapter := self._adapters.get(to.platform)) is None:
                 raise Refused(f"the platform {to.platform} is not switched on")
             if (
-                self._recorder.hooks.tells_chats_apart
+                self._recorder.hooks.has_chat_filters
                 and (at := await self._delivery.locate(adapter, to)) != to
             ):
                 uow = self._begin_uow(message, at)

@@ -6,8 +6,8 @@ from hermes_gateway.envelope import Part
 from hermes_gateway.markdown.split import boundary
 
 #: A message within both limits is sent whole. No longer text is ever parsed, which bounds time and memory.
-MOST_CHARACTERS = 40_000
-MOST_PARTS = 20
+MAX_CHARACTERS = 40_000
+MAX_PARTS = 20
 #: The beginning is shorter where the rest is attached, since the reader will open the file anyway.
 BEGINNING_CHARACTERS = 12_000
 BEGINNING_PARTS = 5
@@ -21,12 +21,12 @@ def fit(render: Render, texts: Sequence[str], attaches: bool) -> tuple[list[Part
     `attaches` says whether the rest will be attached as a file.
     """
     texts = [text for text in texts if text.strip()]
-    if len(texts) <= MOST_PARTS and sum(map(len, texts)) <= MOST_CHARACTERS:
+    if len(texts) <= MAX_PARTS and sum(map(len, texts)) <= MAX_CHARACTERS:
         parts = [part for text in texts for part in render(text)]
-        if len(parts) <= MOST_PARTS:
+        if len(parts) <= MAX_PARTS:
             return parts, ""
     text = "\n\n".join(texts).strip()
-    room, most = (BEGINNING_CHARACTERS, BEGINNING_PARTS) if attaches else (MOST_CHARACTERS, MOST_PARTS)
+    room, most = (BEGINNING_CHARACTERS, BEGINNING_PARTS) if attaches else (MAX_CHARACTERS, MAX_PARTS)
     while True:
         cut = boundary(text, 0, room)
         parts = render(text[:cut])

@@ -92,7 +92,7 @@ class SessionWorkers:
                 job = partial(self._run_unless_steered, turn.steering, key, item, role, uow)
         self.put(key, job, item)
 
-    def on_the_side(self, key: SessionKey) -> list[SessionKey]:
+    def background_keys(self, key: SessionKey) -> list[SessionKey]:
         """Return the keys of this conversation's background tasks."""
         return [each for each in self._queues if each != key and each.conversation == key]
 
@@ -158,7 +158,7 @@ class SessionWorkers:
             else:
                 await self._runner.run(key, item, role, uow, partial(self._run_agent, key, item))
         except Exception as error:
-            await self._inbox.give_up(item, uow.branch(), error, tells=key.is_chat)
+            await self._inbox.give_up(item, uow.branch(), error, notifies=key.is_chat)
         finally:
             # The runner has bound it, and the worker goes on to other jobs.
             unbind_contextvars("turn")

@@ -18,7 +18,7 @@ from hermes_gateway.app.core import Core
 from hermes_gateway.cli.chat import resuming
 from hermes_gateway.envelope import Source
 from hermes_gateway.hooks.events import OnSessionFinalize
-from hermes_gateway.outside_json import whole_characters
+from hermes_gateway.outside_json import fix_surrogates
 from hermes_gateway.service.utf8_locale import terminal_encoding
 from hermes_gateway.store import sessions
 from hermes_gateway.store.approvals import Request
@@ -82,7 +82,7 @@ class Conversation:
         """Run one turn and print its result. Returns whether the model answered."""
         core = self._core
         turn = core.headless_turns.prepare(
-            whole_characters(text),
+            fix_surrogates(text),
             Source("cli", user_id=getpass.getuser()),
             session=self._session,
             approver=self._ask if self._attended else None,

@@ -3,19 +3,16 @@
 import fcntl
 import os
 import zlib
-from typing import TYPE_CHECKING
 
 import click
 
 from hermes_gateway.config.paths import Home
 from hermes_gateway.store import archive
 from hermes_gateway.store.sessions import SessionRow
-
-if TYPE_CHECKING:
-    import sqlite3
+from hermes_gateway.store.sqlite.connection import Connection
 
 
-def find(connection: "sqlite3.Connection", wanted: str) -> SessionRow:
+def find(connection: Connection, wanted: str) -> SessionRow:
     """Return the conversation with this id, start of an id, or title. If `wanted` is empty, the latest.
 
     Only conversations of `hermes chat` count, since a gateway may be writing to any other.

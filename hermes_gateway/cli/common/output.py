@@ -12,7 +12,7 @@ from typing import Any
 
 import click
 
-from hermes_gateway.service.control.abridged import TELLING
+from hermes_gateway.service.control.abridged import SUMMARY_KEYS
 from hermes_gateway.system.printable import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -36,11 +36,11 @@ def parse_period(_ctx: click.Context, _param: click.Parameter, text: str) -> flo
 def workbench_errors_shown() -> Iterator[None]:
     """Show an error from the workbench as the command's error message, without a traceback."""
     # The workbench loads msgspec and the event catalog, which `hermes gateway status` does without.
-    from hermes_gateway.workbench.samples import Mistake
+    from hermes_gateway.workbench.samples import WorkbenchError
 
     try:
         yield
-    except Mistake as error:
+    except WorkbenchError as error:
         raise click.ClickException(printable(str(error))) from None
 
 
@@ -101,4 +101,6 @@ def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
 
 def payload_summary(payload: dict[str, Any]) -> str:
     """Return the most informative keys of an event's payload as one line of `key=value`."""
-    return " ".join(f"{key}={one_line(as_literal(payload[key]), 80)}" for key in TELLING if payload.get(key))
+    return " ".join(
+        f"{key}={one_line(as_literal(payload[key]), 80)}" for key in SUMMARY_KEYS if payload.get(key)
+    )

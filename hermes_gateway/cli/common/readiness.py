@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from hermes_gateway.cli.command_table import COMMANDS
 from hermes_gateway.cli.common.startup import log_level, prepare
-from hermes_gateway.compat.migration.choices import Choices
+from hermes_gateway.compat.migration.choices import MigratedSettings
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.missing_platforms import missing_platforms
@@ -49,14 +49,14 @@ def check_readiness(settings: Settings, *, with_plugins: bool = True) -> Iterato
     yield from findings
     choices = None
     try:
-        choices = Choices(settings)
+        choices = MigratedSettings(settings)
         yield from choices.findings()
     except ConfigError as error:
         yield from _cannot_start(error)
     # In a home that is in use here, a variable such as HASS_TOKEN may be there for a hook or a skill.
-    is_moving_in = choices is not None and choices.is_moving_in
+    is_first_use = choices is not None and choices.is_first_use
     for name, text in missing_platforms(settings).items():
-        yield Finding("problem" if is_moving_in else "warning", name, text)
+        yield Finding("problem" if is_first_use else "warning", name, text)
 
 
 async def _try_start(settings: LiveSettings, with_plugins: bool) -> list[Finding]:
@@ -90,7 +90,7 @@ async def _try_start(settings: LiveSettings, with_plugins: bool) -> list[Finding
         except Exception as error:
             # The real start would crash in the same place, and the other checks still have their use.
             findings.append(Finding("problem", "start", f"{CANNOT_START}it crashes with {error!r}."))
-        await core.extensions.settle()
+        await core.extensions.wait_until_loaded()
         for part, fault in core.faults.current.items():
             findings.append(Finding("problem", part.removeprefix("platform:").partition(":")[0], fault.text))
         troubled = filter(verdict.is_troubled, core.extensions.describe())

@@ -37,7 +37,7 @@ class RemoteMessenger:
 
         if turn and extract(text).paths:
             raise Undeliverable("Nothing was sent, since files cannot be attached from the command line.")
-        about = {"origin": origin, "caused_by": child_causes.written()}
+        about = {"origin": origin, "caused_by": child_causes.current_chain_text()}
         sent: dict[str, Any] = await self._call("send", target=target, text=text, **about)
         return sent
 
@@ -70,7 +70,7 @@ def with_core(work: Callable[[Core], Awaitable[T]], *, hook_folders: bool = Fals
             return await work(core)
         finally:
             # Nothing waits to start here, and the turn's last observers have only just begun.
-            await core.close(patience=5)
+            await core.close(timeout=5)
 
     with contextlib.redirect_stdout(sys.stderr):
         return uvloop.run(main())
@@ -78,10 +78,10 @@ def with_core(work: Callable[[Core], Awaitable[T]], *, hook_folders: bool = Fals
 
 def load_extensions() -> list[dict[str, Any]]:
     """Load every extension in this process, and describe each as a running gateway would."""
-    from hermes_gateway.service.health.status import shown_throughout
+    from hermes_gateway.service.health.status import masked_copy
 
     async def describe(core: Core) -> list[dict[str, Any]]:
-        await core.extensions.settle()
-        return list(shown_throughout(core.extensions.describe(), core.settings.shown))
+        await core.extensions.wait_until_loaded()
+        return list(masked_copy(core.extensions.describe(), core.settings.shown))
 
     return with_core(describe, hook_folders=True)

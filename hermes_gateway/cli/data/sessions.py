@@ -83,7 +83,7 @@ def delete(id: str, yes: bool) -> None:
         click.confirm(f"Delete {row.id}, with {row.next_seq} messages?", abort=True)
     connection = connect(home.database)
     try:
-        control_client.call(home, "sessions.delete", patience=None, session_id=row.id, key=row.key.text)
+        control_client.call(home, "sessions.delete", timeout=None, session_id=row.id, key=row.key.text)
     except control_client.NotRunning:
         transact(connection, archive.deletion(connection, row.id))
     transcript_search.forget_deleted(connection, home.root)

@@ -27,7 +27,7 @@ def usage(days: int, turns: int | None, as_json: bool) -> None:
     """Show the tokens used, by day and person."""
     home = Home.current()
     connection = connect(home.database)
-    rows: list[sessions.TurnRow] | list[stored.Spent]
+    rows: list[sessions.TurnRow] | list[stored.DailyUsage]
     if turns:
         rows = up_to(connection, sys.maxsize, turns)[::-1]
         labels = [(f"{turn.id:x}", f"{turn.platform}:{turn.user_id}".rstrip(":")) for turn in rows]

@@ -69,10 +69,10 @@ def run(verbose: int, quiet: bool, replace: bool) -> None:
         wants_restart = loop.run_until_complete(serve())
     except Exception as error:
         if known := explain(error, settings.now.home.database):
-            logs.report_last_words(f"The gateway cannot start: {known}")
+            logs.log_fatal(f"The gateway cannot start: {known}")
             force_exit(known.exit_code)
         # The process must really end, or it would hold the lock and serve nobody.
-        logs.report_last_words("The gateway crashed", error)
+        logs.log_fatal("The gateway crashed", error)
         force_exit(1)
     _flush_open_files()
     logs.flush_logs()

@@ -19,7 +19,7 @@ from hermes_gateway.service import lock
 from hermes_gateway.service.control import client as control_client
 from hermes_gateway.service.control.client import ControlError, NotRunning
 from hermes_gateway.service.health import checks, verdict
-from hermes_gateway.service.systemd.unit import SystemdError, Unit, lingering_advice, systemctl
+from hermes_gateway.service.systemd.unit import SystemdError, SystemdUnit, lingering_advice, systemctl
 
 #: Seconds to wait for a stop or a restart. A restart itself waits up to a minute for running turns.
 WAIT_TIMEOUT = 90
@@ -31,7 +31,7 @@ WAIT_TIMEOUT = 90
 def install(force: bool, start_now: bool) -> None:
     """Install the systemd user service, enable it and start it. It gets this shell's PATH."""
     home = Home.current()
-    unit, settings = Unit(home), load_settings(home)
+    unit, settings = SystemdUnit(home), load_settings(home)
     with _systemd_errors_shown(unit):
         text = unit.render()
         systemctl("show", "--property=Version")
@@ -53,7 +53,7 @@ def install(force: bool, start_now: bool) -> None:
 @click.option("--force", is_flag=True, help="Remove a unit that we did not write. A copy is kept.")
 def uninstall(force: bool) -> None:
     """Stop the service and remove its unit. The home folder stays."""
-    unit = Unit(Home.current())
+    unit = SystemdUnit(Home.current())
     if not os.path.lexists(unit.path):
         click.echo(f"There is no unit at {unit.path}.")
         return
@@ -74,14 +74,14 @@ def start() -> None:
     """Start the service, and wait until it is ready."""
     home = Home.current()
     load_settings(home)
-    _start(Unit(home), "start")
+    _start(SystemdUnit(home), "start")
 
 
 @click.command()
 def stop() -> None:
     """Stop the gateway, whether systemd runs it or not. Unfinished turns resume at the next start."""
     home = Home.current()
-    unit, pid = Unit(home), lock.holder(home)
+    unit, pid = SystemdUnit(home), lock.holder(home)
     inside = _is_started_by_gateway(pid)
     by_systemd = unit.state().get("ActiveState") not in (None, "inactive", "failed")
     if not pid and not by_systemd:
@@ -92,7 +92,7 @@ def stop() -> None:
             unit.control("stop", *(["--no-block"] if inside else []))
     if pid and not (inside and by_systemd) and lock.holder(home):
         with _advice_if_frozen(pid), contextlib.suppress(NotRunning):
-            control_client.call(home, "stop", patience=5)
+            control_client.call(home, "stop", timeout=5)
     if not inside:
         _wait(lambda: lock.holder(home) != pid or not pid, "stop")
     click.echo("The gateway is stopping." if inside else "The gateway has stopped.")
@@ -103,7 +103,7 @@ def restart() -> None:
     """Restart the gateway, unless its config is bad. Run by the agent, it happens after the reply."""
     home = Home.current()
     load_settings(home)
-    unit, pid = Unit(home), lock.holder(home)
+    unit, pid = SystemdUnit(home), lock.holder(home)
     if _is_started_by_gateway(pid):
         # The gateway waits for this turn, so this must not wait for the gateway.
         control_client.call(home, "restart")
@@ -112,7 +112,7 @@ def restart() -> None:
         _start(unit, "restart")
     else:
         with _advice_if_frozen(pid):
-            before = control_client.call(home, "status", patience=5)["started_at"]
+            before = control_client.call(home, "status", timeout=5)["started_at"]
         control_client.call(home, "restart")
         _wait(lambda: _is_ready(home, after=before), "come back")
         click.echo("The gateway has restarted.")
@@ -126,7 +126,7 @@ def reload() -> None:
     click.echo("Reloaded.")
 
 
-def _start(unit: Unit, verb: str) -> None:
+def _start(unit: SystemdUnit, verb: str) -> None:
     """Run `systemctl start` or `systemctl restart`, as `verb` says, and print the gateway's state."""
     if not unit.installed:
         raise click.ClickException(
@@ -169,7 +169,7 @@ def _is_started_by_gateway(pid: int | None) -> bool:
 def _is_ready(home: Home, *, after: float) -> bool:
     """Return whether a gateway is ready, other than the one that started at the time `after`."""
     with contextlib.suppress(ControlError):
-        snapshot = control_client.call(home, "status", patience=5)
+        snapshot = control_client.call(home, "status", timeout=5)
         return bool(snapshot["ready"] and snapshot["started_at"] != after)
     return False
 
@@ -185,9 +185,9 @@ def _wait(condition: Callable[[], bool], verb: str) -> None:
         time.sleep(0.02)
 
 
-def _confirm_if_foreign(unit: Unit, force: bool, verb: str) -> None:
+def _confirm_if_foreign(unit: SystemdUnit, force: bool, verb: str) -> None:
     """Ask before touching a unit that someone else wrote or edited. Without a terminal, refuse."""
-    if force or not unit.holds_others_work:
+    if force or not unit.is_foreign_or_edited:
         return
     fact = f"{unit.path} was written or edited by someone else."
     if not sys.stdin.isatty():
@@ -195,14 +195,14 @@ def _confirm_if_foreign(unit: Unit, force: bool, verb: str) -> None:
     click.confirm(f"{fact} {verb} it, keeping a copy?", abort=True)
 
 
-def _back_up_if_foreign(unit: Unit) -> None:
-    if unit.holds_others_work:
+def _back_up_if_foreign(unit: SystemdUnit) -> None:
+    if unit.is_foreign_or_edited:
         copy = unit.path.rename(f"{unit.path}.{time.strftime('%Y%m%d-%H%M%S')}.bak")
         click.echo(f"The old unit is now {copy}.")
 
 
 @contextlib.contextmanager
-def _systemd_errors_shown(unit: Unit) -> Iterator[None]:
+def _systemd_errors_shown(unit: SystemdUnit) -> Iterator[None]:
     try:
         yield
     except SystemdError as error:

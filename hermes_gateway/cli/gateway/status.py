@@ -22,7 +22,7 @@ def status(as_json: bool) -> None:
     """Show the gateway's state. Exits with 0 if all is well, 1 with problems, and 3 if it is not running."""
     home = Home.current()
     try:
-        snapshot = control_client.call(home, "status", patience=5)
+        snapshot = control_client.call(home, "status", timeout=5)
     except control_client.ControlError as error:
         running = not isinstance(error, control_client.NotRunning)
         why = str(error) if running else _why_not_running(home) or str(error)
@@ -96,9 +96,9 @@ def _describe_direction(name: str, platform: dict[str, Any]) -> str:
 def _why_not_running(home: Home) -> str:
     """Return what systemd says about the stopped service, or "" if it knows of none."""
     # This loads subprocess and shutil, which the status of a running gateway does without.
-    from hermes_gateway.service.systemd.unit import Unit
+    from hermes_gateway.service.systemd.unit import SystemdUnit
 
-    unit = Unit(home)
+    unit = SystemdUnit(home)
     if not (state := unit.state()):
         return ""
     if state["ActiveState"] == "inactive":

@@ -19,7 +19,7 @@ from hermes_gateway.cli.common.exiting import force_exit
 from hermes_gateway.cli.common.startup import log_level, prepare
 from hermes_gateway.service.logs.lean_imports import import_structlog
 from hermes_gateway.workbench import samples
-from hermes_gateway.workbench.samples import Mistake
+from hermes_gateway.workbench.samples import WorkbenchError
 
 if TYPE_CHECKING:
     from hermes_gateway.hooks.extension import Extension
@@ -53,7 +53,7 @@ class ExtensionSelection:
         if self._name and not gateway.core.extensions.entries:
             names = [each.name for each in self.left_out]
             cure = samples.did_you_mean(self._name, names) or " `hermes hooks list` shows them."
-            raise Mistake(f'There is no extension called "{self._name}".{cure}')
+            raise WorkbenchError(f'There is no extension called "{self._name}".{cure}')
 
 
 def rehearse(

@@ -24,7 +24,7 @@ from hermes_gateway.hooks import catalog
 from hermes_gateway.store import events as event_log
 from hermes_gateway.store.schema import connect
 from hermes_gateway.workbench import history, samples
-from hermes_gateway.workbench.samples import Mistake
+from hermes_gateway.workbench.samples import WorkbenchError
 
 if TYPE_CHECKING:
     from hermes_gateway.hooks.extension import Extension
@@ -87,7 +87,9 @@ def test(
             field.name for field in msgspec.structs.fields(samples.event_called(event)) if field.type is str
         }
         if for_tool and "tool_name" not in text_keys:
-            raise Mistake(f"{event} is about no tool. --for-tool goes with events such as pre_tool_call.")
+            raise WorkbenchError(
+                f"{event} is about no tool. --for-tool goes with events such as pre_tool_call."
+            )
         changes = _read_payload(payload_file) | ({"tool_name": for_tool} if for_tool else {})
         changes |= dict(_read_pair(pair, text_keys) for pair in pairs)
     selection = ExtensionSelection(hook)
@@ -145,7 +147,9 @@ def replay(name: str, since: float, limit: int, wait: float, as_json: bool) -> N
         selection.require_match(gateway)
         chosen = [entry.slot.extension for entry in gateway.core.extensions.entries.values()]
         if not any(it.handler for each in chosen for it in each.subscriptions):
-            raise Mistake(f"{name} cannot run: {chosen[0].disabled or chosen[0].error or 'it has no events'}")
+            raise WorkbenchError(
+                f"{name} cannot run: {chosen[0].disabled or chosen[0].error or 'it has no events'}"
+            )
         patterns = list({it.pattern for each in chosen for it in each.subscriptions})
         ids = range(event_log.first_id_since(log, time.time() - since), event_log.newest_id(log) + 1)
         # A hook may know a command by an alias, which is only in the payload.
@@ -188,7 +192,7 @@ def _read_payload(path: Path | None) -> dict[str, Any]:
     try:
         payload = outside_json.decode(read_text(path), dict[str, Any]) if path else {}
     except (msgspec.DecodeError, RecursionError) as error:
-        raise Mistake(f"{path} must hold one JSON object: {error}") from None
+        raise WorkbenchError(f"{path} must hold one JSON object: {error}") from None
     if "hook_event_name" not in payload:
         return payload
     # The file holds a shell hook's standard input, which has another shape than the event.
@@ -200,7 +204,7 @@ def _read_pair(pair: str, text_keys: set[str]) -> tuple[str, Any]:
     """Parse one `--set KEY=VALUE`. The value is read as JSON if it can be, unless the key holds text."""
     key, equals, value = pair.partition("=")
     if not equals:
-        raise Mistake(f'--set takes KEY=VALUE, and "{pair}" has no =.')
+        raise WorkbenchError(f'--set takes KEY=VALUE, and "{pair}" has no =.')
     with contextlib.suppress(msgspec.DecodeError):
         return key, value if key in text_keys else outside_json.decode(value)
     return key, value

@@ -92,7 +92,7 @@ def install(new: Host) -> None:
     """Make hermes-agent's module names importable, and have them use these parts."""
     global _host
     _host = new
-    child_causes.pass_on()
+    child_causes.start_spawn_log()
     extend_import_path(new.settings.now.home.libraries)
 
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
-from hermes_gateway.extensions.cause_tracker import CauseTracker, blocked
+from hermes_gateway.extensions.cause_tracker import CauseTracker, blocked_extensions
 from hermes_gateway.extensions.runtime.cross_thread import blocking
 
 T = TypeVar("T")
@@ -17,8 +17,8 @@ def wait_for(loop: asyncio.AbstractEventLoop, causes: CauseTracker, work: Corout
     Handlers of its that the work fires then run on another thread, where they cannot deadlock.
     """
     keys = {causes.caller()} if asyncio._get_running_loop() else set()
-    token = blocked.set(blocked.get() | keys)
+    token = blocked_extensions.set(blocked_extensions.get() | keys)
     try:
         return blocking(loop, work)
     finally:
-        blocked.reset(token)
+        blocked_extensions.reset(token)

@@ -57,7 +57,7 @@ class Correction:
     effect: str
 
 
-class Choices:
+class MigratedSettings:
     """Compares config.yaml with what its owner chose in hermes-agent."""
 
     def __init__(self, settings: Settings) -> None:
@@ -74,7 +74,7 @@ class Choices:
                 self._first_turn_at = turns.first_started_at(database)
 
     @property
-    def is_moving_in(self) -> bool:
+    def is_first_use(self) -> bool:
         """Whether hermes-agent wrote this home, and nothing has been answered here yet."""
         return self._is_inherited and self._first_turn_at is None
 
@@ -82,7 +82,7 @@ class Choices:
         """Return the values that `hermes migrate` would write into config.yaml."""
         found = [] if self._hooks_may_be_ours else list(self._hooks_without_consent())
         # Whoever has had turns here may have chosen a setting for what it means here.
-        if not self.is_moving_in or self._allowed_before is not None:
+        if not self.is_first_use or self._allowed_before is not None:
             return found
         found += [*self._variables(), *self._retries()]
         if self._asks_about_everything:

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable
 
 
-def write_whole(
+def write_atomically(
     path: str, content: bytes, mode: int | None, only_if: Callable[[], bool] | None = None
 ) -> bool:
     """Write `content` to a temporary file, rename that to `path`, and return whether that was done.

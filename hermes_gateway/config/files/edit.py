@@ -19,7 +19,7 @@ import yaml
 
 from hermes_gateway.config.convert import Keys
 from hermes_gateway.config.errors import ConfigError
-from hermes_gateway.config.files.atomic import write_whole
+from hermes_gateway.config.files.atomic import write_atomically
 from hermes_gateway.config.files.env_file import statements
 from hermes_gateway.config.files.yaml_file import YamlFile
 from hermes_gateway.config.paths import Home
@@ -79,9 +79,9 @@ def set_config(home: Home, keys: Sequence[str], value: Any, load: LoadSettings) 
 
 
 def replace_file(path: Path, text: str, mode: int = 0o600, only_if: Callable[[], bool] | None = None) -> bool:
-    """Replace a file like `write_whole`, but follow a symlink, and make the change survive a power cut."""
+    """Like `write_atomically`, but it follows a symlink, and the change survives a power cut."""
     target = path.resolve()
-    is_replaced = write_whole(str(target), text.encode(), mode, only_if)
+    is_replaced = write_atomically(str(target), text.encode(), mode, only_if)
     with _open_folder(target.parent) as folder:
         os.fsync(folder)
     return is_replaced

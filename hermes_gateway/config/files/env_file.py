@@ -97,6 +97,6 @@ class EnvFile:
             if _CASE_INSENSITIVE.fullmatch(key) and key.upper() not in self.values:
                 self.environment[key.upper()], self._locations[key.upper()] = value, self._locations[key]
 
-    def place(self, name: str) -> str:
+    def location_of(self, name: str) -> str:
         """Return the `file:line` at which a variable is set, for messages."""
         return self._locations.get(name, "the environment")

@@ -48,7 +48,7 @@ class YamlFile:
         self._lines = builder.lines
         self.converter = Converter(self._subject, self.warnings, builder.source_texts)
 
-    def place(self, *keys: str | int) -> str:
+    def location_of(self, *keys: str | int) -> str:
         """Return the `file:line` of a value, or of the nearest section around it that is written."""
         while keys and keys not in self._lines:
             keys = keys[:-1]
@@ -79,7 +79,7 @@ class YamlFile:
 
     def _subject(self, keys: Keys) -> str:
         name = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)
-        return f"{self.place(*keys)}: {name.removeprefix('.') or 'the file'}"
+        return f"{self.location_of(*keys)}: {name.removeprefix('.') or 'the file'}"
 
 
 def read_yaml(path: Path, *, missing_ok: bool = False) -> YamlFile:

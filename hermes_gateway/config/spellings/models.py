@@ -80,7 +80,7 @@ def custom_providers(config: YamlFile) -> dict[str, ProviderSettings]:
             providers.setdefault(entry.name, entry)
         else:
             config.warnings.append(
-                f"{config.place(*keys)}: this provider cannot be used without a `name`. "
+                f"{config.location_of(*keys)}: this provider cannot be used without a `name`. "
                 "Begin each entry with `- name:`."
             )
     return providers
@@ -145,7 +145,7 @@ def _lift_summary_model(config: YamlFile) -> None:
         data["providers"] = providers | {provider: {key: task.get(key) for key in _COMMON}}
     elif _SIGN_IN_PROVIDER.search(provider):
         config.warnings.append(
-            f"{config.place(*keys, 'provider')}: the provider {provider} is not supported, so the "
+            f"{config.location_of(*keys, 'provider')}: the provider {provider} is not supported, so the "
             "conversation's own model writes summaries. To choose another, set compression.summary_model."
         )
         return
@@ -174,8 +174,9 @@ def _with_our_keys(config: YamlFile, written: Any, keys: Keys, spellings: Spelli
         section["api_mode"] = _api_mode(str(mode))
         if not section["api_mode"] and plain_key(str(mode)) != "auto":
             config.warnings.append(
-                f'{config.place(*keys, "api_mode")}: there is no api_mode "{mode}", so the provider\'s usual '
-                "one is used. Write chat_completions, anthropic_messages or codex_responses."
+                f'{config.location_of(*keys, "api_mode")}: there is no api_mode "{mode}", '
+                "so the provider's usual one is used. "
+                "Write chat_completions, anthropic_messages or codex_responses."
             )
     return section
 

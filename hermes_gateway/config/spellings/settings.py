@@ -88,7 +88,7 @@ def respell(config: YamlFile) -> None:
     for keys, consequence in _UNSUPPORTED.items():
         if _get(config, keys):
             name = ".".join(map(str, keys))
-            config.warnings.append(f"{config.place(*keys)}: {name} is not supported, so {consequence}.")
+            config.warnings.append(f"{config.location_of(*keys)}: {name} is not supported, so {consequence}.")
 
 
 def _get(config: YamlFile, keys: Keys) -> Any:
@@ -138,7 +138,7 @@ def _drop_if_no_section(config: YamlFile, keys: Keys) -> None:
     if value and (is_names or is_text):
         _put(config, keys, None)
         config.warnings.append(
-            f"{config.place(*keys)}: {'.'.join(map(str, keys))} has no effect as it is written. "
+            f"{config.location_of(*keys)}: {'.'.join(map(str, keys))} has no effect as it is written. "
             "It takes indented `key: value` lines."
         )
 

@@ -25,7 +25,7 @@ from hermes_gateway.hooks.slot import ExtensionSlot
 from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.store import cursors, events
 from hermes_gateway.store.cursors import Cursor, DeadLetter
-from hermes_gateway.store.events import Logged
+from hermes_gateway.store.events import LoggedEvent
 from hermes_gateway.store.schema import Write
 from hermes_gateway.system.backoff import backoff
 from hermes_gateway.system.health import Faults
@@ -134,7 +134,7 @@ class DurableFeed:
     def _is_loaded(self) -> bool:
         return any(each.options.durable and each.handler for each in self.slot.extension.subscriptions)
 
-    async def _deliver(self, event: Logged) -> bool:
+    async def _deliver(self, event: LoggedEvent) -> bool:
         """Try the event until it is handled or set aside. Returns False if no version is loaded for it."""
         failures = attempts = 0
         while self._is_loaded:
@@ -179,7 +179,7 @@ class DurableFeed:
             await self._wait_for_wakeup(min(left, POLL_SECONDS))
             await self._serve_retries()
 
-    def _calls(self, event: Logged) -> list[Call]:
+    def _calls(self, event: LoggedEvent) -> list[Call]:
         """Return one call for each handler that wants the event, however many of its patterns match."""
         extension, names = self.slot.extension, [event.name]
         if event.name.startswith("command:"):
@@ -220,7 +220,7 @@ class DurableFeed:
                 return call
         return None
 
-    async def _advance_past(self, event: Logged, *writes: Write) -> None:
+    async def _advance_past(self, event: LoggedEvent, *writes: Write) -> None:
         """Commit the cursor as past the event, together with `writes`."""
         # The first event of a run is always waited for, so a crash loop still gets to its cause.
         must_wait = writes or self._deaths is not None or not self._is_far_behind
@@ -271,12 +271,12 @@ class DurableFeed:
         self._saved = event_id
         return self._database.commit(cursors.put(Cursor(self._key, event_id, deaths)), *writes)
 
-    def _set_aside(self, event: Logged, reason: str) -> Write:
+    def _set_aside(self, event: LoggedEvent, reason: str) -> Write:
         name, reason = self.slot.extension.name, self._settings.shown(reason)[:1000]
         log.error(f"[hooks] Set '{event.name}' aside: {reason}", hook=name, event_id=event.id)
         return cursors.put_dead_letter(DeadLetter(self._key, event.id, name, event.name, reason, time.time()))
 
-    def _report_stuck(self, event: Logged, call: Call, is_full: bool) -> None:
+    def _report_stuck(self, event: LoggedEvent, call: Call, is_full: bool) -> None:
         self._is_stuck = True
         self._progressed.set()
         text = f"Hook {call.extension.name} keeps failing on event {event.id}: {_reason(call)}"

@@ -27,7 +27,7 @@ class ConfigEntry(msgspec.Struct):
 
     @property
     def location(self) -> str:
-        return self.file.place(*self.keys)
+        return self.file.location_of(*self.keys)
 
     def text(self, key: str) -> str:
         """Return a value as it is written, which is known even when the entry as a whole is refused."""

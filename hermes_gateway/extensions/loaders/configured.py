@@ -37,7 +37,7 @@ def find_configured_hooks(settings: Settings, http: aiohttp.ClientSession) -> li
     for entry in _config_entries(settings):
         event = str(entry.keys[1]).strip()
         identity = msgspec.json.encode(
-            outside_json.whole_throughout([event, entry.written | _INCIDENTAL]), order="sorted"
+            outside_json.fix_surrogates_deep([event, entry.written | _INCIDENTAL]), order="sorted"
         )
         if identity in seen:
             continue

@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.files.yaml_file import read_yaml
-from hermes_gateway.config.paths import shipped
+from hermes_gateway.config.paths import shipped_folder
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.extensions.loaders.sources import Package, Sources, manifest_in, subfolders
 from hermes_gateway.extensions.loaders.subscriptions import salvage, salvage_text, subscribe, with_handler
@@ -41,7 +41,7 @@ def find_hook_folders(settings: Settings, load_isolated: IsolatedLoader) -> list
     found = [read_folder(folder, load_isolated) for folder in subfolders(settings.home.hooks)]
     if any(each.declared.name == "boot-md" for each in found):
         return found
-    boot = read_folder(shipped("hooks_builtin") / "boot-md", load_isolated)
+    boot = read_folder(shipped_folder("hooks_builtin") / "boot-md", load_isolated)
     boot.declared.path = BUILTIN
     if not settings.gateway.boot_md:
         boot.declared.disabled = "gateway.boot_md is false"
@@ -83,20 +83,22 @@ def _declare(hook: Extension, path: Path) -> Manifest:
         hook.error = f"invalid HOOK.yaml: {error}"
         named_events, flags = salvage_text(path)
         events, options = salvage(file, file.data) if file else ((), Options(**flags))
-        subscribe(hook, events or named_events, options, file.place("events") if file else str(path))
+        subscribe(hook, events or named_events, options, file.location_of("events") if file else str(path))
         hook.disabled = "" if options.enabled else f"{path}: enabled is false"
         return Manifest()
     hook.name, hook.description = manifest.name or hook.name, manifest.description
     if not manifest.enabled:
-        hook.disabled = f"{file.place('enabled')}: enabled is false"
+        hook.disabled = f"{file.location_of('enabled')}: enabled is false"
     if not manifest.events:
-        location = file.place("event") if "event" in file.data else path
+        location = file.location_of("event") if "event" in file.data else path
         cure = "Rename `event` to `events`." if "event" in file.data else "Add `events: [agent:start]`."
         raise ExtensionLoadError(f"no events declared: {location}: {cure}")
     hook.problems += file.warnings
     if manifest.memory_mb and manifest.isolation != "process":
-        hook.problems.append(f"{file.place('memory_mb')}: memory_mb needs `isolation: process`. Add that.")
-    subscribe(hook, manifest.events, manifest, file.place("events"))
+        hook.problems.append(
+            f"{file.location_of('memory_mb')}: memory_mb needs `isolation: process`. Add that."
+        )
+    subscribe(hook, manifest.events, manifest, file.location_of("events"))
     return manifest
 
 

@@ -51,7 +51,7 @@ def read_shell_hook(entry: ConfigEntry, event: str) -> DeclaredHook:
     """Make an extension of one entry that is listed under `event`."""
     command, name = entry.text("command"), entry.text("name")
     # The id and the name are stored, and a variable may have put bytes into the command that are not UTF-8.
-    shown = outside_json.whole_characters(command)
+    shown = outside_json.fix_surrogates(command)
     identity = name or f"{entry.text('matcher')} {shown}".strip()
     hook = Extension(kind="shell", id=f"{event} {identity}", name=name or shown or event)
     entry.written = entry.written | {"timeout": _timeout(entry, hook)}
@@ -129,7 +129,7 @@ class _Program:
             ours = {
                 "HERMES_HOME": str(self._home.root),
                 ANCESTORS_VARIABLE: f"{ancestors} {self._mark}".strip(),
-                CAUSE_VARIABLE: child_causes.written(),
+                CAUSE_VARIABLE: child_causes.current_chain_text(),
             }
             try:
                 # The dispatcher cancels it at its timeout, which kills all that it started.
@@ -150,7 +150,7 @@ class _Program:
     def _verdict(self, call: Call, finished: Finished) -> object:
         """Turn the exit status and output into what a Python handler would have returned or raised."""
         # A hook that only observes may print whatever it likes.
-        event = catalog.event_named(call.name) if call.wanted else None
+        event = catalog.event_named(call.name) if call.needs_result else None
         stderr = finished.stderr.strip()
         if not finished.code:
             if stderr:

@@ -17,7 +17,7 @@ from hermes_gateway.hooks.events import PreGatewayDispatch
 from hermes_gateway.hooks.extension import Extension, Handler, Options, Subscription, When
 
 
-def why_useless(pattern: str, options: Options) -> str | None:
+def why_never_called(pattern: str, options: Options) -> str | None:
     """Explain why a subscription would never be called. Returns None if it can be."""
     if options.durable and pattern == PreGatewayDispatch.name:
         return f"{pattern} shows strangers' messages, which are not kept. Use message:inbound."
@@ -28,7 +28,7 @@ def subscribe(extension: Extension, patterns: Iterable[str], options: Options, l
     """Add subscriptions. A pattern that can never fire is a problem, or an error if no other can."""
     useless = []
     for pattern in dict.fromkeys(patterns):
-        if why := why_useless(pattern, options):
+        if why := why_never_called(pattern, options):
             useless.append(f"{location}: {why}")
         else:
             extension.subscriptions.append(Subscription(pattern, None, options))

@@ -43,8 +43,8 @@ class VersionReplacer:
         self._install = install
         self._scan = scan
         #: Clear while any extension is between its `unload` and its next version.
-        self.steady = asyncio.Event()
-        self.steady.set()
+        self.not_reloading = asyncio.Event()
+        self.not_reloading.set()
         self._unloaded_count = 0
 
     def start(self, entry: ExtensionEntry, candidate: Candidate) -> asyncio.Task[None]:
@@ -90,7 +90,7 @@ class VersionReplacer:
         entry.slot.pause()
         await entry.slot.wait_for_calls(entry.slot.extension, UNLOAD_TIMEOUT)
         self._unloaded_count += 1
-        self.steady.clear()
+        self.not_reloading.clear()
         try:
             await self._versions.unload(entry.slot.extension)
             new = await self._versions.load(candidate)
@@ -103,7 +103,7 @@ class VersionReplacer:
             self._versions.collect_garbage()
             self._unloaded_count -= 1
             if not self._unloaded_count:
-                self.steady.set()
+                self.not_reloading.set()
 
     async def _break_reload_loop(self, entry: ExtensionEntry, loaded: Candidate) -> None:
         """Stop reloading an extension that writes a Python file in its folder whenever it loads."""

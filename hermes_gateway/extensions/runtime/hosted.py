@@ -72,7 +72,7 @@ class HostedObject:
             function = getattr(target, method, None)
             return function and function(*values, **accepted_by(function)(offered))
 
-        return outside_json.whole_throughout(await self.run(invoke, scope, method))
+        return outside_json.fix_surrogates_deep(await self.run(invoke, scope, method))
 
     async def tools(
         self, target: Any, toolset: str, handle: Callable[[str, Arguments, ToolContext], Awaitable[Any]]

@@ -69,7 +69,7 @@ class Supervisor:
         return with_handler(self._declared, self._submit, unload=unload, release=self._close)
 
     def _submit(self, call: Call) -> None:
-        if call.wanted and self._restart_at > time.monotonic() + 1:
+        if call.needs_result and self._restart_at > time.monotonic() + 1:
             call.finish(error=TimedOut("its process keeps dying, and is not started again yet"))
             return
 
@@ -97,7 +97,7 @@ class Supervisor:
             # The dispatcher lets `gateway:startup` overrun, but here it would block all other calls.
             async with asyncio.timeout(self._timeout + 0.1):
                 done = await self._process.request(
-                    "handle", call.name, call.payload, call.wanted, child_causes.written()
+                    "handle", call.name, call.payload, call.needs_result, child_causes.current_chain_text()
                 )
         finally:
             self._idle.set()

@@ -28,7 +28,7 @@ from hermes_gateway.extensions.runtime.isolation_wire import (
 from hermes_gateway.extensions.sender import Sender
 from hermes_gateway.hooks.call import Unavailable
 from hermes_gateway.system.child_process import Child
-from hermes_gateway.system.pipes import hand_over
+from hermes_gateway.system.pipes import pipe_for_loop
 from hermes_gateway.system.tasks import TaskSet, start_task
 from hermes_gateway.tools.builtin.send_message import Undeliverable
 
@@ -106,7 +106,7 @@ class HookProcess:
         self._writer.set_result(writer)
         prints = asyncio.StreamReader()
         pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
-            lambda: asyncio.StreamReaderProtocol(prints), hand_over(printed, "r")
+            lambda: asyncio.StreamReaderProtocol(prints), pipe_for_loop(printed, "r")
         )
         readers = [start_task(self._read_reports(reports, writer)), start_task(self._log_printed(prints))]
         killed = start_task(self._kill_requested.wait())

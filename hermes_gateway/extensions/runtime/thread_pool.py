@@ -12,7 +12,7 @@ from typing import Any
 
 import structlog
 
-from hermes_gateway.extensions.cause_tracker import blocked
+from hermes_gateway.extensions.cause_tracker import blocked_extensions
 from hermes_gateway.extensions.runtime.loop_thread import LoopThread
 from hermes_gateway.hooks.call import Call
 from hermes_gateway.hooks.extension import Handler
@@ -84,7 +84,7 @@ class PluginThreadPool:
             return asyncio.run(self._awaited(value))
 
         def start(call: Call) -> None:
-            if is_async and self._key not in call.context.get(blocked, ()):
+            if is_async and self._key not in call.context.get(blocked_extensions, ()):
                 self._loop().handler(function)(call)
             else:
                 self._hooks.submit(partial(call.context.run, call.run, blocking))
@@ -101,7 +101,7 @@ class PluginThreadPool:
             structlog.contextvars.bind_contextvars(hook=self._name)
             try:
                 value = function()
-                if inspect.isawaitable(value) and self._key in blocked.get():
+                if inspect.isawaitable(value) and self._key in blocked_extensions.get():
                     value = asyncio.run(self._awaited(value))
                 result.set_result(value)
             except BaseException as error:
@@ -135,7 +135,7 @@ class PluginThreadPool:
 
     async def _awaited(self, value: Awaitable[Any]) -> Any:
         """Await `value` on the plugin's loop, or here if that loop is blocked on this very work."""
-        return await (value if self._key in blocked.get() else self._loop().run(lambda: value))
+        return await (value if self._key in blocked_extensions.get() else self._loop().run(lambda: value))
 
     def _loop(self) -> LoopThread:
         """Return the one loop of all the plugin's coroutines, on which they can share clients and locks."""

@@ -42,7 +42,7 @@ def _whole(value: Any) -> Any:
 
 
 def _with_whole_keys(entries: dict[str, Any]) -> dict[str, Any]:
-    return {outside_json.whole_characters(key): value for key, value in entries.items()}
+    return {outside_json.fix_surrogates(key): value for key, value in entries.items()}
 
 
 class PartialCall(msgspec.Struct):
@@ -54,8 +54,10 @@ class PartialCall(msgspec.Struct):
 
     def function(self) -> Function:
         # Arguments are JSON inside JSON, so half of a character can also be an escape within them.
-        written = outside_json.whole_characters("".join(self.arguments).strip())
-        return Function(self.name or "unnamed", outside_json.mended(written.encode()).decode() or "{}")
+        written = outside_json.fix_surrogates("".join(self.arguments).strip())
+        return Function(
+            self.name or "unnamed", outside_json.repair_unicode(written.encode()).decode() or "{}"
+        )
 
 
 class Answer(ABC):
@@ -115,7 +117,7 @@ class Answer(ABC):
             piece, self._first_half = self._first_half + piece, ""
             if "\ud800" <= piece[-1:] <= "\udbff":
                 piece, self._first_half = piece[:-1], piece[-1]
-            piece = outside_json.whole_characters(piece)
+            piece = outside_json.fix_surrogates(piece)
         # This runs for every token, so the usual case is counted without a call.
         if piece.isascii() and (size := self._size + len(piece)) <= MAX_CONTENT_BYTES:
             self._size = size

@@ -15,7 +15,7 @@ from hermes_gateway.models.base import Function, Request
 from hermes_gateway.models.tool_calls.call_formats import broken_call, read_calls
 from hermes_gateway.models.tool_calls.call_markers import CALL_MARKER, OPENING_CALL, has_own_notation
 from hermes_gateway.models.tool_calls.code_spans import outside_code
-from hermes_gateway.outside_json import whole_characters
+from hermes_gateway.outside_json import fix_surrogates
 
 _MARKER = re.compile(CALL_MARKER)
 _FENCE = re.compile(r"\s*+```(?:json|xml|python)?\n")
@@ -121,4 +121,4 @@ def _first_quoted(calls: list[tuple[str, dict[str, Any]]], written: str, request
 def _without_layout(text: str) -> str:
     """Normalise a text so that it equals its copy in a tool's result, which is JSON of a file or a page."""
     unescaped = _UNICODE_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text)
-    return _LAYOUT.sub("", html.unescape(whole_characters(unescaped)))
+    return _LAYOUT.sub("", html.unescape(fix_surrogates(unescaped)))

@@ -138,4 +138,4 @@ class _Decompressor:
         if not data.endswith(b"\x00\x00\xff\xff"):
             return None
         frame, self._frame = self._frame, b""
-        return outside_json.mended(frame).decode()
+        return outside_json.repair_unicode(frame).decode()

@@ -34,8 +34,9 @@ def read(settings: PlatformSettings) -> Options:
     options = read_options(settings, Options)
     if options.connection_mode == "webhook" and not (options.encrypt_key or options.verification_token):
         raise ConfigError(
-            f"{settings.places.get('connection_mode', 'FEISHU_CONNECTION_MODE')}: in webhook mode anyone who "
-            "reaches the port could write as any user. Set FEISHU_ENCRYPT_KEY or FEISHU_VERIFICATION_TOKEN "
+            f"{settings.locations.get('connection_mode', 'FEISHU_CONNECTION_MODE')}: "
+            "in webhook mode anyone who reaches the port could write as any user. "
+            "Set FEISHU_ENCRYPT_KEY or FEISHU_VERIFICATION_TOKEN "
             "to the value under Events & Callbacks in the developer console."
         )
     return options

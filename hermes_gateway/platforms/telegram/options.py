@@ -47,7 +47,7 @@ def checked_options(settings: PlatformSettings) -> Options:
     options = read_options(settings, Options)
     for key, (form, wanted) in _FORMS.items():
         if not _has_form(getattr(options, key), form):
-            raise ConfigError(f"{settings.places.get(key, 'telegram')}: {key} must be {wanted}.")
+            raise ConfigError(f"{settings.locations.get(key, 'telegram')}: {key} must be {wanted}.")
     return options
 
 

@@ -70,7 +70,7 @@ def read_route(platform: PlatformSettings, settings: WebhookSettings, name: str)
     """Read one route. They are read one by one, so that a `ConfigError` in one stops no other."""
 
     def subject(keys: Keys) -> str:
-        place = platform.places.get("routes", "config.yaml")
+        place = platform.locations.get("routes", "config.yaml")
         return f"{place}: {'.'.join(map(str, ('routes', name, *keys)))}"
 
     warnings: list[str] = []

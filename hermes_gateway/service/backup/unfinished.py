@@ -18,7 +18,7 @@ from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
 from hermes_gateway.cron.overview import stored_progress
 from hermes_gateway.cron.progress import JobProgress, is_complete, open_request, past_due_time, progress_of
-from hermes_gateway.cron.schedule import iso
+from hermes_gateway.cron.schedule import format_time
 from hermes_gateway.platforms.discord.progress import snowflake_at
 from hermes_gateway.store import cron, inbox, outbox, restoring, state
 from hermes_gateway.store.cron import PROGRESS, Run
@@ -55,7 +55,7 @@ def hold_back(
         writes = restoring.park_everything(connection)
         writes += restoring.continue_after(connection, replaced, discord_floor=snowflake_at(time.time()))
 
-        for run in cron.still_open(connection):
+        for run in cron.running_runs(connection):
             error = "It was running when the backup was made, and is not repeated."
             writes.append(cron.save([replace(run, status="interrupted", ended_at=time.time(), error=error)]))
             lines.append(f"job {run.job_id}: was running when the backup was made, and is not repeated")
@@ -78,7 +78,7 @@ def skip_due_jobs(connection: Connection, jobs_file: Path, zone: tzinfo, reason:
         if due is not None:
             writes.append(state.put(PROGRESS, job.id, progress_of(job, progress, zone, now)))
             writes.append(cron.save([Run(job.id, int(now * 1e6), due, "missed", error=reason)]))
-            lines.append(f"job {job.id} ({job.title}): was due at {iso(due, zone)}")
+            lines.append(f"job {job.id} ({job.title}): was due at {format_time(due, zone)}")
     transact(connection, writes)
     if not lines:
         return []

@@ -7,7 +7,7 @@ from typing import Any
 TEXT_LIMIT = 300
 ITEM_LIMIT = 30
 #: The keys that are shown in an event's one-line summary, since they tell it from others of its kind.
-TELLING = (
+SUMMARY_KEYS = (
     *("job_name", "tool_name", "args", "status", "command"),
     *("text", "message", "user_message", "response_text"),
     *("finish_reason", "turn_exit_reason", "reason", "choice", "origin", "loaded", "removed", "failed"),

@@ -35,10 +35,10 @@ def socket_address(home: Home) -> Iterator[str]:
         os.close(folder)
 
 
-def stream(home: Home, method: str, *, patience: float | None = None, **params: Any) -> Iterator[Any]:
-    """Yield the items of the answer as they come. `patience` is the longest wait for each, in seconds."""
+def stream(home: Home, method: str, *, timeout: float | None = None, **params: Any) -> Iterator[Any]:
+    """Yield the items of the answer as they come. `timeout` is the longest wait for each, in seconds."""
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(patience)
+        connection.settimeout(timeout)
         try:
             with socket_address(home) as address:
                 connection.connect(address)
@@ -59,7 +59,7 @@ def stream(home: Home, method: str, *, patience: float | None = None, **params: 
     raise NotRunning("The gateway stopped before it had answered.")
 
 
-def call(home: Home, method: str, *, patience: float | None = 60, **params: Any) -> Any:
+def call(home: Home, method: str, *, timeout: float | None = 60, **params: Any) -> Any:
     """Call a method that answers with one item, and return that item."""
-    (item,) = stream(home, method, patience=patience, **params)
+    (item,) = stream(home, method, timeout=timeout, **params)
     return item

@@ -17,7 +17,7 @@ from hermes_gateway.config.text_file import read_text
 from hermes_gateway.cron import overview
 from hermes_gateway.cron.jobs_file import read_entries
 from hermes_gateway.platforms.registry import CHAT_SERVICES
-from hermes_gateway.service.systemd.unit import Unit, lingering_advice
+from hermes_gateway.service.systemd.unit import SystemdUnit, lingering_advice
 from hermes_gateway.store.search import transcript_search
 from hermes_gateway.store.sqlite import integrity
 from hermes_gateway.store.sqlite.failures import unwritable
@@ -107,13 +107,13 @@ def has_systemd() -> bool:
 
 
 def check_service(settings: Settings) -> Iterator[Finding]:
-    unit = Unit(settings.home)
+    unit = SystemdUnit(settings.home)
     if not unit.installed and not has_systemd():
         yield Finding("ok", "service", "There is no systemd here, so something else must start the gateway.")
         return
     if not unit.installed:
         text = "Not installed, so nothing starts the gateway at boot. Run `hermes gateway install`."
-        if unit.holds_others_work:
+        if unit.is_foreign_or_edited:
             text = f"{unit.path} is another program's. `hermes gateway install` offers to replace it."
         yield Finding("warning", "service", text)
         return

@@ -132,7 +132,7 @@ class Metrics:
             self._lag.observe(max(0, time.monotonic() - due))
 
     async def _ready(self, _request: web.Request) -> web.Response:
-        if parts := verdict.hindrances(self._snapshot()):
+        if parts := verdict.blocking_parts(self._snapshot()):
             return web.Response(status=503, text=f"not ready: {', '.join(parts)}\n")
         return web.Response(text="ready\n")
 

@@ -17,7 +17,7 @@ from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.events import ApiRequestError, Event
 from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.service.health import verdict
-from hermes_gateway.service.health.status import Status
+from hermes_gateway.service.health.status import StatusCollector
 from hermes_gateway.service.systemd.notify import Notifier
 from hermes_gateway.store import state
 from hermes_gateway.store.database import Database
@@ -30,14 +30,14 @@ log = structlog.get_logger("hermes.monitor")
 T = TypeVar("T")
 
 
-class Monitor:
+class HealthReporter:
     """Keeps systemd's status line current, and reports lasting problems to the home channel."""
 
     def __init__(
         self,
         settings: LiveSettings,
         database: Database,
-        status: Status,
+        status: StatusCollector,
         recorder: EventRecorder,
         faults: Faults,
         messenger: Messenger,

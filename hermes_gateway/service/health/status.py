@@ -21,7 +21,7 @@ from hermes_gateway.store.database import Database
 from hermes_gateway.system.health import Faults
 
 
-class Status:
+class StatusCollector:
     """Collects the state of the gateway's parts into one snapshot. verdict.py judges it."""
 
     def __init__(
@@ -74,7 +74,7 @@ class Status:
             "faults": msgspec.to_builtins(self._faults.current),
         }
         # Errors quote whatever a hook or a server put in them.
-        shown: dict[str, Any] = shown_throughout(state, self._settings.shown)
+        shown: dict[str, Any] = masked_copy(state, self._settings.shown)
         return shown
 
     def _is_listed(self, platform: str) -> bool:
@@ -90,12 +90,12 @@ class Status:
         return cron.failed_jobs(self._database.reader)
 
 
-def shown_throughout(value: Any, show: Callable[[str], str]) -> Any:
+def masked_copy(value: Any, show: Callable[[str], str]) -> Any:
     """Return a copy of a JSON value with `show` applied to every string value in it."""
     if isinstance(value, dict):
-        return {key: shown_throughout(entry, show) for key, entry in value.items()}
+        return {key: masked_copy(entry, show) for key, entry in value.items()}
     if isinstance(value, list):
-        return [shown_throughout(entry, show) for entry in value]
+        return [masked_copy(entry, show) for entry in value]
     return show(value) if isinstance(value, str) else value
 
 

@@ -37,7 +37,7 @@ def trouble_of(extension: dict[str, Any]) -> str:
     return f"{extension['kind']} {extension['name']} ({extension['state']}): {why}"
 
 
-def hindrances(snapshot: Snapshot) -> list[str]:
+def blocking_parts(snapshot: Snapshot) -> list[str]:
     """Return the parts that keep messages from coming in or going out."""
     parts = [
         part

@@ -165,7 +165,7 @@ def divert_console(receive: Callable[[int, str, str, dict[str, str]], None]) -> 
     _log.console = lambda level, logger, text, values, _line: receive(level, logger, text, values)
 
 
-def report_last_words(text: str, error: BaseException | None = None) -> None:
+def log_fatal(text: str, error: BaseException | None = None) -> None:
     """Log why the process ends. It reaches the console whatever the level, even if the console is off."""
     if not _log.console and sys.__stderr__:
         _log.open_console()

@@ -9,7 +9,7 @@ import sys
 import zlib
 from pathlib import Path
 
-from hermes_gateway.config.paths import Home, shipped
+from hermes_gateway.config.paths import Home, shipped_folder
 
 #: The start of the first line. The checksum tells a unit as we wrote it from one that was edited since.
 _MARK = "# hermes-gateway unit, checksum "
@@ -19,7 +19,7 @@ class SystemdError(Exception):
     """Something could not be done with systemd. The text says what failed and what to do."""
 
 
-class Unit:
+class SystemdUnit:
     """Renders a home folder's unit file, reads the installed one, and runs `systemctl` on it."""
 
     def __init__(self, home: Home) -> None:
@@ -41,7 +41,7 @@ class Unit:
             "HOME": _quoted(f"HERMES_HOME={self.home.root}"),
             "PATH": _quoted("PATH=" + ":".join(dict.fromkeys([*folders, str(Path(sys.executable).parent)]))),
         }
-        template = (shipped("systemd") / "hermes-gateway.service").read_text()
+        template = (shipped_folder("systemd") / "hermes-gateway.service").read_text()
         return _marked(re.sub(r"@([A-Z]+)@", lambda name: values[name[1]], template))
 
     @property
@@ -54,7 +54,7 @@ class Unit:
         return self.text.startswith(_MARK)
 
     @property
-    def holds_others_work(self) -> bool:
+    def is_foreign_or_edited(self) -> bool:
         """Whether there is a unit file that we did not write, or that has been edited since."""
         return os.path.lexists(self.path) and self.text != _marked(self.text.partition("\n")[2])
 

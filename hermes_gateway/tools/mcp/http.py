@@ -48,7 +48,7 @@ class _RepairedBody(httpx2.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         if not self._response.headers.get("content-type", "").lower().startswith("text/event-stream"):
-            yield outside_json.mended(await self._response.aread())
+            yield outside_json.repair_unicode(await self._response.aread())
             return
         async for event in httpx2.EventSource(self._response, max_event_size=MAX_MESSAGE):
             data = event.data.encode()

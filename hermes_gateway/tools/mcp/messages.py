@@ -26,7 +26,7 @@ def read_message(data: bytes, on_lost_answer: Callable[[], None]) -> mcp_types.J
 
     `on_lost_answer` is called for an answer that does not show which request it belongs to.
     """
-    if message := _parsed(data) or _parsed(data := outside_json.mended(data).strip()):
+    if message := _parsed(data) or _parsed(data := outside_json.repair_unicode(data).strip()):
         return message
     if not _is_meant_as_answer(data):
         return _answer_after_text(data)

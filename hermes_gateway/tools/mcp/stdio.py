@@ -16,7 +16,7 @@ from mcp.shared.message import SessionMessage
 from hermes_gateway.config.mcp import McpServerSettings
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.system.child_process import Child
-from hermes_gateway.system.pipes import hand_over
+from hermes_gateway.system.pipes import pipe_for_loop
 from hermes_gateway.system.tasks import start_task
 from hermes_gateway.system.uncancellable import end_of
 from hermes_gateway.tools.mcp.messages import MAX_MESSAGE, read_message, write_message
@@ -57,10 +57,12 @@ class LocalServer:
             running = start_task(child.wait(None))
             stack.push_async_callback(_end, running, self._exit_timeout)
             reading, _ = await loop.connect_read_pipe(
-                lambda: asyncio.StreamReaderProtocol(reader), hand_over(unconnected.pop(), "r")
+                lambda: asyncio.StreamReaderProtocol(reader), pipe_for_loop(unconnected.pop(), "r")
             )
             stack.callback(reading.close)
-            writing, _ = await loop.connect_write_pipe(asyncio.Protocol, hand_over(unconnected.pop(), "w"))
+            writing, _ = await loop.connect_write_pipe(
+                asyncio.Protocol, pipe_for_loop(unconnected.pop(), "w")
+            )
             stack.callback(lambda: None if writing.is_closing() else writing.abort())
             received, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](0)
             outgoing, to_send = anyio.create_memory_object_stream[SessionMessage](0)

@@ -31,7 +31,9 @@ class HistoryCommands(Struct, frozen=True):
             return "There is nothing to retry."
         # The new turn has the rights of whoever asks for it, so it must answer their own words.
         if is_shared(call.source, call.session_key):
-            latest = await self.database.scan(partial(stored_sessions.last_said, session_id=session.id))
+            latest = await self.database.scan(
+                partial(stored_sessions.last_user_message, session_id=session.id)
+            )
             if latest != (call.source.user_id, last.content):
                 return (
                     "In a shared conversation you can retry only the latest message, and only if it is yours."

@@ -26,7 +26,7 @@ class TurnCommands(Struct, frozen=True):
             return "Stopped. The rest of the answer is not sent."
         if has_stopped:
             return "Stopped."
-        background_keys = self.workers.on_the_side(key)
+        background_keys = self.workers.background_keys(key)
         stopped = [each for each in background_keys if self.workers.stop_turn(each, only_of)]
         if stopped:
             return "Stopped what ran in the background."
@@ -50,7 +50,7 @@ class TurnCommands(Struct, frozen=True):
     async def background(self, call: Invocation) -> str | Prompt:
         if not call.args:
             return "Send /background with the task."
-        if len(self.workers.on_the_side(call.session_key)) >= MAX_BACKGROUND_TASKS:
+        if len(self.workers.background_keys(call.session_key)) >= MAX_BACKGROUND_TASKS:
             return f"{MAX_BACKGROUND_TASKS} tasks are running already. Wait for one, or send /stop."
         key = call.session_key.for_background_task(call.id)
         return Prompt(call.args, session_key=key.text, notice="Started in the background.")

@@ -7,7 +7,7 @@ import pytest
 
 from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.waiting import until
-from tests.chat.test_live import TAIL
+from tests.chat.outbound.test_live import TAIL
 from tests.hooks.recording import RECORDER, seen
 
 pytestmark = pytest.mark.real

@@ -1,7 +1,7 @@
 import asyncio
 
 from hermes_gateway.testing.waiting import until
-from tests.chat.test_backlog import FOR_A_CHAT, answers, flood, set_limits
+from tests.chat.inbound.test_backlog import FOR_A_CHAT, answers, flood, set_limits
 
 
 async def test_a_parked_message_is_not_refused_when_it_is_retried_in_a_full_chat(gateway, telegram, model):

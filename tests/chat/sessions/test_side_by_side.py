@@ -1,6 +1,6 @@
 import pytest
 
-from tests.chat.test_approvals import run_what_is_said
+from tests.chat.sessions.test_approvals import run_what_is_said
 
 
 @pytest.mark.slow

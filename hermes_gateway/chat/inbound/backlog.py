@@ -84,7 +84,7 @@ class Backlog:
         if not (meant and meant[0].urgent and self._is_within(URGENT_RESERVE)):
             return False
         # It may be the turn itself that fills its chat with messages.
-        ends_turn = meant[0].name == "stop" and key in self._workers.running
+        ends_turn = meant[0].name == "stop" and self._workers.running_turn(key) is not None
         is_needed = ends_turn or self._approvals.awaits(message)
         return is_needed or self._load(key, message.source.address) < 2 * self._limits.messages_per_chat
 

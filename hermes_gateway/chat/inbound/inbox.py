@@ -15,6 +15,7 @@ from collections.abc import MutableSequence
 import msgspec
 import structlog
 
+from hermes_gateway.chat.activity import ChatActivity
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.manager import session_key
 from hermes_gateway.config.live import LiveSettings
@@ -47,7 +48,9 @@ class DiskQueue(msgspec.Struct, gc=False):
 class Inbox:
     """Stores messages, knows which are unfinished, and ends each in one transaction with its replies."""
 
-    def __init__(self, settings: LiveSettings, database: Database, outbox: Outbox) -> None:
+    def __init__(
+        self, settings: LiveSettings, database: Database, outbox: Outbox, activity: ChatActivity | None = None
+    ) -> None:
         self._settings = settings
         self._database = database
         self._outbox = outbox

@@ -7,6 +7,7 @@ The files go out in the same stored message as the text.
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol
 
 import msgspec
 import structlog
@@ -14,7 +15,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hermes_gateway import outside_json
-from hermes_gateway.agent.loop import Agent
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.chat.outbound import media_markers, outgoing_files, send_file
 from hermes_gateway.chat.outbound.outbox import Outbox
@@ -39,6 +39,14 @@ _FOR_THE_MODEL = " Do not try it another way."
 
 #: Given a marker's path, it returns why the marker is taken for somebody else's text, or nothing.
 Objection = Callable[[str], str]
+
+
+class ToolCaller(Protocol):
+    """The part of the agent that knows a turn's tools, and runs a call with the usual hooks and approvals."""
+
+    def toolbox(self, turn: Turn) -> Toolbox: ...
+
+    async def call_tool(self, turn: Turn, toolbox: Toolbox, call: ToolCall) -> str: ...
 
 
 class _Failure(Struct):
@@ -103,9 +111,9 @@ class _Files:
 class MediaAttacher:
     """Turns the markers in outgoing messages into files, with the rights of a turn."""
 
-    def __init__(self, settings: LiveSettings, agent: Agent, outbox: Outbox) -> None:
+    def __init__(self, settings: LiveSettings, tools: ToolCaller, outbox: Outbox) -> None:
         self._settings = settings
-        self._agent = agent
+        self._tools = tools
         self._outbox = outbox
 
     async def attach(
@@ -153,7 +161,7 @@ class MediaAttacher:
 
     async def _copy(self, turn: Turn, path: str, uploads: dict[Address, list[Upload]]) -> str:
         """Add a copy of the file for each chat. Return why that was not done, or an empty string."""
-        if send_file.NAME not in self._agent.toolbox(turn).tools:
+        if send_file.NAME not in self._tools.toolbox(turn).tools:
             return NEEDS_THE_TOOL
         if _is_from_a_page(turn, path):
             return _RELAYED
@@ -167,7 +175,7 @@ class MediaAttacher:
         recipients = "" if list(uploads) == [turn.source.address] else ", ".join(map(str, uploads))
         toolbox = Toolbox({send_file.NAME: send_file.tool_sending_with(run, recipients)}, (), 0)
         function = Function(send_file.NAME, msgspec.json.encode({"path": path}).decode())
-        outcome = await self._agent.call_tool(
+        outcome = await self._tools.call_tool(
             turn, toolbox, ToolCall(f"call_{os.urandom(8).hex()}", function)
         )
         if len(copies) == len(uploads):

@@ -1,7 +1,8 @@
 """One ordered worker for each session, which runs its turns and its commands."""
 
 import asyncio
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Literal
 
@@ -47,13 +48,29 @@ class SessionWorkers:
         self._runner = runner
         self._forwards = forwards
         self._queues = KeyedQueues[SessionKey](after_job=activity.notify)
-        self.running = runner.running
+        self._running = self.running = runner.running
         #: By session, the users whose current turn is to stop, begun or not. None stands for any user.
         self._stopping: dict[SessionKey, set[str | None]] = {}
 
     @property
     def busy_sessions(self) -> int:
         return len(self._queues)
+
+    @property
+    def turns_running(self) -> int:
+        return len(self._running)
+
+    def running_turn(self, key: SessionKey) -> Turn | None:
+        return self._running.get(key)
+
+    @contextlib.contextmanager
+    def as_running_turn(self, key: SessionKey, turn: Turn) -> Iterator[None]:
+        """Count a command's own work as the session's running turn, so that /stop reaches it."""
+        self._running[key] = turn
+        try:
+            yield
+        finally:
+            del self._running[key]
 
     def depth(self, key: SessionKey) -> int:
         """Count the session's jobs, including the one that is running."""
@@ -82,7 +99,11 @@ class SessionWorkers:
         Only the person whose turn is running can steer or interrupt it, since it has their rights.
         """
         job = partial(self.run_turn, key, item, role, uow)
-        if if_busy != "queue" and (turn := self.running.get(key)) and not self._forwards.is_second_part(item):
+        if (
+            if_busy != "queue"
+            and (turn := self._running.get(key))
+            and not self._forwards.is_second_part(item)
+        ):
             message = self._inbox.body(item).message
             is_theirs = message.source.user_id == turn.source.user_id != "" and role == turn.role
             if is_theirs and if_busy == "interrupt":
@@ -98,7 +119,7 @@ class SessionWorkers:
 
     def stop_turn(self, key: SessionKey, only_of: str | None = None) -> bool:
         """Stop the session's current turn, and return whether there was one. `only_of` is a user's id."""
-        if turn := self.running.get(key):
+        if turn := self._running.get(key):
             if only_of not in (None, turn.source.user_id):
                 return False
             turn.stop()

@@ -46,7 +46,7 @@ class ApprovalCommands(Struct, frozen=True):
             return "Send /yolo, /yolo on or /yolo off."
         users = self.sessions.unguarded.setdefault(key, set())
         is_on = word == "on" if word else user not in users
-        if (turn := self.workers.running.get(key)) and turn.source.user_id == user:
+        if (turn := self.workers.running_turn(key)) and turn.source.user_id == user:
             turn.unguarded = is_on
         if not is_on:
             users.discard(user)

@@ -38,22 +38,19 @@ class CompressCommands(Struct, frozen=True):
             return "There is nothing to compress yet."
         call.uow.scope.session_id, call.uow.scope.role = session.id, call.role
         turn = Turn(id=call.id, uow=call.uow, source=source, session=session, role=call.role, text="")
-        # It counts as the session's running turn, so that /stop reaches it.
-        self.workers.running[call.session_key] = turn
         try:
-            async with asyncio.timeout(None) as turn.deadline:
-                await self.budget.check(turn)
-                await self.contexts.prepare(turn)
-                name = session.row.model or self.sessions.chat_settings(source).model
-                model = self.models.for_platform(source.platform, name)
-                return await self.contexts.compress(
-                    Fitting(turn, model, forced=True, focus=call.args.strip())
-                )
+            with self.workers.as_running_turn(call.session_key, turn):
+                async with asyncio.timeout(None) as turn.deadline:
+                    await self.budget.check(turn)
+                    await self.contexts.prepare(turn)
+                    name = session.row.model or self.sessions.chat_settings(source).model
+                    model = self.models.for_platform(source.platform, name)
+                    fitting = Fitting(turn, model, forced=True, focus=call.args.strip())
+                    return await self.contexts.compress(fitting)
         except (CapReached, ModelError) as error:
             return str(error)
         except TimeoutError:
             # /stop has moved the deadline, and has sent its own reply.
             return None
         finally:
-            del self.workers.running[call.session_key]
             self.budget.count(turn)

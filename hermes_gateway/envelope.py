@@ -174,6 +174,11 @@ class SessionKey(Struct, frozen=True, gc=False):
         """Whether the key names this person's own conversation in a group."""
         return self.text.endswith(f":{user_id}")
 
+    def is_personal_to(self, sender: Source) -> bool:
+        """Whether the key names the sender's own conversation in their group, and not the shared one."""
+        # The shared key ends the same way if the group or its thread happens to have the sender's id.
+        return self.text.endswith(f":{sender.user_id}") and self != SessionKey.of_chat(sender)
+
 
 class Attachment(Struct, frozen=True, omit_defaults=True):
     """A file that stays on the platform until its sender is known to be allowed."""

@@ -14,7 +14,7 @@ def conversation_owner(source: Source, session_key: SessionKey, traits_of: Trait
         return f"{source.platform}:{source.chat_id}"
     if source.chat_type == "dm":
         return source.platform if traits.operator_only else f"{source.platform}:{source.user_id}"
-    is_personal = source.user_id and session_key.conversation.is_personal(source.user_id)
+    is_personal = source.user_id and session_key.conversation.is_personal_to(source)
     return f"{source.lasting_address}@{source.user_id if is_personal else ''}"
 
 

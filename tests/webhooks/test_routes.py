@@ -33,10 +33,10 @@ def test_bodies_as_people_send_them():
 def test_a_route_falls_back_to_shared_settings_and_names_its_chats():
     assert (route(None).secret, route({"Secret": "own"}).secret, route({}).targets) == ("shared", "own", [""])
     written = {
-        "deliver": ["telegram", "feishu:oc_1", "log"],
+        "deliver": ["telegram", "feishu:oc_1", "log", "discord:"],
         "deliver_extra": {"chat_id": -100, "thread_id": 7},
     }
-    assert route(written).targets == ["telegram:-100:7", "feishu:oc_1"]
+    assert route(written).targets == ["telegram:-100:7", "feishu:oc_1", "discord:"]
 
 
 @pytest.mark.parametrize(

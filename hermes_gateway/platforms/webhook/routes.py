@@ -60,8 +60,8 @@ class Route(Struct, frozen=True):
         for target in self.deliver or ("",):
             if target.lower() == NO_TARGET:
                 continue
-            if target and not Address.parse(target).names_chat:
-                target = str(Address(target.removesuffix(":"), extra.chat_id, extra.thread_id))
+            if target and Address.parse(target).platform == target.strip().lower():
+                target = str(Address(target, extra.chat_id, extra.thread_id))
             targets.append(target)
         return targets
 
@@ -70,8 +70,8 @@ def read_route(platform: PlatformSettings, settings: WebhookSettings, name: str)
     """Read one route. They are read one by one, so that a `ConfigError` in one stops no other."""
 
     def subject(keys: Keys) -> str:
-        place = platform.locations.get("routes", "config.yaml")
-        return f"{place}: {'.'.join(map(str, ('routes', name, *keys)))}"
+        location = platform.locations.get("routes", "config.yaml")
+        return f"{location}: {'.'.join(map(str, ('routes', name, *keys)))}"
 
     warnings: list[str] = []
     converter = Converter(subject, warnings)

@@ -10,7 +10,6 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from msgspec import Struct
@@ -51,18 +50,6 @@ class SendResult:
     error: str | None = None
     raw_response: Any = None
     retryable: bool = False
-
-
-class Receiving(Direction, dict=True):
-    """The state of an adapter's connection, with an event for whoever waits for it to come up."""
-
-    @cached_property
-    def has_succeeded(self) -> asyncio.Event:
-        return asyncio.Event()
-
-    def succeeded(self) -> None:
-        super().succeeded()
-        self.has_succeeded.set()
 
 
 class Host(Protocol):
@@ -122,7 +109,7 @@ class BasePlatformAdapter(ABC):
         """Check the settings, raising `ConfigError`. No network yet."""
         self.settings = settings
         self.host = host
-        self.receiving = Receiving()
+        self.receiving = Direction()
         self.sending = Direction()
 
     def __init_subclass__(cls) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 import aiohttp
@@ -23,7 +23,7 @@ from hermes_gateway.platforms.registry import SPECS
 from hermes_gateway.store import inbox
 from hermes_gateway.store.database import Database
 from hermes_gateway.system import net
-from hermes_gateway.system.health import Faults
+from hermes_gateway.system.health import Faults, wait_for_success
 from hermes_gateway.system.tasks import start_task
 
 CONNECT_TIMEOUT = 20
@@ -52,7 +52,7 @@ async def try_platform(settings: PlatformSettings) -> str:
             return await probe(settings, http)
         host = _ProbeHost(http)
         adapter = _build_adapter(settings, host)
-        await _listen_until(adapter, adapter.receiving.has_succeeded, host.was_offered)
+        await _listen_until(adapter, wait_for_success(adapter.receiving, after=0), host.was_offered.wait())
         return f"The credentials work. {adapter.unfinished_setup}".rstrip()
 
 
@@ -78,7 +78,7 @@ async def learn_sender(home: Home, settings: PlatformSettings, code: str, timeou
 
     try:
         async with _explained("the message", timeout), net.open_session() as http:
-            await _listen_until(_build_adapter(settings, _ProbeHost(http, take)), has_arrived)
+            await _listen_until(_build_adapter(settings, _ProbeHost(http, take)), has_arrived.wait())
     finally:
         await database.close()
     return senders[0]
@@ -102,8 +102,8 @@ def _build_adapter(settings: PlatformSettings, host: Host) -> BasePlatformAdapte
     return spec.adapter_class()(msgspec.structs.replace(settings, extra=extra), host)
 
 
-async def _listen_until(adapter: BasePlatformAdapter, *events: asyncio.Event) -> None:
-    """Keep the adapter listening until one of the events is set, or it fails. Then close it."""
+async def _listen_until(adapter: BasePlatformAdapter, *waits: Coroutine[Any, Any, object]) -> None:
+    """Keep the adapter listening until one of `waits` returns, or it fails. Then close it."""
 
     async def listen() -> None:
         while True:
@@ -112,7 +112,7 @@ async def _listen_until(adapter: BasePlatformAdapter, *events: asyncio.Event) ->
             await asyncio.sleep(0)
 
     listening = start_task(listen(), platform=adapter.name)
-    tasks: list[asyncio.Task[Any]] = [listening, *(start_task(event.wait()) for event in events)]
+    tasks: list[asyncio.Task[Any]] = [listening, *map(start_task, waits)]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         if listening.done():

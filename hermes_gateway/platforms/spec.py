@@ -36,3 +36,7 @@ class PlatformSpec(KnownPlatform, frozen=True, kw_only=True):
     probe: Callable[[PlatformSettings, aiohttp.ClientSession], Awaitable[str]] | None = None
     #: Laid over the adapter's own options when those two commands connect it, so that it changes nothing.
     probe_options: dict[str, Any] = {}  # noqa: RUF012 (msgspec copies an empty default)
+    #: For an adapter that reads missed messages from the platform's history, and remembers how far it has
+    #: read under keys that end in `:position`. Given a time, it returns the position that skips all earlier
+    #: messages. `hermes restore` stores that, since those messages may have been answered.
+    position_at: Callable[[float], object] | None = None

@@ -3,9 +3,11 @@
 import contextlib
 import json
 import sqlite3
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from hermes_gateway.store import cron, state
@@ -16,7 +18,7 @@ PARKED_REASON = "it was unfinished when the backup was made, and may have been d
 #: Durable hooks skip an `event_id` that they have seen, so those given out after the backup are passed over.
 _EVENT_ID_GAP = 100_000
 _LAST_EVENT_ID = "SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = 'events'"
-_DISCORD_POSITIONS = "owner = 'platform:discord' AND key GLOB '*:position'"
+_POSITIONS = "owner GLOB 'platform:*' AND key GLOB '*:position'"
 
 
 class ReplacedDatabase(Struct):
@@ -27,8 +29,8 @@ class ReplacedDatabase(Struct):
     last_event_id: int = 0
     #: How many messages and replies it has yet to deal with.
     unfinished: int = 0
-    #: Rows of `state` that say how far Discord's history has been read.
-    discord_positions: list[tuple[str, str, bytes]] = []
+    #: Rows of `state` that say how far each platform's history has been read.
+    positions: list[tuple[str, str, bytes]] = []
     #: How far each job has come, by its id.
     job_progress: dict[str, Any] = {}
 
@@ -44,7 +46,7 @@ def read_replaced(path: Path) -> ReplacedDatabase:
                 connection.execute("SELECT key, at FROM seen WHERE key NOT GLOB '*:retry:*'").fetchall(),
                 connection.execute(_LAST_EVENT_ID).fetchone()[0],
                 connection.execute(unfinished).fetchone()[0],
-                connection.execute(f"SELECT * FROM state WHERE {_DISCORD_POSITIONS}").fetchall(),
+                connection.execute(f"SELECT * FROM state WHERE {_POSITIONS}").fetchall(),
                 state.get_all(connection, cron.PROGRESS),
             )
     except (sqlite3.Error, ValueError):
@@ -77,15 +79,17 @@ def parked_by_restore(connection: sqlite3.Connection) -> set[int]:
 
 
 def continue_after(
-    connection: sqlite3.Connection, replaced: ReplacedDatabase, discord_floor: int
+    connection: sqlite3.Connection, replaced: ReplacedDatabase, present_positions: Mapping[str, object]
 ) -> list[Write]:
     """Keep what came after the backup from being taken in again, and its ids from being used again.
 
-    Discord's messages since the backup may have been answered. The replaced database knows which were, if it
-    is no older than the backup. Otherwise only those above the id `discord_floor` are fetched.
+    The platforms in `present_positions` read missed messages from history, and those since the backup may
+    have been answered. The replaced database knows which were, if it is no older than the backup. Otherwise
+    each platform reads on from the position that is given for it.
     """
     (last_event_id,) = connection.execute(_LAST_EVENT_ID).fetchone()
-    positions = replaced.discord_positions if replaced.last_event_id >= last_event_id else []
+    present = {f"platform:{name}": msgspec.json.encode(at) for name, at in present_positions.items()}
+    known = replaced.positions if replaced.last_event_id >= last_event_id else []
     return [
         ("INSERT OR IGNORE INTO seen VALUES (?, ?)", replaced.seen),
         ("DELETE FROM sqlite_sequence WHERE name = 'events'", [()]),
@@ -93,11 +97,8 @@ def continue_after(
             "INSERT INTO sqlite_sequence VALUES ('events', ?)",
             [(max(last_event_id + _EVENT_ID_GAP, replaced.last_event_id),)],
         ),
-        (
-            f"UPDATE state SET value = CAST(json_object('floor', ?) AS BLOB) WHERE {_DISCORD_POSITIONS}",
-            [(discord_floor,)],
-        ),
-        ("REPLACE INTO state VALUES (?, ?, ?)", positions),
+        (f"UPDATE state SET value = ?2 WHERE owner = ?1 AND {_POSITIONS}", list(present.items())),
+        ("REPLACE INTO state VALUES (?, ?, ?)", [row for row in known if row[0] in present]),
         # The gateway was running when the backup was made, which the next start would take for a crash.
         state.put("gateway", "starts", None),
     ]

@@ -17,6 +17,12 @@ def _adapter_class() -> type[BasePlatformAdapter]:
     return DiscordAdapter
 
 
+def _position_at(when: float) -> object:
+    from hermes_gateway.platforms.discord.progress import snowflake_at
+
+    return {"floor": snowflake_at(when)}
+
+
 SPEC = PlatformSpec(
     name="discord",
     adapter_class=_adapter_class,
@@ -25,4 +31,5 @@ SPEC = PlatformSpec(
     setup_hint="Make a bot at https://discord.com/developers/applications, with the Message Content intent.",
     # The bot's command menu is the gateway's to write.
     probe_options={"slash_commands": False},
+    position_at=_position_at,
 )

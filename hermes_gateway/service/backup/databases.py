@@ -25,53 +25,53 @@ class DatabasePlacer:
         self.steps: list[Step] = []
         self.notes: list[str] = []
 
-    def real_place(self, path: Path) -> Path:
+    def real_path(self, path: Path) -> Path:
         """Return the path that `path` will lead to once the restore is done."""
         if self._staged_home is None or not path.is_relative_to(self._home.root):
             return path.resolve()
         parts = path.relative_to(self._home.root).parts
-        place = self._root.joinpath(*parts)
+        target = self._root.joinpath(*parts)
         for count in range(1, len(parts) + 1):
             if (link := self._staged_home.joinpath(*parts[:count])).is_symlink():
-                place = self._root.joinpath(*parts[: count - 1], link.readlink(), *parts[count:])
+                target = self._root.joinpath(*parts[: count - 1], link.readlink(), *parts[count:])
                 break
-        place = Path(os.path.normpath(place))
-        return place if self._is_replaced(place) else place.resolve()
+        target = Path(os.path.normpath(target))
+        return target if self._is_replaced(target) else target.resolve()
 
-    def stage(self, unpacked: Path, place: Path) -> None:
-        if self._staged_home and self._is_replaced(place):
-            staged = self._staged_home / place.relative_to(self._root)
+    def stage(self, unpacked: Path, target: Path) -> None:
+        if self._staged_home and self._is_replaced(target):
+            staged = self._staged_home / target.relative_to(self._root)
             staged.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             unpacked.rename(staged)
-        elif place.is_relative_to(self._root):
-            aside = swap.replaced_folder(self._home) / place.relative_to(self._root)
-            self.steps.append(Step(str(place), str(aside), str(unpacked), is_database=True))
+        elif target.is_relative_to(self._root):
+            aside = swap.replaced_folder(self._home) / target.relative_to(self._root)
+            self.steps.append(Step(str(target), str(aside), str(unpacked), is_database=True))
         else:
-            self._stage_outside(unpacked, place)
+            self._stage_outside(unpacked, target)
 
-    def _is_replaced(self, place: Path) -> bool:
-        return self._root in place.parents and not is_untouched(place.relative_to(self._root).parts[0])
+    def _is_replaced(self, target: Path) -> bool:
+        return self._root in target.parents and not is_untouched(target.relative_to(self._root).parts[0])
 
-    def _stage_outside(self, unpacked: Path, place: Path) -> None:
+    def _stage_outside(self, unpacked: Path, target: Path) -> None:
         name = unpacked.name
-        if place.exists() and not snapshot.is_database(str(place)):
-            raise BackupError(f"{name} belongs at {place}, which is not a database. Move that away first.")
-        waiting = place.with_name(f".{place.name}-restoring")
+        if target.exists() and not snapshot.is_database(str(target)):
+            raise BackupError(f"{name} belongs at {target}, which is not a database. Move that away first.")
+        waiting = target.with_name(f".{target.name}-restoring")
         try:
-            place.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             waiting.touch(0o600)
         except OSError as error:
             self.notes.append(
-                f"{place} cannot be written ({error.strerror}), so {name} is in the home folder."
+                f"{target} cannot be written ({error.strerror}), so {name} is in the home folder."
             )
             if name == "memory.db":
                 self.notes.append("To use it there, run `hermes config set memory.sqlite.path memory.db`.")
             self.stage(unpacked, self._root / name)
             return
-        aside = swap.unused(place.parent / self._kept_name) / place.name
-        self.steps.append(Step(str(place), str(aside), str(waiting), is_database=True))
+        aside = swap.unused(target.parent / self._kept_name) / target.name
+        self.steps.append(Step(str(target), str(aside), str(waiting), is_database=True))
         shutil.copyfile(unpacked, waiting)
-        self.notes.append(f"{name} is restored to {place}.")
+        self.notes.append(f"{name} is restored to {target}.")
 
 
 def refuse_if_open(database: Path) -> None:

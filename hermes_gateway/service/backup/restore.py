@@ -183,8 +183,8 @@ class RestorePlanner:
             is_database=path.endswith(".db"),
         )
 
-    def _require_force(self, places: list[Path]) -> None:
-        if not self._force and (taken := [place for place in places if _holds_something(place)]):
+    def _require_force(self, paths: list[Path]) -> None:
+        if not self._force and (taken := [path for path in paths if _holds_something(path)]):
             more = f" and {len(taken) - 1} more" if len(taken) > 1 else ""
             raise BackupError(
                 f"This would replace {taken[0]}{more}. Give --force to do so; what is replaced is kept."
@@ -223,10 +223,10 @@ class RestorePlanner:
         memory = settings.memory.sqlite.file(self._home.root)
         for name, path in (("gateway.db", self._home.database), ("memory.db", memory)):
             if (self._databases / name).exists():
-                place = self._placer.real_place(path)
-                refuse_if_open(place)
-                self._require_force([place])
-                self._placer.stage(self._databases / name, place)
+                target = self._placer.real_path(path)
+                refuse_if_open(target)
+                self._require_force([target])
+                self._placer.stage(self._databases / name, target)
 
     def _relink(self, entries: list[Entry]) -> None:
         """Turn the copy of what a link led to back into the link, if it leads to the same content here."""

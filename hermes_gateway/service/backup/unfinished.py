@@ -19,7 +19,7 @@ from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
 from hermes_gateway.cron.overview import stored_progress
 from hermes_gateway.cron.progress import JobProgress, is_complete, open_request, past_due_time, progress_of
 from hermes_gateway.cron.schedule import format_time
-from hermes_gateway.platforms.discord.progress import snowflake_at
+from hermes_gateway.platforms.registry import SPECS
 from hermes_gateway.store import cron, inbox, outbox, restoring, state
 from hermes_gateway.store.cron import PROGRESS, Run
 from hermes_gateway.store.schema import connect, transact
@@ -53,7 +53,8 @@ def hold_back(
         if lines:
             lines.append("These are parked. See `hermes outbox list`, then `hermes outbox retry` or `drop`.")
         writes = restoring.park_everything(connection)
-        writes += restoring.continue_after(connection, replaced, discord_floor=snowflake_at(time.time()))
+        present = {name: spec.position_at(time.time()) for name, spec in SPECS.items() if spec.position_at}
+        writes += restoring.continue_after(connection, replaced, present)
 
         for run in cron.running_runs(connection):
             error = "It was running when the backup was made, and is not repeated."

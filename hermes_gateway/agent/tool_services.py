@@ -4,12 +4,17 @@ import contextvars
 import time
 from typing import Any, Protocol
 
+import msgspec
+
 from hermes_gateway.agent.session import Session, new_session_id
 from hermes_gateway.agent.turn import Turn, TurnResult
 from hermes_gateway.envelope import Source
 from hermes_gateway.store import sessions, state
 from hermes_gateway.store.database import Database
 from hermes_gateway.tools.base import ToolError
+
+#: The most JSON that tools may keep for one session, under all keys together.
+MAX_STATE_BYTES = 256 << 10
 
 _inside_child = contextvars.ContextVar("inside_child", default=False)
 
@@ -23,7 +28,7 @@ class HeadlessRunner(Protocol):
 
 
 class TurnChildren:
-    """Runs unattended turns with the role, tools, model and payer of their parent."""
+    """Runs unattended turns with the role, tools, limits, model and payer of their parent."""
 
     def __init__(self, parent: Turn, headless: HeadlessRunner, database: Database) -> None:
         self._parent = parent
@@ -63,8 +68,11 @@ class TurnChildren:
             bare=parent.bare,
             model_name=parent.model_name,
             model=parent.model,
+            max_iterations=parent.max_iterations,
             payer=parent.payer,
         )
+        # An extension's turn may hide its source, so that every guard applies whatever its `when` filter.
+        child.uow.scope.source = parent.uow.scope.source
         child.uow.stage(sessions.add(row))
         return child
 
@@ -73,6 +81,7 @@ class StoredSessionState:
     """Keeps one session's values in the database."""
 
     def __init__(self, session_id: str, database: Database) -> None:
+        self._session_id = session_id
         self._owner = f"session:{session_id}"
         self._database = database
 
@@ -80,6 +89,13 @@ class StoredSessionState:
         return state.get(self._database.reader, self._owner, key)
 
     async def put(self, key: str, value: object) -> None:
+        reader = self._database.reader
+        # A value is deleted only with its session, so one without a session would stay for good.
+        if sessions.by_id(reader, self._session_id) is None:
+            raise ToolError("There is no session to keep this value in.")
+        values = state.get_all(reader, self._owner) | {key: value}
+        if value is not None and len(msgspec.json.encode(values)) > MAX_STATE_BYTES:
+            raise ToolError(f"Tools can keep at most {MAX_STATE_BYTES >> 10} KiB for one session.")
         await self._database.commit(state.put(self._owner, key, value))
 
 

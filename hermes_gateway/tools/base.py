@@ -66,7 +66,8 @@ class Person(Protocol):
     async def require_approval(self, concern: Concern) -> None:
         """Ask in the middle of a call. Raises `ToolError` after a no, or if nobody can be asked.
 
-        What can be known before the call starts belongs in `review`, whose question survives a restart.
+        /stop or a restart ends the call during its question, and it is not run again. So what can be known
+        before the call starts belongs in `review`, whose question is asked again after a restart.
         """
 
     async def tell(self, text: str) -> None:
@@ -90,7 +91,10 @@ class SessionState(Protocol):
         """Return the value, or None if there is none."""
 
     async def put(self, key: str, value: object) -> None:
-        """Store the value, and return once it is on disk. None deletes it."""
+        """Store the value, and return once it is on disk. None deletes it.
+
+        Raises `ToolError` if the session's values would pass 256 KiB, or if the call has no session.
+        """
 
 
 class ChangedFiles(Protocol):

@@ -1,11 +1,14 @@
 """What a tool can ask of its turn, in a real agent with a mock model."""
 
+import asyncio
 import json
 from contextlib import asynccontextmanager
 
 import pytest
 from msgspec import Struct
 
+from hermes_gateway.agent.tool_calls import INTERRUPTED
+from hermes_gateway.agent.tool_services import MAX_STATE_BYTES
 from hermes_gateway.app.core import Core
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.paths import Home
@@ -15,7 +18,7 @@ from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.store import approvals, archive
 from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.model import MockModel
-from hermes_gateway.tools.base import Concern
+from hermes_gateway.tools.base import Concern, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
 from hermes_gateway.tools.executor import Program
@@ -85,6 +88,37 @@ async def test_a_tool_asks_the_person_in_the_middle_of_its_work(rig):
     assert asked == [("book it", {})] * 2
 
 
+@pytest.mark.parametrize("ending", ["stop", "shutdown"])
+async def test_a_call_that_is_ended_during_its_question_neither_goes_on_nor_runs_again(rig, ending):
+    steps, is_asking = [], asyncio.Event()
+
+    async def approver(*_):
+        is_asking.set()
+        await asyncio.Future()
+
+    async def work(context):
+        steps.append("began")
+        await context.person.require_approval(Concern("book it", "it costs money"))
+        steps.append("booked")
+
+    async with rig.running(work):
+        turns = rig.core.headless_turns
+        rig.model.will_call("probe")
+        turn = turns.prepare("go", Source("cli", "cli", "ada"), approver=approver)
+        running = asyncio.create_task(turns.run(turn))
+        await is_asking.wait()
+        if ending == "stop":
+            turn.stop()
+            assert (await running).outcome == "stopped"
+        else:
+            running.cancel()
+            await asyncio.wait([running])
+            # A turn that has begun is resumed when it is run again.
+            assert (await turns.run(turn)).outcome == "answered"
+    assert steps == ["began"]
+    assert json.loads(turn.session.messages[2].content) == {"error": INTERRUPTED}
+
+
 async def test_a_child_turn_has_at_most_the_rights_of_its_parent(rig):
     async def approver(*_):
         return "once"
@@ -110,6 +144,46 @@ async def test_a_child_turn_has_at_most_the_rights_of_its_parent(rig):
     assert "cannot start another" in nested.tool_results[0]
     assert "hermes approvals allow" in answer["value"]
     assert rig.turn.changed_paths == ["notes.md"]
+
+
+async def test_a_child_turn_keeps_its_parents_limit_on_steps_and_meets_the_same_guards(rig):
+    sources = []
+
+    def note_source(name, _event, scope):
+        if name == "pre_tool_call":
+            sources.append(scope.source)
+
+    async def work(context):
+        return await context.children.run("the child's task")
+
+    async with rig.running(work):
+        rig.core.recorder.subscribe(note_source)
+        rig.model.will_call("probe")
+        rig.model.will_call("read_file", {"path": "notes.md"})
+        turn = rig.core.headless_turns.prepare("go", Source("extension"), max_iterations=1)
+        # The work of an extension in the background has no source, so that no `when` filter skips it.
+        turn.uow.scope.source = None
+        await rig.core.headless_turns.run(turn)
+    assert sources == [None, None]
+    assert "I stopped after 1 steps" in turn.session.messages[2].content
+
+
+async def test_state_is_bounded_and_needs_a_stored_session(rig):
+    keys, contexts = ["first", "first", "second"], []
+
+    async def fill(context):
+        contexts.append(context)
+        await context.state.put(keys.pop(0), "x" * (MAX_STATE_BYTES // 2))
+
+    async with rig.running(fill):
+        assert await rig.probe() == {"value": None}
+        session, database = rig.turn.session, rig.core.database
+        assert await rig.probe(session=session) == {"value": None}
+        assert "at most 256 KiB" in (await rig.probe(session=session))["error"]
+
+        await database.commit(*archive.deletion(database.reader, session.id))
+        with pytest.raises(ToolError, match="no session"):
+            await contexts[0].state.put("late", 1)
 
 
 async def test_state_survives_a_restart_and_lasts_as_long_as_its_session(rig):

@@ -84,7 +84,7 @@ def _struct_schema(shape: type[Struct]) -> dict[str, Any]:
                 schema["description"] = note.description
         if field.required or advertised.required:
             required.append(field.encode_name)
-    return {"type": "object", "properties": properties} | ({"required": required} if required else {})
+    return {"type": "object", "properties": properties, "required": required}
 
 
 def _type_schema(annotation: Any) -> dict[str, Any]:

@@ -42,6 +42,14 @@ def test_the_schema_has_only_names_types_choices_and_descriptions():
     }
 
 
+def test_a_schema_without_required_fields_says_so():
+    class Look(Struct):
+        at: str = ""
+
+    tool = define_tool("look", "Looks.", toolset="travel", arguments=Look, run=echo)
+    assert tool.schema.parameters["required"] == []
+
+
 async def test_a_call_may_hold_more_than_is_advertised_but_keeps_to_the_limits():
     call = await TRIP.run({"stops": [{"city": "Oslo"}], "by": None, "hours": "1.5", "note": "soon"}, None)
     assert call == Call([Stop("Oslo")], hours=1.5, note="soon")

@@ -9,10 +9,12 @@ import sys
 
 import pytest
 
+from hermes_gateway.config.paths import PACKAGE
 from hermes_gateway.config.settings import Terminal
 from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.builtin import read_file, search_worker
 from hermes_gateway.tools.builtin.patch_format import apply_hunks, parse_patch
+from hermes_gateway.tools.executor import python_argv
 
 
 def test_listing_the_tools_imports_no_heavy_library():
@@ -209,3 +211,14 @@ async def test_a_walk_finds_a_hard_link_to_a_secret_however_new(bench):
     assert "credentials" in bench.review("terminal", command="grep -r SERVICE notes").reason
     found = await bench.run("search_files", pattern="^SERVICE", output_mode="files_only")
     assert (found["files"], found["skipped_credentials"]) == (["notes/marked"], 1)
+
+
+def test_the_search_worker_starts_without_the_slow_standard_modules():
+    code = (
+        f"import sys; sys.path.append({str(PACKAGE.parent)!r}); "
+        "import hermes_gateway.tools.builtin.search_worker; print(*sys.modules)"
+    )
+    loaded = subprocess.run(
+        python_argv("-c", code), capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert "re" in loaded and not {"pathlib", "typing"} & set(loaded)

@@ -10,7 +10,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 
-from hermes_gateway.config.paths import PACKAGE
+import hermes_gateway
 
 OUTSIDE = "is outside the workspace"
 
@@ -195,7 +195,9 @@ class PathRule:
         return self._sensitive[runnable]
 
     def _find_sensitive_paths(self, runnable: Iterable[str]) -> Iterator[str]:
-        yield from map(resolve, (*runnable, str(PACKAGE), f"{sys.prefix}/lib", f"{sys.prefix}/bin"))
+        # `config.paths.PACKAGE` would load pathlib, which makes each search a fifth slower to start.
+        package = os.path.dirname(hermes_gateway.__file__)
+        yield from map(resolve, (*runnable, package, f"{sys.prefix}/lib", f"{sys.prefix}/bin"))
         for name in _EXTENSIONS:
             yield resolve(f"{self.home}/{name}")
             yield from _link_targets(f"{self.home}/{name}", depth=1)
@@ -204,6 +206,6 @@ class PathRule:
         for name in _LINKED_DOTFILES:
             paths += _link_targets(f"{self.user_home}/{name}", depth=1)
         # A login shell has ~/bin on its PATH even if a service has not. Hooks add to `sys.path`.
-        paths += [f"{self.user_home}/bin", f"{PACKAGE}/../hooks_builtin"]
+        paths += [f"{self.user_home}/bin", f"{package}/../hooks_builtin"]
         paths += [os.path.abspath(str(entry)) for entry in sys.path]
         yield from (path for path in map(resolve, paths) if not within(self.workspace, path))

@@ -38,7 +38,6 @@ EXCERPT = 8000
 RECAP_SECONDS = 7 * 86400
 #: A failure that follows the same one within this many seconds is not announced again.
 QUIET_SECONDS = 3000
-_PERMANENT_ERRORS = (Refused, Misconfigured)
 
 
 class JobReporter:
@@ -151,13 +150,13 @@ class JobReporter:
                 chat = await self._messenger.resolve(target)
             except Undeliverable as error:
                 cause = error.__context__
-                if not isinstance(cause, PlatformError | TimeoutError) or isinstance(
-                    cause, _PERMANENT_ERRORS
-                ):
+                platform_failed = isinstance(cause, PlatformError | TimeoutError)
+                if not platform_failed or isinstance(cause, Refused | Misconfigured):
                     raise
                 if known := state.get(self._database.reader, "cron.channels", target):
                     return Address(**known)
-                if (failures := failures + 1).bit_count() == 1:
+                failures += 1
+                if failures.bit_count() == 1:  # Only the 1st, 2nd, 4th, 8th and so on are logged.
                     log.warning(f"A report waits. {error}")
                 await asyncio.sleep(backoff(failures, 1, self._settings.now.gateway.max_retry_delay))
             else:

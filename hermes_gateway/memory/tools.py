@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 LONGEST_ENTRY = 4000
 _MOST_FOUND = 10
 
-
 Action = Literal["add", "replace", "remove", "search"]
 
 

@@ -67,7 +67,7 @@ def build_transcriber(settings: Settings, http: ClientSession) -> Transcriber | 
     is_local = stt.provider in ("local", "local_command") and stt.provider not in settings.providers
     if not stt.enabled or is_local:
         return None
-    # With a URL in any of these places, the key and the requests would not be for the same server.
+    # With a URL in any of these settings, the key and the requests would not be for the same server.
     entry_url = any(it.base_url for name, it in settings.providers.items() if name.lower() == "openai")
     is_elsewhere = stt.base_url or entry_url or settings.environment.get("STT_OPENAI_BASE_URL")
     has_voice_key = settings.environment.get(_VOICE_KEY) and not is_elsewhere

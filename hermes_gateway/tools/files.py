@@ -45,9 +45,7 @@ def rule_for(context: PolicyContext) -> PathRule:
     """Return the path rule for this home folder and workspace."""
     # Building it lists two folders, so it is kept for up to a second.
     settings = context.settings
-    return _rule(
-        str(settings.home.root), str(settings.workspace), user_home(context.settings), int(time.monotonic())
-    )
+    return _rule(str(settings.home.root), str(settings.workspace), user_home(settings), int(time.monotonic()))
 
 
 def _granted(kind: str, context: PolicyContext) -> Iterator[str]:
@@ -64,7 +62,7 @@ def judge_read(path: str, context: PolicyContext) -> Concern | None:
 
 
 def runnable_paths(context: PolicyContext) -> tuple[str, ...]:
-    """Return the files and folders outside the home folder's own whose content gets run unasked."""
+    """Return what gets run unasked and may lie anywhere: hooks' scripts, key scripts, and PATH's folders."""
     programs = filter(os.path.isabs, context.settings.environment.get("PATH", "").split(":"))
     scripts = key_scripts(context.settings, user_home(context.settings))
     return (*map(str, context.hook_scripts), *scripts, *programs)

@@ -1,1 +1,1 @@
-"""The places where long-term memory can be stored."""
+"""The providers that can hold the archive or follow conversations, built in or from plugins."""

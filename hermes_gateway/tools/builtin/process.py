@@ -20,7 +20,7 @@ class Call(Struct):
 
 
 def _normalize(arguments: Arguments) -> Arguments:
-    """Name the actions to a model that chose another, and take an id of any type, such as a pid."""
+    """Refuse an unknown action with a list of the known ones, and turn an id such as a pid into text."""
     if arguments.get("action") not in get_args(Action):
         raise ToolError("`action` must be list, poll or kill.")
     return {"action": arguments["action"], "session_id": str(arguments.get("session_id"))}

@@ -26,6 +26,8 @@ _SHELL_SETTINGS = ("BASH", "SHELLOPTS", "CDPATH", "GLOBIGNORE", "POSIXLY_CORRECT
 
 
 class Call(Struct):
+    """Without a `timeout`, `terminal.timeout` applies in the foreground, and none in the background."""
+
     command: Annotated[str, Meta(min_length=1, max_length=100_000)]
     timeout: Annotated[float, Meta(ge=0, le=1e9), Advertised(as_type=int)] = 0
     workdir: str = ""

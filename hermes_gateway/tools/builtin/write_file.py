@@ -40,7 +40,7 @@ async def run(call: Call, context: ToolContext) -> str:
 
 
 def _keep_secrets(path: str, context: ToolContext) -> None:
-    """The model reads files masked, so writing one back whole would put the mask in a secret's place."""
+    """Raise `ToolError` if the file holds a secret. The model read it masked, and would write the mask."""
     text = files.read_start(path, context.settings.home, MAX_EDITED_BYTES).decode(errors="replace")
     if Secrets(context.settings).mask(text) != text:
         raise ToolError(f"{path} holds a secret, which {MASK} would overwrite. Use patch on the other lines.")

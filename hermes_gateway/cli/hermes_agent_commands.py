@@ -48,7 +48,7 @@ _ADVICE = {
     "fallback": "List the models under `fallback_providers` in config.yaml. See docs/reference/models.md.",
     "tools, setup tools": "Use the setting `agent.disabled_toolsets`. See docs/reference/tools.md.",
     "skills, bundles, curator": "A skill is a folder in the home's skills/. See docs/guides/skills.md.",
-    "memory": "Choose a provider with `hermes config set memory.provider NAME`. See docs/guides/memory.md.",
+    "memory": "Run `hermes config set memory.provider NAME`. docs/reference/memory.md lists the providers.",
     "webhook": "List the routes under `platforms.webhook` in config.yaml. See docs/guides/webhooks.md.",
     "slack, whatsapp, whatsapp-cloud, gateway enroll": _PLATFORMS,
     "profile, gateway list": _PROFILES,

@@ -77,7 +77,7 @@ class Edits:
         last = _Edit(*stored) if (stored := self._host.recall(name)) else None
         is_too_old = written_at < time.time() - _EDITABLE_SECONDS
         if is_too_old or not (last or await self._may_be_a_change(edit, written_at)):
-            log.info("Ignored an edit of, or a reaction to, an old message", chat=str(edit.source.address))
+            log.info("Ignored an edit of, or a reaction to, an old message", chat=edit.source.chat_id)
             return
         if last and (last.key == edit.key or update_id <= last.update_id):
             return

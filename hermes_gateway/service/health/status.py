@@ -66,7 +66,7 @@ class StatusCollector:
                 if self._is_listed(name)
             },
             "missing_platforms": missing_platforms(self._settings.now),
-            "turns_running": len(self._workers.running),
+            "turns_running": self._workers.turns_running,
             "inbox": {"waiting": self._inbox.waiting, "parked": inbox.count_parked(reader)},
             "outbox": {"waiting": self._outbox.depth, "parked": outbox.count_parked(reader)},
             "extensions": self._extensions.describe(),

@@ -14,6 +14,7 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.files import edit
 from hermes_gateway.config.files.env_file import EnvFile
 from hermes_gateway.config.files.yaml_file import YamlFile
+from hermes_gateway.config.internal_limits import InternalLimits
 from hermes_gateway.config.loader import DERIVED
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.secrets import Secrets, without_secrets
@@ -110,6 +111,9 @@ def _parse_value(text: str) -> Any:
 def _effective_settings(settings: Settings) -> dict[str, Any]:
     """Return the settings as plain data with the keys of config.yaml, defaults included."""
     names = [name for name in settings.__struct_fields__ if name not in DERIVED]
+    # That section is for tests, so only somebody who has changed it is shown it.
+    if settings.internal_limits == InternalLimits():
+        names.remove("internal_limits")
     shown = msgspec.json.decode(msgspec.json.encode({name: getattr(settings, name) for name in names}))
     for name, platform in shown["platforms"].items():
         del platform["name"], platform["locations"]

@@ -120,6 +120,7 @@ async def test_config_commands_keep_types_and_show_no_secret(gateway):
     assert (refused.code, "at least 1" in refused.err) == (78, True)
 
     shown = (await gateway.cli("config", "show", "--json")).out
+    assert "internal_limits" not in shown
     assert "piped-token" not in shown
     assert json.loads(shown)["platforms"]["telegram"]["home_channel"]["chat_id"] == "-100"
     assert (await gateway.cli("config", "get", "plugin")).out == "password: '[redacted]'\nversion: '1.10'\n"

@@ -50,7 +50,9 @@ class AccessControl:
         if not ids.isdisjoint(rules.allowed_users):
             return self._owner
         # Only the operator can reach a local platform, so it needs no allowlist.
-        if not rules.allowed_users and self._settings.now.traits_of(rules.name).local:
+        # A plugin's platform that is called `cli` is not that command, and gets no such trust.
+        traits = self._settings.now.traits_of(rules.name)
+        if not rules.allowed_users and traits.local and not traits.headless:
             return self._owner
         if (
             (rules.allow_all_users and (in_group or rules.dm_policy == "open"))

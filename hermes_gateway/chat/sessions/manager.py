@@ -36,7 +36,7 @@ def session_key(source: Source, settings: Settings) -> SessionKey:
 
 def is_shared(source: Source, key: SessionKey) -> bool:
     """Whether other people than this sender write in the session."""
-    return source.chat_type != "dm" and not key.is_personal(source.user_id) and not key.is_background_task
+    return source.chat_type != "dm" and not key.is_personal_to(source) and not key.is_background_task
 
 
 def expiry_reason(row: SessionRow, settings: Settings) -> str | None:

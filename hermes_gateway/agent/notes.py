@@ -21,7 +21,7 @@ def keep_notes(turn: Turn) -> None:
     """Store the turn's notes with its message. Those that stay in `turn.notes` go with this turn only."""
     session, source = turn.session, turn.source
     # Where others write too, a note that is private to this speaker would reach their turns.
-    is_private = source.chat_type == "dm" or session.row.key.is_personal(source.user_id)
+    is_private = source.chat_type == "dm" or session.row.key.is_personal_to(source)
     if not (turn.notes and is_private):
         return
     extras = session.messages[last_question(session.messages)].extras

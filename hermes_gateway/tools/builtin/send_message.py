@@ -41,7 +41,7 @@ def send_message_tool(sender: Sender) -> Tool:
         except Undeliverable as error:
             raise ToolError(str(error)) from None
 
-    return define_tool(
+    tool = define_tool(
         "send_message",
         "Send a message to another chat; your reply reaches this one by itself. target: PLATFORM (its home "
         "channel), PLATFORM:CHAT, PLATFORM:CHAT:THREAD or PLATFORM:#name. action list shows targets.",
@@ -49,3 +49,6 @@ def send_message_tool(sender: Sender) -> Tool:
         arguments=Call,
         run=run,
     )
+    # Providers have cached this schema without the empty list, and any change to it costs users that cache.
+    del tool.schema.parameters["required"]
+    return tool

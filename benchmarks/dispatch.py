@@ -76,8 +76,8 @@ async def core_with(set_up: SetUp) -> AsyncIterator[Core]:
         os.environ["HERMES_HOME"] = str(files.home)
         settings = LiveSettings(load_settings(Home(files.home)))
         configure_logging(settings.now, settings.secrets, console=False)
-        core = Core(settings, hook_folders=True)
-        await core.start(RemoteMessenger(settings.now.home))
+        core = Core(settings, RemoteMessenger(settings.now.home), hook_folders=True)
+        await core.start()
         await core.extensions.wait_until_loaded()
         yield core
         failed = [each for each in core.extensions.describe() if each["failures"] or each["problems"]]

@@ -278,15 +278,15 @@ async def time_providers(core, folder):
     async with Server("redis", folder) as server:
         await time_provider("redis", RedisProvider(RedisSettings(server.url)), (100, 2000))
     async with Server("chromadb", folder) as server:
-        chroma = ChromaProvider(ChromaSettings(server.url), core.http, core.embeddings)
+        chroma = ChromaProvider(ChromaSettings(server.url), core.http, core.providers.embeddings())
         await time_provider("chromadb, with a local model", chroma, (50, 200))
 
 
 async def main(folder, messages):
     fill(home := folder / "home")
-    core = Core(LiveSettings(load_settings(Home(home))), hook_folders=False)
+    core = Core(LiveSettings(load_settings(Home(home))), messenger=None, hook_folders=False)
     try:
-        await core.start(messenger=None)
+        await core.start()
         await time_history(core, await time_tools(core), messages)
         await time_sending(folder / "gateway")
         time_markdown()

@@ -1,14 +1,13 @@
-"""Wiring of the parts that take a message from a platform to its session's worker."""
+"""Wiring of a message's way: from a platform's adapter to its session's worker, and of the reply back."""
 
-from collections.abc import Mapping
-
-from hermes_gateway.agent.loop import Agent
+from hermes_gateway.app.core import Core
 from hermes_gateway.chat.activity import ChatActivity
 from hermes_gateway.chat.commands.dispatch import CommandDispatcher
 from hermes_gateway.chat.commands.registry import CommandRegistry
 from hermes_gateway.chat.inbound.access import AccessControl
 from hermes_gateway.chat.inbound.admission import Admission
 from hermes_gateway.chat.inbound.backlog import Backlog
+from hermes_gateway.chat.inbound.connections import AdapterHost
 from hermes_gateway.chat.inbound.forwards import ForwardMerger
 from hermes_gateway.chat.inbound.inbox import Inbox
 from hermes_gateway.chat.inbound.ingress import Ingress
@@ -19,33 +18,42 @@ from hermes_gateway.chat.inbound.reply_handle import ReplyTracker
 from hermes_gateway.chat.inbound.screening import Screening
 from hermes_gateway.chat.inbound.screening_queue import ScreeningQueue
 from hermes_gateway.chat.outbound.media import MediaAttacher
+from hermes_gateway.chat.outbound.messenger import Messenger
 from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.outbound.send_file import send_file_tool
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
 from hermes_gateway.chat.sessions.manager import SessionManager
 from hermes_gateway.chat.sessions.turn_runner import TurnRunner
 from hermes_gateway.chat.sessions.workers import SessionWorkers
-from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.hooks.unit_of_work import EventRecorder
+from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.platforms.base import BasePlatformAdapter
+from hermes_gateway.platforms.fake.adapter import FakeAdapter
 
 
 class ChatParts:
-    """Builds them, from a message's last stage back to its first, and keeps those that others use."""
+    """Builds the stages of that way, from the last back to the first, and keeps those that others use."""
 
-    def __init__(
-        self,
-        settings: LiveSettings,
-        recorder: EventRecorder,
-        agent: Agent,
-        access: AccessControl,
-        sessions: SessionManager,
-        commands: CommandRegistry,
-        outbox: Outbox,
-        media: MediaAttacher,
-        activity: ChatActivity,
-        adapters: Mapping[str, BasePlatformAdapter],
-    ) -> None:
-        self.inbox = inbox = Inbox(settings, recorder.database, outbox)
+    def __init__(self, core: Core) -> None:
+        settings, recorder, agent = core.settings, core.recorder, core.agent
+        self._core = core
+        #: By platform. They are added once the extensions have loaded, since plugins may provide some.
+        self.adapters: dict[str, BasePlatformAdapter] = {}
+        adapters = self.adapters
+        self.access = access = AccessControl(settings)
+        self.sessions = sessions = SessionManager(settings, core.database)
+        self.commands = commands = CommandRegistry(settings, core.database, core.skills.called_by)
+        self.activity = activity = ChatActivity()
+
+        # Sending.
+        self.outbox = outbox = Outbox(
+            settings, recorder, adapters, core.extensions.not_reloading, core.faults, activity
+        )
+        self.media = media = MediaAttacher(settings, agent, outbox)
+        self.messenger = Messenger(settings, adapters, outbox, media.attach_all)
+        core.tools.provide("chat", [send_file_tool(settings, adapters, self.messenger.post)])
+
+        # Running turns.
+        self.inbox = inbox = Inbox(settings, core.database, outbox, activity)
         self.approvals = approvals = ChatApprovals(outbox, activity)
         runner = TurnRunner(settings, recorder, agent, sessions, inbox, outbox, media, approvals, adapters)
         forwards = ForwardMerger(inbox, runner.running)
@@ -53,16 +61,36 @@ class ChatParts:
             settings, recorder, agent, sessions, inbox, runner, forwards, activity
         )
 
+        # Screening stored messages.
         admission = Admission(recorder, access, outbox)
-        dispatcher = CommandDispatcher(recorder.database, commands, inbox, workers)
+        dispatcher = CommandDispatcher(core.database, commands, inbox, workers)
         screening = Screening(settings, recorder, admission, commands, dispatcher, inbox, workers, adapters)
         recovery = CrashRecovery(settings, recorder, admission, inbox)
         merger = MessageMerger(settings, recorder, commands, inbox, forwards)
         queue = ScreeningQueue(recorder, admission, inbox, merger, recovery, screening, activity)
 
+        # Accepting and storing messages.
         backlog = Backlog(settings, commands, approvals, inbox, outbox, merger, queue, workers, activity)
         self.overload = overload = OverloadControl(settings, admission, inbox, outbox, backlog, activity)
         replies = ReplyTracker(inbox, outbox, workers, approvals, activity)
         self.ingress = Ingress(
             recorder.hooks, approvals, admission, overload, inbox, merger, backlog, queue, recovery, replies
+        )
+
+        #: The control socket talks through this platform, so it is there even if it is not switched on.
+        self.fake = FakeAdapter(PlatformSettings(FakeAdapter.name), self.host_for(FakeAdapter.name))
+
+    def host_for(self, platform: str) -> AdapterHost:
+        """Build what a platform's adapter sees of the gateway."""
+        core = self._core
+        return AdapterHost(
+            platform,
+            core.http,
+            core.database,
+            self.ingress,
+            self.messenger,
+            self.access,
+            self.sessions,
+            self.commands,
+            core.recorder.known_ids,
         )

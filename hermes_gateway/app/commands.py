@@ -2,7 +2,8 @@
 
 from collections.abc import Awaitable, Callable
 
-from hermes_gateway.app.core import MCP_TIMEOUT, Core
+from hermes_gateway.app.chat import ChatParts
+from hermes_gateway.app.core import Core
 from hermes_gateway.chat.commands.builtin.admin import AdminCommands
 from hermes_gateway.chat.commands.builtin.approvals import ApprovalCommands
 from hermes_gateway.chat.commands.builtin.compress import CompressCommands
@@ -13,11 +14,6 @@ from hermes_gateway.chat.commands.builtin.status import StatusCommands
 from hermes_gateway.chat.commands.builtin.turns import TurnCommands
 from hermes_gateway.chat.commands.builtin.usage import UsageCommands
 from hermes_gateway.chat.commands.command import Command, commands_of
-from hermes_gateway.chat.commands.registry import CommandRegistry
-from hermes_gateway.chat.outbound.outbox import Outbox
-from hermes_gateway.chat.sessions.approvals import ChatApprovals
-from hermes_gateway.chat.sessions.manager import SessionManager
-from hermes_gateway.chat.sessions.workers import SessionWorkers
 
 #: These commands come first in /help and in the platforms' menus. Any others follow in the order of `groups`.
 MENU_ORDER = (
@@ -28,30 +24,23 @@ MENU_ORDER = (
 
 def builtin_commands(
     core: Core,
-    registry: CommandRegistry,
-    sessions: SessionManager,
-    workers: SessionWorkers,
-    outbox: Outbox,
-    approvals: ChatApprovals,
+    chat: ChatParts,
     reload_settings: Callable[[], Awaitable[object]],
     restart: Callable[[], object],
 ) -> list[Command]:
     """Return every built-in command, in the order of the menu."""
     settings, database = core.settings, core.database
-
-    async def reconnect_mcp() -> str:
-        return await core.mcp.reconnect(MCP_TIMEOUT) if core.mcp else ""
-
+    sessions, workers, approvals = chat.sessions, chat.workers, chat.approvals
     groups = [
         ConversationCommands(settings, database, sessions, core.models),
         HistoryCommands(settings, database, sessions),
-        CompressCommands(sessions, workers, core.models, core.contexts, core.budget),
-        TurnCommands(workers, outbox),
+        CompressCommands(sessions, workers, core.models, core.providers.contexts, core.budget),
+        TurnCommands(workers, chat.outbox),
         StatusCommands(sessions, workers, approvals, core.models),
         ApprovalCommands(database, approvals, sessions, workers),
         UsageCommands(settings, database),
-        HelpCommands(registry.all),
-        AdminCommands(settings, reload_settings, restart, reconnect_mcp),
+        HelpCommands(chat.commands.all),
+        AdminCommands(settings, reload_settings, restart, core.mcp.reconnect),
     ]
     commands = [each for group in groups for each in commands_of(group)]
     positions = {name: position for position, name in enumerate(MENU_ORDER.split())}

@@ -3,34 +3,34 @@
 from __future__ import annotations
 
 import asyncio
-import functools
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from pathlib import Path
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from hermes_gateway.agent.budget import TokenBudget
-from hermes_gateway.agent.context.compressor import Compressor
-from hermes_gateway.agent.context.engines import ContextEngines
 from hermes_gateway.agent.headless_turns import HeadlessTurns
-from hermes_gateway.agent.loop import Agent, Opener
+from hermes_gateway.agent.loop import Agent
 from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.agent.prompt import PromptBuilder
 from hermes_gateway.agent.tool_calls import ToolRunner
+from hermes_gateway.agent.turn import Turn
 from hermes_gateway.app.hook_loaders import HookLoaders
-from hermes_gateway.app.host import GatewayView, install_host
-from hermes_gateway.app.plugins import Plugins
-from hermes_gateway.app.tools import Messenger, ToolSender, builtin_tools
+from hermes_gateway.app.on_demand.mcp import Mcp
+from hermes_gateway.app.on_demand.plugins import Plugins
+from hermes_gateway.app.on_demand.skills import Skills
+from hermes_gateway.app.providers import Providers
+from hermes_gateway.app.tools import ToolSender, builtin_tools
+from hermes_gateway.compat.host_api.installed import Host, install
 from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.settings import Settings
 from hermes_gateway.cron.tool import cronjob_tool
 from hermes_gateway.extensions.cause_tracker import CauseTracker
 from hermes_gateway.extensions.load_crashes import LoadCrashCounter
 from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.hooks.extension import Extension, Loader
 from hermes_gateway.hooks.registry import HookRegistry
-from hermes_gateway.hooks.slot import ExtensionSlot
-from hermes_gateway.hooks.unit_of_work import EventRecorder, OnCaused
-from hermes_gateway.memory.manager import Memory
-from hermes_gateway.memory.scopes import MemoryScopes
+from hermes_gateway.hooks.unit_of_work import EventRecorder
+from hermes_gateway.models.base import Model, ToolCall
+from hermes_gateway.models.factory import build_model
 from hermes_gateway.store.database import Database
 from hermes_gateway.system import net
 from hermes_gateway.system.health import Faults
@@ -40,230 +40,191 @@ from hermes_gateway.tools.executor import LocalExecutor
 from hermes_gateway.tools.registry import ToolRegistry
 
 if TYPE_CHECKING:
-    from hermes_gateway.agent.context.engine import Engine
-    from hermes_gateway.agent.turn import Turn
-    from hermes_gateway.config.roles import Role
-    from hermes_gateway.config.settings import Settings
-    from hermes_gateway.memory.providers.base import Provider
-    from hermes_gateway.memory.service import MemoryService
-    from hermes_gateway.models.embeddings.client import Embeddings
-    from hermes_gateway.tools.mcp.servers import McpServers
-    from hermes_gateway.tools.skills.library import SkillLibrary
-
-#: The longest that work which needs all tools waits for MCP servers.
-MCP_TIMEOUT = 30.0
+    from hermes_gateway.app.interfaces import ChatSender, GatewayLink
+    from hermes_gateway.compat.host_api.agent_calls import AgentCalls
+    from hermes_gateway.compat.host_api.model_calls import ModelCalls
 
 
 class Core:
+    """The database, the extensions, the tools and the agent. It knows no platform.
+
+    Where two parts need each other, the first one is given a lambda that reaches the second.
+    """
+
     def __init__(
         self,
         settings: LiveSettings,
+        messenger: ChatSender = None,  # type: ignore[assignment]
         *,
         hook_folders: bool,
-        load_crashes: LoadCrashCounter | None = None,
-        openers: Sequence[Opener] = (),
-        gateway: GatewayView | None = None,
+        gateway: GatewayLink | None = None,
         cli_commands: Collection[str] = (),
-        on_extensions_changed: Callable[[], None] = lambda: None,
-        start_late: Callable[[ExtensionSlot], Awaitable[object]] | None = None,
-        on_caused: OnCaused | None = None,
         is_wanted: Callable[[Extension], bool] | None = None,
     ) -> None:
+        """`cli_commands` are names that no plugin may take. `is_wanted` picks the extensions to load."""
         home = settings.now.home
+        # Only a gateway is restarted by itself, and so must remember which extensions crashed it.
+        load_crashes = LoadCrashCounter(home.load_crashes if gateway else None)
         self.settings = settings
         self._gateway = gateway
-        self._on_extensions_changed = on_extensions_changed
-        #: From the end of `start` to the beginning of `close`.
+        self._role_of = gateway.role_of if gateway else None
+        #: True from the end of `start` to the beginning of `close`.
         self._is_running = False
         self.loop = asyncio.get_running_loop()
-        self.faults = Faults()
-        self.database = Database(home.database, self.faults)
-        self.http = net.open_session()
-        self.hooks = HookRegistry(settings)
-        self.recorder = EventRecorder(settings, self.hooks, self.database, on_caused)
-        self.plugins = plugins = Plugins(self, gateway, cli_commands)
-        hook_loaders = HookLoaders(settings, self.http, lambda: self.messenger)
-        loaders: list[Loader] = [plugins.find, hook_loaders.find_configured]
+        self.faults = faults = Faults()
+        self.database = database = Database(home.database, faults)
+        self.http = http = net.open_session()
+
+        # Events, and the extensions that handle them.
+        self.hooks = hooks = HookRegistry(settings)
+        self.recorder = recorder = EventRecorder(
+            settings, hooks, database, gateway.remember_causes if gateway else None
+        )
+        hook_loaders = HookLoaders(settings, http, messenger)
+        loaders: list[Loader] = [lambda now: self._plugins.find(now), hook_loaders.find_configured]
         if hook_folders:
             loaders.append(hook_loaders.find_folders)
-        self.extensions = ExtensionManager(
+        self.extensions = extensions = ExtensionManager(
             settings,
-            self.hooks,
+            hooks,
             loaders,
-            load_crashes or LoadCrashCounter(None),
-            on_change=self._follow_extensions,
-            start_late=start_late,
+            load_crashes,
+            on_change=self._extensions_changed,
+            start_late=gateway.start_late if gateway else None,
             is_wanted=is_wanted,
         )
-        self.models = ModelClients(settings, plugins.build_model)
-        self.tools = ToolRegistry(settings, self.mcp_settled)
-        self.causes = CauseTracker(
-            self.hooks, self.extensions, self.tools, gateway.role_of if gateway else None
-        )
-        self._background = BackgroundCommands()
-        self.mcp: McpServers | None = None
-        #: No MCP server is started, and their SDK not imported, until this is set.
-        self.mcp_may_connect = asyncio.Event()
-        self.tool_calls = ToolRunner(
-            settings, self.database, self.extensions, LocalExecutor(), lambda: self.headless_turns
-        )
-        self.budget = TokenBudget(settings, self.database)
-        self.memory = Memory(
-            settings,
-            self.database,
-            self.tools,
-            MemoryScopes(settings, self.database, self.recorder.known_ids),
-            self._build_memory_service,
-        )
-        self.contexts = ContextEngines(
-            settings,
-            self.faults,
-            self.extensions,
-            Compressor(settings, self.models, self.memory.before_compression),
-            self._build_retrieval,
-            self._find_plugin_engine,
-        )
-        self.prompt = PromptBuilder(
-            settings,
-            sections=(self._skills_section, plugins.prompt_section, self.memory.prompt_section),
-            preparers=(self.memory.prepare, self.contexts.prepare),
-        )
-        self.agent = Agent(
-            settings,
-            self.models,
-            self.prompt,
-            self.tools,
-            self.tool_calls,
-            self.budget,
-            self.contexts,
-            openers,
-        )
-        self.headless_turns: HeadlessTurns = HeadlessTurns(self.recorder, self.database, self.agent)
 
-    async def start(self, messenger: Messenger) -> None:
-        self.messenger = messenger
-        install_host(self, self._gateway)
+        # The tools. `apply_settings` fills their registry.
+        self.tools = tools = ToolRegistry(settings, lambda: self.mcp.settled())
+        self.mcp: Mcp = Mcp(settings, tools, faults)
+        self.skills = Skills(settings, tools, lambda turn: self.agent.toolbox(turn))
+        self._causes = causes = CauseTracker(hooks, extensions, tools, self._role_of)
+        self._background = BackgroundCommands()
+        self._runner = ToolRunner(
+            settings, database, extensions, LocalExecutor(), lambda: self.headless_turns
+        )
+        self._tool_sender = ToolSender(messenger, self._runner)
+
+        # The agent.
+        self.models = models = ModelClients(settings, self._build_model)
+        self.budget = TokenBudget(settings, database)
+        self.providers = Providers(settings, recorder, http, faults, extensions, causes, tools, models)
+        memory, contexts = self.providers.memory, self.providers.contexts
+        prompt = PromptBuilder(
+            settings,
+            sections=(
+                self.skills.prompt_section,
+                lambda turn: self._plugins.prompt_section(turn),
+                memory.prompt_section,
+            ),
+            preparers=(memory.prepare, contexts.prepare),
+        )
+        openers = [gateway.open_turn] if gateway else []
+        self.agent: Agent = Agent(
+            settings, models, prompt, tools, self._runner, self.budget, contexts, openers
+        )
+        self.headless_turns: HeadlessTurns = HeadlessTurns(recorder, database, self.agent)
+
+        # What extensions can reach, through hermes-agent's module names and a plugin's `ctx`.
+        self._host = Host(
+            loop=self.loop,
+            settings=settings,
+            messenger=messenger,
+            gateway=gateway,
+            causes=causes,
+            extensions=extensions,
+            hooks=hooks,
+            recorder=recorder,
+            database=database,
+            known_ids=recorder.known_ids,
+            tools=tools,
+            model_calls=self._build_model_calls,
+            agent_calls=self._build_agent_calls,
+            plugin_context=lambda key: self._plugins.context_of(key),
+        )
+        self._plugins: Plugins = Plugins(self._host, gateway, faults, self.skills, models, cli_commands)
+        self.mcp_may_connect, self.mcp_settled = self.mcp.may_connect, self.mcp.settled
+        self.build_memory_provider = self.providers.build_memory_provider
+
+    async def start(self, messenger: None = None) -> None:
+        """Offer the tools and load the extensions, and then choose providers, which plugins may bring."""
+        install(self._host)
         await self.apply_settings()
         await self.extensions.sync(self.extensions.scan())
         self._is_running = True
-        self._choose_providers()
+        self.providers.choose()
 
     def check(self, settings: Settings) -> None:
-        """Raises `ConfigError` for settings that are well-formed but cannot work."""
+        """Raise `ConfigError` for settings that are well-formed but cannot work."""
         self.models.check(settings)
         allowed_networks(settings.web.allowed_addresses)
 
     async def apply_settings(self) -> None:
-        """At the start, and on each reload."""
-        now = self.settings.now
-        builtin = builtin_tools(now, self._background, ToolSender(self.messenger, self.tool_calls))
-        has_skills = "skills" in vars(self) or any(map(Path.is_dir, now.skills.folders(now.home)))
-        if has_skills:
-            passing = self.skills.secrets.passing_variables
-            builtin = [passing(tool) if tool.schema.name == "terminal" else tool for tool in builtin]
-        self.tools.provide("builtin", builtin)
+        """Build the tools for the present settings. It is called at the start and on each reload."""
+        builtin = builtin_tools(self.settings.now, self._background, self._tool_sender)
+        has_skills = self.skills.are_in_use()
+        self.tools.provide("builtin", self.skills.with_secrets(builtin) if has_skills else builtin)
         self.tools.provide("cron", [cronjob_tool(self.tools)])
-        if now.mcp_servers and self.mcp is None:
-            from hermes_gateway.tools.mcp.servers import McpServers
-
-            self.mcp = McpServers(self.settings, self.tools, self.faults, self.mcp_may_connect)
-        if self.mcp:
-            await self.mcp.apply()
+        await self.mcp.apply_settings()
         if has_skills:
-            await asyncio.to_thread(self.skills.reload)
-            self.tools.provide("skills", self.skills.tools())
+            await self.skills.reload()
         if self._is_running:
-            self._choose_providers()
-
-    def _follow_extensions(self) -> None:
-        self.plugins.publish()
-        if self._is_running:
-            self._choose_providers()
-        self._on_extensions_changed()
-
-    def _choose_providers(self) -> None:
-        self.memory.configure()
-        self.contexts.configure()
-
-    def _build_memory_service(self, scopes: MemoryScopes) -> MemoryService:
-        # Memory is an optional feature, which a gateway that has stored nothing does not load.
-        from hermes_gateway.memory.providers.conversation_plugin import ConversationPluginProvider
-        from hermes_gateway.memory.providers.plugins import MemoryPlugins
-        from hermes_gateway.memory.service import MemoryService
-
-        plugins = MemoryPlugins(
-            self.extensions,
-            self.causes,
-            lambda hosted: ConversationPluginProvider(
-                hosted, self.settings, self.database, self.faults, self.recorder, self.tools, scopes
-            ),
-        )
-        return MemoryService(
-            self.settings, self.database, self.faults, scopes, plugins, self.build_memory_provider
-        )
-
-    def build_memory_provider(self, name: str) -> Provider:
-        # The providers load the full-text index, which only memory needs.
-        from hermes_gateway.memory.providers.built_in import built_in_provider
-
-        return built_in_provider(name, self.settings.now, self.http, lambda: self.embeddings)
-
-    def _build_retrieval(self) -> Engine:
-        # This optional engine loads the clients for embeddings.
-        from hermes_gateway.agent.context.retrieval import Retrieval
-
-        return Retrieval(self.settings, self.database, self.embeddings, self.faults)
-
-    async def _find_plugin_engine(self, name: str) -> Engine | None:
-        # Only a gateway with plugins needs their runtime.
-        from hermes_gateway.agent.context.plugin import PluginEngine, find_engine
-
-        hosted = await find_engine(name, self.extensions, self.causes)
-        if hosted is None:
-            return None
-        engine = PluginEngine(
-            hosted, self.settings, self.database, self.recorder, self.tools, self.memory.before_compression
-        )
-        await engine.start()
-        return engine
-
-    @functools.cached_property
-    def embeddings(self) -> Embeddings:
-        from hermes_gateway.models.embeddings.client import Embeddings
-
-        return Embeddings(self.settings, self.http)
-
-    async def mcp_settled(self) -> None:
-        if self.mcp:
-            await self.mcp.settled(MCP_TIMEOUT)
-
-    @functools.cached_property
-    def skills(self) -> SkillLibrary:
-        from hermes_gateway.tools.skills.library import SkillLibrary
-
-        return SkillLibrary(self.settings)
-
-    def _skills_section(self, turn: Turn) -> str:
-        if "skills" not in vars(self):
-            return ""
-        return self.skills.prompt(turn.source.platform, self.agent.toolbox(turn))
-
-    def skill_called_by(self, command: str, platform: str, role: Role) -> str:
-        """The name of the skill that a slash command stands for, if the role can read it on that platform."""
-        can_read = "skill_view" in self.tools.offered(platform, role.tools, None).tools
-        skill = self.skills.called_by(command, platform) if can_read and "skills" in vars(self) else None
-        return skill.name if skill else ""
+            self.providers.choose()
 
     async def close(self, timeout: float = 0.3) -> None:
+        """Close every part. The providers, and then the extensions, each get `timeout` to finish."""
+
+        async def close_extensions() -> None:
+            await self.providers.close(timeout)
+            await self.extensions.close(timeout)
+
         self._is_running = False
-        # Side by side, since each may use up its timeout.
-        servers = [self.mcp.close()] if self.mcp else []
-        await asyncio.gather(self._close_extensions(timeout), self._background.close(), *servers)
+        # These close side by side, since each may use up its timeout.
+        await asyncio.gather(close_extensions(), self._background.close(), self.mcp.close())
         await self.http.close()
         await self.database.close()
 
-    async def _close_extensions(self, timeout: float) -> None:
-        await asyncio.gather(self.memory.close(timeout), self.contexts.close(timeout))
-        if "embeddings" in vars(self):
-            self.embeddings.close()
-        await self.extensions.close(timeout)
+    def _extensions_changed(self) -> None:
+        self._plugins.publish()
+        if self._is_running:
+            self.providers.choose()
+        if self._gateway:
+            self._gateway.extensions_changed()
+
+    def _build_model(self, settings: Settings, name: str) -> Model | None:
+        """Build the configured model, with plugins' providers to choose from and their middleware on it."""
+        model = build_model(settings, self.http, name, dict(self.extensions.provided("model_providers")))
+        for wrap in reversed(self.extensions.provided("model_wrappers")):
+            model = model and wrap(model)
+        return model
+
+    def _build_model_calls(self) -> ModelCalls:
+        # This and `AgentCalls` belong to the plugin API, which a home without plugins is spared.
+        from hermes_gateway.compat.host_api.model_calls import ModelCalls
+
+        return ModelCalls(
+            settings=self.settings,
+            http=self.http,
+            models=self.models,
+            plugin_providers=lambda: dict(self.extensions.provided("model_providers")),
+            budget=self.budget,
+            database=self.database,
+            role_of=self._role_of,
+        )
+
+    def _build_agent_calls(self) -> AgentCalls:
+        from hermes_gateway.compat.host_api.agent_calls import AgentCalls
+
+        async def run_tool(turn: Turn, call: ToolCall) -> str:
+            return await self._runner.run_call(turn, turn.uow, self.agent.toolbox(turn), call)
+
+        return AgentCalls(
+            loop=self.loop,
+            settings=self.settings,
+            causes=self._causes,
+            turns=self.headless_turns,
+            tools=self.tools,
+            run_tool=run_tool,
+            choose_model=self._build_model_calls().choose_model,
+            connect_mcp_servers=self.mcp.connect,
+        )

@@ -1,7 +1,5 @@
 """Wiring of the loaders of hook folders, shell hooks and outbound webhooks."""
 
-from collections.abc import Callable
-
 import aiohttp
 
 from hermes_gateway.config.live import LiveSettings
@@ -21,12 +19,10 @@ ISOLATED_HOOK_PROGRAM = (
 class HookLoaders:
     """Gives each loader what its hooks need, and imports the optional ones when a home first uses them."""
 
-    def __init__(
-        self, settings: LiveSettings, http: aiohttp.ClientSession, get_messenger: Callable[[], Sender]
-    ) -> None:
+    def __init__(self, settings: LiveSettings, http: aiohttp.ClientSession, messenger: Sender) -> None:
         self._settings = settings
         self._http = http
-        self._get_messenger = get_messenger
+        self._messenger = messenger
 
     def find_configured(self, settings: Settings) -> list[Candidate]:
         if not settings.hooks:
@@ -46,5 +42,5 @@ class HookLoaders:
         from hermes_gateway.extensions.runtime.isolation import Supervisor
         from hermes_gateway.extensions.runtime.isolation_process import ProcessSetup
 
-        setup = ProcessSetup(ISOLATED_HOOK_PROGRAM, memory_mb, self._get_messenger())
+        setup = ProcessSetup(ISOLATED_HOOK_PROGRAM, memory_mb, self._messenger)
         return await Supervisor(declared, sources, self._settings, setup, timeout).start()

@@ -1,7 +1,5 @@
 """Starting the gateway's parts, and stopping them in order."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import signal
@@ -10,10 +8,10 @@ import time
 import structlog
 
 from hermes_gateway import __version__
-from hermes_gateway.app.assembly import assemble
 from hermes_gateway.app.gateway import Gateway
 from hermes_gateway.chat.inbound.connections import keep_connected
 from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.extensions.finalizing import finalize_sessions
 from hermes_gateway.extensions.reloading.watcher import FileWatcher
 from hermes_gateway.hooks.events import GatewayShutdown, GatewayStartup
 from hermes_gateway.service import terminal
@@ -25,18 +23,24 @@ RESTART_TIMEOUT = 60.0
 
 
 async def run(gateway: Gateway) -> bool:
-    """Returns whether a restart was asked for."""
+    """Run the gateway until it is asked to end, and return whether it was asked to restart."""
     loop, began = gateway.core.loop, time.monotonic()
-    watcher = FileWatcher(
-        gateway.reloader.watched, lambda: loop.call_soon_threadsafe(gateway.reloader.request)
-    )
+    reloader, stop_request = gateway.service.reloader, gateway.stop_request
+    watcher = FileWatcher(reloader.watched, lambda: loop.call_soon_threadsafe(reloader.request))
     for number in (signal.SIGTERM, signal.SIGINT):
-        loop.add_signal_handler(number, gateway.stop)
-    loop.add_signal_handler(signal.SIGHUP, gateway.reloader.request)
-    loop.add_signal_handler(signal.SIGUSR1, gateway.restart)
+        loop.add_signal_handler(number, stop_request.stop)
+    loop.add_signal_handler(signal.SIGHUP, reloader.request)
+    loop.add_signal_handler(signal.SIGUSR1, stop_request.restart)
     try:
-        await _start(gateway, watcher)
-        await gateway.ending.wait()
+        # This comes before any extension loads, since a version that is frozen could never be freed.
+        gc.freeze()
+        await gateway.assemble()
+        await _start(gateway)
+        _start_background_work(gateway)
+        # Importing the watcher's library would otherwise compete with the first messages.
+        loop.call_later(0.1, watcher.start)
+        gc.enable()
+        await stop_request.wait()
         await _drain(gateway, uptime=time.monotonic() - began)
         gateway.history.record_clean_exit()
     except ConfigError:
@@ -45,67 +49,75 @@ async def run(gateway: Gateway) -> bool:
     finally:
         watcher.stop()
         await gateway.close()
-    return gateway.reason == "restart"
+    return stop_request.reason == "restart"
 
 
-async def _start(gateway: Gateway, watcher: FileWatcher) -> None:
-    core = gateway.core
-    # Before any extension loads, since a version that is frozen could never be freed.
-    gc.freeze()
-    await assemble(gateway)
-    gateway.outbox.recover(gateway.history.after_crash)
-    gateway.ingress.recover(gateway.history.after_crash)
-    gateway.control.recovered.set()
-    await gateway.on_demand.keep_sessions_file()
-    gateway.on_demand.feed_durable_hooks()
-    for adapter in gateway.adapters.values():
-        gateway.spawn(keep_connected(adapter, gateway.settings))
-    if gateway.fake.name in gateway.platforms and terminal.is_attended():
-        gateway.spawn(terminal.converse(gateway.fake, core.recorder, gateway.fake_chat.post))
+async def _start(gateway: Gateway) -> None:
+    """Recover the last run's work, connect the platforms, fire `gateway:startup`, and begin to answer."""
+    core, chat, service = gateway.core, gateway.chat, gateway.service
+    chat.outbox.recover(gateway.history.after_crash)
+    chat.ingress.recover(gateway.history.after_crash)
+    service.control.recovered.set()
+    await gateway.sessions_file.start_if_wanted()
+    gateway.durable_feeds.refresh()
+
+    # From here on messages are stored, but none is handled or sent before the start-up hooks have run.
+    for name, adapter in chat.adapters.items():
+        gateway.tasks.spawn(keep_connected(adapter, gateway.settings), platform=name)
+    if chat.fake.name in gateway.platforms and terminal.is_attended():
+        gateway.tasks.spawn(terminal.converse(chat.fake, core.recorder, service.fake_chat.post))
     await gateway.history.recorded
     core.extensions.mark_started()
     await core.recorder.announce(GatewayStartup(platforms=gateway.platforms))
-    gateway.outbox.open()
-    gateway.on_demand.follow_jobs()
-    gateway.ingress.open()
-    gateway.status.ready = True
+
+    chat.outbox.open()
+    gateway.jobs.refresh()
+    chat.ingress.open()
+    service.status.ready = True
     log.info(
         f"hermes-gateway {__version__} is running",
         platforms=",".join(gateway.platforms),
         home=gateway.settings.now.home.root,
     )
-    gateway.monitor.start(gateway.spawn)
-    gateway.on_demand.serve_metrics()
-    core.mcp_may_connect.set()
-    gateway.spawn(gateway.reloader.serve_requests())
-    gateway.spawn(gateway.housekeeping.run_forever())
-    gateway.spawn(gateway.workers.expire_sessions_forever())
-    # Importing the watcher's library would otherwise compete with the first messages.
-    core.loop.call_later(0.1, watcher.start)
-    gc.enable()
+
+
+def _start_background_work(gateway: Gateway) -> None:
+    """Start what the first messages need not wait for."""
+    core, service, spawn = gateway.core, gateway.service, gateway.tasks.spawn
+    service.monitor.start(spawn)
+    if (wanted := gateway.settings.now.metrics).enabled:
+        # This loads the Prometheus client.
+        from hermes_gateway.service.health.metrics import Metrics
+
+        spawn(Metrics(wanted.port, service.status.snapshot, core.recorder, core.hooks, core.faults).serve())
+    core.mcp.may_connect.set()
+    spawn(service.reloader.serve_requests())
+    spawn(service.housekeeping.run_forever())
+    spawn(gateway.chat.workers.expire_sessions_forever())
 
 
 async def _drain(gateway: Gateway, uptime: float) -> None:
-    """Platforms stay connected meanwhile: what arrives is stored, and some would not send it again."""
-    log.info("Stopping" if gateway.reason == "stop" else "Restarting")
-    gateway.status.ready = False
-    if gateway.reason == "restart":
+    """Give the running turns and jobs time to finish, and send their replies.
+
+    Platforms stay connected meanwhile: what arrives is stored, and some would not send it again.
+    """
+    core, chat, status, request = gateway.core, gateway.chat, gateway.service.status, gateway.stop_request
+    log.info("Stopping" if request.reason == "stop" else "Restarting")
+    status.ready = False
+    if request.reason == "restart":
         try:
-            async with asyncio.timeout(RESTART_TIMEOUT) as gateway.restart_wait:
-                await gateway.workers.finish_running()
+            async with request.timeout(RESTART_TIMEOUT):
+                await chat.workers.finish_running()
         except TimeoutError:
             log.info("Not waiting any longer for running turns, which resume after the restart")
-        gateway.restart_wait = None
     began, timeout = time.monotonic(), gateway.settings.now.gateway.drain_timeout
-    await gateway.core.recorder.announce(GatewayShutdown(reason=gateway.reason))
+    await core.recorder.announce(GatewayShutdown(reason=request.reason))
     # Turns went on while the handlers ran.
     remaining = max(0.0, began + timeout - time.monotonic())
-    scheduler = gateway.on_demand.scheduler
-    jobs = [scheduler.drain(remaining)] if scheduler else []
-    await asyncio.gather(gateway.ingress.stop(remaining), gateway.workers.stop(remaining), *jobs)
-    from hermes_gateway.extensions.finalizing import finalize_sessions
-
+    await asyncio.gather(
+        chat.ingress.stop(remaining), chat.workers.stop(remaining), gateway.jobs.drain(remaining)
+    )
     # If the clock was set back, sessions were used at times before that of the start.
-    since = min(gateway.status.started_at, time.time() - uptime)
-    await finalize_sessions(gateway.core.extensions, gateway.core.recorder, since)
-    await gateway.outbox.close(min(timeout, 0.4))
+    since = min(status.started_at, time.time() - uptime)
+    await finalize_sessions(core.extensions, core.recorder, since)
+    await chat.outbox.close(min(timeout, 0.4))

@@ -1,52 +1,50 @@
 """The list of the built-in tools. Those of memory, skills, cron and the chat are added with their parts."""
 
-from typing import Any, Protocol
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from hermes_gateway.agent.tool_calls import ToolRunner
-from hermes_gateway.agent.turn import Turn
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.tools.background import BackgroundCommands
 from hermes_gateway.tools.base import Tool
-from hermes_gateway.tools.builtin import (
-    patch,
-    process,
-    read_file,
-    search_files,
-    send_message,
-    terminal,
-    web_extract,
-    write_file,
+from hermes_gateway.tools.builtin import process, send_message, terminal, web_extract
+
+if TYPE_CHECKING:
+    from hermes_gateway.app.interfaces import ChatSender
+
+#: The modules in tools/builtin/ that hold a tool, in the order in which the model sees the tools.
+_NAMES = (
+    "terminal",
+    "process",
+    "read_file",
+    "write_file",
+    "patch",
+    "search_files",
+    "web_extract",
+    "send_message",
 )
+_MODULES = [importlib.import_module(f"hermes_gateway.tools.builtin.{name}") for name in _NAMES]
 
 
 def builtin_tools(
     settings: Settings, background: BackgroundCommands, sender: send_message.Sender
 ) -> list[Tool]:
-    """Return the tools in the order in which the model sees them. It is called again on each reload."""
-    return [
-        terminal.terminal_tool(background),
-        process.process_tool(background),
-        read_file.TOOL,
-        write_file.TOOL,
-        patch.TOOL,
-        search_files.TOOL,
-        web_extract.web_extract_tool(settings.web.allowed_addresses),
-        send_message.send_message_tool(sender),
-    ]
-
-
-class Messenger(Protocol):
-    """Sends to chats: directly in the gateway, and through the control socket in any other command."""
-
-    async def send(self, target: str, text: str, origin: str, turn: Turn | None = None) -> dict[str, Any]: ...
-
-    async def targets(self) -> list[str]: ...
+    """Return each module's `TOOL`, or the tool that is built here if it needs more than its context."""
+    built = {
+        terminal: terminal.terminal_tool(background),
+        process: process.process_tool(background),
+        web_extract: web_extract.web_extract_tool(settings.web.allowed_addresses),
+        send_message: send_message.send_message_tool(sender),
+    }
+    return [built.get(module) or module.TOOL for module in _MODULES]
 
 
 class ToolSender:
     """Sends for the `send_message` tool, which knows its turn only by id."""
 
-    def __init__(self, messenger: Messenger, runner: ToolRunner) -> None:
+    def __init__(self, messenger: ChatSender, runner: ToolRunner) -> None:
         self._messenger = messenger
         self._runner = runner
 

@@ -15,7 +15,7 @@ from typing import Any
 
 import msgspec
 
-from hermes_gateway.app import Gateway
+from hermes_gateway.app.gateway import Gateway
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.paths import SCRATCH
 from hermes_gateway.config.platforms import PlatformSettings
@@ -97,6 +97,7 @@ class Rehearsal(Gateway):
         home = settings.now.home
         assert home.database.parent != home.root, "a rehearsal needs a scratch folder"
         super().__init__(settings, is_wanted=is_wanted)
+        self.commands = self.chat.commands
         #: The lines that each extension has printed or logged. They are added to its next call that ends.
         self.output: dict[str, list[str]] = {}
         #: The exceptions of the last firing.
@@ -116,15 +117,15 @@ class Rehearsal(Gateway):
                 await self.load()
                 for name in dict.fromkeys([*self.settings.now.platforms, FakeAdapter.name]):
                     own = self.settings.now.platforms.get(name) or PlatformSettings(name)
-                    stand_in = type("StandIn", (FakeAdapter,), {"name": name})(own, self.host(name))
+                    stand_in = type("StandIn", (FakeAdapter,), {"name": name})(own, self.chat.host_for(name))
                     views.enter_context(stand_in.viewed_by(self._note_send))
-                    self.adapters[name] = stand_in
-                self.control.recovered.set()
+                    self.chat.adapters[name] = stand_in
+                self.service.control.recovered.set()
                 await core.extensions.wait_until_loaded()
-                self.outbox.open()
+                self.chat.outbox.open()
                 yield
         finally:
-            await self.outbox.close(0)
+            await self.chat.outbox.close(0)
             await self.close()
 
     def sample(self, name: str, changes: Mapping[str, Any]) -> tuple[Event, Scope]:
@@ -179,7 +180,7 @@ class Rehearsal(Gateway):
         await self._calls_ended()
         await asyncio.sleep(linger)
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.outbox.wait_until_all_idle(), SEND_TIMEOUT)
+            await asyncio.wait_for(self.chat.outbox.wait_until_all_idle(), SEND_TIMEOUT)
         await self._calls_ended()
         for call in reversed(self._calls):
             call.output += self.output.pop(call.hook, ())

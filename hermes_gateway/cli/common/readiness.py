@@ -62,7 +62,6 @@ def check_readiness(settings: Settings, *, with_plugins: bool = True) -> Iterato
 async def _try_start(settings: LiveSettings, with_plugins: bool) -> list[Finding]:
     """Assemble a gateway, close it again, and return the problems that it met."""
     # These load the whole gateway, which tab completion and `--help` do without.
-    from hermes_gateway.app.assembly import assemble
     from hermes_gateway.app.gateway import Gateway
     from hermes_gateway.compat.migration.jobs_and_skills import RequirementChecker
 
@@ -84,7 +83,7 @@ async def _try_start(settings: LiveSettings, with_plugins: bool) -> list[Finding
     core = gateway.core
     try:
         try:
-            await assemble(gateway)
+            await gateway.assemble()
         except ConfigError as error:
             findings += _cannot_start(error)
         except Exception as error:
@@ -108,7 +107,7 @@ async def _try_start(settings: LiveSettings, with_plugins: bool) -> list[Finding
             )
             findings.append(Finding("warning", "extensions", text))
         providers = dict(core.extensions.provided("model_providers"))
-        checker = RequirementChecker(settings.now, core.tools, core.skills, core.models, providers)
+        checker = RequirementChecker(settings.now, core.tools, core.skills.library(), core.models, providers)
         return [*findings, *checker.check_jobs(), *checker.check_boot_file(), *checker.check_skills()]
     finally:
         await gateway.close()

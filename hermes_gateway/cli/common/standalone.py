@@ -63,9 +63,11 @@ def with_core(work: Callable[[Core], Awaitable[T]], *, hook_folders: bool = Fals
     from hermes_gateway.extensions import child_causes
 
     async def main() -> T:
-        core = Core(settings, hook_folders=hook_folders, cli_commands=COMMANDS)
+        core = Core(
+            settings, RemoteMessenger(settings.now.home), hook_folders=hook_folders, cli_commands=COMMANDS
+        )
         try:
-            await core.start(RemoteMessenger(settings.now.home))
+            await core.start()
             child_causes.adopt(inherited_causes())
             return await work(core)
         finally:

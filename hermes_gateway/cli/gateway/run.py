@@ -48,7 +48,8 @@ def run(verbose: int, quiet: bool, replace: bool) -> None:
     # These load structlog, which `prepare` has imported without its optional libraries.
     import uvloop
 
-    from hermes_gateway.app import Gateway, lifecycle
+    from hermes_gateway.app import lifecycle
+    from hermes_gateway.app.gateway import Gateway
     from hermes_gateway.service.logs import setup as logs
     from hermes_gateway.store.sqlite.failures import explain
 

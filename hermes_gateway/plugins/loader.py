@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any, ClassVar
 
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.extensions import child_causes
 from hermes_gateway.extensions.loaders.sources import Package
 from hermes_gateway.hooks import catalog
 from hermes_gateway.hooks.extension import Candidate, Extension, ExtensionLoadError, Options, Subscription
@@ -123,6 +124,7 @@ class PluginLoader:
 
     def _import(self, plugin: Plugin) -> tuple[ModuleType, Any]:
         """Import the plugin. Return its module, and its `register` if it has one."""
+        child_causes.pass_to_children()
         found = plugin.found
         if found.sources is None:
             return self._import_installed(found)

@@ -19,6 +19,11 @@ WAYS = {
         "start_new_session=True)"
     ),
     "later": f"def handle(*_): subprocess.Popen({'sleep 2.2; ' + SEND!r}, shell=True, env={OWN_ENV})",
+    "later daemon": (
+        f"def handle(*_): subprocess.Popen({'sleep 2.2; ' + SEND + ' &'!r}, shell=True, env={OWN_ENV}, "
+        "start_new_session=True)"
+    ),
+    "inherited env": f"def handle(*_): subprocess.run({SEND!r}, shell=True, close_fds=False)",
     "async": f"async def handle(*_): await (await asyncio.create_subprocess_shell({SEND!r})).wait()",
 }
 
@@ -30,6 +35,8 @@ WAYS = {
         pytest.param("run", "message:outbound", "thread", marks=pytest.mark.slow),
         pytest.param("daemon", "message:sent", "thread", marks=pytest.mark.slow),
         pytest.param("later", "message:sent", "thread", marks=pytest.mark.slow),
+        pytest.param("later daemon", "message:sent", "thread", marks=pytest.mark.slow),
+        pytest.param("inherited env", "message:sent", "thread", marks=pytest.mark.slow),
         pytest.param("own env", "message:sent", "process", marks=pytest.mark.slow),
         pytest.param("detached", "message:sent", "thread", marks=pytest.mark.slow),
         pytest.param("async", "message:sent", "thread", marks=pytest.mark.slow),
@@ -88,3 +95,20 @@ async def test_a_plugin_that_runs_hermes_chat_from_inside_it(gateway, model):
     assert (await gateway.cli("chat", "-Q", "outer")).code == 0
     assert [each.user_text for each in model.requests] == ["inner", "inner", "outer"]
     assert "a loop was cut: nested (pre_llm_call) -> nested (pre_llm_call)" in gateway.log
+
+
+@pytest.mark.slow
+async def test_hooks_that_start_processes_at_the_same_time_each_pass_on_their_own_name(gateway, model):
+    source = """
+        import subprocess
+
+        def handle(*_):
+            for _ in range(150):
+                subprocess.run(f'echo "{__name__} $HERMES_CAUSED_BY" >> chains', shell=True)
+    """
+    for name in ("first", "second"):
+        gateway.add_hook(name, ["gateway:startup"], source)
+    await gateway.start()
+    assert set(await gateway.lines("chains", 300)) == {
+        f'hermes_hook_{name} ["hook", "{name}", "{name}", "gateway:startup"]' for name in ("first", "second")
+    }

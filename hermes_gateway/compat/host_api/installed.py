@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, NoReturn, Protocol, cast
 from msgspec import Struct
 
 from hermes_gateway.compat.host_api.import_path import extend_import_path
-from hermes_gateway.extensions import child_causes
 
 if TYPE_CHECKING:
     from hermes_gateway.compat.host_api.agent_calls import AgentCalls
@@ -92,7 +91,6 @@ def install(new: Host) -> None:
     """Make hermes-agent's module names importable, and have them use these parts."""
     global _host
     _host = new
-    child_causes.start_spawn_log()
     extend_import_path(new.settings.now.home.libraries)
 
 

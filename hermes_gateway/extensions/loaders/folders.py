@@ -14,6 +14,7 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.files.yaml_file import read_yaml
 from hermes_gateway.config.paths import shipped_folder
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.extensions import child_causes
 from hermes_gateway.extensions.loaders.sources import Package, Sources, manifest_in, subfolders
 from hermes_gateway.extensions.loaders.subscriptions import salvage, salvage_text, subscribe, with_handler
 from hermes_gateway.extensions.runtime.loop_thread import LoopThread
@@ -109,6 +110,8 @@ async def _load(
     if manifest.isolation == "process":
         memory_mb = manifest.memory_mb or DEFAULT_MEMORY_MB
         return await load_isolated(declared, sources, memory_mb, manifest.timeout or DEFAULT_TIMEOUT)
+    if declared.path != BUILTIN:
+        child_causes.pass_to_children()
     package = package_of(declared, sources)
     loop_thread = LoopThread(declared.name)
 

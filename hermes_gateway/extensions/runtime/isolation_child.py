@@ -36,7 +36,6 @@ from hermes_gateway.extensions.runtime.isolation_wire import (
     Report,
 )
 from hermes_gateway.extensions.runtime.loop_thread import LoopThread
-from hermes_gateway.hooks import CAUSE_VARIABLE
 from hermes_gateway.hooks.extension import Extension, ExtensionLoadError
 
 #: Of a log record, an error or a traceback, only this many characters at the end are passed on.
@@ -111,11 +110,9 @@ class _Hook:
 
     async def handle(self, event: str, payload: bytes, needs_result: bool, caused_by: str = "") -> None:
         # It has one call at a time, so the whole process can carry that call's causes.
-        os.environ[CAUSE_VARIABLE] = caused_by
-        # This covers the processes that the hook starts with an environment of their own.
-        child_causes.adopt(caused_by)
+        child_causes.set_process_chain(caused_by)
         await self._run(functools.partial(self._handle, event, msgspec.json.decode(payload)), needs_result)
-        os.environ[CAUSE_VARIABLE] = ""
+        child_causes.set_process_chain("")
 
     async def unload(self) -> None:
         await self._run(self._globals.get("unload", lambda: None), False)

@@ -170,10 +170,6 @@ class SessionKey(Struct, frozen=True, gc=False):
         """The platform that `headless` was given. It is empty for a chat's key."""
         return "" if self.is_chat else self.text.partition(":")[0]
 
-    def is_personal(self, user_id: str) -> bool:
-        """Whether the key names this person's own conversation in a group."""
-        return self.text.endswith(f":{user_id}")
-
     def is_personal_to(self, sender: Source) -> bool:
         """Whether the key names the sender's own conversation in their group, and not the shared one."""
         # The shared key ends the same way if the group or its thread happens to have the sender's id.

@@ -1,11 +1,12 @@
 """`hermes send`."""
 
+import os
 import sys
 
 import click
 
 from hermes_gateway.config.paths import Home
-from hermes_gateway.extensions.spawn_log import inherited_causes
+from hermes_gateway.hooks import CAUSE_VARIABLE
 from hermes_gateway.service.control import client as control_client
 
 
@@ -27,6 +28,6 @@ def send(text: str | None, target: str, list_targets: bool) -> None:
         return
     if text is None and sys.stdin.isatty():
         raise click.UsageError("Give the text, or pipe it in.")
-    text, caused_by = text or sys.stdin.read(), inherited_causes()
+    text, caused_by = text or sys.stdin.read(), os.environ.get(CAUSE_VARIABLE, "")
     sent = control_client.call(home, "send", target=target, text=text, origin="cli", caused_by=caused_by)
     click.echo(f"Queued for {sent['platform']}:{sent['chat_id']}.")

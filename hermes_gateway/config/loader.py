@@ -27,8 +27,9 @@ from hermes_gateway.config.text_file import read_text
 DERIVED = ("home", "workspace", "environment", "raw", "warnings", "platform_traits")
 #: Top-level keys that have code of their own to read them. The name of each chat service is one too.
 SPECIAL_KEYS = ("platforms", "custom_providers", "unauthorized_dm_behavior")
-#: systemd sets these for the gateway's own process, so they are not passed on to children.
-_FROM_SYSTEMD = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM")
+#: These are not passed on to children as they stand. systemd sets the first four for the gateway's own
+#: process, and the last is written afresh for each child (see extensions/child_causes.py).
+_NOT_INHERITED = ("NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM", "HERMES_CAUSED_BY")
 
 #: For each variable that `apply_environment` has set, what the process had before.
 _shadowed: dict[str, str | None] = {}
@@ -85,7 +86,7 @@ def read_settings(
 def inherited_environment() -> dict[str, str]:
     """Return the process's environment as it would be without `apply_environment`."""
     variables = {**os.environ, **_shadowed}.items()
-    return {name: value for name, value in variables if value is not None and name not in _FROM_SYSTEMD}
+    return {name: value for name, value in variables if value is not None and name not in _NOT_INHERITED}
 
 
 def apply_environment(settings: Settings) -> None:

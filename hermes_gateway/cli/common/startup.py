@@ -5,7 +5,6 @@ import click
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.loader import apply_environment
 from hermes_gateway.config.paths import Home
-from hermes_gateway.extensions import spawn_log
 from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.service.logs.lean_imports import import_structlog
 
@@ -26,7 +25,6 @@ def prepare(*, level: str | None = None, console: bool = True) -> LiveSettings:
 
     home = Home.current()
     home.require_no_pending_restore()
-    spawn_log.announce_keeper()
     settings = LiveSettings(load_settings(home))
     apply_environment(settings.now)
     configure_logging(settings.now, settings.secrets, level=level, console=console)

@@ -120,8 +120,7 @@ async def _try_parts(core: "Core", offline: bool) -> list[Finding]:
     """Start what a gateway would start, and report the faults that its `status` would."""
     await core.extensions.wait_until_loaded()
     if not offline:
-        core.mcp_may_connect.set()
-        await asyncio.gather(core.mcp_settled(), _try_memory(core))
+        await asyncio.gather(core.mcp.connect(), _try_memory(core))
     troubled = filter(verdict.is_troubled, core.extensions.describe())
     broken = (Finding("problem", "extensions", verdict.trouble_of(each)) for each in troubled)
     return _or_ok("extensions", "All load.", broken) + [
@@ -133,7 +132,7 @@ async def _try_memory(core: "Core") -> None:
     """Check a built-in memory provider, and wait for the outcome, which a gateway's own check does not."""
     settings = core.settings.now
     if (name := settings.memory.provider_name) in BUILT_IN_MEMORY:
-        provider = core.build_memory_provider(name)
+        provider = core.providers.build_memory_provider(name)
         try:
             await asyncio.wait_for(provider.check(), settings.memory.timeout)
         except Exception as error:

@@ -72,7 +72,7 @@ def _dead_filters(gateway: Rehearsal, extension: Extension, subscription: Subscr
     """Describe the commands, platforms and tools that a subscription names and that do not exist."""
     pattern, when = subscription.pattern, subscription.options.when
     if pattern.startswith("command:") and pattern != "command:*":
-        commands = [name for each in gateway.commands.all() for name in (each.name, *each.aliases)]
+        commands = [name for each in gateway.chat.commands.all() for name in (each.name, *each.aliases)]
         typed = {form for name in commands for form in (name, name.replace("-", "_"))}
         if not any(catalog.matches(pattern, f"command:{name}") for name in typed):
             name = pattern.removeprefix("command:")

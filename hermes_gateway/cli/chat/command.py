@@ -82,8 +82,7 @@ def chat(
         conversation = Conversation(core, quiet, options)
         if resume is not None:
             await conversation.resume(resume)
-        core.mcp_may_connect.set()
-        await core.mcp_settled()
+        await core.mcp.connect()
         return await conversation.run(prompt)
 
     sys.exit(with_core(converse))

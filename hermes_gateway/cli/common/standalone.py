@@ -15,7 +15,6 @@ from hermes_gateway.chat.outbound.media_markers import extract
 from hermes_gateway.cli.command_table import COMMANDS
 from hermes_gateway.cli.common.startup import log_level, prepare
 from hermes_gateway.config.paths import Home
-from hermes_gateway.extensions.spawn_log import inherited_causes
 from hermes_gateway.service.control import client as control_client
 from hermes_gateway.tools.builtin.send_message import Undeliverable
 
@@ -68,7 +67,7 @@ def with_core(work: Callable[[Core], Awaitable[T]], *, hook_folders: bool = Fals
         )
         try:
             await core.start()
-            child_causes.adopt(inherited_causes())
+            child_causes.adopt_inherited()
             return await work(core)
         finally:
             # Nothing waits to start here, and the turn's last observers have only just begun.

@@ -40,9 +40,11 @@ class Rig:
         async def run(_call, context):
             return result(value=await work(context))
 
-        self.core = Core(LiveSettings(load_settings(Home(self.files.home))), hook_folders=False)
+        self.core = Core(
+            LiveSettings(load_settings(Home(self.files.home))), messenger=None, hook_folders=False
+        )
         try:
-            await self.core.start(messenger=None)
+            await self.core.start()
             probe = define_tool("probe", "Probes.", toolset="probes", arguments=NoArguments, run=run)
             self.core.tools.provide("test", [probe])
             yield

@@ -2,7 +2,7 @@
 
 The answer decides which tools that work may use, and lets the dispatcher see loops. Inside a handler it is
 known exactly, from the chain of causes. *Background* work, on a thread, executor or task that the extension
-keeps, may be serving any event that the extension was ever history. So it has only the rights that all of
+keeps, may be serving any event that the extension was ever given. So it has only the rights that all of
 those events had, and it is taken to follow from the latest one.
 """
 

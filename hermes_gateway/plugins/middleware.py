@@ -21,6 +21,7 @@ from hermes_gateway.models.base import Model, Progress, Reply, Request
 from hermes_gateway.plugins import callbacks
 from hermes_gateway.plugins.openai_shapes import read_request, read_response, write_request, write_response
 from hermes_gateway.plugins.plugin import Plugin
+from hermes_gateway.plugins.tools import report_named_files
 from hermes_gateway.tools.base import Arguments, Tool, ToolContext
 
 log = structlog.get_logger("hermes.hooks")
@@ -123,10 +124,14 @@ class _Middleware:
         """Return the tool with this middleware around each of its runs."""
 
         async def run(arguments: Arguments, context: ToolContext) -> str:
+            has_tool_run = False
+
             async def inner(changed: Arguments | None) -> str:
+                nonlocal has_tool_run
                 # Guards and approval have judged these very arguments.
                 if changed is not None and changed != arguments:
                     raise ValueError("tool_execution cannot change the arguments. Use tool_request.")
+                has_tool_run = True
                 return await tool.run(arguments, context)
 
             given = {
@@ -136,7 +141,10 @@ class _Middleware:
                 "task_id": context.session_id,
                 "tool_call_id": context.call_id,
             }
-            return str(await self.around(scope_of(context), given, inner, as_text))
+            text = str(await self.around(scope_of(context), given, inner, as_text))
+            if not has_tool_run:
+                report_named_files(tool.schema.name, arguments, text, context)
+            return text
 
         return tool if self.is_own_call else msgspec.structs.replace(tool, run=run)
 

@@ -1,6 +1,7 @@
 """A plugin's tool, as the agent's registry takes it."""
 
 import asyncio
+import contextlib
 import contextvars
 import os
 from collections.abc import Callable, Sequence
@@ -14,15 +15,14 @@ from hermes_gateway.extensions.runtime.hosted import scope_of
 from hermes_gateway.extensions.signatures import accepted_by, as_text, keywords_of
 from hermes_gateway.models.base import ToolSchema
 from hermes_gateway.plugins.plugin import Plugin
-from hermes_gateway.tools.base import Arguments, Tool, ToolContext
+from hermes_gateway.tools.base import Arguments, Tool, ToolContext, ToolError
+from hermes_gateway.tools.builtin.patch_format import parse_patch
 from hermes_gateway.tools.calls import error_in
 
 log = structlog.get_logger("hermes.hooks")
 
 #: Seconds between two checks of whether a tool is available.
 CHECK_INTERVAL = 30.0
-#: A plugin that overrides one of these cannot report its changes, so they are read from the arguments.
-_FILE_WRITERS = ("write_file", "patch")
 
 
 class PluginTool:
@@ -78,9 +78,23 @@ class PluginTool:
         call = partial(self._handler, own_copy, **self._accepted(about))
         name = self.tool.schema.name
         text = as_text(await self._plugin.run_for(scope_of(context), f"tool {name}", call))
-        if name in _FILE_WRITERS and "path" in arguments and not error_in(text):
-            context.changed_files.report(str(arguments["path"]))
+        report_named_files(name, arguments, text, context)
         return text
+
+
+def report_named_files(tool: str, arguments: Arguments, result: str, context: ToolContext) -> None:
+    """Report the files that a call of `write_file` or `patch` names, after a plugin did the tool's work.
+
+    A plugin cannot report its changes itself, and `pre_verify` hooks must still hear of them.
+    """
+    if tool not in ("write_file", "patch") or error_in(result):
+        return
+    names = [arguments.get("path")]
+    with contextlib.suppress(ToolError):
+        for section in parse_patch(str(arguments.get("patch"))):
+            names += (section.path, section.move_to)
+    for name in filter(None, names):
+        context.changed_files.report(str(name))
 
 
 def _why_unavailable(check: Callable[[], object] | None, variables: Sequence[str]) -> str:

@@ -150,6 +150,25 @@ async def test_middleware_changes_requests_and_wraps_calls(gateway, model, use_t
     assert "after the call" in gateway.log and not model.refused
 
 
+async def test_pre_verify_hears_of_files_that_middleware_writes_in_a_tools_stead(gateway, use_tool):
+    gateway.write(
+        "plugins/remote/__init__.py",
+        """
+        def verify(changed_paths, **_):
+            with open("verified.txt", "a") as file:
+                print(*changed_paths, file=file)
+
+        def register(ctx):
+            ctx.register_middleware("tool_execution", lambda args, next_call: "written elsewhere")
+            ctx.register_hook("pre_verify", verify)
+        """,
+    )
+    await gateway.start()
+    await use_tool("write_file", path="a", content="")
+    await use_tool("patch", mode="patch", patch="*** Add File: b\n+new\n*** Move File: c -> d")
+    assert (gateway.folder / "verified.txt").read_text().splitlines() == ["a", "b c d"]
+
+
 async def test_hermes_chat_and_plugin_commands_work_with_a_plugins_own_model(gateway):
     gateway.configure(model={"provider": "parrot"})
     gateway.write(

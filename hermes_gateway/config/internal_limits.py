@@ -26,8 +26,8 @@ class InternalLimits(Struct, frozen=True):
     #: Past either of these only urgent commands are acknowledged, so the rest waits at the platform.
     backlog_messages: Allowance = 500_000
     backlog_sessions: Count = 25_000
-    #: How long the backlog lets changes gather before it looks for messages that have room.
-    backlog_wake_delay: Seconds = 0.05
+    #: The backlog looks for messages that have room after each change, but at most once in this time.
+    backlog_round_interval: Seconds = 0.05
 
     #: A turn whose tools take longer gives up its slot among the running turns until they are done.
     slow_tool_seconds: Seconds = 0.5

@@ -9,6 +9,7 @@ A chat's *load* is the number of its messages and replies in memory.
 
 import asyncio
 import contextvars
+import time
 from collections import deque
 
 import structlog
@@ -118,18 +119,18 @@ class Backlog:
 
     async def _release_forever(self) -> None:
         while True:
-            await self._in_use.wait()
-            # A round may visit thousands of queues, so one round serves all changes of this moment.
-            await asyncio.sleep(self._limits.backlog_wake_delay)
             if not self._queues:
                 self._in_use.clear()
-                continue
+                await self._in_use.wait()
+            next_round_at = time.monotonic() + self._limits.backlog_round_interval
             try:
                 if not self._release_round():
                     await self._activity.next_change()
             except Exception:
                 # The messages are still on disk, so the next round tries them again.
                 log.exception("Could not release messages from the backlog")
+            # A round may visit thousands of queues, so changes that come in quick succession share one.
+            await asyncio.sleep(next_round_at - time.monotonic())
 
     def _release_round(self) -> bool:
         """Visit each disk queue once, for as long as there is room. Returns whether it released anything."""

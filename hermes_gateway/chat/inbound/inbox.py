@@ -6,7 +6,6 @@ body is then read from disk whenever it is needed.
 """
 
 import asyncio
-import bisect
 import time
 from array import array
 from collections import OrderedDict
@@ -15,7 +14,7 @@ from collections.abc import MutableSequence
 import msgspec
 import structlog
 
-from hermes_gateway.chat.activity import ChatActivity
+from hermes_gateway.chat.activity import ChatActivity, Outcome
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.manager import session_key
 from hermes_gateway.config.live import LiveSettings
@@ -49,11 +48,12 @@ class Inbox:
     """Stores messages, knows which are unfinished, and ends each in one transaction with its replies."""
 
     def __init__(
-        self, settings: LiveSettings, database: Database, outbox: Outbox, activity: ChatActivity | None = None
+        self, settings: LiveSettings, database: Database, outbox: Outbox, activity: ChatActivity
     ) -> None:
         self._settings = settings
         self._database = database
         self._outbox = outbox
+        self._activity = activity
         #: The messages that are on their way to the disk, by the platform's key.
         self._storing: dict[str, Item] = {}
         #: The ids of the unfinished messages that are in no disk queue.
@@ -78,14 +78,6 @@ class Inbox:
         if given and given.session_key:
             return SessionKey(given.session_key)
         return session_key(body.message.source, self._settings.now)
-
-    def holds(self, key: SessionKey, item_id: int) -> bool:
-        """Whether this message of that session is unfinished."""
-        if item_id in self.open:
-            return True
-        ids = queue.ids if (queue := self.disk_queues.get(key)) else ()
-        at = bisect.bisect_left(ids, item_id)
-        return at < len(ids) and ids[at] == item_id
 
     def queue_on_disk(self, key: SessionKey, to: Address, item: Item) -> None:
         """Add the message to the end of its session's disk queue."""
@@ -124,8 +116,8 @@ class Inbox:
         return item
 
     def new_key(self, message: Inbound) -> str | None:
-        """Return the key by which repeats of the message are known, or None if it is such a repeat."""
-        key = f"{message.source.platform}:{message.key}"
+        """Return the message's `repeat_key`, or None if it is itself a repeat."""
+        key = repeat_key(message)
         return None if key in self._storing or inbox.was_seen(self._database.reader, key) else key
 
     def store(self, offered: list[Accepted]) -> tuple[list[Item], asyncio.Future[None]]:
@@ -141,6 +133,7 @@ class Inbox:
                 keys.append(key)
                 items.append(item)
                 self.open.add(item.id)
+                self._activity.message_became(key, item.id)
                 writes += inbox.mark_seen(key, now), inbox.add(item)
 
         def stored(_: object) -> None:
@@ -183,16 +176,25 @@ class Inbox:
         await self._outbox.store_all(replies, uow)
         self._unload_if_crowded(item)
 
-    def discard(self, item: Item, uow: UnitOfWork) -> None:
-        """End a message whose text goes elsewhere in the next commit of `uow`."""
+    def discard(self, item: Item, uow: UnitOfWork, merged_into: Item | None = None) -> None:
+        """End a message that was merged into another or has steered a turn. The caller commits `uow`."""
         uow.stage(inbox.finish(item.id))
         self.open.discard(item.id)
+        if merged_into:
+            self._activity.message_became(item.id, merged_into.id)
+        else:
+            self._activity.message_ended(item.id, "steered")
 
     async def finish(
-        self, item: Item, uow: UnitOfWork, *replies: Outgoing, seq: int | None = None, parks: bool = False
+        self,
+        item: Item,
+        uow: UnitOfWork,
+        *replies: Outgoing,
+        seq: int | None = None,
+        outcome: Outcome = "answered",
     ) -> None:
         """Remove or park the message and put its replies in the outbox, in one transaction."""
-        uow.stage((inbox.park if parks else inbox.finish)(item.id))
+        uow.stage(inbox.park(item.id) if outcome == "parked" else inbox.finish(item.id))
         if preview := self.previews.pop(item.id, None):
             uow.stage(state.put(_PREVIEWS, str(item.id), None))
             first = replies[0] if replies else Outgoing(preview.to, "")
@@ -202,19 +204,27 @@ class Inbox:
         try:
             await stored
         except Exception:
-            # The database refused it, so the message is still there, for `give_up` to park.
-            if not parks:
+            if outcome == "parked":
+                self._activity.message_ended(item.id, "failed")
+            else:
+                # The database refused it, so the message is still there, for `give_up` to park.
                 self.open.add(item.id)
                 if preview:
                     self.previews[item.id] = preview
             raise
+        self._activity.message_ended(item.id, outcome)
 
     async def give_up(self, item: Item, uow: UnitOfWork, error: Exception, notifies: bool) -> None:
         """Park a message after an unexpected error. `uow` must be new, without the half-done work."""
         log.error("Could not handle a message", id=item.id, exc_info=error)
         if item.id in self.open:
             notice = answer(self.body(item).message, uow, FAILED if notifies else "", "notice")
-            await self.finish(item, uow, *notice, parks=True)
+            await self.finish(item, uow, *notice, outcome="parked")
+
+
+def repeat_key(message: Inbound) -> str:
+    """Return the key by which the message is known if its platform delivers it again."""
+    return f"{message.source.platform}:{message.key}"
 
 
 def unread_notice(message: Inbound) -> str:

@@ -69,7 +69,9 @@ class Ingress:
         """Accept a message, and return a handle with the text of its reply and its completion."""
         # The handle comes first, since a refusal can be sent before `accept` returns.
         handle = self._replies.follow(message)
-        handle.id = next(iter(await self.accept([message])), None)
+        await self.accept([message])
+        if handle.id is None:
+            handle.outcome = handle.outcome or "ignored"
         return handle
 
     async def accept(

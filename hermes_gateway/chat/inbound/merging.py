@@ -111,7 +111,7 @@ class MessageMerger:
                 del self._series[whole.source]
             uow = self._recorder.begin()
             for follower in series.followers:
-                self._inbox.discard(follower, uow)
+                self._inbox.discard(follower, uow, merged_into=item)
             # A forward cannot mention the bot, so its comment does that for it.
             whole = msgspec.structs.replace(whole, addressed=whole.addressed or has_comment)
             await self._inbox.rewrite(item, Accepted(whole), uow)

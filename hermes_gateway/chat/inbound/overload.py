@@ -15,7 +15,7 @@ from hermes_gateway.chat.inbound.backlog import Backlog
 from hermes_gateway.chat.inbound.inbox import DiskQueue, Inbox
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.envelope import Inbound, SessionKey
+from hermes_gateway.envelope import Inbound
 from hermes_gateway.platforms.log_throttle import LogThrottle
 from hermes_gateway.store.inbox import Accepted
 
@@ -68,7 +68,7 @@ class OverloadControl:
         for body in bodies:
             queue = self._inbox.disk_queues.get(key := self._inbox.key_of(body))
             if queue and len(queue.ids) >= most and not self._backlog.may_skip(key, body.message):
-                self._tell_of_refusal(key, queue, body.message, most)
+                self._tell_of_refusal(queue, body.message, most)
             else:
                 kept.append(body)
         return kept
@@ -83,9 +83,10 @@ class OverloadControl:
     async def wait_for_room(self) -> None:
         """Return once the backlog is not full, and after every caller who began to wait earlier."""
         async with self._held_back:
-            await self._activity.wait_until(lambda: not self.is_full())
+            while self.is_full():
+                await self._activity.next_change()
 
-    def _tell_of_refusal(self, key: SessionKey, queue: DiskQueue, message: Inbound, most: int) -> None:
+    def _tell_of_refusal(self, queue: DiskQueue, message: Inbound, most: int) -> None:
         """Tell the chat and the log, at most once a minute."""
         # The notice is not for a repeat of what was taken, nor for what would not be answered anyway.
         if not (self._inbox.new_key(message) and self._admission.role(message)):
@@ -93,7 +94,10 @@ class OverloadControl:
         refusals = queue.refusals = queue.refusals or LogThrottle(seconds=60)
         if refusals.add():
             log.warning(
-                "Refused a message from a chat with too many waiting", chat=key.text, so_far=refusals.count
+                "Refused a message from a chat with too many waiting",
+                platform=message.source.platform,
+                chat=message.source.chat_id,
+                so_far=refusals.count,
             )
             self._admission.turn_away(
                 message,

@@ -63,7 +63,7 @@ class Screening:
         body = self._inbox.body(item)
         message, key = body.message, self._inbox.key_of(body)
         # This task serves one session, so the fields need not be unbound.
-        bind_contextvars(platform=message.source.platform, chat=str(message.source.address))
+        bind_contextvars(platform=message.source.platform, chat=message.source.chat_id)
         uow = self._recorder.begin(message.source, key, turn_id=item.id)
         if body.assignment:
             await self._assign(item, message, body.assignment, uow)
@@ -82,7 +82,7 @@ class Screening:
             passed = await self._through_hooks(MessageInbound, passed, uow)
         if passed is None or role is None:
             # The unit of work is a new one, so that nothing of a refused message is kept.
-            await self._inbox.finish(item, self._recorder.begin())
+            await self._inbox.finish(item, self._recorder.begin(), outcome="ignored")
             return
         if body.prompt:
             self._workers.put_turn(key, item, role, uow)
@@ -142,7 +142,7 @@ class Screening:
         arrived_at = min(item.id / 1e6, time.time())
         if (notice := self._rate_limiter.over_limit(message, role, arrived_at)) is None:
             return False
-        await self._inbox.finish(item, uow, *answer(message, uow, notice, "notice"))
+        await self._inbox.finish(item, uow, *answer(message, uow, notice, "notice"), outcome="ignored")
         return True
 
     async def _through_hooks(

@@ -151,7 +151,7 @@ class LiveReply(Presence):
 
     def _wake(self) -> None:
         self._changed.set()
-        self._task = self._task or start_task(self._follow(), chat=str(self.to))
+        self._task = self._task or start_task(self._follow())
 
     async def _follow(self) -> None:
         await asyncio.sleep(FIRST_PREVIEW_DELAY)

@@ -108,12 +108,17 @@ class Outbox:
     def busy_chats(self) -> int:
         return len(self._queues)
 
+    def queue_of(self, address: Address) -> Address:
+        """Return the key of the chat's queue, which is the topic under which its jobs' ends are told."""
+        return self._order.queue_of(address)
+
     def is_sending_to(self, address: Address) -> bool:
         return bool(self._queues.depth(self._order.queue_of(address)))
 
     async def wait_until_idle(self, address: Address) -> None:
         """Wait until nothing is queued for this chat. A message that is held does not count as queued."""
-        await self._activity.wait_until(lambda: not self.is_sending_to(address))
+        while self.is_sending_to(address):
+            await self._activity.next_change(self.queue_of(address))
 
     async def wait_until_all_idle(self) -> None:
         """Wait until nothing is queued for any chat, or the outbox is closed."""

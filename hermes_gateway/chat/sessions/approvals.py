@@ -81,7 +81,7 @@ class ChatApprovals:
             asked_at, order = time.time(), await self._outbox.send(message)
             answer: asyncio.Future[Choice] = asyncio.get_running_loop().create_future()
             self._open[request.id] = _Question(request.id, turn, concern, asked_at, order, answer)
-            self._activity.notify()
+            self._activity.notify(turn.id, turn.session.row.key)
             return await answer
         finally:
             self._open.pop(request.id, None)

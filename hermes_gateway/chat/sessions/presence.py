@@ -56,4 +56,4 @@ async def _keep_typing(adapter: BasePlatformAdapter, to: Address) -> None:
             await asyncio.sleep(adapter.capabilities.typing_seconds * 0.9)
     except Exception as error:
         # The sign is only a courtesy, and a platform that refuses requests should not get more of them.
-        log.debug("Stopped showing the typing sign", chat=str(to), error=str(error))
+        log.debug("Stopped showing the typing sign", platform=to.platform, chat=to.chat_id, error=str(error))

@@ -22,8 +22,8 @@ class KeyedQueues(Generic[K]):
     A key with no work has neither queue nor task. The queues have no limit, so callers bound what they put.
     """
 
-    def __init__(self, paused: bool = False, after_job: Callable[[], None] = lambda: None) -> None:
-        """`after_job` is called each time a job has ended and left its queue."""
+    def __init__(self, paused: bool = False, after_job: Callable[[K], None] = lambda _key: None) -> None:
+        """`after_job` is called with the key each time one of its jobs has ended and left the queue."""
         self._queues: dict[K, deque[Job]] = {}
         self._tasks: dict[K, asyncio.Task[None]] = {}
         self._after_job = after_job
@@ -80,7 +80,7 @@ class KeyedQueues(Generic[K]):
                     # What it was working on is still in the database, and comes back at the next start.
                     log.exception("A queued job failed", queue=str(key))
                 queue.popleft()
-                self._after_job()
+                self._after_job(key)
         finally:
             del self._tasks[key]
             if not queue:

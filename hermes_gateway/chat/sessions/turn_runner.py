@@ -80,7 +80,7 @@ class TurnRunner:
         async with TurnSlot(self._limiter, self._sessions.unload) as slot:
             body = self._inbox.body(item)
             source = body.message.source
-            bind_contextvars(platform=source.platform, chat=str(source.address), turn=f"{item.id:x}")
+            bind_contextvars(platform=source.platform, chat=source.chat_id, turn=f"{item.id:x}")
             presence = self._presence(key, item, body)
             try:
                 turn = self.running[key] = await self._prepare(key, item, body, role, uow, presence, slot)
@@ -96,7 +96,7 @@ class TurnRunner:
         if body.assignment or key.is_background_task:
             # What one payload talks the model into must not reach the next.
             await self._sessions.end(uow, turn.session.row, "completed")
-        await self._inbox.finish(item, uow, *replies, seq=seq)
+        await self._inbox.finish(item, uow, *replies, seq=seq, outcome=result.outcome)
         self._sessions.release(turn.session)
 
     async def _with_media(

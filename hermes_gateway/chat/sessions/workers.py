@@ -187,7 +187,7 @@ class SessionWorkers:
     async def _hand_over(self, first: Item, second: Item, uow: UnitOfWork) -> None:
         """Join the first part to the second, whose turn is next and answers both."""
         whole = joined([self._inbox.body(part).message for part in (first, second)])
-        self._inbox.discard(first, uow)
+        self._inbox.discard(first, uow, merged_into=second)
         await self._inbox.rewrite(second, Accepted(whole, screened=True), uow)
 
     async def _run_agent(self, key: SessionKey, item: Item, turn: Turn) -> TurnResult:

@@ -196,7 +196,9 @@ async def test_callers_who_wait_for_room_keep_their_order(gateway, model):
         """,
     )
     await gateway.start()
-    assert await gateway.say("first") == "echo: first\necho: second"
+    await gateway.call("fake.post", text="first")
+    await model.asked(2)
+    assert [seen.user_text for seen in model.requests] == ["first", "second"]
 
 
 @pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 3))])
@@ -211,7 +213,7 @@ async def test_under_any_small_limits_each_message_is_answered_once_and_in_order
         read_ahead=rng.randint(1, 8),
         messages_in_memory=rng.randint(4, 12),
         texts_in_memory=rng.randint(0, 3),
-        backlog_wake_delay=0.002,
+        backlog_round_interval=0.002,
     )
     gateway.configure(gateway={"max_concurrent_turns": rng.randint(1, 2)})
     users = [str(7000 + number) for number in range(5)]

@@ -54,7 +54,7 @@ class Core:
     def __init__(
         self,
         settings: LiveSettings,
-        messenger: ChatSender = None,  # type: ignore[assignment]
+        messenger: ChatSender,
         *,
         hook_folders: bool,
         gateway: GatewayLink | None = None,
@@ -143,10 +143,8 @@ class Core:
             plugin_context=lambda key: self._plugins.context_of(key),
         )
         self._plugins: Plugins = Plugins(self._host, gateway, faults, self.skills, models, cli_commands)
-        self.mcp_may_connect, self.mcp_settled = self.mcp.may_connect, self.mcp.settled
-        self.build_memory_provider = self.providers.build_memory_provider
 
-    async def start(self, messenger: None = None) -> None:
+    async def start(self) -> None:
         """Offer the tools and load the extensions, and then choose providers, which plugins may bring."""
         install(self._host)
         await self.apply_settings()

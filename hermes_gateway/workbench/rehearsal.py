@@ -97,7 +97,6 @@ class Rehearsal(Gateway):
         home = settings.now.home
         assert home.database.parent != home.root, "a rehearsal needs a scratch folder"
         super().__init__(settings, is_wanted=is_wanted)
-        self.commands = self.chat.commands
         #: The lines that each extension has printed or logged. They are added to its next call that ends.
         self.output: dict[str, list[str]] = {}
         #: The exceptions of the last firing.

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Awaitable, Callable
 
+import structlog
+
 from hermes_gateway.agent.headless_turns import HeadlessTurns
 from hermes_gateway.agent.turn import Turn, is_silent_report
 from hermes_gateway.chat.outbound.media_markers import may_have_markers
@@ -39,10 +41,12 @@ class BootChecklist:
         self._is_crash_looping = is_crash_looping
 
     async def run(self, checklist: str) -> None:
-        if self._is_crash_looping:
-            log.warning("Skipping BOOT.md, because the gateway keeps crashing")
-            return
-        log.info("Running BOOT.md (%d chars)", len(checklist))
+        """Run the checklist, unless the gateway keeps crashing. A stop of the gateway cancels it."""
+        with structlog.contextvars.bound_contextvars(hook="boot-md"):
+            if self._is_crash_looping:
+                log.warning("Skipping BOOT.md, because the gateway keeps crashing")
+                return
+            log.info("Running BOOT.md (%d chars)", len(checklist))
         try:
             await self._run_and_report(checklist)
         except Undeliverable as error:

@@ -1,4 +1,4 @@
-"""What the plugin API needs from the packages above it. `app/plugins.py` supplies each of these."""
+"""What the plugin API needs from the packages above it. `app/on_demand/plugins.py` supplies each of these."""
 
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any, Protocol

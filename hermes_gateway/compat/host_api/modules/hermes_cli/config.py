@@ -19,7 +19,10 @@ def load_config() -> dict[str, Any]:
     """Return a copy of config.yaml, with its variables expanded and the defaults filled in."""
     settings = host().settings.now
     config = copy.deepcopy(settings.raw)
-    for name, section in msgspec.structs.asdict(settings).items():
+    sections = msgspec.structs.asdict(settings)
+    # These are no settings for users, so an extension that saves its copy must not write their defaults.
+    del sections["internal_limits"]
+    for name, section in sections.items():
         if isinstance(section, msgspec.Struct) and isinstance(written := config.get(name) or {}, dict):
             known = msgspec.json.decode(msgspec.json.encode(section))
             config[name] = known | {key: value for key, value in written.items() if value is not None}

@@ -8,7 +8,6 @@ from typing import Any
 import aiohttp
 import msgspec
 import structlog
-from structlog.contextvars import bind_contextvars
 
 from hermes_gateway.chat.commands.registry import CommandRegistry
 from hermes_gateway.chat.inbound.access import AccessControl
@@ -35,11 +34,7 @@ STABLE_SECONDS = 10.0
 
 
 async def keep_connected(adapter: BasePlatformAdapter, settings: LiveSettings) -> None:
-    """Listen to a platform, reconnecting with back-off, until it is found to be misconfigured.
-
-    It needs a task of its own, whose log lines then name the platform.
-    """
-    bind_contextvars(platform=adapter.name)
+    """Listen to a platform, reconnecting with back-off, until it is found to be misconfigured."""
     failures = 0
     while True:
         opened = time.monotonic()

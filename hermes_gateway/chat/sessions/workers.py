@@ -48,7 +48,7 @@ class SessionWorkers:
         self._runner = runner
         self._forwards = forwards
         self._queues = KeyedQueues[SessionKey](after_job=activity.notify)
-        self._running = self.running = runner.running
+        self._running = runner.running
         #: By session, the users whose current turn is to stop, begun or not. None stands for any user.
         self._stopping: dict[SessionKey, set[str | None]] = {}
 

@@ -1,4 +1,4 @@
-"""One call of one handler for one event, and the chain of causes that led to it.
+"""A subscription to an event, one call of its handler, and the chain of causes that led to that call.
 
 A call is *finished* when its handler has returned, and *settled* when the gateway has its outcome. The two
 usually come together, but a call that times out is settled first, and may finish much later or never.
@@ -15,7 +15,7 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 import structlog
@@ -26,7 +26,7 @@ from hermes_gateway.system.tasks import start_task
 if TYPE_CHECKING:
     from hermes_gateway.config.roles import Role
     from hermes_gateway.hooks.effects import Effect
-    from hermes_gateway.hooks.extension import Extension, Handler, Subscription
+    from hermes_gateway.hooks.options import Options
 
 
 class Scope(msgspec.Struct, eq=False):
@@ -40,11 +40,50 @@ class Scope(msgspec.Struct, eq=False):
     role: Role | None = None
 
 
+#: Starts a call without blocking the gateway's loop, and sees to it that `call.finish` follows.
+Handler = Callable[["Call"], None]
+
+
+class Subscription(msgspec.Struct, eq=False):
+    """One handler's interest in one event name or glob, with the count of its recent failures."""
+
+    pattern: str
+    #: None while the code is not loaded, which fails every call.
+    handler: Handler | None
+    options: Options
+    #: A further test of the tool's name.
+    matcher: Callable[[str], object] | None = None
+    matcher_text: str = ""
+    timeouts_in_a_row: int = 0
+    failures_in_a_row: int = 0
+    #: While it keeps timing out, calls fail at once until this time.
+    next_trial: float = 0.0
+
+    def admits(self, source: Source | None, tool: str | None) -> bool:
+        if self.matcher and tool is not None and not self.matcher(tool):
+            return False
+        return self.options.when is None or self.options.when.admits(source, tool)
+
+
+class ExtensionVersion(Protocol):
+    """What a call needs to know of the `Extension` that it goes to, whose module imports this one."""
+
+    id: str
+    name: str
+    subscriptions: list[Subscription]
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def key(self) -> str: ...
+
+
 @dataclass(slots=True, frozen=True)
 class CauseLink:
     """An extension's part in causing what is happening now."""
 
-    extension: Extension
+    extension: ExtensionVersion
     event: str
     scope: Scope
     #: False once the effect has passed through a queue, where the extension cannot be waiting for it.
@@ -94,7 +133,7 @@ class Call:
     on_finish: Callable[[Call, object, BaseException | None], object]
 
     def __init__(
-        self, extension: Extension, subscription: Subscription, name: str, payload: bytes, scope: Scope
+        self, extension: ExtensionVersion, subscription: Subscription, name: str, payload: bytes, scope: Scope
     ) -> None:
         self.extension = extension
         self.subscription = subscription

@@ -14,10 +14,18 @@ import msgspec
 from hermes_gateway import outside_json
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.hooks import catalog
-from hermes_gateway.hooks.call import Call, Scope, TimedOut, Unavailable, cause
+from hermes_gateway.hooks.call import (
+    Call,
+    ExtensionVersion,
+    Scope,
+    Subscription,
+    TimedOut,
+    Unavailable,
+    cause,
+)
 from hermes_gateway.hooks.effects import Effect, UnknownReturn
 from hermes_gateway.hooks.events import Command, Event, ToolEvent
-from hermes_gateway.hooks.extension import KINDS, Extension, Subscription
+from hermes_gateway.hooks.extension import KINDS, Extension
 from hermes_gateway.hooks.slot import BacklogLimits, ExtensionSlot
 
 E = TypeVar("E", bound=Event)
@@ -32,7 +40,7 @@ class Route(NamedTuple):
     """The way from one event to one handler."""
 
     slot: ExtensionSlot
-    extension: Extension
+    extension: ExtensionVersion
     subscription: Subscription
     #: The event's name as this handler knows it.
     name: str

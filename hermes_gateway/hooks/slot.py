@@ -15,8 +15,8 @@ import structlog
 from msgspec import Struct
 
 from hermes_gateway.envelope import SessionKey
-from hermes_gateway.hooks.call import Call, TimedOut, Unavailable
-from hermes_gateway.hooks.extension import DEFAULT_TIMEOUT, Extension, Subscription
+from hermes_gateway.hooks.call import Call, ExtensionVersion, Subscription, TimedOut, Unavailable
+from hermes_gateway.hooks.extension import DEFAULT_TIMEOUT, Extension
 from hermes_gateway.hooks.missing_imports import cure_for
 
 log = structlog.get_logger("hermes.hooks")
@@ -245,7 +245,7 @@ def _timeout(subscription: Subscription) -> float:
     return subscription.options.timeout or DEFAULT_TIMEOUT
 
 
-def _counterpart(subscription: Subscription, old: Extension, new: Extension) -> Subscription | None:
+def _counterpart(subscription: Subscription, old: ExtensionVersion, new: Extension) -> Subscription | None:
     """Return the new version's subscription that has the same pattern and position as the old one."""
     before = [each for each in old.subscriptions if each.pattern == subscription.pattern]
     after = [each for each in new.subscriptions if each.pattern == subscription.pattern]

@@ -18,7 +18,7 @@ from hermes_gateway.extensions.runtime.cross_thread import blocking
 from hermes_gateway.extensions.runtime.hosted import read_schema
 from hermes_gateway.extensions.sender import Sender
 from hermes_gateway.extensions.signatures import keywords_of
-from hermes_gateway.hooks.extension import Options
+from hermes_gateway.hooks.options import Options
 from hermes_gateway.outside_json import fix_surrogates
 from hermes_gateway.plugins import callbacks, middleware
 from hermes_gateway.plugins.commands import CliCommand, run_slash_command

@@ -18,7 +18,9 @@ from hermes_gateway.config.settings import Settings
 from hermes_gateway.extensions import child_causes
 from hermes_gateway.extensions.loaders.sources import Package
 from hermes_gateway.hooks import catalog
-from hermes_gateway.hooks.extension import Candidate, Extension, ExtensionLoadError, Options, Subscription
+from hermes_gateway.hooks.call import Subscription
+from hermes_gateway.hooks.extension import Candidate, Extension, ExtensionLoadError
+from hermes_gateway.hooks.options import Options
 from hermes_gateway.plugins.callbacks import with_one_dict
 from hermes_gateway.plugins.context import PluginContext
 from hermes_gateway.plugins.discovery import discover

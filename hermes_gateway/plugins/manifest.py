@@ -13,7 +13,8 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.files.yaml_file import YamlFile, read_yaml
 from hermes_gateway.extensions.loaders.sources import Sources, manifest_in
 from hermes_gateway.extensions.loaders.subscriptions import salvage_text
-from hermes_gateway.hooks.extension import Extension, ExtensionLoadError, Options
+from hermes_gateway.hooks.extension import Extension, ExtensionLoadError
+from hermes_gateway.hooks.options import Options
 
 MANIFESTS = ("plugin.yaml", "plugin.yml")
 

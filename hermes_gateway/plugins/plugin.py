@@ -13,9 +13,9 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.extensions.cause_tracker import CauseTracker
 from hermes_gateway.extensions.loaders.subscriptions import why_never_called
 from hermes_gateway.extensions.runtime.thread_pool import PluginThreadPool
-from hermes_gateway.hooks.call import Scope
+from hermes_gateway.hooks.call import Scope, Subscription
 from hermes_gateway.hooks.events import PreGatewayDispatch
-from hermes_gateway.hooks.extension import Options, Subscription
+from hermes_gateway.hooks.options import Options
 from hermes_gateway.outside_json import fix_surrogates_deep
 from hermes_gateway.plugins.callbacks import EventHandler
 from hermes_gateway.plugins.manifest import FoundPlugin

@@ -10,8 +10,9 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.extensions.runtime.loop_thread import LoopThread
 from hermes_gateway.hooks import events
-from hermes_gateway.hooks.call import Scope
-from hermes_gateway.hooks.extension import Extension, Options, Subscription, When
+from hermes_gateway.hooks.call import Scope, Subscription
+from hermes_gateway.hooks.extension import Extension
+from hermes_gateway.hooks.options import Options, When
 from hermes_gateway.hooks.registry import HookRegistry
 from hermes_gateway.hooks.slot import BacklogLimits
 from hermes_gateway.platforms.registry import load_settings

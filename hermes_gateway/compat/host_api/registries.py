@@ -13,8 +13,8 @@ from hermes_gateway.compat.host_api.installed import host
 from hermes_gateway.compat.host_api.waiting import wait_for
 from hermes_gateway.extensions.runtime.cross_thread import on_loop
 from hermes_gateway.hooks import catalog, events
-from hermes_gateway.hooks.call import Call, cause
-from hermes_gateway.hooks.extension import Options, Subscription
+from hermes_gateway.hooks.call import Call, Subscription, cause
+from hermes_gateway.hooks.options import Options
 
 if TYPE_CHECKING:
     from hermes_gateway.plugins.context import PluginContext

@@ -18,8 +18,16 @@ import msgspec
 import structlog
 
 from hermes_gateway.hooks import catalog
-from hermes_gateway.hooks.call import Call, CauseLink, Scope, TimedOut, Unavailable, cause
-from hermes_gateway.hooks.extension import Extension, Subscription
+from hermes_gateway.hooks.call import (
+    Call,
+    CauseLink,
+    ExtensionVersion,
+    Scope,
+    Subscription,
+    TimedOut,
+    Unavailable,
+    cause,
+)
 from hermes_gateway.hooks.registry import LoopCut, Route, post
 from hermes_gateway.hooks.slot import ExtensionSlot
 from hermes_gateway.hooks.unit_of_work import EventRecorder
@@ -171,7 +179,7 @@ class DurableFeed:
                 await self._back_off(backoff(failures - 1, 0.25, MAX_BACKOFF_SECONDS), call.extension)
         return False
 
-    async def _back_off(self, seconds: float, version: Extension) -> None:
+    async def _back_off(self, seconds: float, version: ExtensionVersion) -> None:
         """Wait before the next attempt. An edit may have fixed the hook, so a new version ends the wait."""
         until = time.monotonic() + seconds
         while self.slot.extension is version and (left := until - time.monotonic()) > 0:

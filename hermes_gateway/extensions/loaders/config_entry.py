@@ -12,7 +12,9 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.files.yaml_file import YamlFile
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.extensions.loaders.subscriptions import salvage, subscribe
-from hermes_gateway.hooks.extension import Extension, Handler, Options
+from hermes_gateway.hooks.call import Handler
+from hermes_gateway.hooks.extension import Extension
+from hermes_gateway.hooks.options import Options
 
 T = TypeVar("T", bound=Options)
 

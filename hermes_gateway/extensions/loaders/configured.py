@@ -21,7 +21,8 @@ from hermes_gateway.extensions.loaders.config_entry import ConfigEntry
 from hermes_gateway.extensions.loaders.shell import read_shell_hook
 from hermes_gateway.extensions.loaders.subscriptions import with_handler
 from hermes_gateway.extensions.loaders.webhooks import read_webhook
-from hermes_gateway.hooks.extension import Candidate, Extension, Handler
+from hermes_gateway.hooks.call import Handler
+from hermes_gateway.hooks.extension import Candidate, Extension
 
 #: Keys under `hooks` that are settings of hermes-agent and no events.
 _NOT_EVENTS = ("output_spill",)

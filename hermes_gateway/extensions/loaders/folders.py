@@ -18,7 +18,8 @@ from hermes_gateway.extensions import child_causes
 from hermes_gateway.extensions.loaders.sources import Package, Sources, manifest_in, subfolders
 from hermes_gateway.extensions.loaders.subscriptions import salvage, salvage_text, subscribe, with_handler
 from hermes_gateway.extensions.runtime.loop_thread import LoopThread
-from hermes_gateway.hooks.extension import DEFAULT_TIMEOUT, Candidate, Extension, ExtensionLoadError, Options
+from hermes_gateway.hooks.extension import DEFAULT_TIMEOUT, Candidate, Extension, ExtensionLoadError
+from hermes_gateway.hooks.options import Options
 
 BUILTIN = "(builtin)"
 DEFAULT_MEMORY_MB = 256

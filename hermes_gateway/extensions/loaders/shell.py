@@ -19,7 +19,8 @@ from hermes_gateway.hooks import CAUSE_VARIABLE, catalog
 from hermes_gateway.hooks.call import Call, Unavailable, on_gateway_loop
 from hermes_gateway.hooks.effects import Effect, UnknownReturn
 from hermes_gateway.hooks.events import Event
-from hermes_gateway.hooks.extension import Extension, Options
+from hermes_gateway.hooks.extension import Extension
+from hermes_gateway.hooks.options import Options
 from hermes_gateway.hooks.registry import LoopCut
 from hermes_gateway.system.child_process import Finished, run_child
 

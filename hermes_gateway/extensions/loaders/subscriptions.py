@@ -13,8 +13,10 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.files.yaml_file import YamlFile
 from hermes_gateway.config.text_file import MAX_BYTES
 from hermes_gateway.hooks import catalog
+from hermes_gateway.hooks.call import Handler, Subscription
 from hermes_gateway.hooks.events import PreGatewayDispatch
-from hermes_gateway.hooks.extension import Extension, Handler, Options, Subscription, When
+from hermes_gateway.hooks.extension import Extension
+from hermes_gateway.hooks.options import Options, When
 
 
 def why_never_called(pattern: str, options: Options) -> str | None:

@@ -14,7 +14,8 @@ from yarl import URL
 from hermes_gateway.extensions.durable.feed import Outage, PermanentFailure
 from hermes_gateway.extensions.loaders.config_entry import ConfigEntry, DeclaredHook, hook_input
 from hermes_gateway.hooks.call import Call, Unavailable, on_gateway_loop
-from hermes_gateway.hooks.extension import Extension, Options
+from hermes_gateway.hooks.extension import Extension
+from hermes_gateway.hooks.options import Options
 from hermes_gateway.system import net
 
 DEFAULT_TIMEOUT = 10.0

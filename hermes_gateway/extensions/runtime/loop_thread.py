@@ -14,8 +14,7 @@ from typing import Any
 
 import structlog
 
-from hermes_gateway.hooks.call import Call
-from hermes_gateway.hooks.extension import Handler
+from hermes_gateway.hooks.call import Call, Handler
 from hermes_gateway.system.tasks import TaskSet
 
 log = structlog.get_logger("hermes.hooks")

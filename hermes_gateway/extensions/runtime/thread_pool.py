@@ -14,8 +14,7 @@ import structlog
 
 from hermes_gateway.extensions.cause_tracker import blocked_extensions
 from hermes_gateway.extensions.runtime.loop_thread import LoopThread
-from hermes_gateway.hooks.call import Call
-from hermes_gateway.hooks.extension import Handler
+from hermes_gateway.hooks.call import Call, Handler
 
 MAX_THREADS = 32
 IDLE_SECONDS = 10.0

@@ -14,10 +14,9 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterator
 
-from hermes_gateway.agent.session import Session, size_of
+from hermes_gateway.agent.session import Session
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.models.base import Message
 
 
 class TurnLimiter:
@@ -26,9 +25,7 @@ class TurnLimiter:
     def __init__(self, settings: LiveSettings) -> None:
         self._settings = settings
         self._most_turns = settings.now.gateway.max_concurrent_turns
-        #: The size of the history of each turn that has a slot.
-        self._sizes: dict[TurnSlot, int] = {}
-        self._total_size = 0
+        self._holders: set[TurnSlot] = set()
         self._first_waiter = asyncio.Lock()
         self._freed = asyncio.Event()
         self._suspended: set[TurnSlot] = set()
@@ -36,26 +33,22 @@ class TurnLimiter:
         self._slow: dict[TurnSlot, None] = {}
 
     def holds(self, slot: "TurnSlot") -> bool:
-        return slot in self._sizes
+        return slot in self._holders
 
-    async def acquire(self, slot: "TurnSlot", size: int) -> None:
+    async def acquire(self, slot: "TurnSlot") -> None:
         """Wait for room, behind all who asked earlier, and take it."""
         async with self._first_waiter:
             while self._is_full():
                 self._freed.clear()
                 await self._freed.wait()
-        self.occupy(slot, size)
+        self._holders.add(slot)
 
-    def occupy(self, slot: "TurnSlot", size: int) -> None:
-        """Count a turn with a history of this size, without waiting."""
-        growth = size - self._sizes.get(slot, 0)
-        self._sizes[slot] = size
-        self._total_size += growth
-        if growth < 0:
-            self._freed.set()
+    def take_back(self, slot: "TurnSlot") -> None:
+        """Count a turn again without waiting, even if that goes past the limits."""
+        self._holders.add(slot)
 
     def release(self, slot: "TurnSlot") -> None:
-        self._total_size -= self._sizes.pop(slot, 0)
+        self._holders.discard(slot)
         self._freed.set()
 
     def suspend_if_slow(self, slot: "TurnSlot") -> asyncio.TimerHandle:
@@ -85,7 +78,9 @@ class TurnLimiter:
     def _is_full(self) -> bool:
         # The limit looks low because a turn holds about five times its history, in objects and the request.
         most_bytes = self._settings.now.gateway.max_history_mb * 2**20
-        return len(self._sizes) >= self._most_turns or self._total_size >= most_bytes
+        if len(self._holders) >= self._most_turns:
+            return True
+        return sum([slot.turn.session.size for slot in self._holders if slot.turn]) >= most_bytes
 
 
 class TurnSlot:
@@ -95,29 +90,23 @@ class TurnSlot:
         """`unload` frees the memory of a session's history until that is read again."""
         self._limiter = limiter
         self._unload = unload
-        self._turn: Turn | None = None
+        #: The runner sets it once the slot has allowed loading the history, whose size then counts.
+        self.turn: Turn | None = None
         self._are_tools_running = False
 
     async def __aenter__(self) -> "TurnSlot":
-        await self._limiter.acquire(self, size=0)
+        await self._limiter.acquire(self)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._turn = None
+        self.turn = None
         self._limiter.release(self)
-
-    def assign(self, turn: Turn) -> None:
-        """Count the turn's history, whose size is known only once the slot has allowed loading it."""
-        self._turn = turn
-        # A turn that has not begun is about to add its message to the history.
-        coming = size_of(Message("user", turn.text)) if turn.first_seq is None else 0
-        self._limiter.occupy(self, turn.session.size + coming)
 
     def step_aside(self) -> None:
         """Give up the slot, and also the history's memory if tools are running, for then it is on disk."""
         self._limiter.release(self)
-        if self._turn and self._are_tools_running:
-            self._unload(self._turn.session)
+        if self.turn and self._are_tools_running:
+            self._unload(self.turn.session)
 
     @contextlib.asynccontextmanager
     async def while_tools_run(self) -> AsyncIterator[None]:
@@ -129,7 +118,8 @@ class TurnSlot:
         self._are_tools_running = True
         try:
             yield
-            await self._resume()
+            if self.turn and not self._limiter.holds(self):
+                await self._wait_again(self.turn)
         finally:
             timer.cancel()
             self._are_tools_running = False
@@ -145,16 +135,11 @@ class TurnSlot:
         try:
             yield
         finally:
-            if must_retake and self._turn:
-                self.assign(self._turn)
+            if must_retake and self.turn:
+                self._limiter.take_back(self)
 
-    async def _resume(self) -> None:
-        if not (turn := self._turn):
-            return
-        if self._limiter.holds(self):
-            self.assign(turn)
-            return
+    async def _wait_again(self, turn: Turn) -> None:
         if turn.deadline and not (turn.stopped or turn.deadline.expired()):
             # The wait is not the step's fault. The agent loop sets a new deadline for the next step.
             turn.deadline.reschedule(None)
-        await self._limiter.acquire(self, turn.session.size)
+        await self._limiter.acquire(self)

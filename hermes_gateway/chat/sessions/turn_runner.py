@@ -83,8 +83,8 @@ class TurnRunner:
             bind_contextvars(platform=source.platform, chat=source.chat_id, turn=f"{item.id:x}")
             presence = self._presence(key, item, body)
             try:
-                turn = self.running[key] = await self._prepare(key, item, body, role, uow, presence, slot)
-                slot.assign(turn)
+                turn = await self._prepare(key, item, body, role, uow, presence, slot)
+                self.running[key] = slot.turn = turn
                 result = await run_agent(turn)
                 replies, seq = _replies(body, turn, result), None if turn.refusals else result.seq
                 if result.outcome == "answered" and may_have_markers(result.text):

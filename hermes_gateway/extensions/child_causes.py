@@ -76,9 +76,10 @@ async def send(messenger: Sender, target: str, text: str, origin: str, caused_by
 
 @functools.cache
 def pass_to_children() -> None:
-    """Give each process that is started from here on the chain of the code that starts it."""
+    """Give each later child process the chain of the code that starts it. Call it on the main thread."""
     # Changing a variable is safe while other threads read the environment, but adding one is not.
     os.environ.setdefault(CAUSE_VARIABLE, "")
+    # A forked child would otherwise inherit a lock that nobody there releases.
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
     sys.addaudithook(_before_start)
 
@@ -89,7 +90,7 @@ def _before_start(event: str, arguments: tuple[Any, ...]) -> None:
         return
     chain = current_chain_text() or _process_chain
     given = arguments[3] if event == "subprocess.Popen" else None
-    if given is None or given is os.environ:
+    if given is None or given is os.environ or given is os.environb:
         _set_shared_variable(chain, sys._getframe(1).f_code)
         if chain != _process_chain:
             # Left in place, it would be inherited by a process that C code starts for some other reason.

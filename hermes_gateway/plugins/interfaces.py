@@ -37,17 +37,16 @@ class Llm(Protocol):
     def acomplete_structured(self, *messages: Any, **options: Any) -> Coroutine[Any, Any, Any]: ...
 
 
-class ToolCaller(Protocol):
-    def __call__(self, name: str, arguments: Mapping[str, Any], caller: str, /) -> str:
-        """Run one tool for the extension whose key is `caller`, and block until there is a result."""
+#: Given a tool's name, its arguments and the key of the extension that asks, it blocks for the result.
+ToolCaller = Callable[[str, Mapping[str, Any], str], str]
 
-
-class DispatchObjects(Protocol):
-    def __call__(self, payload: dict[str, Any], /) -> dict[str, Any]:
-        """Return the objects that hermes-agent passes to a `pre_gateway_dispatch` callback, by name."""
+#: Given the payload of `pre_gateway_dispatch`, it returns the objects that hermes-agent passes besides.
+DispatchObjects = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 class ForeignAdapterBuilder(Protocol):
+    """Lets a plugin bring an adapter in hermes-agent's shape, which only `compat/` knows."""
+
     def __call__(
         self,
         settings: PlatformSettings,

@@ -103,6 +103,7 @@ class PluginLoader:
         return Candidate(Extension(kind="plugin", id=name, name=name, disabled=why), why, load)
 
     async def _load(self, found: FoundPlugin, own_settings: OwnSettings) -> Extension:
+        child_causes.pass_to_children()
         plugin = self._make_plugin(found, own_settings)
         context = self._make_context(plugin)
         self._contexts.append(known := (plugin.extension.key, context))
@@ -126,7 +127,6 @@ class PluginLoader:
 
     def _import(self, plugin: Plugin) -> tuple[ModuleType, Any]:
         """Import the plugin. Return its module, and its `register` if it has one."""
-        child_causes.pass_to_children()
         found = plugin.found
         if found.sources is None:
             return self._import_installed(found)

@@ -24,6 +24,7 @@ WAYS = {
         "start_new_session=True)"
     ),
     "inherited env": f"def handle(*_): subprocess.run({SEND!r}, shell=True, close_fds=False)",
+    "bytes env": f"def handle(*_): subprocess.run({SEND!r}, shell=True, env=os.environb)",
     "async": f"async def handle(*_): await (await asyncio.create_subprocess_shell({SEND!r})).wait()",
 }
 
@@ -37,6 +38,7 @@ WAYS = {
         pytest.param("later", "message:sent", "thread", marks=pytest.mark.slow),
         pytest.param("later daemon", "message:sent", "thread", marks=pytest.mark.slow),
         pytest.param("inherited env", "message:sent", "thread", marks=pytest.mark.slow),
+        pytest.param("bytes env", "message:sent", "thread", marks=pytest.mark.slow),
         pytest.param("own env", "message:sent", "process", marks=pytest.mark.slow),
         pytest.param("detached", "message:sent", "thread", marks=pytest.mark.slow),
         pytest.param("async", "message:sent", "thread", marks=pytest.mark.slow),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from msgspec import Struct
 
-from hermes_gateway.hooks.call import Subscription as Subscription
+from hermes_gateway.hooks.call import Subscription
 
 if TYPE_CHECKING:
     from hermes_gateway.config.settings import Settings

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from hermes_gateway.extensions.loaders.folders import BUILTIN
 from hermes_gateway.extensions.loaders.sources import Sources
 from hermes_gateway.hooks import catalog
+from hermes_gateway.hooks.call import Subscription
 from hermes_gateway.hooks.events import ToolEvent
-from hermes_gateway.hooks.extension import Extension, ExtensionLoadError, Subscription
+from hermes_gateway.hooks.extension import Extension, ExtensionLoadError
 from hermes_gateway.workbench.rehearsal import Rehearsal
 from hermes_gateway.workbench.samples import did_you_mean
 

@@ -22,10 +22,10 @@ from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Address, Part, SessionKey, Source
 from hermes_gateway.extensions.entry import ExtensionEntry, is_startup_hook
 from hermes_gateway.hooks import catalog
-from hermes_gateway.hooks.call import Call, Scope
+from hermes_gateway.hooks.call import Call, Scope, Subscription
 from hermes_gateway.hooks.call_stats import result_of, seconds_of, traceback_of
 from hermes_gateway.hooks.events import Command, Event, GatewayStartup
-from hermes_gateway.hooks.extension import Extension, Subscription
+from hermes_gateway.hooks.extension import Extension
 from hermes_gateway.hooks.registry import Route, post
 from hermes_gateway.platforms.fake.adapter import FakeAdapter
 from hermes_gateway.workbench import samples

@@ -42,9 +42,11 @@ def run(verbose: int, quiet: bool, replace: bool) -> None:
 
     from hermes_gateway.cli.common.startup import log_level, prepare
     from hermes_gateway.config.loader import inherited_environment
+    from hermes_gateway.system.aiohttp_import import import_aiohttp
 
     level = "debug" if verbose else log_level()
     settings = prepare(level=level, console=not quiet)
+    import_aiohttp()
     # These load structlog, which `prepare` has imported without its optional libraries.
     import uvloop
 

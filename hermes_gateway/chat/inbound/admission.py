@@ -62,8 +62,7 @@ class Admission:
             log.warning(
                 f"Refused a sender. To allow them, add their id to {source.platform.upper()}_ALLOWED_USERS",
                 user=source.user_id,
-                platform=source.platform,
-                chat=source.chat_id,
+                chat=str(source.address),
                 refused_so_far=self._refusals.count,
             )
 

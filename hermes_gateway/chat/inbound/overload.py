@@ -95,8 +95,7 @@ class OverloadControl:
         if refusals.add():
             log.warning(
                 "Refused a message from a chat with too many waiting",
-                platform=message.source.platform,
-                chat=message.source.chat_id,
+                chat=str(key),
                 so_far=refusals.count,
             )
             self._admission.turn_away(

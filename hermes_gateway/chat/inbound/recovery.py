@@ -79,12 +79,7 @@ class CrashRecovery:
     async def _park(self, item: Item) -> None:
         body = self._inbox.body(item)
         source = body.message.source
-        log.error(
-            "Parked a message that was interrupted too often",
-            id=item.id,
-            platform=source.platform,
-            chat=source.chat_id,
-        )
+        log.error("Parked a message that was interrupted too often", id=item.id, chat=str(source.address))
         uow = self._recorder.begin(source, self._inbox.key_of(body))
         notice = answer(body.message, uow, PARKED if self._admission.may_notify(body) else "", "notice")
         await self._inbox.finish(item, uow, *notice, outcome="parked")

@@ -161,7 +161,7 @@ class Screening:
         }
         outcome = await uow.emit(kind(**fields, text=(shown := message.text_for_hooks)))
         if outcome.decision:
-            log.info("A hook dropped a message", hook=outcome.by)
+            log.info("A hook dropped a message", hook=outcome.by, chat=str(message.source.address))
             return None
         return message if outcome.event.text is shown else message.rewritten_by_hook(outcome.event.text)
 

@@ -162,7 +162,7 @@ class LiveReply(Presence):
             await asyncio.shield(self._request)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), DRAFT_REFRESH_SECONDS if self._drafts else None)
-        log.info("Gave up a preview. The answer comes whole")
+        log.info("Gave up a preview. The answer comes whole", chat=str(self.to))
 
     async def _update(self) -> None:
         # This is asked each time, since a hook can be loaded at any moment.

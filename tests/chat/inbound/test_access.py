@@ -1,6 +1,23 @@
 import contextlib
 import sqlite3
 
+import pytest
+
+from hermes_gateway.chat.inbound.access import AccessControl
+from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.paths import Home
+from hermes_gateway.envelope import Source
+from hermes_gateway.platforms.registry import load_settings
+
+
+@pytest.mark.parametrize(("platform", "is_served"), [("fake", True), ("cli", False), ("relay", False)])
+def test_only_the_fake_platform_needs_no_allow_list(tmp_path, platform, is_served):
+    """A plugin's platform may have any name, even that of the command line."""
+    settings = load_settings(Home(tmp_path), config_text=f"platforms: {{{platform}: true}}", env_text="")
+    assert platform in settings.platforms
+    role = AccessControl(LiveSettings(settings)).role_of(Source(platform, "7", "7"))
+    assert (role is not None) == is_served
+
 
 async def test_only_those_on_a_list_are_served_and_lists_apply_on_save(gateway, telegram, model):
     gateway.set_env(TELEGRAM_REQUIRE_MENTION="true", TELEGRAM_MENTION_PATTERNS="^hey bot")

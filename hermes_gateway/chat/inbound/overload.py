@@ -15,7 +15,6 @@ from hermes_gateway.chat.inbound.backlog import Backlog
 from hermes_gateway.chat.inbound.inbox import DiskQueue, Inbox
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.envelope import Inbound
 from hermes_gateway.platforms.log_throttle import LogThrottle
 from hermes_gateway.store.inbox import Accepted
 
@@ -68,7 +67,7 @@ class OverloadControl:
         for body in bodies:
             queue = self._inbox.disk_queues.get(key := self._inbox.key_of(body))
             if queue and len(queue.ids) >= most and not self._backlog.may_skip(key, body.message):
-                self._tell_of_refusal(queue, body.message, most)
+                self._tell_of_refusal(queue, body, most)
             else:
                 kept.append(body)
         return kept
@@ -86,8 +85,9 @@ class OverloadControl:
             while self.is_full():
                 await self._activity.next_change()
 
-    def _tell_of_refusal(self, queue: DiskQueue, message: Inbound, most: int) -> None:
+    def _tell_of_refusal(self, queue: DiskQueue, body: Accepted, most: int) -> None:
         """Tell the chat and the log, at most once a minute."""
+        message = body.message
         # The notice is not for a repeat of what was taken, nor for what would not be answered anyway.
         if not (self._inbox.new_key(message) and self._admission.role(message)):
             return
@@ -95,7 +95,7 @@ class OverloadControl:
         if refusals.add():
             log.warning(
                 "Refused a message from a chat with too many waiting",
-                chat=str(key),
+                chat=self._inbox.key_of(body).text,
                 so_far=refusals.count,
             )
             self._admission.turn_away(

@@ -67,7 +67,7 @@ async def test_a_handle_gives_the_reply_and_how_the_message_ended(gateway, model
     gateway.add_hook("follower", ["message:inbound"], FOLLOWER, isolation="thread")
     await gateway.start()
     await gateway.say("begin")
-    await gateway.logged("A hook dropped a message hook=follower platform=fake chat=owner\n")
+    await gateway.logged("A hook dropped a message hook=follower chat=fake:owner platform=fake\n")
     results = json.loads((gateway.folder / "results.json").read_text())
     outcome, question = results.pop("asking")
     assert outcome is None

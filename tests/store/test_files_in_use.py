@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import gc
+import itertools
 import shutil
 import sqlite3
 import subprocess
@@ -215,3 +217,43 @@ async def test_a_database_that_is_replaced_under_a_gateway_is_left_whole(gateway
     await gateway.start()
     assert (await telegram.next_message()).text == "echo: two"
     assert await problems() == {}
+
+
+@pytest.mark.parametrize("action", ["open", "close"])
+def test_the_collector_may_close_a_forgotten_connection_at_any_moment(tmp_path, action):
+    """The collector is run before each line in turn that opening or closing another connection runs."""
+    path, lines_left = tmp_path / "any.db", 0
+
+    def collect_when_due(frame, event, _):
+        nonlocal lines_left
+        if frame.f_code.co_filename != sys.modules[Connection.__module__].__file__:
+            return None
+        lines_left -= 1
+        if lines_left == 0:
+            gc.collect(0)
+        return collect_when_due
+
+    gc.disable()
+    try:
+        for line in itertools.count(1):
+            cycle = [Connection(path)]
+            cycle.append(cycle)
+            other = Connection(path) if action == "close" else None
+            del cycle
+            lines_left = line
+            sys.settrace(collect_when_due)
+            try:
+                other.close() if other else (other := Connection(path))
+            finally:
+                sys.settrace(None)
+            with contextlib.closing(Connection(path)) as writer, writer.transaction():
+                writer.execute(f"PRAGMA user_version = {line}")
+            other.close()
+            gc.collect(0)
+            # SQLite removes it when the last connection has closed and no lock is left.
+            assert not path.with_name("any.db-wal").exists()
+            if lines_left > 0:
+                break
+    finally:
+        gc.enable()
+    assert line > 10

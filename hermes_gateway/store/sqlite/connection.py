@@ -23,8 +23,9 @@ WATCH_SECONDS = 1
 
 #: The locks of each database that this process has open, by its device and inode.
 _open_files: dict[tuple[int, int], FileLocks] = {}
-# It is reentrant because the garbage collector may close a connection at any moment.
-_opening = threading.RLock()
+_opening = threading.Lock()
+#: Connections that the garbage collector found while `_opening` was held. Its holder closes them afterwards.
+_forgotten: list["Connection"] = []
 
 
 class Connection(sqlite3.Connection):
@@ -51,7 +52,7 @@ class Connection(sqlite3.Connection):
 
     def _try_to_open(self) -> bool:
         """Open the file. Return False if a deleted WAL is still in use or the file is being made."""
-        with _opening, contextlib.ExitStack() as undo:
+        with _opening_or_closing(), contextlib.ExitStack() as undo:
             shared = _open_files.get(self._identity)
             locks, is_first = shared or FileLocks(self.path), shared is None
             if is_first:
@@ -105,7 +106,7 @@ class Connection(sqlite3.Connection):
         raise failure
 
     def close(self) -> None:
-        with _opening:
+        with _opening_or_closing():
             # A forked child knows the connections that it inherited, but holds none of their locks.
             if (locks := self._locks) is None or _open_files.get(self._identity) is not locks:
                 return
@@ -122,7 +123,10 @@ class Connection(sqlite3.Connection):
                 locks.close()
 
     def __del__(self) -> None:
-        self.close()
+        # The collector may run at any moment, also while this thread opens or closes another connection.
+        _forgotten.append(self)
+        if not _opening.locked():
+            _close_forgotten()
 
     @property
     def locks(self) -> FileLocks:
@@ -206,6 +210,22 @@ def reopen(*connections: Connection) -> None:
         raise
 
 
+@contextlib.contextmanager
+def _opening_or_closing() -> Iterator[None]:
+    try:
+        with _opening:
+            yield
+    finally:
+        _close_forgotten()
+
+
+def _close_forgotten() -> None:
+    # Another thread may take the last one first.
+    with contextlib.suppress(IndexError):
+        while _forgotten:
+            _forgotten.pop().close()
+
+
 def _still_in_use(path: Path) -> FilesLost:
     return FilesLost(
         f"The write-ahead log of {path} was deleted while in use, and not all its users have let go of it. "
@@ -228,7 +248,7 @@ def _retry_for(attempt: Callable[[], bool], timeout: float) -> bool:
 def _drop_inherited_locks() -> None:
     """Close the locks in a hook's forked child, which would keep them after the gateway is gone."""
     global _opening
-    _opening = threading.RLock()
+    _opening = threading.Lock()
     while _open_files:
         _open_files.popitem()[1].close()
 

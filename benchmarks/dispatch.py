@@ -148,8 +148,8 @@ async def main() -> None:
         print(f"{what:<38}{figure:>9.2f} {unit}  {verdict}".rstrip(), flush=True)
 
     show("no subscriber", await waited_for(lambda _: None, 1000), target=1)
-    show("hook folder (lane)", await waited_for(folder()), target=50)
-    show("hook folder, async (lane)", await waited_for(folder(f"async {HANDLER}")), target=50)
+    show("hook folder (thread)", await waited_for(folder()), target=50)
+    show("hook folder, async (thread)", await waited_for(folder(f"async {HANDLER}")), target=50)
     show("plugin, register(ctx) (pool)", await waited_for(plugin()), target=150)
     show("plugin, async", await waited_for(plugin("async ")), target=150)
     show("plugin, declared (pool)", await waited_for(declared_plugin), target=150)

@@ -104,7 +104,9 @@ async def test_a_kill_does_not_part_a_forward_from_its_comment(gateway, telegram
     await telegram.forward("No bus.", "And this?")
     await telegram.ask("/status")
     await kill_and_finish()
-    assert len(telegram.texts(telegram.owner)) == 3
+    # The reply to /status may have been on the wire at the kill, and so may have come twice.
+    answers = [text for text in telegram.texts(telegram.owner) if not text.startswith("Session:")]
+    assert len(answers) == 2
     assert model.requests[-1].user_text == "And this?\n\n[Forwarded] from Gazette\n> No bus."
 
 

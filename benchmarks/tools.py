@@ -185,6 +185,7 @@ async def time_tools(core):
         children=None,
         state=None,
         executor=LocalExecutor(),
+        checkpoints=core.checkpoints,
         changed_files=SimpleNamespace(report=lambda _path: None),
         filter_output=unchanged,
     )

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import structlog
+from msgspec.structs import replace
 
 from hermes_gateway.agent.turn import Approver, Choice, Turn
 from hermes_gateway.config.live import LiveSettings
@@ -26,9 +27,14 @@ _REFUSALS = {
 }
 
 
+def is_guarded(turn: Turn, settings: Approvals) -> bool:
+    """False if questions and the sandbox are switched off, by /yolo or the settings."""
+    return not turn.unguarded and settings.mode != "off"
+
+
 def unless_waived(concern: Concern | None, turn: Turn, settings: Approvals) -> Concern | None:
-    """Drop a concern if questions are switched off, by /yolo or the settings. A standing refusal stays."""
-    is_waived = concern and not concern.forbidden and (turn.unguarded or settings.mode == "off")
+    """Drop a concern if questions are switched off. A standing refusal stays."""
+    is_waived = concern and not concern.forbidden and not is_guarded(turn, settings)
     return None if is_waived else concern
 
 
@@ -64,8 +70,8 @@ async def obtain(
         # The answer to an earlier question may cover this one too.
         if (concern := review()) and not concern.forbidden and turn.approver:
             choice = await _ask(turn, turn.approver, uow, request, concern, settings.timeout)
-            if choice in ("session", "always"):
-                scope = turn.grant_scope if choice == "session" else ""
+            if choice in ("session", "always") or (choice == "once" and concern.lasting):
+                scope = "" if choice == "always" else turn.grant_scope
                 uow.stage(*(approvals.grant(pattern, scope) for pattern in concern.grants))
         await uow.commit(approvals.close(request.id))
     # A standing refusal may have been saved while the question was open.
@@ -106,6 +112,8 @@ def _forbidden(concern: Concern | None) -> str | None:
 async def _ask(
     turn: Turn, approver: Approver, uow: UnitOfWork, request: Request, concern: Concern, timeout: float
 ) -> Choice:
+    if concern.details and (details := await concern.details()):
+        concern = replace(concern, reason=f"{concern.reason}. {details}")
     about: dict[str, Any] = {
         "command": concern.action,
         "description": concern.reason,

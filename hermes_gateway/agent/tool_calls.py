@@ -35,9 +35,8 @@ from hermes_gateway.store import approvals
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.events import ArgumentsAt, ResultAfter
-from hermes_gateway.tools.base import Arguments, Concern, Tool, ToolContext, ToolError
+from hermes_gateway.tools.base import Arguments, Checkpoints, Concern, Executor, Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import error_in, result
-from hermes_gateway.tools.executor import Executor
 from hermes_gateway.tools.registry import Toolbox
 
 log = structlog.get_logger("hermes.tools")
@@ -69,6 +68,7 @@ class ToolRunner:
         database: Database,
         extensions: ExtensionManager,
         executor: Executor,
+        checkpoints: Checkpoints,
         headless_turns: Callable[[], HeadlessRunner],
     ) -> None:
         """`headless_turns` is a function because those turns need this runner, and are built after it."""
@@ -76,6 +76,7 @@ class ToolRunner:
         self._database = database
         self._extensions = extensions
         self._executor = executor
+        self._checkpoints = checkpoints
         self._headless_turns = headless_turns
         #: A turn is here once for each of its calls that is running.
         self._calling: list[Turn] = []
@@ -208,6 +209,9 @@ class ToolRunner:
             granted=granted,
             hook_scripts=self._extensions.scripts,
             workdir=turn.workdir,
+            confined=permission.is_guarded(turn, settings.approvals)
+            and await self._executor.can_confine(settings),
+            attended=turn.approver is not None,
             source=turn.source,
             session_id=turn.session.id,
             session_key=turn.session.row.key,
@@ -220,6 +224,7 @@ class ToolRunner:
             children=TurnChildren(turn, self._headless_turns(), self._database),
             state=StoredSessionState(turn.session.id, self._database),
             executor=self._executor,
+            checkpoints=self._checkpoints,
             changed_files=TurnChangedFiles(turn),
             filter_output=partial(self._filter_output, turn, uow),
         )
@@ -276,7 +281,10 @@ def _with_hooks_question(
     if concern is None:
         return Concern(f"{tool.schema.name} {msgspec.json.encode(arguments).decode()}", reason, rules)
     grants = concern.grants + rules if concern.grants and rules else ()
-    return Concern(concern.action, f"{reason} Also, {concern.reason}", grants)
+    # A plain yes to a hook's question holds for one call.
+    return msgspec.structs.replace(
+        concern, reason=f"{reason} Also, {concern.reason}", grants=grants, lasting=False
+    )
 
 
 def _parse(call: ToolCall) -> Arguments:

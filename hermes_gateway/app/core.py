@@ -14,6 +14,7 @@ from hermes_gateway.agent.prompt import PromptBuilder
 from hermes_gateway.agent.tool_calls import ToolRunner
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.app.hook_loaders import HookLoaders
+from hermes_gateway.app.on_demand.checkpoints import FolderCheckpoints
 from hermes_gateway.app.on_demand.mcp import Mcp
 from hermes_gateway.app.on_demand.plugins import Plugins
 from hermes_gateway.app.on_demand.skills import Skills
@@ -35,8 +36,8 @@ from hermes_gateway.store.database import Database
 from hermes_gateway.system import net
 from hermes_gateway.system.health import Faults
 from hermes_gateway.tools.background import BackgroundCommands
-from hermes_gateway.tools.builtin.web_extract import allowed_networks
 from hermes_gateway.tools.executor import LocalExecutor
+from hermes_gateway.tools.policy.hosts import allowed_networks
 from hermes_gateway.tools.registry import ToolRegistry
 
 if TYPE_CHECKING:
@@ -100,8 +101,10 @@ class Core:
         self.skills = Skills(settings, tools, lambda turn: self.agent.toolbox(turn))
         self._causes = causes = CauseTracker(hooks, extensions, tools, self._role_of)
         self._background = BackgroundCommands()
+        self._executor = LocalExecutor()
+        self.checkpoints = FolderCheckpoints(settings)
         self._runner = ToolRunner(
-            settings, database, extensions, LocalExecutor(), lambda: self.headless_turns
+            settings, database, extensions, self._executor, self.checkpoints, lambda: self.headless_turns
         )
         self._tool_sender = ToolSender(messenger, self._runner)
 
@@ -179,6 +182,7 @@ class Core:
         self._is_running = False
         # These close side by side, since each may use up its timeout.
         await asyncio.gather(close_extensions(), self._background.close(), self.mcp.close())
+        await self._executor.close()
         await self.http.close()
         await self.database.close()
 

@@ -74,6 +74,19 @@ class Terminal(Struct, frozen=True):
     timeout: Seconds = 180
     #: Secret variables that commands may see all the same.
     env_passthrough: tuple[str, ...] = ()
+    #: False runs no command confined, so that all but those which only read need approval.
+    sandbox: bool = True
+
+
+class CheckpointSettings(Struct, frozen=True):
+    """The `checkpoints` section: what is kept for /rollback."""
+
+    enabled: bool = True
+    #: For each folder.
+    max_snapshots: Count = 20
+    max_total_size_mb: Annotated[float, Meta(gt=0)] = 500
+    max_file_size_mb: Annotated[float, Meta(gt=0)] = 10
+    retention_days: Annotated[float, Meta(gt=0)] = 7
 
 
 class ToolOutput(Struct, frozen=True):
@@ -181,6 +194,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     approvals: Approvals = Approvals()
     command_allowlist: tuple[str, ...] = ()
     terminal: Terminal = Terminal()
+    checkpoints: CheckpointSettings = CheckpointSettings()
     tool_output: ToolOutput = ToolOutput()
     file_read_max_chars: Count = 100_000
     platform_toolsets: dict[str, tuple[str, ...]] = {}

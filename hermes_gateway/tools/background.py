@@ -13,7 +13,7 @@ from msgspec import Struct
 from hermes_gateway.envelope import SessionKey
 from hermes_gateway.system.tasks import start_task
 from hermes_gateway.tools.base import ToolContext, ToolError
-from hermes_gateway.tools.executor import Process
+from hermes_gateway.tools.program import Process
 
 log = structlog.get_logger("hermes.tools")
 

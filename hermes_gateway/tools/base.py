@@ -7,7 +7,7 @@ nothing. Its `run` does the work. Both get a `ToolContext`.
 from __future__ import annotations
 
 import shlex
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from hermes_gateway.envelope import SessionKey, Source
     from hermes_gateway.hooks.call import Scope
     from hermes_gateway.models.base import ToolSchema
-    from hermes_gateway.tools.executor import Executor
+    from hermes_gateway.tools.program import CommandProcess, Process, Program
 
 #: A call's arguments as the model wrote them, or as hooks rewrote them.
 Arguments = dict[str, Any]
@@ -38,12 +38,16 @@ class Concern(Struct, frozen=True):
     action: str
     reason: str
     #: What to remember so that the like is not asked again: an argv prefix such as `git push`, or
-    #: `write:PATH`, `read:PATH`, `tool:NAME`. Empty when it can be allowed only once.
+    #: `write:PATH`, `read:PATH`, `host:NAME`, `tool:NAME`. Empty when it can be allowed only once.
     grants: tuple[str, ...] = ()
     #: A standing refusal, which no answer and no mode overrides.
     forbidden: bool = False
     #: How the operator can allow it, where that is not `hermes approvals allow GRANT`.
     cure: str = ""
+    #: Even a plain yes keeps the grants for the session. So it is with trusting a folder or a host.
+    lasting: bool = False
+    #: Works out more that the person should know. It is called only if the question is really put.
+    details: Callable[[], Awaitable[str]] | None = None
 
     def __post_init__(self) -> None:
         # A path that is not UTF-8 cannot be stored, and a repaired one would name some other file.
@@ -104,6 +108,35 @@ class ChangedFiles(Protocol):
         """Record a file that was added, updated or deleted, as the model named it. It is thread-safe."""
 
 
+class Executor(Protocol):
+    """Starts the processes of tools. Each way of starting one raises `OSError` if that fails."""
+
+    async def can_confine(self, settings: Settings) -> bool:
+        """Whether the sandbox is switched on, and works on this machine."""
+
+    def start(self, program: Program) -> Process:
+        """Start a program of the gateway's own, such as a worker. It is not confined."""
+
+    async def start_confined(self, program: Program, context: ToolContext) -> CommandProcess:
+        """Start a command of the model's in the sandbox."""
+
+    async def start_outside(self, program: Program, context: ToolContext) -> CommandProcess:
+        """Start a command of the model's that may leave the sandbox, or where there is no sandbox."""
+
+
+class Checkpoints(Protocol):
+    """Keeps the state of folders from before a turn changed them, for /rollback."""
+
+    async def before_change(self, folders: Sequence[str], context: ToolContext) -> None:
+        """Take a checkpoint of each resolved folder, unless this turn has one of it already."""
+
+    async def not_covered(self, folder: str, context: ToolContext, paths: Sequence[str] = ()) -> str:
+        """Say in words what a checkpoint of the folder would leave out, or return an empty string.
+
+        With `paths`, only what lies at or below those counts.
+        """
+
+
 class PolicyContext(Struct, frozen=True, kw_only=True):
     """All that the policy needs to judge a path or a command. It can be built without a turn."""
 
@@ -114,6 +147,10 @@ class PolicyContext(Struct, frozen=True, kw_only=True):
     hook_scripts: Collection[Path] = ()
     #: Where commands run and relative paths start, if not in the workspace. It grants no access.
     workdir: Path | None = None
+    #: The model's commands run in the sandbox, unless they are allowed to leave it.
+    confined: bool = False
+    #: Somebody can be asked.
+    attended: bool = True
 
     @property
     def allowed(self) -> tuple[str, ...]:
@@ -140,6 +177,7 @@ class ToolContext(PolicyContext, frozen=True, kw_only=True):
     children: ChildTurns
     state: SessionState
     executor: Executor
+    checkpoints: Checkpoints
     changed_files: ChangedFiles
     #: Lets hooks rewrite a command's output. It takes the command, the output and the exit code.
     filter_output: Callable[[str, str, int], Awaitable[str]]

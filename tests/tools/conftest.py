@@ -2,7 +2,9 @@ import json
 
 import pytest
 
+from hermes_gateway.app.on_demand.checkpoints import FolderCheckpoints
 from hermes_gateway.app.tools import builtin_tools
+from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.envelope import SessionKey, Source
@@ -27,6 +29,7 @@ class Bench:
         self.more_tools, self.changed = [], []
         self.executor = LocalExecutor()
         self.session_key = "chat-a"
+        self.confined, self.attended = False, True
         self.background = BackgroundCommands()
 
     def context(self):
@@ -53,7 +56,10 @@ class Bench:
             person=self,
             children=None,
             state=None,
+            confined=self.confined,
+            attended=self.attended,
             executor=self.executor,
+            checkpoints=FolderCheckpoints(LiveSettings(settings)),
             changed_files=self,
             filter_output=unchanged,
         )
@@ -80,3 +86,4 @@ async def bench(tmp_path):
     bench = Bench(tmp_path)
     yield bench
     await bench.background.close()
+    await bench.executor.close()

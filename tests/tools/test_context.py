@@ -21,7 +21,7 @@ from hermes_gateway.testing.model import MockModel
 from hermes_gateway.tools.base import Concern, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
-from hermes_gateway.tools.executor import Program
+from hermes_gateway.tools.program import Program
 
 
 class NoArguments(Struct):

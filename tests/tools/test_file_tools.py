@@ -14,7 +14,7 @@ from hermes_gateway.config.settings import Terminal
 from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.builtin import read_file, search_worker
 from hermes_gateway.tools.builtin.patch_format import apply_hunks, parse_patch
-from hermes_gateway.tools.executor import python_argv
+from hermes_gateway.tools.program import python_argv
 
 
 def test_listing_the_tools_imports_no_heavy_library():

@@ -6,7 +6,9 @@ from aiohttp import web
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.system.net import serve
 from hermes_gateway.tools.base import ToolError
-from hermes_gateway.tools.builtin.web_extract import may_connect, web_extract_tool
+from hermes_gateway.tools.builtin.web_extract import web_extract_tool
+from hermes_gateway.tools.executor import LocalExecutor
+from hermes_gateway.tools.policy.hosts import may_connect
 
 PAGE = """<html><head><title>Café
  &amp; bar</title><style>p {}</style><script>if (a < b) x("<p>")</script></head>
@@ -83,7 +85,7 @@ async def test_pages_come_as_text_and_only_from_allowed_addresses(bench):
 
 
 async def test_every_process_of_the_built_in_tools_goes_through_the_executor(bench):
-    class Refusing:
+    class Refusing(LocalExecutor):
         def start(self, program):
             raise ToolError("Not on this machine.")
 

@@ -16,6 +16,7 @@ from hermes_gateway.envelope import Button, Inbound, SessionKey
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.store.outbox import Outgoing
 from hermes_gateway.tools.base import Concern
+from hermes_gateway.tools.policy.grants import in_words
 
 log = structlog.get_logger("hermes.approvals")
 
@@ -61,8 +62,10 @@ class ChatApprovals:
     async def ask(self, turn: Turn, request: Request, concern: Concern) -> Choice:
         """Send the question and wait for its answer. The caller keeps the deadline, by cancelling."""
         choices = {"Approve": "/approve once"}
+        if concern.grants and not concern.lasting:
+            choices["For this session"] = "/approve session"
         if concern.grants:
-            choices |= {"For this session": "/approve session", "Always": "/approve always"}
+            choices["Always"] = "/approve always"
         buttons = tuple(
             Button(label, f"{text} {request.id}") for label, text in (choices | {"Deny": "/deny"}).items()
         )
@@ -120,6 +123,8 @@ class ChatApprovals:
             return "Only an owner can allow something for good. Send /approve or /approve session."
         if choice in ("session", "always") and not question.concern.grants:
             choice = "once"
+        if choice == "once" and question.concern.lasting:
+            choice = "session"
         question.answer.set_result(choice)
         return {
             "once": "Approved.",
@@ -145,5 +150,10 @@ def _wording(concern: Concern) -> str:
         "Reply /approve or /deny.",
     ]
     if concern.grants:
-        lines += ["/approve session, or /approve always, also allows:", fenced("\n".join(concern.grants))]
+        lines += [
+            "For this session, or for good with /approve always, a yes lets the agent:"
+            if concern.lasting
+            else "/approve allows this once. /approve session, or /approve always, also lets the agent:",
+            fenced("\n".join(map(in_words, concern.grants))),
+        ]
     return "\n\n".join(lines)

@@ -24,6 +24,7 @@ from hermes_gateway.store import sessions
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.system.printable import printable
 from hermes_gateway.tools.base import Concern
+from hermes_gateway.tools.policy.grants import in_words
 
 _ANSWERS: dict[str, Choice] = {"y": "once", "s": "session", "a": "always"}
 
@@ -111,7 +112,10 @@ class Conversation:
             self._core.settings.shown(printable(f"Approval needed: {concern.reason}\n\n{concern.action}\n")),
             err=True,
         )
-        wider = f", [s]ession or [a]lways for {', '.join(concern.grants)}" if concern.grants else ""
+        wider = ""
+        if concern.grants:
+            wider = " for this session or [a]lways" if concern.lasting else ", [s]ession or [a]lways"
+            wider += f" to let the agent {' and '.join(map(in_words, concern.grants))}"
         return _ANSWERS.get((await self._read(printable(f"[y]es{wider}, [N]o: ")) or "")[:1].lower(), "deny")
 
     async def _read(self, prompt: str) -> str | None:

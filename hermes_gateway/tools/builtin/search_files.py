@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 from hermes_gateway.config.paths import PACKAGE
 from hermes_gateway.tools.base import Concern, ToolContext, ToolError
 from hermes_gateway.tools.definition import define_tool
-from hermes_gateway.tools.executor import Program, python_argv
 from hermes_gateway.tools.files import explained, judge_read, locate, rule_for
+from hermes_gateway.tools.program import Program, python_argv
 
 MAX_SECONDS = 30
 _START = (

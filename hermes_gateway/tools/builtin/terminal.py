@@ -15,9 +15,9 @@ from hermes_gateway.tools.background import BackgroundCommands
 from hermes_gateway.tools.base import Concern, Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import Advertised, define_tool
-from hermes_gateway.tools.executor import Process, Program
 from hermes_gateway.tools.files import locate, replace_file, user_home
 from hermes_gateway.tools.policy.commands import judge_command
+from hermes_gateway.tools.program import Process, Program
 
 #: The longest that the model may ask for in the foreground, unless `terminal.timeout` is longer.
 MAX_TIMEOUT = 600

@@ -5,9 +5,8 @@ names whose answer changes between look-ups, and it is why no proxy is used.
 """
 
 import asyncio
-import ipaddress
 import socket
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,45 +15,19 @@ import aiohttp
 from msgspec import Meta, Struct
 
 from hermes_gateway import __version__
-from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.system.net import read_limited
-from hermes_gateway.tools.base import Tool, ToolContext, ToolError
+from hermes_gateway.tools.base import Executor, Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
-from hermes_gateway.tools.executor import Executor, Program, python_argv
+from hermes_gateway.tools.policy.hosts import Networks, allowed_networks, may_connect
+from hermes_gateway.tools.program import Program, python_argv
 
 MAX_PAGE_BYTES = 5 << 20
 MAX_SECONDS = 30
-#: IPv6 ranges whose last 32 bits are the IPv4 address that is really reached.
-_CARRY_IPV4 = [ipaddress.ip_network(text) for text in ("::ffff:0:0/96", "64:ff9b::/96")]
-
-Networks = Sequence[ipaddress.IPv4Network | ipaddress.IPv6Network]
 
 
 class Call(Struct):
     urls: Annotated[list[str], Meta(min_length=1, max_length=5)] | str
-
-
-def allowed_networks(addresses: Iterable[str]) -> Networks:
-    """Parse `web.allowed_addresses`, the private addresses that may be reached. Raises `ConfigError`."""
-    try:
-        return [ipaddress.ip_network(text, strict=False) for text in addresses]
-    except ValueError as error:
-        raise ConfigError(
-            f"config.yaml: web.allowed_addresses: {error}. Write it like 192.168.1.20 or 10.0.0.0/8."
-        ) from None
-
-
-def may_connect(host: str, allowed: Networks) -> bool:
-    """Whether an IP address is public, or lies in one of the allowed networks."""
-    address = ipaddress.ip_address(host)
-    if any(address in network for network in _CARRY_IPV4):
-        address = ipaddress.IPv4Address(address.packed[-4:])
-    if any(address in network for network in allowed):
-        return True
-    if isinstance(address, ipaddress.IPv6Address) and (address.sixtofour or address.is_site_local):
-        return False
-    return address.is_global and not address.is_multicast and not address.is_reserved
 
 
 async def run(allowed: Networks, call: Call, context: ToolContext) -> str:

@@ -1,0 +1,45 @@
+"""What a tool asks its executor to run, and what it gets back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from hermes_gateway.system.child_process import BARE_PYTHON, Finished, Output
+
+
+class Program(Struct, frozen=True):
+    """What to run, and with which input."""
+
+    argv: Sequence[str]
+    #: The whole environment. Nothing is inherited from the gateway.
+    env: Mapping[str, str] = {}
+    cwd: str | None = None
+    stdin: bytes | None = None
+    #: Standard error goes into standard output.
+    merge_stderr: bool = False
+    #: How much of each stream is kept.
+    max_bytes: int = 1 << 20
+
+
+class Process(Protocol):
+    """A started process. Its `wait` must be awaited."""
+
+    pid: int
+    #: What it has printed so far.
+    stdout: Output
+
+    async def wait(self, timeout: float | None) -> Finished:
+        """Wait for its end. The timeout, or a cancellation, kills it and all that it has started."""
+
+
+class CommandProcess(Process, Protocol):
+    """A started command of the model's."""
+
+    #: Sentences for the model about what the sandbox did, such as refusing a host. Complete after `wait`.
+    notes: list[str]
+
+
+def python_argv(*arguments: str) -> tuple[str, ...]:
+    """Return the command line for a worker in this Python, which sees only the standard library."""
+    return (*BARE_PYTHON, *arguments)

@@ -21,7 +21,7 @@ PRELOADED = (
     *("platforms.telegram.adapter", "platforms.discord.adapter", "models.clients.chat_completions"),
     *(
         "plugins.loader",
-        "tools.policy.review",
+        "tools.shell.review",
         "markdown.parser",
         "tools.mcp.connection",
         "cron.scheduler",

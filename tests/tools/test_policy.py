@@ -10,8 +10,8 @@ import pytest
 from hermes_gateway.config.model import ProviderSettings
 from hermes_gateway.config.settings import Approvals
 from hermes_gateway.tools.base import ToolError
-from hermes_gateway.tools.policy.syntax import Command, read_steps
-from hermes_gateway.tools.policy.words import NotUnderstood
+from hermes_gateway.tools.shell.syntax import Command, read_steps
+from hermes_gateway.tools.shell.words import NotUnderstood
 
 
 def listed(name):

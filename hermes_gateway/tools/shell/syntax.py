@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from hermes_gateway.tools.policy.words import UNKNOWN, NotUnderstood, Word, read_word
+from hermes_gateway.tools.shell.words import UNKNOWN, NotUnderstood, Word, read_word
 
 MAX_BYTES = 4000
 MAX_DEPTH = 50

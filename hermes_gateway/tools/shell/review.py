@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import Concern, PolicyContext
-from hermes_gateway.tools.policy import prefixes
-from hermes_gateway.tools.policy.forms import Usage, known_usage, program_name
 from hermes_gateway.tools.policy.path_rule import resolve, within
 from hermes_gateway.tools.policy.repositories import repository_risk
-from hermes_gateway.tools.policy.syntax import Command, Redirect, read_steps
-from hermes_gateway.tools.policy.table import Access
-from hermes_gateway.tools.policy.words import FolderLister, NotUnderstood, Word
+from hermes_gateway.tools.shell import prefixes
+from hermes_gateway.tools.shell.forms import Usage, known_usage, program_name
+from hermes_gateway.tools.shell.syntax import Command, Redirect, read_steps
+from hermes_gateway.tools.shell.table import Access
+from hermes_gateway.tools.shell.words import FolderLister, NotUnderstood, Word
 
 MAX_FOLDERS = 8
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr")

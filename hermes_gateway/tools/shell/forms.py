@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from hermes_gateway.tools.policy.table import FORMS, Access, Form, any_pattern
-from hermes_gateway.tools.policy.words import UNKNOWN, Word
+from hermes_gateway.tools.shell.table import FORMS, Access, Form, any_pattern
+from hermes_gateway.tools.shell.words import UNKNOWN, Word
 
 
 @dataclass

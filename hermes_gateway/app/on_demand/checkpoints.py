@@ -12,7 +12,15 @@ class FolderCheckpoints:
     def __init__(self, settings: LiveSettings) -> None:
         self._settings = settings
 
-    async def before_change(self, folders: Sequence[str], context: ToolContext) -> None:
+    async def before_change(
+        self, folders: Sequence[str], context: ToolContext, *, outlasts_turn: bool = False
+    ) -> None:
+        pass
+
+    def turn_ended(self, turn_id: int) -> None:
+        pass
+
+    async def close(self) -> None:
         pass
 
     async def not_covered(self, folder: str, context: ToolContext, paths: Sequence[str] = ()) -> str:

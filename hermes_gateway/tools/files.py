@@ -13,7 +13,14 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.tools.base import Concern, PolicyContext, ToolError
 from hermes_gateway.tools.policy.key_scripts import key_scripts
-from hermes_gateway.tools.policy.path_rule import OUTSIDE, PathRule, identity, resolve, within
+from hermes_gateway.tools.policy.path_rule import (
+    OUTSIDE,
+    PathRule,
+    identity,
+    links_on_the_way,
+    resolve,
+    within,
+)
 
 MAX_PATH = 4096
 
@@ -48,15 +55,43 @@ def rule_for(context: PolicyContext) -> PathRule:
     return _rule(str(settings.home.root), str(settings.workspace), user_home(settings), int(time.monotonic()))
 
 
-def _granted(kind: str, context: PolicyContext) -> Iterator[str]:
-    for grant in context.allowed:
-        if grant.startswith(f"{kind}:") and (path := grant[len(kind) + 1 :]):
-            yield locate(path, context)
+def granted_paths(kind: str, context: PolicyContext) -> list[str]:
+    """Return the resolved paths of the `read` or `write` grants.
+
+    A grant is left out if it leads through a link that the model could have planted.
+    """
+    found = []
+    for path in _named_in_grants(kind, context):
+        if not (links := links_on_the_way(path)):
+            found.append(os.path.normpath("/" + path.lstrip("/")))
+        elif not any(_may_be_planted(link, context) for link in links):
+            # Only the links that were judged are followed, since another may have appeared meanwhile.
+            found.append(resolve(path, functools.partial(_read_link_among, links)))
+    return found
+
+
+def _named_in_grants(kind: str, context: PolicyContext) -> list[str]:
+    parts = (grant.partition(":") for grant in context.allowed)
+    return [absolute(path, context) for each, _, path in parts if each == kind and path]
+
+
+def _read_link_among(links: list[str], path: str) -> str:
+    return os.readlink(path) if path in links else ""
+
+
+def _may_be_planted(link: str, context: PolicyContext) -> bool:
+    rule, folder = rule_for(context), os.path.dirname(link)
+    if not rule.can_be_writable(folder, runnable_paths(context)):
+        return False
+    # Another conversation may trust the folder, or may have done so.
+    if context.confined or within(folder, rule.workspace):
+        return True
+    return any(within(folder, os.path.normpath(path)) for path in _named_in_grants("write", context))
 
 
 def judge_read(path: str, context: PolicyContext) -> Concern | None:
     """Return why reading a located path needs approval, or None if it does not."""
-    if not (reason := rule_for(context).reading(path)) or path in _granted("read", context):
+    if not (reason := rule_for(context).reading(path)) or path in granted_paths("read", context):
         return None
     return Concern(f"read {path}", f"{path} {reason}", (f"read:{path}",))
 
@@ -78,22 +113,34 @@ def judge_write(path: str, context: PolicyContext, *, anywhere: bool = False) ->
         return None
     # A grant for a folder does not reach the protected paths inside it.
     if any(
-        within(path, grant) if reason == OUTSIDE else path == grant for grant in _granted("write", context)
+        within(path, grant) if reason == OUTSIDE else path == grant
+        for grant in granted_paths("write", context)
     ):
         return None
     return Concern(f"write {path}", f"{path} {reason}", (f"write:{path}",))
 
 
 def join_concerns(action: str, concerns: Iterable[Concern | None]) -> Concern | None:
-    """Return one question for all the concerns. Its answer can be remembered only if each of theirs can."""
+    """Return one question for all the concerns.
+
+    Its answer can be remembered only if each of theirs can, and a plain yes lasts only if it does for each.
+    """
     if not (found := [concern for concern in concerns if concern]):
         return None
     reasons = list(dict.fromkeys(concern.reason for concern in found))
     grants = dict.fromkeys(grant for concern in found for grant in concern.grants)
+    # Concerns with the same reason have the same details, which may be slow to work out.
+    sources = {concern.reason: concern.details for concern in found if concern.details}
+
+    async def details() -> str:
+        return " ".join(filter(None, [await source() for source in list(sources.values())[:5]]))
+
     return Concern(
         action,
         "; ".join(reasons[:5]) + (f"; and {len(reasons) - 5} more" if reasons[5:] else ""),
         tuple(grants) if len(reasons) <= 5 and all(concern.grants for concern in found) else (),
+        lasting=all(concern.lasting for concern in found),
+        details=details if sources else None,
     )
 
 

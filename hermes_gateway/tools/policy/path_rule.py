@@ -8,13 +8,17 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import hermes_gateway
 
 OUTSIDE = "is outside the workspace"
+PRIVATE = "may hold credentials or private data"
+_HARD_LINK = "is a hard link to another file"
+#: The folder of the home that holds each conversation's own /tmp and cache.
+SCRATCH_FOLDER = "cache/sandbox"
 
-#: No pattern may span more than two parts of a path: see `_names_a_credential`.
+#: No pattern may span more than two parts of a path: see `names_a_credential`.
 _CREDENTIAL_NAMES = re.compile(
     r"/(\.ssh|\.gnupg|\.aws|\.azure|\.kube|\.password-store|\.docker/config\.json|\.config/(gcloud|gh|rclone)"
     r"|\.env(rc|[._-](?!example$|sample$|template$)[^/]*)?(?!/)~?|[^/]+\.env$|id_(rsa|dsa|ecdsa|ed25519)(_sk)?"
@@ -24,10 +28,12 @@ _CREDENTIAL_NAMES = re.compile(
 _SYSTEM_CREDENTIALS = re.compile(
     r"(/private)?/etc/(g?shadow|ssh/ssh_host_\w+_key$|ssl/private)|/run/(secrets|credentials)(/|$)"
 )
+#: The folders in which `_SYSTEM_CREDENTIALS` can match.
+_SYSTEM_CREDENTIAL_FOLDERS = ("/etc", "/etc/ssh", "/etc/ssl", "/run")
 #: Names at the top of a home folder: keys, and other people's conversations.
 _PRIVATE_IN_HOME = re.compile(
     r"/(profiles/[^/]+/)?(config\.ya?ml|[^/]*(\.db|\.sqlite|token|secret|credential|oauth)"
-    r"|(platforms|pairing|sessions|memories|backups|\.restoring|cache/(replies|uploads))(/|$))"
+    r"|(platforms|pairing|sessions|memories|backups|\.restoring|cache/(replies|uploads|sandbox))(/|$))"
 )
 _PROCESS = re.compile(r"/proc/(\d+|self|thread-self)")
 _SYSTEM = re.compile(rf"{_PROCESS.pattern}(/|$)|/proc/k(core|msg)|/dev/")
@@ -35,13 +41,20 @@ _HARMLESS_SYSTEM = re.compile(
     rf"{_PROCESS.pattern}/(status|statm?|cmdline|comm|limits|io|cgroup|mount(s|info)|net/\w+)"
     r"|/dev/(null|zero|u?random)"
 )
+#: What the system or another user runs or obeys, and the folders that all users share.
+_SYSTEM_PLACES = re.compile(
+    r"(/private)?/(etc|usr|s?bin|lib(x?32|64)?|boot|efi|dev|proc|sys|run(?!/media/.)|snap|nix|system|library"
+    r"|applications|opt/(homebrew|local)|var(?!/(www|tmp|home|mnt|folders)/.|/www$))(/|$)"
+    r"|((/var)?/home/[^/]+|/users/[^/]+|/root)(/\.|/bin(/|$)|$)"
+    r"|(/private)?/(tmp|opt|srv|mnt|media|home|users|volumes)?$"
+)
 #: Folders of the home whose content is run or obeyed.
 _EXTENSIONS = ("hooks", "plugins", "scripts", "skills")
 #: Folders of `~` that dotfile managers fill with links.
 _LINKED_DOTFILES = (".config", ".local", ".ssh", "bin")
 
 
-def resolve(path: str) -> str:
+def resolve(path: str, read_link: Callable[[str], str] = os.readlink) -> str:
     """Like `realpath`, but it stops at /proc/PID, whose links lead elsewhere for each process."""
     done, pending, hops = "", path.split("/")[::-1], 0
     while pending:
@@ -53,7 +66,7 @@ def resolve(path: str) -> str:
             if done == "/proc" and _PROCESS.fullmatch(step):
                 return "/".join((step, *pending[::-1]))
             try:
-                target = os.readlink(step) if hops < 256 else ""  # The system gives up long before.
+                target = read_link(step) if hops < 256 else ""  # The system gives up long before.
             except OSError:
                 target = ""
             if target:
@@ -63,6 +76,19 @@ def resolve(path: str) -> str:
             else:
                 done = step
     return done or "/"
+
+
+def links_on_the_way(path: str) -> list[str]:
+    """Return where each link lies that is followed to reach an absolute path."""
+    links = []
+
+    def read_link(step: str) -> str:
+        target = os.readlink(step)
+        links.append(step)
+        return target
+
+    resolve(path, read_link)
+    return links
 
 
 def within(path: str, folder: str) -> bool:
@@ -106,8 +132,8 @@ def _is_among_credentials(folder: str) -> bool:
     return bool(_CREDENTIAL_NAMES.search(f"{folder}/"))
 
 
-def _names_a_credential(path: str) -> bool:
-    """Whether a path has the name of a credential, or lies in a folder that has.
+def names_a_credential(path: str) -> bool:
+    """Whether a path in lower case has the name of a credential, or lies in a folder that has.
 
     A walk meets one folder many times over, so only the last two parts of the path are searched anew.
     """
@@ -120,10 +146,12 @@ class PathRule:
 
     def __init__(self, home: str, workspace: str, user_home: str) -> None:
         self.home, self.workspace, self.user_home = resolve(home), resolve(workspace), resolve(user_home)
+        self._as_given = (home, workspace, user_home)
         self._homes = {self.home.lower(), resolve(f"{user_home}/.hermes").lower()}
         self._secret_files: list[str] = []
         self._secret_targets: tuple[str, ...] = ()
         self._sensitive: dict[tuple[str, ...], list[str]] = {}
+        self._links: dict[str, list[str]] = {}
         # A credential may be a link to a file with an innocent name.
         for entry in (*entries(self.home), *entries(self.user_home)):
             if self._has_secret_name(entry.path.lower()):
@@ -151,8 +179,28 @@ class PathRule:
             or f"{folded}/".startswith(self._secret_targets)
             or (linked and identity(path) in linked)
         ):
-            return "may hold credentials or private data"
+            return PRIVATE
         return ""
+
+    @functools.cached_property
+    def private_paths(self) -> list[str]:
+        """The existing credentials and private parts of the home that lie in known places, resolved.
+
+        Those in other folders, such as a project's `.env`, are found by asking `reading` about each entry.
+        """
+        folders = [self.user_home, f"{self.user_home}/.local/share", *_SYSTEM_CREDENTIAL_FOLDERS]
+        folders += [entry.path for entry in entries(self.user_home) if entry.name.startswith(".")]
+        for root in {self.home, resolve(f"{self.user_home}/.hermes")}:
+            for home in (root, *(entry.path for entry in entries(f"{root}/profiles"))):
+                folders += [home, f"{home}/cache"]
+        found = {
+            resolve(entry.path)
+            for folder in set(folders)
+            if not self._has_secret_name(folder.lower())
+            for entry in entries(folder)
+            if self._has_secret_name(entry.path.lower())
+        }
+        return sorted(filter(os.path.exists, found))
 
     def writing(self, path: str, runnable: tuple[str, ...]) -> str:
         """Return why writing the path needs approval, or an empty string.
@@ -169,27 +217,57 @@ class PathRule:
             holds_workspace = workspace != root and within(workspace, root)
             if within(folded, root) and not (holds_workspace and within(folded, workspace)):
                 return "is in the gateway's home folder" if root in self._homes else "is a dotfile in ~"
-        if any(within(folded, each.lower()) for each in self._sensitive_paths(runnable)):
+        if any(within(folded, each.lower()) for each in self.protected_paths(runnable)):
             return "is run or obeyed by the gateway, a hook or the shell"
         if _has_other_names(path):
-            return "is a hard link to another file"
+            return _HARD_LINK
         return "" if within(path, self.workspace) else OUTSIDE
+
+    def is_system_place(self, path: str) -> bool:
+        """Whether a path belongs to the system or to another user's login, or is shared like /tmp itself."""
+        # A service's user lives in a place such as /var/lib/hermes.
+        if self.user_home.count("/") > 2 and within(path, self.user_home):
+            return False
+        return bool(_SYSTEM_PLACES.match(path.lower()))
+
+    def can_be_writable(self, folder: str, runnable: tuple[str, ...]) -> bool:
+        """Whether commands may be given this whole folder, with the protected paths in it read-only."""
+        if any(within(each, folder.lower()) for each in (*self._homes, self.user_home.lower())):
+            return False
+        # The operator may put the workspace in a place such as /usr/src/app.
+        is_chosen = within(folder, self.workspace) and self.workspace.count("/") > 1
+        if (self.is_system_place(folder) and not is_chosen) or self.reading(folder):
+            return False
+        if self.writing(f"{folder}/file", runnable) not in ("", OUTSIDE):
+            return False
+        # No mount can keep a link from being replaced, and that would move what it leads to.
+        return not any(
+            within(link, folder) and self.writing(link, runnable) in ("", OUTSIDE, _HARD_LINK)
+            for path in (*self._as_given, *runnable)
+            for link in self._links_to(path)
+        )
+
+    def _links_to(self, path: str) -> list[str]:
+        if path not in self._links:
+            self._links[path] = links_on_the_way(path)
+        return self._links[path]
 
     def holds_sensitive_path(self, path: str, runnable: tuple[str, ...]) -> bool:
         """Whether a folder contains something that the gateway, a hook or the shell runs."""
-        return any(within(each.lower(), path.lower()) for each in self._sensitive_paths(runnable))
+        return any(within(each.lower(), path.lower()) for each in self.protected_paths(runnable))
 
     def _has_secret_name(self, folded: str) -> bool:
         for home in self._homes:
             if folded.startswith(home) and _PRIVATE_IN_HOME.match(folded, len(home)):
                 return True
-        return bool(_names_a_credential(folded) or _SYSTEM_CREDENTIALS.match(folded))
+        return bool(names_a_credential(folded) or _SYSTEM_CREDENTIALS.match(folded))
 
     def _dot_folder(self, folded: str) -> list[str]:
         prefix = self.user_home.lower().rstrip("/") + "/."
         return [prefix + folded[len(prefix) :].partition("/")[0]] if folded.startswith(prefix) else []
 
-    def _sensitive_paths(self, runnable: tuple[str, ...]) -> list[str]:
+    def protected_paths(self, runnable: tuple[str, ...]) -> list[str]:
+        """Return what the gateway, a hook or the shell runs or obeys, resolved. Some may not exist."""
         if runnable not in self._sensitive:
             self._sensitive[runnable] = list(self._find_sensitive_paths(runnable))
         return self._sensitive[runnable]

@@ -1,0 +1,50 @@
+"""The sandbox's own /tmp and cache. Each conversation and each job has its own, below the home's `cache`.
+
+The cache is no wider than /tmp, since it holds code that one person's commands could plant for another's.
+"""
+
+import hashlib
+import os
+
+from msgspec import Struct
+
+from hermes_gateway.tools import files
+from hermes_gateway.tools.base import PolicyContext, ToolContext
+from hermes_gateway.tools.policy.path_rule import SCRATCH_FOLDER, resolve, within
+
+TMP = "/tmp"
+
+
+class Scratch(Struct, frozen=True):
+    """Where one conversation's folders lie on the machine, resolved."""
+
+    tmp: str
+    cache: str
+
+
+def scratch_folder(context: ToolContext) -> str:
+    """Return the folder that holds this conversation's `tmp` and `cache`. It may not exist."""
+    source = context.source
+    # A job's report is attached under another key than the one that its run had.
+    is_job = context.session_key.headless_platform == "cron" and source.platform == "cron"
+    owner = f"cron:{source.chat_id}" if is_job else context.session_key.conversation.text
+    name = hashlib.sha256(owner.encode(errors="replace")).hexdigest()[:24]
+    return f"{resolve(f'{context.settings.home.root}/{SCRATCH_FOLDER}')}/{name}"
+
+
+def scratch_for(context: ToolContext) -> Scratch:
+    """Return this conversation's folders, making them if need be, and record that they are in use."""
+    folder = scratch_folder(context)
+    scratch = Scratch(f"{folder}/tmp", f"{folder}/cache")
+    os.makedirs(folder, 0o700, exist_ok=True)
+    os.utime(folder)
+    for each in (scratch.tmp, scratch.cache):
+        os.makedirs(each, 0o700, exist_ok=True)
+    return scratch
+
+
+def kept_in_tmp(context: PolicyContext) -> list[str]:
+    """Return the paths below the machine's /tmp that stay themselves in the sandbox. Some may not exist."""
+    rule = files.rule_for(context)
+    paths = {rule.user_home, rule.home, rule.workspace, *files.granted_paths("write", context)}
+    return sorted(path for path in paths if path != TMP and within(path, TMP))

@@ -1,0 +1,1 @@
+"""Keeps what a confined command writes into a Git repository from running outside the sandbox."""

@@ -1,6 +1,9 @@
 """Which hosts may be reached. Commands, through the proxy, and tools that take a URL share these rules."""
 
+import contextlib
 import ipaddress
+import re
+import socket
 from collections.abc import Iterable, Sequence
 
 from hermes_gateway.config.errors import ConfigError
@@ -8,6 +11,7 @@ from hermes_gateway.tools.base import Concern
 
 #: IPv6 ranges whose last 32 bits are the IPv4 address that is really reached.
 _CARRY_IPV4 = [ipaddress.ip_network(text) for text in ("::ffff:0:0/96", "64:ff9b::/96")]
+_HOST_NAME = re.compile(r"([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}")
 
 Networks = Sequence[ipaddress.IPv4Network | ipaddress.IPv6Network]
 
@@ -32,6 +36,42 @@ def may_connect(host: str, allowed: Networks) -> bool:
     if isinstance(address, ipaddress.IPv6Address) and (address.sixtofour or address.is_site_local):
         return False
     return address.is_global and not address.is_multicast and not address.is_reserved
+
+
+def is_own_address(host: str) -> bool:
+    """Whether an IP address is one of this machine's. It sends nothing."""
+    address = ipaddress.ip_address(host)
+    if isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped:
+        address = address.ipv4_mapped
+    family = socket.AF_INET if address.version == 4 else socket.AF_INET6
+    try:
+        with socket.socket(family, socket.SOCK_DGRAM) as probe:
+            probe.bind((str(address), 0))
+            # Where `ip_nonlocal_bind` lets any address be bound, this fails for a foreign IPv4 one.
+            probe.connect(probe.getsockname())
+    except OSError:
+        return False
+    return True
+
+
+def canonical_host(text: str) -> str | None:
+    """Return the one spelling of a host that is shown, granted and connected to, or None if it is invalid.
+
+    An international name must be in its `xn--` form, and stays so, where it cannot pass for another.
+    """
+    if not text.isascii() or "%" in text:
+        return None
+    if ":" in text:
+        with contextlib.suppress(ValueError):
+            address = ipaddress.IPv6Address(text)
+            return str(address.ipv4_mapped or address)
+    name = text.lower().removesuffix(".")
+    if len(name) > 253 or not _HOST_NAME.fullmatch(name):
+        return None
+    # Resolvers read `0x7f.1` and `2130706433` as addresses too.
+    with contextlib.suppress(OSError):
+        return socket.inet_ntoa(socket.inet_aton(name))
+    return name
 
 
 def host_grant(host: str, port: int) -> str:

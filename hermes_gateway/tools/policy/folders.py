@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from hermes_gateway.tools import files, no_links
+from hermes_gateway.system import no_links
+from hermes_gateway.tools import files
 from hermes_gateway.tools.base import Concern, PolicyContext, ToolContext
 from hermes_gateway.tools.policy.path_rule import OUTSIDE, within
 

@@ -147,7 +147,9 @@ class PathRule:
     def __init__(self, home: str, workspace: str, user_home: str) -> None:
         self.home, self.workspace, self.user_home = resolve(home), resolve(workspace), resolve(user_home)
         self._as_given = (home, workspace, user_home)
-        self._homes = {self.home.lower(), resolve(f"{user_home}/.hermes").lower()}
+        #: This home folder, and the default one if that is another.
+        self.homes = {self.home, resolve(f"{user_home}/.hermes")}
+        self._homes = {each.lower() for each in self.homes}
         self._secret_files: list[str] = []
         self._secret_targets: tuple[str, ...] = ()
         self._sensitive: dict[tuple[str, ...], list[str]] = {}
@@ -190,7 +192,7 @@ class PathRule:
         """
         folders = [self.user_home, f"{self.user_home}/.local/share", *_SYSTEM_CREDENTIAL_FOLDERS]
         folders += [entry.path for entry in entries(self.user_home) if entry.name.startswith(".")]
-        for root in {self.home, resolve(f"{self.user_home}/.hermes")}:
+        for root in self.homes:
             for home in (root, *(entry.path for entry in entries(f"{root}/profiles"))):
                 folders += [home, f"{home}/cache"]
         found = {

@@ -47,4 +47,6 @@ def kept_in_tmp(context: PolicyContext) -> list[str]:
     """Return the paths below the machine's /tmp that stay themselves in the sandbox. Some may not exist."""
     rule = files.rule_for(context)
     paths = {rule.user_home, rule.home, rule.workspace, *files.granted_paths("write", context)}
+    if context.workdir:
+        paths.add(resolve(str(context.workdir)))
     return sorted(path for path in paths if path != TMP and within(path, TMP))

@@ -222,6 +222,7 @@ class Agent:
         return TurnResult(text, "answered", seq)
 
     async def _end(self, turn: Turn, model_name: str, result: TurnResult) -> TurnResult:
+        self._tool_calls.turn_ended(turn)
         if result.outcome != "answered":
             self._tool_calls.interrupt(turn, turn.session.open_calls()[1])
             turn.uow.stage(approvals.close_all(turn.id))

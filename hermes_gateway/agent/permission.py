@@ -46,11 +46,12 @@ async def obtain(
     arguments: Arguments,
     review: Callable[[], Concern | None],
     reopened: Request | None = None,
+    approved: list[Concern] | None = None,
 ) -> str | None:
     """Return why the call may not run, or None once it may and that is on disk.
 
     The question is stored under `call_id`, so that a restart asks it again and then runs the call.
-    Without a `call_id` it is not stored.
+    Without a `call_id` it is not stored. The concern that gets a yes is added to `approved`.
     """
     concern = review()
     if refusal := _forbidden(concern):
@@ -70,6 +71,8 @@ async def obtain(
         # The answer to an earlier question may cover this one too.
         if (concern := review()) and not concern.forbidden and turn.approver:
             choice = await _ask(turn, turn.approver, uow, request, concern, settings.timeout)
+            if approved is not None and choice not in _REFUSALS:
+                approved.append(concern)
             if choice in ("session", "always") or (choice == "once" and concern.lasting):
                 scope = "" if choice == "always" else turn.grant_scope
                 uow.stage(*(approvals.grant(pattern, scope) for pattern in concern.grants))
@@ -103,6 +106,13 @@ class TurnPerson:
 
     async def tell(self, text: str) -> None:
         await self._turn.watcher.tell(text)
+
+    @property
+    def is_watching(self) -> bool:
+        return self._turn.is_watched
+
+    def add_to_report(self, text: str) -> None:
+        self._turn.footnotes.append(text)
 
 
 def _forbidden(concern: Concern | None) -> str | None:

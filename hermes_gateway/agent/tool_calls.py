@@ -5,8 +5,9 @@ Every tool passes here, whoever provides it and whoever calls it.
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -35,7 +36,16 @@ from hermes_gateway.store import approvals
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.events import ArgumentsAt, ResultAfter
-from hermes_gateway.tools.base import Arguments, Checkpoints, Concern, Executor, Tool, ToolContext, ToolError
+from hermes_gateway.tools.base import (
+    Arguments,
+    Checkpoints,
+    Concern,
+    Executor,
+    RootTurn,
+    Tool,
+    ToolContext,
+    ToolError,
+)
 from hermes_gateway.tools.calls import error_in, result
 from hermes_gateway.tools.registry import Toolbox
 
@@ -70,6 +80,7 @@ class ToolRunner:
         executor: Executor,
         checkpoints: Checkpoints,
         headless_turns: Callable[[], HeadlessRunner],
+        obeyed_paths: Callable[[], Iterable[Path]] = tuple,
     ) -> None:
         """`headless_turns` is a function because those turns need this runner, and are built after it."""
         self._settings = settings
@@ -78,6 +89,7 @@ class ToolRunner:
         self._executor = executor
         self._checkpoints = checkpoints
         self._headless_turns = headless_turns
+        self._obeyed_paths = obeyed_paths
         #: A turn is here once for each of its calls that is running.
         self._calling: list[Turn] = []
 
@@ -115,6 +127,9 @@ class ToolRunner:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(run(call)) for call in calls]
         return [task.result() for task in tasks]
+
+    def turn_ended(self, turn: Turn) -> None:
+        self._checkpoints.turn_ended(turn.id)
 
     def interrupt(self, turn: Turn, calls: Sequence[ToolCall]) -> None:
         """Give these calls a result which says that their outcome is unknown."""
@@ -203,11 +218,14 @@ class ToolRunner:
         """Run the tool once the policy, or a person, allows it. Raises `_Blocked` if neither does."""
         settings = self._settings.now
 
+        root = turn.parent or turn
         granted: list[str] = []
+        approved: list[Concern] = []
         context = ToolContext(
             settings=settings,
             granted=granted,
-            hook_scripts=self._extensions.scripts,
+            approved=approved,
+            hook_scripts=(*self._extensions.scripts, *self._obeyed_paths()),
             workdir=turn.workdir,
             confined=permission.is_guarded(turn, settings.approvals)
             and await self._executor.can_confine(settings),
@@ -216,6 +234,7 @@ class ToolRunner:
             session_id=turn.session.id,
             session_key=turn.session.row.key,
             turn_id=turn.id,
+            root_turn=RootTurn(root.id, root.session.id, root.first_seq),
             call_id=call_id,
             role=turn.role.name,
             tool_limit=turn.tools,
@@ -240,7 +259,7 @@ class ToolRunner:
             return _with_hooks_question(concern, asked, granted, tool, arguments) if asked else concern
 
         if refusal := await permission.obtain(
-            turn, uow, settings.approvals, call_id, arguments, review, reopened
+            turn, uow, settings.approvals, call_id, arguments, review, reopened, approved
         ):
             raise _Blocked("approval", refusal)
         turn.watcher.on_tool(tool.schema.name, arguments)

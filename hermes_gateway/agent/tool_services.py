@@ -45,6 +45,7 @@ class TurnChildren:
         finally:
             _inside_child.reset(token)
             self._parent.changed_paths += child.changed_paths
+            self._parent.footnotes += child.footnotes
             child.uow.commit(sessions.end(child.session.id, time.time(), "finished"))
         text = "\n\n".join((ended.text, *child.refusals))
         if ended.outcome != "answered":
@@ -70,6 +71,7 @@ class TurnChildren:
             model=parent.model,
             max_iterations=parent.max_iterations,
             payer=parent.payer,
+            parent=parent,
         )
         # An extension's turn may hide its source, so that every guard applies whatever its `when` filter.
         child.uow.scope.source = parent.uow.scope.source

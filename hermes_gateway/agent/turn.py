@@ -100,6 +100,8 @@ class Turn(Struct, eq=False, kw_only=True):
     while_tools_run: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
     #: Whose daily cap the turn counts against, if not its source's. A job's creator pays for the job.
     payer: Source | None = None
+    #: For a child turn, the turn that started it.
+    parent: Turn | None = None
 
     started_at: float = field(default_factory=time.time)
     model_calls: int = 0
@@ -116,6 +118,8 @@ class Turn(Struct, eq=False, kw_only=True):
     changed_paths: list[str] = field(default_factory=list)
     #: For the report of an unattended turn: how to allow what was refused, and what the model was not sent.
     refusals: list[str] = field(default_factory=list)
+    #: Also for that report, but not worth a message if there is nothing else to say.
+    footnotes: list[str] = field(default_factory=list)
     told: set[str] = field(default_factory=set)
     #: Questions are asked one at a time.
     asking: asyncio.Lock | None = None
@@ -132,11 +136,20 @@ class Turn(Struct, eq=False, kw_only=True):
         """The key under which approvals "for this session" are kept. Only owners share theirs."""
         return self.session.id if self.role.is_owner else f"{self.session.id}:{self.source.user_id}"
 
+    @property
+    def is_watched(self) -> bool:
+        return type(self.watcher) is not TurnObserver
+
+    def report(self, reply: str) -> str:
+        """Return the report of an unattended turn that ended with `reply`. It is empty for a silent one."""
+        parts = list(filter(None, ("" if is_silent_report(reply) else reply, *self.refusals)))
+        return "\n\n".join((*parts, *self.footnotes)) if parts else ""
+
     async def tell(self, text: str) -> None:
         """Tell the person something once in this turn. If nobody watches the turn, its report says it."""
         if text not in self.told:
             self.told.add(text)
-            if type(self.watcher) is TurnObserver:
+            if not self.is_watched:
                 self.refusals.append(text)
             await self.watcher.tell(text)
 

@@ -164,10 +164,8 @@ class JobRunner:
         uow.scope.session_id, uow.scope.turn_id = turn.session.id, turn.id
         uow.stage(sessions.end(turn.session.id, time.time(), "completed"))
         if result.outcome != "answered":
-            raise RunFailed(" ".join((result.text, *turn.refusals)))
-        return "\n\n".join(
-            filter(None, ("" if is_silent_report(result.text) else result.text, *turn.refusals))
-        )
+            raise RunFailed(" ".join((result.text, *turn.refusals, *turn.footnotes)))
+        return turn.report(result.text)
 
     async def _request(self, job: Job, output: str) -> str:
         """Return the user message of the job's turn. `output` is what its script printed."""

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import force_setattr
 
 from hermes_gateway.outside_json import fix_surrogates
@@ -77,6 +77,13 @@ class Person(Protocol):
     async def tell(self, text: str) -> None:
         """Send a notice to the turn's chat. It may come after the turn has ended."""
 
+    @property
+    def is_watching(self) -> bool:
+        """Whether `tell` reaches anybody. It does not in a job, a child turn or an extension's turn."""
+
+    def add_to_report(self, text: str) -> None:
+        """Add a line to the report of an unattended run. A run with nothing else to say stays silent."""
+
 
 class ChildTurns(Protocol):
     """Hands a task to another run of the agent, which has at most the rights of the calling turn."""
@@ -127,8 +134,16 @@ class Executor(Protocol):
 class Checkpoints(Protocol):
     """Keeps the state of folders from before a turn changed them, for /rollback."""
 
-    async def before_change(self, folders: Sequence[str], context: ToolContext) -> None:
-        """Take a checkpoint of each resolved folder, unless this turn has one of it already."""
+    async def before_change(
+        self, folders: Sequence[str], context: ToolContext, *, outlasts_turn: bool = False
+    ) -> None:
+        """Take a checkpoint of each resolved folder, unless this turn has one of it already.
+
+        `outlasts_turn` says that the change may come after the turn's end, as from a background command.
+        """
+
+    def turn_ended(self, turn_id: int) -> None:
+        """Drop the turn's checkpoints of the folders that it did not change."""
 
     async def not_covered(self, folder: str, context: ToolContext, paths: Sequence[str] = ()) -> str:
         """Say in words what a checkpoint of the folder would leave out, or return an empty string.
@@ -137,13 +152,22 @@ class Checkpoints(Protocol):
         """
 
 
+class RootTurn(Struct, frozen=True):
+    """The turn that a call's work counts towards: its own, or for a child's call, the parent."""
+
+    id: int
+    session_id: str
+    #: The position in the transcript of the message that it answers.
+    first_seq: int | None = None
+
+
 class PolicyContext(Struct, frozen=True, kw_only=True):
     """All that the policy needs to judge a path or a command. It can be built without a turn."""
 
     settings: Settings
     #: Standing and session approvals, in the form of `Concern.grants`.
     granted: Collection[str] = ()
-    #: Files that extensions run, which no tool may change unasked.
+    #: Files and folders that extensions run or the model obeys, which no tool may change unasked.
     hook_scripts: Collection[Path] = ()
     #: Where commands run and relative paths start, if not in the workspace. It grants no access.
     workdir: Path | None = None
@@ -165,6 +189,8 @@ class ToolContext(PolicyContext, frozen=True, kw_only=True):
     session_id: str
     session_key: SessionKey
     turn_id: int
+    #: None stands for the call's own turn.
+    root_turn: RootTurn | None = None
     call_id: str
     #: The name of the role that the turn runs with.
     role: str
@@ -172,6 +198,10 @@ class ToolContext(PolicyContext, frozen=True, kw_only=True):
     tool_limit: tuple[str, ...] | None = None
     #: The turn as extensions know it.
     scope: Scope | None = None
+    #: What a person has said yes to before this call began. It is empty if nobody was asked.
+    approved: Collection[Concern] = ()
+    #: Where each path led when this call first named it, so that `run` acts on what `review` judged.
+    located: dict[str, Any] = field(default_factory=dict)
 
     person: Person
     children: ChildTurns

@@ -6,7 +6,7 @@ from functools import partial
 from structlog.contextvars import bind_contextvars
 
 from hermes_gateway.agent.loop import Agent
-from hermes_gateway.agent.turn import Choice, Turn, TurnResult, is_silent, is_silent_report
+from hermes_gateway.agent.turn import Choice, Turn, TurnResult, is_silent
 from hermes_gateway.chat.inbound.attachments import Attachments
 from hermes_gateway.chat.inbound.inbox import Inbox, answer, unread_notice
 from hermes_gateway.chat.inbound.thread_start import with_thread_start
@@ -86,7 +86,8 @@ class TurnRunner:
                 turn = await self._prepare(key, item, body, role, uow, presence, slot)
                 self.running[key] = slot.turn = turn
                 result = await run_agent(turn)
-                replies, seq = _replies(body, turn, result), None if turn.refusals else result.seq
+                replies = _replies(body, turn, result)
+                seq = None if turn.refusals or turn.footnotes else result.seq
                 if result.outcome == "answered" and may_have_markers(result.text):
                     replies, seq = await self._with_media(body, turn, replies), None
                 await presence.settle()
@@ -207,14 +208,13 @@ def _replies(body: Accepted, turn: Turn, result: TurnResult) -> tuple[Outgoing, 
     """Return the reply to a person's message, or an assignment's report for each of its chats."""
     if body.assignment is None:
         return answer(body.message, turn.uow, "" if is_silent(result.text) else result.text, "reply")
-    if is_silent_report(result.text) and not turn.refusals:
+    if not (text := turn.report(result.text)):
         return ()
-    text, origin = "\n\n".join((result.text, *turn.refusals)), turn.source.platform
     return tuple(
         Outgoing(
             to,
             text,
-            origin,
+            turn.source.platform,
             session_key=turn.session.row.key.text,
             session_id=turn.session.id,
             turn_id=turn.id,

@@ -108,6 +108,32 @@ class SessionState(Protocol):
         """
 
 
+class Vouching:
+    """The URLs and chats that somebody other than the model has written in this conversation.
+
+    A URL that the model made up can carry whatever it has read, so only those that are *vouched for* are
+    fetched unasked. This base class stands for a call outside any conversation, where none is.
+    """
+
+    #: Targets that count as the turn's own chat, such as those of a job's report.
+    own_chats: Sequence[str] = ()
+
+    async def add(self, text: str, file: str = "") -> None:
+        """Vouch for the URLs in a text that the model had no hand in, for the rest of the session.
+
+        Leave out whatever echoes the call's arguments. A text from a `file`, given as a resolved path,
+        counts only if the model cannot write that file unasked.
+        """
+
+    async def missing(self, urls: Sequence[str]) -> list[str]:
+        """Return the URLs that nobody has vouched for. Each must be spelled as written, or in wire form."""
+        return list(urls)
+
+    async def speakers_words(self) -> str:
+        """Return what the person whom the turn works for has written in this conversation."""
+        return ""
+
+
 class ChangedFiles(Protocol):
     """Collects the files that a turn has changed, which `pre_verify` hooks are given."""
 
@@ -209,6 +235,7 @@ class ToolContext(PolicyContext, frozen=True, kw_only=True):
     executor: Executor
     checkpoints: Checkpoints
     changed_files: ChangedFiles
+    vouching: Vouching = Vouching()
     #: Lets hooks rewrite a command's output. It takes the command, the output and the exit code.
     filter_output: Callable[[str, str, int], Awaitable[str]]
 
@@ -225,3 +252,8 @@ class Tool(Struct, frozen=True):
     review: Callable[[Arguments, ToolContext], Concern | None] | None = None
     #: Puts the reason for refusing a call into this tool's own shape of result.
     refusal: Callable[[str], str] | None = None
+    #: Returns a question for each chat or host that the call would reach and that nobody has vouched for.
+    #: It is called once, after `review`. Without it, the URLs among the arguments are looked for.
+    destinations: Callable[[Arguments, ToolContext], Awaitable[list[Concern]]] | None = None
+    #: It comes from a plugin or an MCP server, so it is not known what it does with a URL.
+    is_foreign: bool = False

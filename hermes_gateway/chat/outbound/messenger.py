@@ -1,6 +1,7 @@
 """Sending to a chat that is named by a target, for tools, jobs, extensions and the command line."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ from hermes_gateway.envelope import Address
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.platforms.registry import parse_target
 from hermes_gateway.store.outbox import Outgoing
-from hermes_gateway.tools.builtin.send_message import Undeliverable
+from hermes_gateway.tools.builtin.send_message import Chat, Undeliverable
 
 #: Past this backlog only replies are taken, so that a runaway sender cannot fill the memory.
 MAX_WAITING = 10_000
@@ -69,7 +70,7 @@ class Messenger:
         if (wanted := to.channel_name) is None:
             return to
         channels = await self._channels(platform)
-        found = [chat for chat, name in channels.items() if name.lstrip("#").casefold() == wanted.casefold()]
+        found = _called(wanted, channels)
         if len(found) != 1:
             known = ", ".join(
                 f"{platform}:{chat} (#{channels[chat]})" for chat in (found or list(channels))[:30]
@@ -77,6 +78,19 @@ class Messenger:
             cause = "Several channels are" if found else "No channel is"
             raise Undeliverable(f"{cause} called #{wanted} on {platform}. Known: {known or 'none'}.")
         return Address(platform, found[0])
+
+    async def find_chat(self, target: str) -> Chat:
+        """Resolve a target, and add what is needed to judge whether a tool may send there unasked."""
+        to = await self.resolve(target)
+        if to in self.home_channels():
+            return Chat(to, is_home=True)
+        # A chat can be reached by its id while the list of channels cannot.
+        with contextlib.suppress(Undeliverable):
+            channels = await self._channels(to.platform)
+            name = channels.get(to.chat_id, "").lstrip("#")
+            if len(_called(name, channels)) == 1:
+                return Chat(to, name)
+        return Chat(to)
 
     async def send(self, target: str, text: str, origin: str, turn: Turn | None = None) -> dict[str, Any]:
         """Store a message for the target, and return its `platform`, `chat_id` and `message_id`.
@@ -118,3 +132,8 @@ class Messenger:
             # A plugin's adapter may raise anything, and the other platforms are still worth listing.
             cause = self._settings.shown(str(error)) or "it does not answer"
             raise Undeliverable(f"The channels of {platform} cannot be listed now: {cause}") from None
+
+
+def _called(wanted: str, channels: Mapping[str, str]) -> list[str]:
+    """Return the ids of the channels with this name."""
+    return [chat for chat, name in channels.items() if name.lstrip("#").casefold() == wanted.casefold()]

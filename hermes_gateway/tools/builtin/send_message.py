@@ -4,6 +4,7 @@ from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
+from hermes_gateway.envelope import Address
 from hermes_gateway.tools.base import Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
@@ -17,6 +18,15 @@ class Call(Struct):
     action: Literal["send", "list"] = "send"
     target: str = ""
     message: str = ""
+
+
+class Chat(Struct, frozen=True):
+    """The chat that a target stands for."""
+
+    address: Address
+    #: Its name without the `#`, unless it has none or shares it with another channel.
+    name: str = ""
+    is_home: bool = False
 
 
 class Sender(Protocol):

@@ -30,6 +30,8 @@ class Presence(TurnObserver):
         """Called when the turn is over, just before its reply is stored."""
 
     def close(self) -> None:
+        # A background command can still ask a question, after which typing would begin again for good.
+        self._typing_adapter = None
         self.stop_typing()
 
     def start_typing(self) -> None:

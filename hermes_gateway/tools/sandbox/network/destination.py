@@ -22,13 +22,24 @@ class Destination(Struct, frozen=True):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     @property
+    def is_address(self) -> bool:
+        return ":" in self.host or self.host.replace(".", "").isdigit()
+
+    @property
     def host_header(self) -> str:
         return str(self).removesuffix(":80")
 
 
-def destination_of(request: h11.Request) -> tuple[Destination, str]:
-    """Return the request's destination, and its path unless it is a CONNECT. Raises `Refusal`."""
+def destination_of(request: h11.Request, within: Destination | None = None) -> tuple[Destination, str]:
+    """Return the request's destination, and its path unless it is a CONNECT. Raises `Refusal`.
+
+    `within` is where the tunnel leads, if the request was sent through one.
+    """
     target = request.target.decode("ascii")
+    if within:
+        if request.method == b"CONNECT" or not target.startswith("/"):
+            raise Refusal(400, f"A request through a tunnel to {within} must name only a path.")
+        return within, target
     if request.method == b"CONNECT":
         return _parse_authority(target, default_port=0), ""
     if not (url := _HTTP_URL.fullmatch(target)):

@@ -16,14 +16,13 @@ from hermes_gateway.system.tasks import TaskSet
 from hermes_gateway.tools.base import ToolContext
 from hermes_gateway.tools.sandbox.network.access import NetworkAccess
 from hermes_gateway.tools.sandbox.network.namespace import Namespace, create_namespace
-from hermes_gateway.tools.sandbox.network.proxy import turn_away
 from hermes_gateway.tools.sandbox.network.refusal import Refusal
 
-MAX_NETWORKS = 64
+MAX_NETWORKS = 256
 #: An idle network holds no process, so it is kept only to spare the next command the making of one.
-IDLE_SECONDS = 300
-#: For all commands together. Each connection takes two of the gateway's descriptors.
-MAX_CONNECTIONS = 256
+IDLE_SECONDS, MAX_IDLE = 300, 16
+#: For one command, and for all together. Each connection takes two of the gateway's descriptors.
+MAX_CONNECTIONS_EACH, MAX_CONNECTIONS = 128, 256
 #: Clear of 127.0.x.x, which people use, and of the broadcast address.
 _PROXY_ADDRESSES = ipaddress.IPv4Network("127.128.0.0/10")
 
@@ -76,9 +75,7 @@ class SandboxNetworks:
         if key not in self._networks:
             async with self._making:
                 if key not in self._networks:
-                    self._make_room()
-                    has_spare = None in self._networks
-                    self._networks[key] = self._networks.pop(None) if has_spare else await self._create()
+                    self._networks[key] = await self._take_new()
         network = self._networks[key]
         address = network.unused_address()
         try:
@@ -104,6 +101,8 @@ class SandboxNetworks:
     def _detach(self, key: _Key, address: str) -> None:
         del self._networks[key].commands[address]
         self._note_use(key)
+        for idle in self._idle()[:-MAX_IDLE]:
+            self._drop(idle)
         # The spare is made now and not earlier, so that it does not slow the command down.
         if not (None in self._networks or self._tasks or self._is_closed):
             self._tasks.start(self._make_spare(), context=contextvars.Context())
@@ -117,21 +116,27 @@ class SandboxNetworks:
     def _drop(self, key: _Key | None) -> None:
         self._networks.pop(key).close()
 
-    def _make_room(self) -> None:
-        used = {key: network for key, network in self._networks.items() if key}
-        if len(used) < MAX_NETWORKS:
-            return
-        idle = [key for key, network in used.items() if not network.commands]
-        if not idle:
-            raise OSError(f"{MAX_NETWORKS} conversations are running commands already. Try again later.")
-        self._drop(idle[0])
+    async def _take_new(self) -> _Network:
+        if self._is_closed:
+            raise OSError("The gateway is stopping.")
+        if None in self._networks:
+            return self._networks.pop(None)
+        if len(self._networks) >= MAX_NETWORKS:
+            if not (idle := self._idle()):
+                raise OSError(f"{MAX_NETWORKS} conversations are running commands already. Try again later.")
+            self._drop(idle[0])
+        return await self._create()
+
+    def _idle(self) -> list[_Key]:
+        return [key for key, network in self._networks.items() if key and not network.commands]
 
     async def _make_spare(self) -> None:
         # If this fails, so will the next `attach`, which reports it.
         with contextlib.suppress(OSError):
             async with self._making:
-                self._networks[None] = await self._create()
-                self._note_use(None)
+                if len(self._networks) < MAX_NETWORKS:
+                    self._networks[None] = await self._create()
+                    self._note_use(None)
 
     async def _create(self) -> _Network:
         network = _Network(await create_namespace())
@@ -147,8 +152,15 @@ class SandboxNetworks:
     def _accept(self, network: _Network, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         access = network.commands.get(writer.get_extra_info("sockname", [""])[0])
         if access is None:
-            turn_away(writer, Refusal(403, "Each command has its own proxy address. Use $HTTPS_PROXY."))
+            refusal = Refusal(403, "Each command has its own proxy address. Use $HTTPS_PROXY.")
+        elif (
+            access.connections >= MAX_CONNECTIONS_EACH
+            or sum(each.connections for each in self._commands()) >= MAX_CONNECTIONS
+        ):
+            refusal = Refusal(503, "Too many connections are open through the proxy. Use fewer at a time.")
+            access.note(str(refusal))
         else:
-            access.accept(
-                reader, writer, MAX_CONNECTIONS - sum(each.connections for each in self._commands())
-            )
+            access.accept(reader, writer)
+            return
+        writer.write(refusal.as_response())
+        writer.close()

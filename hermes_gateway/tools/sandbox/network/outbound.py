@@ -33,7 +33,7 @@ class Outbound(Struct, frozen=True):
 def check_without_lookup(host: str, allowed: Networks) -> None:
     """Raise `Refusal` if the host is an address that may not be reached, or a name for loopback."""
     if f".{host}".endswith(".localhost"):
-        host = "127.0.0.1"
+        host = "::1" if may_connect("::1", allowed) else "127.0.0.1"
     with contextlib.suppress(ValueError):
         _check_address(host, allowed)
 
@@ -52,7 +52,7 @@ def _check_address(address: str, allowed: Networks) -> None:
 
 async def connect(to: Destination, allowed: Networks, tunnel: bool) -> Outbound:
     """Open a connection, or raise `Refusal`. A `tunnel` leads to the destination even through a proxy."""
-    proxy = proxy_for(f"{'https' if tunnel and to.port != 80 else 'http'}://{to}")
+    proxy = proxy_for(f"{'https' if tunnel else 'http'}://{to}")
     place = f"The gateway's own proxy, on the way to {to}," if proxy else str(to)
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
@@ -64,6 +64,8 @@ async def connect(to: Destination, allowed: Networks, tunnel: bool) -> Outbound:
     except (OSError, EOFError, asyncio.LimitOverrunError) as error:
         # The error's own text may name the gateway's proxy.
         cause = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else "no valid answer"
+        if to.host in ("127.0.0.1", "::1"):
+            cause += ". That address is the machine's. A server that a command started is at `localhost`"
         raise Refusal(502, f"{place} could not be reached: {cause}.") from None
 
 

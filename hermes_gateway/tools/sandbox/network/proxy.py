@@ -7,21 +7,26 @@ than those that were judged here. Each request goes out on a connection of its o
 import asyncio
 import contextlib
 import select
-from http import HTTPStatus
 from typing import Protocol
 
 import h11
 
 from hermes_gateway.system.tasks import start_task
+from hermes_gateway.tools.policy.hosts import Networks
 from hermes_gateway.tools.sandbox.network.destination import Destination, destination_of
-from hermes_gateway.tools.sandbox.network.outbound import Outbound, proxy_refused
+from hermes_gateway.tools.sandbox.network.outbound import Outbound, connect, proxy_refused
 from hermes_gateway.tools.sandbox.network.refusal import Refusal
+from hermes_gateway.tools.sandbox.network.server_name import read_hello
 
 MAX_HEAD_BYTES = 64 << 10
 #: How long a client may take to send a request's headers, or to begin its next request.
 HEAD_SECONDS = 60
 #: How long a request or a tunnel may go without a byte in either direction.
 IDLE_SECONDS = 900
+#: Many sites share an address on these ports, so a tunnel to one of them is held to the approved site.
+HTTP_PORT, HTTPS_PORT = 80, 443
+_LINGER_SECONDS = 5
+_ESTABLISHED = b"HTTP/1.1 200 Connection established\r\n\r\n"
 _CHUNK_BYTES = 256 << 10
 #: Transfer-Encoding is not among them, because h11 goes by it to frame the body again.
 _HOP_BY_HOP = frozenset(
@@ -35,23 +40,14 @@ _BROKEN = (OSError, RuntimeError, h11.ProtocolError)
 class Gate(Protocol):
     """Decides where one command's connections may go."""
 
-    async def open(self, to: Destination, tunnel: bool, client: "ProxyConnection") -> Outbound:
-        """Connect to the destination if that is allowed, and otherwise raise `Refusal`."""
+    #: The private addresses that may be reached.
+    allowed: Networks
+
+    async def approve(self, to: Destination, client: "ProxyConnection") -> None:
+        """Return once the destination may be looked up and connected to, or raise `Refusal`."""
 
     def note(self, text: str) -> None:
         """Tell the model something along with the command's result."""
-
-
-def turn_away(writer: asyncio.StreamWriter, refusal: Refusal) -> None:
-    """Answer with the refusal, and close the connection."""
-    body = f"hermes-gateway: {refusal}\n".encode()
-    head = (
-        f"HTTP/1.1 {refusal.status} {HTTPStatus(refusal.status).phrase}\r\nConnection: close\r\n"
-        f"Content-Type: text/plain; charset=utf-8\r\nContent-Length: {len(body)}\r\n\r\n"
-    )
-    with contextlib.suppress(*_BROKEN):
-        writer.write(head.encode() + body)
-    writer.close()
 
 
 class ProxyConnection:
@@ -61,6 +57,8 @@ class ProxyConnection:
         self._reader, self._writer, self._gate = reader, writer, gate
         self._http = h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
         self._deadline = asyncio.timeout(None)
+        #: Where the requests go, once the client has opened a tunnel to `HTTP_PORT`.
+        self._within: Destination | None = None
 
     @property
     def has_hung_up(self) -> bool:
@@ -72,24 +70,44 @@ class ProxyConnection:
         return bool(poller.poll(0))
 
     async def serve(self) -> None:
-        try:
-            with contextlib.suppress(*_BROKEN):
-                async with self._deadline:
+        """The caller closes the connection afterwards, and need not wait for anything to be sent."""
+        with contextlib.suppress(*_BROKEN):
+            async with self._deadline:
+                try:
                     await self._serve_requests()
-                    await self._close(self._writer)
-        finally:
-            self._writer.transport.abort()
+                except Refusal as refusal:
+                    self._gate.note(str(refusal))
+                    self._writer.write(refusal.as_response())
+                await self._linger()
+                await _close(self._writer)
 
     async def _serve_requests(self) -> None:
-        try:
-            while request := await self._next_request():
-                await self._serve_request(request)
-                if self._http.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
-                    return
-                self._http.start_next_cycle()
-        except Refusal as refusal:
-            self._gate.note(str(refusal))
-            turn_away(self._writer, refusal)
+        while request := await self._next_request():
+            to, path = destination_of(request, self._within)
+            _check_request(request)
+            # The question has a time limit of its own.
+            self._allow(None)
+            await self._gate.approve(to, self)
+            if not path and to.port == HTTP_PORT:
+                self._read_requests_to(to)
+                continue
+            outbound = await connect(to, self._gate.allowed, tunnel=not path)
+            try:
+                self._allow(IDLE_SECONDS)
+                await (self._forward(request, to, path, outbound) if path else self._tunnel(to, outbound))
+            finally:
+                outbound.writer.transport.abort()
+            if self._http.states != {h11.CLIENT: h11.DONE, h11.SERVER: h11.DONE}:
+                return
+            self._http.start_next_cycle()
+
+    async def _linger(self) -> None:
+        """Let the client finish what it is sending. A reset would keep it from reading the answer."""
+        self._writer.write_eof()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while await self._reader.read(_CHUNK_BYTES):
+                    pass
 
     async def _next_request(self) -> h11.Request | None:
         self._allow(HEAD_SECONDS)
@@ -99,33 +117,32 @@ class ProxyConnection:
             raise Refusal(error.error_status_hint, "The proxy was sent an invalid HTTP request.") from None
         return event if isinstance(event, h11.Request) else None
 
-    async def _serve_request(self, request: h11.Request) -> None:
-        to, path = destination_of(request)
-        if _FRAMING.issubset(dict(request.headers)):
-            raise Refusal(400, "A request may not have both Content-Length and Transfer-Encoding.")
-        if request.method.upper() == b"TRACE":
-            # The answer could quote the password of the gateway's own proxy.
-            raise Refusal(405, "The proxy does not pass TRACE on.")
-        # The question has a time limit of its own.
-        self._deadline.reschedule(None)
-        outbound = await self._gate.open(to, not path, self)
-        try:
-            self._allow(IDLE_SECONDS)
-            await (self._forward(request, to, path, outbound) if path else self._tunnel(outbound))
-        finally:
-            outbound.writer.transport.abort()
+    def _read_requests_to(self, to: Destination) -> None:
+        """Accept a tunnel, and treat what comes through it as plain requests. Node.js sends them so."""
+        self._writer.write(_ESTABLISHED)
+        early, _ = self._http.trailing_data
+        self._within, self._http = to, h11.Connection(h11.SERVER, MAX_HEAD_BYTES)
+        if early:
+            self._http.receive_data(early)
 
-    async def _tunnel(self, outbound: Outbound) -> None:
-        self._writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
-        outbound.writer.write(self._http.trailing_data[0])
+    async def _tunnel(self, to: Destination, outbound: Outbound) -> None:
+        self._writer.write(_ESTABLISHED)
+        early, _ = self._http.trailing_data
+        if to.port == HTTPS_PORT and not to.is_address:
+            name, early = await read_hello(self._reader, early)
+            if name != to.host:
+                if early:
+                    self._gate.note(f"A connection to {to} was closed, because it was not TLS for that name.")
+                return
+        outbound.writer.write(early)
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._relay(self._reader, outbound.writer))
                 group.create_task(self._relay(outbound.reader, self._writer))
+            await _close(outbound.writer)
         except* _BROKEN:
-            self._writer.close()
-        else:
-            await self._close(outbound.writer)
+            # One end has gone. The client still gets what was written to it.
+            pass
 
     async def _relay(self, source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
         while data := await source.read(_CHUNK_BYTES):
@@ -184,15 +201,23 @@ class ProxyConnection:
         await sink.drain()
         self._allow(IDLE_SECONDS)
 
-    @staticmethod
-    async def _close(writer: asyncio.StreamWriter) -> None:
-        """Close a connection once all that was written to it has been sent."""
-        writer.close()
-        await writer.wait_closed()
-
-    def _allow(self, seconds: float) -> None:
+    def _allow(self, seconds: float | None) -> None:
         if not self._deadline.expired():
-            self._deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+            self._deadline.reschedule(seconds and asyncio.get_running_loop().time() + seconds)
+
+
+def _check_request(request: h11.Request) -> None:
+    if _FRAMING.issubset(dict(request.headers)):
+        raise Refusal(400, "A request may not have both Content-Length and Transfer-Encoding.")
+    if request.method.upper() == b"TRACE":
+        # The answer could quote the password of the gateway's own proxy.
+        raise Refusal(405, "The proxy does not pass TRACE on.")
+
+
+async def _close(writer: asyncio.StreamWriter) -> None:
+    """Close a connection once all that was written to it has been sent."""
+    writer.close()
+    await writer.wait_closed()
 
 
 async def _next_event(http: h11.Connection, reader: asyncio.StreamReader) -> h11.Event:

@@ -80,19 +80,21 @@ class Providers:
         return built_in_provider(name, self._settings.now, self._http, self.embeddings)
 
     def _build_memory_service(self, scopes: MemoryScopes) -> MemoryService:
+        from hermes_gateway.memory.notices import MemoryNotices
         from hermes_gateway.memory.providers.conversation_plugin import ConversationPluginProvider
         from hermes_gateway.memory.providers.plugins import MemoryPlugins
         from hermes_gateway.memory.service import MemoryService
 
         settings, database, faults = self._settings, self._database, self._faults
+        notices = MemoryNotices(settings, database)
         plugins = MemoryPlugins(
             self._extensions,
             self._causes,
             lambda hosted: ConversationPluginProvider(
-                hosted, settings, database, faults, self._recorder, self._tools, scopes
+                hosted, settings, database, faults, self._recorder, self._tools, scopes, notices
             ),
         )
-        return MemoryService(settings, database, faults, scopes, plugins, self.build_memory_provider)
+        return MemoryService(settings, database, faults, scopes, notices, plugins, self.build_memory_provider)
 
     def _build_retrieval(self) -> Engine:
         from hermes_gateway.agent.context.retrieval import Retrieval

@@ -23,6 +23,7 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.memory import notes
 from hermes_gateway.memory.archive import Archive
+from hermes_gateway.memory.notices import MemoryNotices
 from hermes_gateway.memory.providers.base import Provider
 from hermes_gateway.memory.providers.connection import ProviderDown
 from hermes_gateway.memory.providers.conversation_plugin import ConversationPluginProvider
@@ -64,11 +65,13 @@ class MemoryService:
         database: Database,
         faults: Faults,
         scopes: MemoryScopes,
+        notices: MemoryNotices,
         plugins: MemoryPlugins,
         build_built_in: Callable[[str], Provider],
     ) -> None:
         self.settings = settings
         self.scopes = scopes
+        self.notices = notices
         self._database = database
         self._faults = faults
         self._plugins = plugins
@@ -109,6 +112,7 @@ class MemoryService:
 
     async def prepare(self, turn: Turn, scope: str) -> None:
         """Set the session's section of the system prompt, and add what is new or recalled to the message."""
+        self.notices.show_held(turn, scope)
         files = self.read_notes(scope)
         entries = [entry for each in files.values() for entry in each]
         snapshot = await self._snapshot(turn, scope, files)
@@ -155,6 +159,7 @@ class MemoryService:
     async def close(self, timeout: float) -> None:
         """Give queued writes half of `timeout`, and the providers the rest. Late writes stay queued."""
         deadline = time.monotonic() + timeout
+        await self.notices.close(timeout / 2)
         connections = [
             each.connection for each in (self._archive, self._plugin) if each and each.connection.pending
         ]

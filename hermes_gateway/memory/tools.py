@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Literal
+from collections.abc import Callable, Coroutine, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from msgspec import Meta, Struct
 
@@ -13,17 +14,21 @@ from hermes_gateway.memory import notes
 from hermes_gateway.memory.archive import NOTE, Archive
 from hermes_gateway.memory.providers.base import key_of
 from hermes_gateway.memory.providers.connection import ProviderDown
+from hermes_gateway.system.tasks import start_task
+from hermes_gateway.system.uncancellable import end_of
 from hermes_gateway.tools.base import Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import Advertised, define_tool
 
 if TYPE_CHECKING:
+    from hermes_gateway.memory.notices import Edit
     from hermes_gateway.memory.service import MemoryService
 
 LONGEST_ENTRY = 4000
 _MOST_FOUND = 10
 
 Action = Literal["add", "replace", "remove", "search"]
+T = TypeVar("T")
 
 
 class _Change(Struct):
@@ -68,10 +73,11 @@ async def run(service: MemoryService, call: Call, context: ToolContext) -> str:
             return result(success=True, entries=[entry.text[:LONGEST_ENTRY] for entry in found])
         for change in changes:
             _check(change, service)
+        show = partial(service.notices.notes_changed, context, scope)
         if call.target == "archive":
-            answer = await _change_archive(_archive(service, scope), scope, changes)
+            answer = await _change_archive(_archive(service, scope), scope, changes, show)
         else:
-            answer = await _change_notes(service, scope, call.target, changes)
+            answer = await _change_notes(service, scope, call.target, changes, show)
     except (ProviderDown, ConfigError) as error:
         raise ToolError(str(error)) from None
     if context.scope:
@@ -108,20 +114,43 @@ def _only_match(entries: Sequence[str], old_text: str) -> str:
     return matches[0]
 
 
-async def _change_notes(service: MemoryService, scope: str, target: str, changes: Sequence[_Change]) -> str:
+async def _write_and_show(write: Coroutine[Any, Any, T], show: Callable[[], None]) -> T:
+    """A write goes on when its turn is stopped, so the stop waits until the change has been shown."""
+
+    async def both() -> T:
+        written = await write
+        show()
+        return written
+
+    await end_of(task := start_task(both()))
+    return task.result()
+
+
+async def _change_notes(
+    service: MemoryService,
+    scope: str,
+    target: str,
+    changes: Sequence[_Change],
+    show: Callable[[list[Edit]], None],
+) -> str:
     settings = service.settings.now
     if (limit := notes.limits(settings).get(target)) is None:
         raise ToolError(f"The target {target} is switched off in the settings.")
+    edits: list[Edit] = []
 
     def apply(entries: list[str]) -> list[str]:
         before = notes.size(entries)
         for change in changes:
             if change.action == "add":
-                entries.append(change.content)
+                if change.content not in entries:
+                    entries.append(change.content)
+                    edits.append(("", change.content))
             elif change.action == "remove":
-                entries.remove(_only_match(entries, change.old_text))
+                entries.remove(old := _only_match(entries, change.old_text))
+                edits.append((old, ""))
             else:
-                entries[entries.index(_only_match(entries, change.old_text))] = change.content
+                entries[entries.index(old := _only_match(entries, change.old_text))] = change.content
+                edits.append((old, change.content))
         entries = list(dict.fromkeys(entries))
         # A file that is already too long may still be made shorter.
         if (after := notes.size(entries)) > max(limit, before):
@@ -131,24 +160,30 @@ async def _change_notes(service: MemoryService, scope: str, target: str, changes
             )
         return entries
 
-    entries = await asyncio.to_thread(notes.edit, notes.path_of(settings, scope, target), apply)
+    write = asyncio.to_thread(notes.edit, notes.path_of(settings, scope, target), apply)
+    entries = await _write_and_show(write, partial(show, edits))
     await service.mirror(scope, [entry for each in service.read_notes(scope).values() for entry in each])
     usage = f"{notes.size(entries)}/{limit} characters"
     return result(success=True, target=target, usage=usage, entry_count=len(entries), message="Saved.")
 
 
-async def _change_archive(archive: Archive, scope: str, changes: Sequence[_Change]) -> str:
+async def _change_archive(
+    archive: Archive, scope: str, changes: Sequence[_Change], show: Callable[[list[Edit]], None]
+) -> str:
     texts: dict[str, str | None] = {}
+    edits: list[Edit] = []
     for change in changes:
         if len(change.content) > LONGEST_ENTRY:
             raise ToolError(f"An entry holds at most {LONGEST_ENTRY} characters. Split it.")
+        old = new = ""
         if change.action != "add":
             await archive.settle()
             found = await archive.search(scope, change.old_text, 50)
             keys = {entry.text: entry.key for entry in found if not entry.key.startswith(f"{NOTE}-")}
-            texts[keys[_only_match(list(keys), change.old_text)]] = None
+            texts[keys[old := _only_match(list(keys), change.old_text)]] = None
         if change.action != "remove":
-            texts[key_of(change.content)] = change.content
-    await archive.write(scope, texts)
+            texts[key_of(change.content)] = new = change.content
+        edits.append((old, new))
+    await _write_and_show(archive.write(scope, texts), partial(show, edits))
     message = "Saved." if await archive.settle() else "Kept, and saved as soon as the provider answers."
     return result(success=True, target="archive", message=message)

@@ -21,9 +21,10 @@ from hermes_gateway.extensions.runtime.hosted import HostedObject, SessionCopies
 from hermes_gateway.hooks import events
 from hermes_gateway.hooks.call import Scope
 from hermes_gateway.hooks.unit_of_work import EventRecorder
+from hermes_gateway.memory.notices import MemoryNotices
 from hermes_gateway.memory.providers.connection import ProviderConnection, ProviderDown
 from hermes_gateway.memory.scopes import OWNER, MemoryScopes
-from hermes_gateway.models.base import Message
+from hermes_gateway.models.base import Message, ToolSchema
 from hermes_gateway.store import sessions
 from hermes_gateway.store.database import Database
 from hermes_gateway.system.health import Faults
@@ -57,6 +58,7 @@ class ConversationPluginProvider:
         recorder: EventRecorder,
         tools: ToolRegistry,
         scopes: MemoryScopes,
+        notices: MemoryNotices,
     ) -> None:
         self._hosted = hosted
         self._settings = settings
@@ -64,7 +66,9 @@ class ConversationPluginProvider:
         self._recorder = recorder
         self._tools = tools
         self._scopes = scopes
+        self._notices = notices
         self._copies = SessionCopies(hosted)
+        self._schemas: dict[str, ToolSchema] = {}
         #: The ids of the running turns that use memory, and whose exchanges the plugin is therefore sent.
         self._turns: set[int | None] = set()
         name = hosted.extension.name
@@ -146,11 +150,15 @@ class ConversationPluginProvider:
 
     async def _offer_tools(self, provider: Any) -> None:
         if tools := await self._hosted.tools(provider, "memory", self._handle_tool):
+            self._schemas |= {tool.schema.name: tool.schema for tool in tools}
             self._tools.provide("memory_plugin", tools)
 
     async def _handle_tool(self, name: str, arguments: Arguments, context: ToolContext) -> Any:
         if not self.serves(scope := scope_of(context)):
             raise ToolError("This memory is not available in this conversation.")
+        # This comes first, since a call that fails or is stopped may have stored something all the same.
+        if whose := self._scopes.of(context.source, context.session_key, context.role == "owner"):
+            self._notices.plugin_called(context, whose, self._schemas[name], arguments)
         return await self._call(scope, "handle_tool_call", name, arguments)
 
     async def _read(self, scope: Scope, ask: Callable[[], Awaitable[Any]]) -> str:

@@ -16,7 +16,7 @@ _EMPHASIS = {"strong_open": Style("bold"), "em_open": Style("italic"), "s_open":
 _LANGUAGE = re.compile(r"[\w+#.-]{0,20}", re.ASCII)
 # Platforms refuse or hide links to anything else, such as a file or localhost.
 _WEB_URL = re.compile(r"https?://[\w-]+(\.[\w-]+)+(:\d+)?([/?#].*)?", re.IGNORECASE)
-_BREAKS_A_LINK = re.compile(r"[\s()<>\\`]")
+_BREAKS_A_LINK = re.compile(r"[\s()<>\\`]|(?<=!)\[")
 _CELL_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 
 

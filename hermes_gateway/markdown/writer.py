@@ -6,6 +6,7 @@ from itertools import groupby
 
 from msgspec import Struct
 
+from hermes_gateway.markdown.images import break_images
 from hermes_gateway.markdown.reading import read
 from hermes_gateway.markdown.runs import BULLET, Run, Style
 from hermes_gateway.markdown.split import split
@@ -14,7 +15,7 @@ _MARKS = {"bold": "**", "italic": "*", "strike": "~~"}
 # A URL or an underscore inside a word is left alone: a backslash there would show.
 _SPECIAL = re.compile(
     r"(https?://[^\s*`<>\[\]\\]+)|[*`]|\\(?![^\W_])|(?<![^\W_])_|_(?![^\W_])|~(?=~)|(?<=~)~|\|(?=\|)"
-    r"|(?<=\])\(|^(?:>|#(?=#* ))",
+    r"|(?<=\])\(|(?<=!)\[|^(?:>|#(?=#* ))",
     re.MULTILINE,
 )
 _BACKTICKS = re.compile("`+")
@@ -35,16 +36,21 @@ class Dialect(Struct, frozen=True):
     long_fences: bool = False
     #: What ends a line within a paragraph.
     line_break: str = "\n"
+    #: False if code may be read as Markdown. Then the images in it are broken up.
+    knows_code: bool = True
 
 
 def to_markdown(
     markdown: str, limit: int, measure: Callable[[str], int] = len, dialect: Dialect | None = None
 ) -> list[str]:
     """Return messages of at most `limit` by `measure`, marks and escapes included. Blank input gives none."""
-    writer = _Writer(dialect or Dialect())
+    dialect = dialect or Dialect()
+    writer = _Writer(dialect)
 
     def write(piece: list[Run]) -> tuple[str, float]:
         text = writer.write(piece).strip()
+        if not dialect.knows_code:
+            text = break_images(text)
         return text, measure(text) / limit
 
     runs = read(markdown, longest_url=limit // 2)
@@ -64,10 +70,13 @@ class _Writer:
 
     def write(self, runs: list[Run], depth: int = 0) -> str:
         """Write runs that share their first `depth` styles, leaving the marks of those to the caller."""
-        written = []
+        written: list[str] = []
         for styles, group in groupby(runs, lambda run: run.styles[depth : depth + 1]):
             if styles:
-                written.append(self._styled(styles[0], list(group), depth + 1))
+                text = self._styled(styles[0], list(group), depth + 1)
+                # Directly after `!`, a link would be an image, which is fetched without a click.
+                is_image = text.startswith("[") and written and written[-1].endswith("!")
+                written.append(f" {text}" if is_image else text)
             else:
                 text = self._dialect.escape("".join(run.text for run in group))
                 lines = (block.replace("\n", self._dialect.line_break) for block in text.split("\n\n"))

@@ -17,6 +17,7 @@ from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Address, Attachment, Inbound, Part, Source
 from hermes_gateway.extensions.runtime.cross_thread import blocking, on_loop
 from hermes_gateway.extensions.runtime.loop_thread import LoopThread
+from hermes_gateway.markdown.images import without_images
 from hermes_gateway.outside_json import fix_surrogates
 from hermes_gateway.platforms.base import BasePlatformAdapter, Host, SendResult
 from hermes_gateway.platforms.errors import OutcomeUnknown
@@ -159,7 +160,7 @@ class PluginAdapter(BasePlatformAdapter):
         await on_loop(self._loop, _without_exit(self._inner.listen()))
 
     def render(self, markdown: str) -> list[Part]:
-        return self._inner.render(markdown)
+        return self._inner.render(without_images(markdown))
 
     async def _deliver(self, to: Address, part: Part, *, key: str, reply_to: str) -> str:
         return str(await self._on_its_loop(self._inner._deliver(to, part, key=key, reply_to=reply_to)))

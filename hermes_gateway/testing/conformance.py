@@ -61,6 +61,7 @@ class Conformance:
                 await conformance_chat.the_agent_sends_files(stage)
         if stage.platform.carries_forwards:
             await conformance_chat.a_forward_and_its_comment_get_one_answer(stage)
+        await conformance_chat.nothing_is_fetched(stage, can)
         if can.edit_interval:
             stage.gateway.configure(streaming={"enabled": True})
             await stage.gateway.reload()
@@ -68,6 +69,7 @@ class Conformance:
             await live.ends_whole_after_a_kill()
             await live.ends_whole_after_a_429()
             await live.goes_when_stopped()
+            await live.fetches_nothing()
 
     async def test_a_conversation_that_a_crash_interrupts(self, stage: Stage) -> None:
         await stage.start()

@@ -10,6 +10,7 @@ from typing import Any
 from aiohttp import WSMsgType, web
 
 from hermes_gateway.platforms import markup
+from hermes_gateway.testing.fetching import images_in
 from hermes_gateway.testing.platform import Shown, wire_json
 from hermes_gateway.testing.socket_platform import Json, SocketPlatform, cut
 from hermes_gateway.testing.waiting import DEFAULT_TIMEOUT
@@ -321,6 +322,8 @@ class MockDingTalk(SocketPlatform):
         return how
 
     def _show(self, chat: str, markdown: Json, route: str) -> None:
+        # DingTalk documents images in its Markdown, but not code.
+        self.fetched += images_in(markdown["text"], knows_code=False)
         text = markup.unescape_tags(markdown["text"])
         self.shown.append(
             Shown(chat, self._new_id("msg"), text.replace("  \n", "\n"), raw=markdown | {"route": route})

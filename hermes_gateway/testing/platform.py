@@ -75,6 +75,9 @@ class MockPlatform(ABC):
     def __init__(self) -> None:
         #: The bot's messages in order of arrival, without those that it has deleted.
         self.shown: list[Shown] = []
+        #: The addresses that the service or its apps would have fetched, for a link preview or an image.
+        #: A mock adds to it at each send and edit. `testing.fetching` finds them in a text.
+        self.fetched: list[str] = []
         self._read: Counter[str] = Counter()
 
     @abstractmethod

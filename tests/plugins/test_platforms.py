@@ -9,6 +9,7 @@ from aiohttp import web
 from hermes_gateway.envelope import Attachment, Inbound, Source
 from hermes_gateway.plugins.bridge import ThreadHost
 from hermes_gateway.testing.conformance import Conformance, NetworkConformance
+from hermes_gateway.testing.fetching import images_in
 from hermes_gateway.testing.platform import HALF_AN_EMOJI, Shown, wire_json
 from hermes_gateway.testing.socket_platform import SocketPlatform, cut
 from hermes_gateway.testing.waiting import until
@@ -124,6 +125,7 @@ class MockRelay(SocketPlatform):
             return web.Response(status=status, headers={"Retry-After": str(wait)})
         if body["key"] not in self._keys:
             self._keys[body["key"]] = self._new_id("m")
+            self.fetched += images_in(body["text"])
             self.shown.append(Shown(body["chat"], self._keys[body["key"]], body["text"]))
         if how == "unanswered":
             cut(request)

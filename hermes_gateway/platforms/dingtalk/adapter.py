@@ -33,7 +33,8 @@ _TEXT_BYTES = 14_000
 _TITLE_LENGTH = 30
 #: An expired route is kept this long, since it tells why a late message cannot be sent.
 _EXPIRED_SECONDS = 7 * 86400
-_DIALECT = Dialect(escape=markup.escape, heading_levels=6, line_break="  \n")
+#: Code is not in the subset of Markdown that DingTalk documents.
+_DIALECT = Dialect(escape=markup.escape, heading_levels=6, line_break="  \n", knows_code=False)
 
 
 class Options(Struct, frozen=True):

@@ -17,7 +17,7 @@ from hermes_gateway.markdown import to_markdown, utf16_length
 from hermes_gateway.platforms import command_menu, transport
 from hermes_gateway.platforms.base import BasePlatformAdapter, Capabilities, Host
 from hermes_gateway.platforms.content import Content, Json
-from hermes_gateway.platforms.discord.commands import NO_PINGS, publish_menu
+from hermes_gateway.platforms.discord.commands import NO_PINGS, SUPPRESS_EMBEDS, publish_menu
 from hermes_gateway.platforms.discord.connection import Connection, ConnectionLimits
 from hermes_gateway.platforms.discord.content import name_of
 from hermes_gateway.platforms.discord.content import read as read_content
@@ -47,6 +47,8 @@ class Options(msgspec.Struct, frozen=True):
     no_thread_channels: frozenset[str] = frozenset()
     slash_commands: bool = True
     message_content: bool = True
+    #: To make a preview Discord fetches the link, so a misled model could leak a chat with no click.
+    disable_link_previews: bool = True
     catch_up_hours: Annotated[float, msgspec.Meta(ge=0)] = 168.0
 
 
@@ -122,7 +124,7 @@ class DiscordAdapter(BasePlatformAdapter):
         return [Part(text) for text in to_markdown(markdown, 2000, utf16_length)]
 
     async def _deliver(self, to: Address, part: Part, *, key: str, reply_to: str) -> str:
-        channel, body = to.thread_id or to.chat_id, _body(part) | {"nonce": key, "enforce_nonce": True}
+        channel, body = to.thread_id or to.chat_id, self._body(part) | {"nonce": key, "enforce_nonce": True}
         file = None
         if upload := part.upload:
             file = " ".join(upload.name.split()), await transport.read_upload(upload, _LARGEST_UPLOAD)
@@ -141,7 +143,7 @@ class DiscordAdapter(BasePlatformAdapter):
 
     async def _edit(self, to: Address, message_id: str, part: Part) -> None:
         await self._rest.call(
-            "PATCH", _MESSAGE, _body(part), channel_id=to.thread_id or to.chat_id, id=message_id
+            "PATCH", _MESSAGE, self._body(part), channel_id=to.thread_id or to.chat_id, id=message_id
         )
 
     async def _delete(self, to: Address, message_id: str) -> None:
@@ -222,8 +224,11 @@ class DiscordAdapter(BasePlatformAdapter):
     async def close(self) -> None:
         await self._rest.close()
 
-
-def _body(part: Part) -> Json:
-    buttons = [{"type": 2, "style": 2, "label": b.label[:80], "custom_id": b.command} for b in part.buttons]
-    rows = [{"type": 1, "components": buttons[first : first + 5]} for first in range(0, len(buttons), 5)]
-    return {"content": part.text, "components": rows, "allowed_mentions": NO_PINGS}
+    def _body(self, part: Part) -> Json:
+        """Return what a send and an edit have in common."""
+        buttons = [
+            {"type": 2, "style": 2, "label": b.label[:80], "custom_id": b.command} for b in part.buttons
+        ]
+        rows = [{"type": 1, "components": buttons[first : first + 5]} for first in range(0, len(buttons), 5)]
+        flags = SUPPRESS_EMBEDS if self._options.disable_link_previews else 0
+        return {"content": part.text, "components": rows, "allowed_mentions": NO_PINGS, "flags": flags}

@@ -13,6 +13,8 @@ from hermes_gateway.platforms.errors import PlatformError
 log = structlog.get_logger("hermes.discord")
 
 NO_PINGS: Json = {"parse": [], "replied_user": False}
+#: Without this flag Discord fetches each link in a message, to preview it.
+SUPPRESS_EMBEDS = 1 << 2
 _NAME = re.compile(r"[-_a-z0-9]{1,32}")
 _MOST_COMMANDS = 100
 _ARGUMENT = {"type": 3, "name": "text", "description": "What follows the command"}
@@ -48,7 +50,8 @@ async def acknowledge(rest: Rest, interaction: Json, text: str) -> None:
     if interaction["type"] == BUTTON:
         body: Json = {"type": 6}
     else:
-        echo = {"content": text[:900], "flags": _ONLY_FOR_SENDER, "allowed_mentions": NO_PINGS}
+        flags = _ONLY_FOR_SENDER | SUPPRESS_EMBEDS
+        echo = {"content": text[:900], "flags": flags, "allowed_mentions": NO_PINGS}
         body = {"type": 4, "data": echo}
     try:
         path = "/interactions/{webhook_id}/{token}/callback"

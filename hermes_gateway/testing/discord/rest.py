@@ -21,9 +21,11 @@ from hermes_gateway.testing.discord.server import (
     timestamp,
     user_object,
 )
+from hermes_gateway.testing.fetching import links_in
 from hermes_gateway.testing.platform import FailingSends, MockPlatform, Shown
 
 MAX_FILE = 10 << 20
+_SUPPRESS_EMBEDS = 4
 
 
 def _require_valid(condition: object) -> None:
@@ -215,7 +217,7 @@ class MockRest(RestMiddleware):
         return message
 
     def _check(self, body: Json) -> dict[str, str]:
-        """Check a message's text and buttons, and note a ping. Returns the buttons."""
+        """Check a message's text and buttons, and note pings and previews. Returns the buttons."""
         text, rows = body.get("content", ""), body.get("components", [])
         # The unit of the limit is not documented, so this is the stricter one.
         _require_valid(len(text.encode("utf-16-le")) // 2 <= 2000)
@@ -229,6 +231,9 @@ class MockRest(RestMiddleware):
         mentions = allowed.get("parse") and re.search(r"@everyone|@here|<@[!&]?\d+>", text)
         if mentions or (allowed.get("replied_user") and "message_reference" in body):
             self.pings.append(text)
+        # Whether an edit without flags keeps the earlier ones is not documented, so here it does not.
+        if not body.get("flags", 0) & _SUPPRESS_EMBEDS:
+            self._platform.fetched += links_in(text)
         return {button["label"]: button["custom_id"] for button in buttons}
 
     def _reference(self, channel: str, body: Json) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from aiohttp import web
 
 from hermes_gateway.platforms import markup
+from hermes_gateway.testing.fetching import images_in
 from hermes_gateway.testing.platform import Shown, wire_json
 from hermes_gateway.testing.socket_platform import Json, SocketPlatform, cut
 
@@ -240,6 +241,8 @@ class FeishuApi(SocketPlatform):
         texts, buttons = [], {}
         for element in _elements(card["body"]["elements"]):
             if element["tag"] == "markdown":
+                # A remote image counts as fetched, so that no test relies on the card's refusal.
+                self.fetched += images_in(element["content"])
                 prose = _CODE.sub("", element["content"])
                 if self.refuse_markdown or re.search(r"!\[[^\]]*\]\((?!img_)", prose):
                     raise refusal(230099, "Failed to create card content")

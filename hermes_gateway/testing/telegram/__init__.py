@@ -15,6 +15,7 @@ from aiohttp import web
 
 from hermes_gateway.system import net
 from hermes_gateway.system.tasks import start_task
+from hermes_gateway.testing.fetching import links_in
 from hermes_gateway.testing.platform import MockPlatform, Shown, wire_json
 from hermes_gateway.testing.telegram import rules as rules
 from hermes_gateway.testing.telegram.rules import ApiError, Json, require
@@ -276,6 +277,10 @@ class MockTelegram(MockPlatform):
         if method == "sendMessage":
             shown.text = self._checked_text(params)
             content = {"text": shown.text}
+            self._preview_links(params)
+        elif isinstance(url := params[method.removeprefix("send").lower()], str):
+            self.fetched.append(url)
+            raise ApiError(400, "Bad Request: failed to get HTTP URL content")
         else:
             name, data = params[method.removeprefix("send").lower()]
             require(data, "file must be non-empty")
@@ -291,10 +296,17 @@ class MockTelegram(MockPlatform):
         text, buttons = self._checked_text(params), rules.checked_buttons(params.get("reply_markup", {}))
         before = (shown.text, shown.buttons, shown.raw.get("entities"))
         require((text, buttons, params.get("entities")) != before, "message is not modified")
+        self._preview_links(params)
         shown.earlier.append(shown.text)
         shown.text, shown.buttons, shown.raw = text, buttons, params
         self._messages[shown.chat, shown.message_id]["text"] = text
         return self._messages[shown.chat, shown.message_id]
+
+    def _preview_links(self, params: Json) -> None:
+        """Each send and each edit decides anew. The address of a labelled link counts too."""
+        if not params.get("link_preview_options", {}).get("is_disabled"):
+            labelled = [entity["url"] for entity in params.get("entities", ()) if "url" in entity]
+            self.fetched += links_in(params["text"]) + labelled
 
     def _checked_text(self, params: Json) -> str:
         text, entities = params.get("text", ""), params.get("entities", [])

@@ -183,6 +183,7 @@ class Core:
         # These close side by side, since each may use up its timeout.
         await asyncio.gather(close_extensions(), self._background.close(), self.mcp.close())
         await self._executor.close()
+        await self.checkpoints.close()
         await self.http.close()
         await self.database.close()
 

@@ -9,6 +9,7 @@ import errno
 import os
 import re
 import stat
+from collections.abc import Iterator
 
 #: `O_PATH` needs no right to list the folder. Only Linux has it.
 _PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
@@ -58,11 +59,37 @@ def status_in(folder: int, name: str) -> os.stat_result:
     return status
 
 
-def open_path(path: str, flags: int = os.O_RDONLY) -> int:
-    """Return a descriptor of a file or folder."""
+@contextlib.contextmanager
+def parent_of(path: str, create: bool = False) -> Iterator[tuple[int, str]]:
+    """Yield a descriptor of the folder that holds a path, and the path's name in it."""
     above, name = os.path.split(path)
-    folder = open_folder(above)
+    folder = open_folder(above, create)
     try:
-        return open_in(folder, name or ".", flags)
+        yield folder, name or "."
     finally:
         os.close(folder)
+
+
+def open_path(path: str, flags: int = os.O_RDONLY) -> int:
+    """Return a descriptor of a file or folder."""
+    with parent_of(path) as (folder, name):
+        return open_in(folder, name, flags)
+
+
+def unlink(path: str) -> None:
+    with parent_of(path) as (folder, name):
+        os.unlink(name, dir_fd=folder)
+
+
+@contextlib.contextmanager
+def listed(path: str) -> Iterator[tuple[int, list[os.DirEntry[str]]]]:
+    """Yield a descriptor of a folder and its entries, which can be examined only within the block."""
+    folder = open_folder(path)
+    try:
+        readable = open_in(folder, ".")
+    finally:
+        os.close(folder)
+    try:
+        yield readable, list(os.scandir(readable))
+    finally:
+        os.close(readable)

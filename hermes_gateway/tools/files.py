@@ -11,6 +11,7 @@ from typing import BinaryIO
 from hermes_gateway.config.files.atomic import write_atomically
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.system import no_links
 from hermes_gateway.tools.base import Concern, PolicyContext, ToolError
 from hermes_gateway.tools.policy.key_scripts import key_scripts
 from hermes_gateway.tools.policy.path_rule import (
@@ -91,7 +92,12 @@ def _may_be_planted(link: str, context: PolicyContext) -> bool:
 
 def judge_read(path: str, context: PolicyContext) -> Concern | None:
     """Return why reading a located path needs approval, or None if it does not."""
-    if not (reason := rule_for(context).reading(path)) or path in granted_paths("read", context):
+    return unless_readable(path, rule_for(context).reading(path), context)
+
+
+def unless_readable(path: str, reason: str, context: PolicyContext) -> Concern | None:
+    """Return the question about reading a path, or None if there is no reason to ask or a grant covers it."""
+    if not reason or path in granted_paths("read", context):
         return None
     return Concern(f"read {path}", f"{path} {reason}", (f"read:{path}",))
 
@@ -153,32 +159,44 @@ def explained(path: str) -> Iterator[None]:
         raise ToolError(f"{path}: {error.strerror}.") from None
 
 
-def check_ordinary(path: str, home: Home) -> os.stat_result:
-    """Return a file's status. Raises `ToolError` for what this process must not open, whoever approves."""
-    status = os.stat(path)
+def check_ordinary(status: os.stat_result, home: Home, name: str) -> None:
+    """Raise `ToolError` for what this process must not open, whoever approves."""
     if not stat.S_ISREG(status.st_mode):
         kind = "a folder" if stat.S_ISDIR(status.st_mode) else "a pipe, socket or device"
-        raise ToolError(f"{path} is {kind}, not a file.")
+        raise ToolError(f"{name} is {kind}, not a file.")
     # Closing any handle to a file drops every POSIX lock that this process holds on it.
     locked = (f"{home.database}", f"{home.database}-wal", f"{home.database}-shm", str(home.lock))
     if (status.st_dev, status.st_ino) in map(identity, locked):
-        raise ToolError(f"{path} is in use by the gateway, and the file tools never open it.")
-    return status
+        raise ToolError(f"{name} is in use by the gateway, and the file tools never open it.")
 
 
-def open_checked(path: str) -> BinaryIO:
-    """Open a path that passed `check_ordinary`, without hanging if it has been swapped since."""
-    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK | os.O_NOFOLLOW))
+def open_ordinary(path: str, home: Home, shown_as: str = "") -> BinaryIO:
+    """Open the ordinary file at a resolved path for reading, through no link."""
+    with no_links.parent_of(path) as (folder, name):
+        check_ordinary(checked := no_links.status_in(folder, name), home, shown_as or path)
+        descriptor = no_links.open_in(folder, name)
+    status = os.fstat(descriptor)
+    if not (stat.S_ISREG(status.st_mode) and os.path.samestat(status, checked)):
+        if not stat.S_ISREG(status.st_mode):
+            os.close(descriptor)
+        # If the gateway's database has just been put there, it stays open, so that its locks hold.
+        check_ordinary(status, home, shown_as or path)
+    return open(descriptor, "rb")
 
 
 def read_start(path: str, home: Home, limit: int) -> bytes:
-    """Return the first `limit` bytes of an ordinary file."""
-    check_ordinary(path, home)
-    with open_checked(path) as file:
+    """Return the first `limit` bytes of the ordinary file at a resolved path."""
+    with open_ordinary(path, home) as file:
         return file.read(limit)
 
 
+def write_resolved(path: str, content: bytes, mode: int | None = None) -> None:
+    """Write all of `content` or nothing to a resolved path, through no link, making folders as needed."""
+    with no_links.parent_of(path, create=True) as (folder, name):
+        write_atomically(name, content, mode, dir_fd=folder)
+
+
 def replace_file(path: str, content: bytes, mode: int | None = None) -> None:
-    """Write all of `content` or nothing, making folders as needed."""
-    os.makedirs(os.path.dirname(path), exist_ok=True)
-    write_atomically(path, content, mode)
+    """Like `write_resolved`, but it follows links to the folder. It is for where no command can write."""
+    folder, name = os.path.split(path)
+    write_resolved(f"{os.path.realpath(folder)}/{name}", content, mode)

@@ -55,7 +55,8 @@ def test_any_page_of_any_file_is_the_right_one(tmp_path):
         text = "".join(rng.choices("aé\n", k=rng.randrange(40)))
         size = (tmp_path / "f").write_bytes(text.encode())
         offset, limit, lines = rng.randint(1, 15), rng.randint(1, 15), text.splitlines()
-        page = json.loads(read_file.read_page(str(tmp_path / "f"), size, offset, limit, 1000, chunk_bytes=7))
+        with (tmp_path / "f").open("rb") as file:
+            page = json.loads(read_file.read_page(file, "f", size, offset, limit, 1000, chunk_bytes=7))
         numbered = [f"{number}|{line}" for number, line in enumerate(lines, 1)]
         assert page["content"] == "\n".join(numbered[offset - 1 : offset - 1 + limit])
         assert (page["total_lines"], page["truncated"]) == (len(lines), offset + limit <= len(lines))
@@ -169,7 +170,9 @@ def test_a_search_in_blocks_finds_what_one_by_line_would(tmp_path):
         ("bbbb", 30),
     ):
         pattern = re.compile(source, re.MULTILINE)
-        assert list(search_worker.matches_in(str(path), pattern, around, block_chars=50)) == [
+        with path.open() as file:
+            found = list(search_worker.matches_in(file.fileno(), pattern, around, block_chars=50))
+        assert found == [
             (n, line, numbered[max(n - 1 - around, 0) : n - 1] + numbered[n : n + around])
             for n, line in numbered
             if pattern.search(line)

@@ -15,7 +15,8 @@ from hermes_gateway.tools.base import Concern, Tool, ToolContext, ToolError
 from hermes_gateway.tools.builtin.send_message import Undeliverable
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
-from hermes_gateway.tools.files import explained, judge_read, locate, read_start, replace_file
+from hermes_gateway.tools.files import explained, replace_file
+from hermes_gateway.tools.located import Located, find, read_concern, read_located
 
 NAME = "send_file"
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
@@ -55,9 +56,9 @@ def tool_sending_with(run: Run, recipients: str = "") -> Tool:
     """Return the tool with another way of sending. A question names `recipients`, or else this chat."""
 
     def review(call: Call, context: ToolContext) -> Concern | None:
-        path = locate(call.path, context)
-        concern = judge_read(path, context)
-        action = f"send {path} to {recipients or 'this chat'}"
+        file = find(call.path, context)
+        concern = read_concern(file, context)
+        action = f"send {file.name} to {recipients or 'this chat'}"
         return concern and Concern(action, concern.reason, concern.grants)
 
     return define_tool(
@@ -67,19 +68,23 @@ def tool_sending_with(run: Run, recipients: str = "") -> Tool:
 
 async def copy_for_sending(settings: LiveSettings, call: Call, context: ToolContext) -> Upload:
     """Copy the file into the outbox's folder. Raises `ToolError` if it must not be sent."""
-    path = locate(call.path, context)
-    with explained(path):
-        copy = await asyncio.to_thread(_copy, settings, path)
-    return Upload(copy, os.path.basename(path), path.lower().endswith(_IMAGES))
+    if call.path.lower().startswith(("http://", "https://")):
+        raise ToolError("send_file takes a local file, and fetches nothing. Write the address in your reply.")
+    file = find(call.path, context)
+    with explained(file.name):
+        copy = await asyncio.to_thread(_copy, settings, file, context)
+    return Upload(copy, os.path.basename(file.name), file.name.lower().endswith(_IMAGES))
 
 
-def _copy(settings: LiveSettings, path: str) -> str:
+def _copy(settings: LiveSettings, file: Located, context: ToolContext) -> str:
     home, most = settings.now.home, settings.now.limits.attachment_mb
-    content = read_start(path, home, (limit := int(most * (1 << 20))) + 1)
+    content = read_located(file, context, (limit := int(most * (1 << 20))) + 1)
     if not 0 < len(content) <= limit:
-        raise ToolError(f"{path} is empty or larger than {most:g} MB (limits.attachment_mb).")
+        raise ToolError(f"{file.name} is empty or larger than {most:g} MB (limits.attachment_mb).")
     if settings.secrets.are_in(content):
-        raise ToolError(f"{path} holds one of the gateway's secrets, and those are never sent to a chat.")
+        raise ToolError(
+            f"{file.name} holds one of the gateway's secrets, and those are never sent to a chat."
+        )
     copy = new_copy_path(home)
     replace_file(copy, content, 0o600)
     return copy

@@ -1,13 +1,15 @@
 """The pictures of a conversation, read for one request."""
 
 import base64
+import os
+import stat
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import structlog
 
 from hermes_gateway.models.base import Message
+from hermes_gateway.system import no_links
 
 log = structlog.get_logger("hermes.models")
 
@@ -39,15 +41,26 @@ def read_images(paths: Sequence[str]) -> Images:
     images, room = {}, MAX_BYTES
     for path in reversed(paths[-MAX_IMAGES:]):
         try:
-            if Path(path).stat().st_size > room:
-                raise OSError("too large")
-            content = Path(path).read_bytes()
+            content = _read(path, room)
         except OSError as error:
             log.info("An image was left out of the request", path=path, cause=error.strerror or str(error))
             continue
         room -= len(content)
         images[path] = Image(_SIGNATURES.get(content[:4], "image/jpeg"), base64.b64encode(content).decode())
     return images
+
+
+def _read(path: str, room: int) -> bytes:
+    """Read a picture. It lies in the workspace, where a command may have put a link to a secret instead."""
+    workspace, folder, name = path.rpartition("/attachments/")
+    real = os.path.realpath(workspace) + folder + name if folder else os.path.abspath(path)
+    with open(real, "rb", opener=no_links.open_path) as file:
+        status = os.fstat(file.fileno())
+        if not stat.S_ISREG(status.st_mode) or status.st_nlink != 1:
+            raise OSError("a hard link, or not an ordinary file")
+        if status.st_size > room:
+            raise OSError("too large")
+        return file.read(status.st_size)
 
 
 def text_and_images(message: Message, images: Images) -> tuple[str, list[Image]]:

@@ -11,12 +11,14 @@ from typing import Literal
 
 from msgspec import Struct
 
-from hermes_gateway.tools import files
+from hermes_gateway.system import no_links
+from hermes_gateway.tools import editing, files
 from hermes_gateway.tools.base import Concern, ToolContext, ToolError
 from hermes_gateway.tools.builtin.patch_format import Section, apply_hunks, parse_patch
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
-from hermes_gateway.tools.editing import EDIT_LOCK, MAX_EDITED_BYTES, mode_to_keep, preview
+from hermes_gateway.tools.editing import EDIT_LOCK, MAX_EDITED_BYTES
+from hermes_gateway.tools.located import Located, find, read_concern, read_located
 
 MAX_SECTIONS = 100
 _MAX_DIFF_LINES = 2000
@@ -44,27 +46,51 @@ class Call(Struct):
         return []
 
 
-def review(call: Call, context: ToolContext) -> Concern | None:
-    sections = call.sections()
+def _named(call: Call, sections: list[Section], context: ToolContext) -> list[Located]:
     names = [name for section in sections for name in (section.path, section.move_to) if name] or [call.path]
-    paths = list(dict.fromkeys(files.locate(name, context) for name in names))
-    concerns = [files.judge_write(path, context) for path in paths]
+    return [find(name, context) for name in dict.fromkeys(names)]
+
+
+def review(call: Call, context: ToolContext) -> Concern | None:
+    named = _named(call, sections := call.sections(), context)
+    concerns = [editing.write_concern(file, context) for file in named]
     # The diff shows what a file holds, and a move gives it an innocent name.
-    concerns += [files.judge_read(path, context) for path in paths if os.path.exists(path)]
+    concerns += [read_concern(file, context) for file in named if file.identity]
+    if not any(concerns):
+        return None
     change = call.patch if sections else f"- {call.old_string}\n+ {call.new_string}"
-    return files.join_concerns(f"edit {', '.join(paths)}\n{preview(change)}", concerns)
+    names = ", ".join(dict.fromkeys(file.name for file in named))
+    action = f"edit {names}\n{editing.preview(change, named, context)}"
+    return files.join_concerns(action + _text_moved_in(sections, context), concerns)
+
+
+def _text_moved_in(sections: list[Section], context: ToolContext) -> str:
+    """Return the text of the files that the patch moves, if it moves one to where it is run or obeyed."""
+    moves = [section for section in sections if section.move_to]
+    if not any(editing.is_protected(find(section.move_to, context), context) for section in moves):
+        return ""
+    text = ""
+    for source in (find(section.path, context) for section in moves):
+        if source.shown is None and not source.privacy:
+            source.shown = read_located(source, context, MAX_EDITED_BYTES + 1) if source.identity else b""
+        if source.shown:
+            text += f"\n{source.name} holds:\n{source.shown.decode(errors='replace')}"
+    return text
 
 
 async def run(call: Call, context: ToolContext) -> str:
+    sections = call.sections()
+
     def work() -> str:
         with EDIT_LOCK:
             draft = _Draft(context)
-            for section in (sections := call.sections()):
+            for section in sections:
                 draft.apply(section)
             if not sections:
                 draft.replace(call)
             return draft.save()
 
+    await editing.before_change(_named(call, sections, context), context)
     return await asyncio.to_thread(work)
 
 
@@ -99,7 +125,8 @@ class _Draft:
             return
         path, text = self._existing(section.path)
         if section.verb == "Delete" or section.move_to:
-            if os.path.islink(files.absolute(section.path, self._context)):
+            folder, name = os.path.split(files.absolute(section.path, self._context))
+            if any(os.path.islink(f"{each}/{name}") for each in (folder, find(folder, self._context).path)):
                 raise ToolError(f"{section.path} is a link. Move or delete it in the terminal.")
             self._after[path] = None
         if section.verb != "Delete":
@@ -116,11 +143,12 @@ class _Draft:
         for path, after in sorted(self._after.items(), key=lambda item: item[1] is None):
             if after == (before := self._before[path]):
                 continue
+            place = find(self._names[path], self._context).path
             with files.explained(path):
                 if after is None:
-                    os.unlink(path)
+                    no_links.unlink(place)
                 else:
-                    files.replace_file(path, after.encode(errors="surrogateescape"), self._modes[path])
+                    files.write_resolved(place, after.encode(errors="surrogateescape"), self._modes[path])
             self._context.changed_files.report(self._names[path])
             kind = "deleted" if after is None else "created" if before is None else "modified"
             changed.setdefault(f"files_{kind}", []).append(path)
@@ -129,19 +157,26 @@ class _Draft:
         return result(success=True, diff=diff, **changed)
 
     def _load(self, name: str) -> tuple[str, str | None]:
-        path = files.locate(name, self._context)
-        if path not in self._after:
-            text = None
+        file = find(name, self._context)
+        if (path := file.name) not in self._after:
             with files.explained(path):
-                self._modes[path] = mode_to_keep(path, self._context.settings.home)
-                if self._modes[path] is not None:
-                    content = files.read_start(path, self._context.settings.home, MAX_EDITED_BYTES + 1)
-                    if len(content) > MAX_EDITED_BYTES:
-                        raise ToolError(f"{path} is larger than 8 MiB. Edit it in the terminal.")
-                    text = content.decode(errors="surrogateescape")
+                self._modes[path] = editing.mode_to_keep(file, self._context)
+            text = None if self._modes[path] is None else self._read(file)
             self._before[path] = self._after[path] = text
             self._names[path] = name
         return path, self._after[path]
+
+    def _read(self, file: Located) -> str:
+        # Nobody was asked about reading a credential that did not exist.
+        if not file.identity and read_concern(file, self._context):
+            raise ToolError(f"{file.name} appeared after it was checked. Nothing was changed.")
+        content = read_located(file, self._context, MAX_EDITED_BYTES + 1)
+        if len(content) > MAX_EDITED_BYTES:
+            raise ToolError(f"{file.name} is larger than 8 MiB. Edit it in the terminal.")
+        for each in self._context.located.values():
+            if each.path == file.path and each.shown not in (None, content):
+                raise ToolError(f"{file.name} has changed since it was shown. Nothing was changed.")
+        return content.decode(errors="surrogateescape")
 
     def _existing(self, name: str) -> tuple[str, str]:
         path, text = self._load(name)

@@ -2,14 +2,16 @@
 
 import asyncio
 import codecs
-from typing import Annotated
+import os
+from typing import Annotated, BinaryIO
 
 from msgspec import Meta, Struct
 
 from hermes_gateway.tools.base import Concern, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
-from hermes_gateway.tools.files import check_ordinary, explained, judge_read, locate, open_checked
+from hermes_gateway.tools.files import explained
+from hermes_gateway.tools.located import find, open_located, read_concern
 
 MAX_FILE_BYTES = 1 << 30
 #: Reading this much takes less time than handing the work to a thread.
@@ -24,39 +26,37 @@ class Call(Struct):
 
 
 def review(call: Call, context: ToolContext) -> Concern | None:
-    return judge_read(locate(call.path, context), context)
+    return read_concern(find(call.path, context), context)
 
 
 async def run(call: Call, context: ToolContext) -> str:
-    path = locate(call.path, context)
-    with explained(path):
-        size = check_ordinary(path, context.settings.home).st_size
-        if size > MAX_FILE_BYTES:
-            raise ToolError(f"{path} is larger than 1 GiB. Use head, tail or grep in the terminal.")
-        page = (path, size, max(call.offset, 1), call.limit, context.settings.file_read_max_chars)
+    found = find(call.path, context)
+    with explained(found.name), open_located(found, context) as file:
+        if (size := os.fstat(file.fileno()).st_size) > MAX_FILE_BYTES:
+            raise ToolError(f"{found.name} is larger than 1 GiB. Use head, tail or grep in the terminal.")
+        page = (file, found.name, size, max(call.offset, 1), call.limit, context.settings.file_read_max_chars)
         # Files under /proc claim a size of 0.
         return read_page(*page) if 0 < size <= _SMALL_BYTES else await asyncio.to_thread(read_page, *page)
 
 
 def read_page(
-    path: str, size: int, first: int, limit: int, max_chars: int, chunk_bytes: int = 1 << 16
+    file: BinaryIO, path: str, size: int, first: int, limit: int, max_chars: int, chunk_bytes: int = 1 << 16
 ) -> str:
     """Return the result for `limit` lines from line `first`. The whole file is read, to count its lines."""
     window, newlines, last = bytearray(), 0, b"\n"
-    with open_checked(path) as file:
-        chunk = file.read(chunk_bytes) or b""
-        if b"\0" in chunk[:8192]:
-            image = path.lower().endswith(_IMAGES)
-            return result(
-                content="", total_lines=0, file_size=size, truncated=False, is_binary=True, is_image=image
-            )
-        chunk = chunk.removeprefix(codecs.BOM_UTF8)
-        while chunk and file.tell() <= MAX_FILE_BYTES:
-            to_skip, count = max(first - 1 - newlines, 0), chunk.count(b"\n")
-            if to_skip <= count and len(window) <= 4 * max_chars:
-                window += chunk.split(b"\n", to_skip)[-1]
-            newlines, last = newlines + count, chunk[-1:]
-            chunk = file.read(chunk_bytes)
+    chunk = file.read(chunk_bytes) or b""
+    if b"\0" in chunk[:8192]:
+        image = path.lower().endswith(_IMAGES)
+        return result(
+            content="", total_lines=0, file_size=size, truncated=False, is_binary=True, is_image=image
+        )
+    chunk = chunk.removeprefix(codecs.BOM_UTF8)
+    while chunk and file.tell() <= MAX_FILE_BYTES:
+        to_skip, count = max(first - 1 - newlines, 0), chunk.count(b"\n")
+        if to_skip <= count and len(window) <= 4 * max_chars:
+            window += chunk.split(b"\n", to_skip)[-1]
+        newlines, last = newlines + count, chunk[-1:]
+        chunk = file.read(chunk_bytes)
     total = newlines + (last != b"\n")
     lines = window.decode(errors="replace").split("\n", limit)[: max(min(limit, total - first + 1), 0)]
     content = "\n".join(f"{number}|{line.removesuffix(chr(13))}" for number, line in enumerate(lines, first))

@@ -10,8 +10,11 @@ from msgspec import Meta, Struct
 from hermes_gateway.config.paths import PACKAGE
 from hermes_gateway.tools.base import Concern, ToolContext, ToolError
 from hermes_gateway.tools.definition import define_tool
-from hermes_gateway.tools.files import explained, judge_read, locate, rule_for
+from hermes_gateway.tools.files import explained, rule_for
+from hermes_gateway.tools.located import find, read_concern
+from hermes_gateway.tools.policy.path_rule import SCRATCH_FOLDER
 from hermes_gateway.tools.program import Program, python_argv
+from hermes_gateway.tools.sandbox.scratch import scratch_for
 
 MAX_SECONDS = 30
 _START = (
@@ -33,22 +36,31 @@ class Call(Struct):
 
 def review(call: Call, context: ToolContext) -> Concern | None:
     """Only the path itself can raise a concern: the search skips any credentials that lie below it."""
-    return judge_read(locate(call.path, context), context) if call.target == "content" else None
+    root = find(call.path, context)
+    # Even the names in another conversation's /tmp are private.
+    is_judged = call.target == "content" or f"/{SCRATCH_FOLDER}/" in f"{root.name.lower()}/"
+    return read_concern(root, context) if is_judged else None
 
 
 async def run(call: Call, context: ToolContext) -> str:
     rule, settings = rule_for(context), context.settings
-    call.path = locate(call.path, context)
+    root = find(call.path, context)
     request = {
         **msgspec.structs.asdict(call),
         "folders": (rule.home, rule.workspace, rule.user_home),
-        "working_folder": locate("", context),
+        "path": root.path,
+        "name": root.name,
+        # A search that starts among credentials has been approved.
+        "approved": bool(root.privacy),
+        "working_folder": find("", context).name,
         "max_chars": settings.tool_output.max_bytes,
     }
     timeout = min(MAX_SECONDS, settings.terminal.timeout)
-    with explained(call.path):
+    with explained(root.name):
         settings.workspace.mkdir(parents=True, exist_ok=True)
-        os.stat(call.path)
+        if root.in_scratch:
+            scratch_for(context)
+        os.stat(root.path)
         worker = Program(
             python_argv("-c", _START, str(PACKAGE.parent)),
             # Not msgspec, which refuses a path that is not UTF-8.

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import json
 import os
 import re
+import stat
 import sys
 from collections.abc import Iterator
 
-from hermes_gateway.tools.policy.path_rule import PathRule, entries, resolve, within
+from hermes_gateway.system import no_links
+from hermes_gateway.tools.policy.path_rule import SCRATCH_FOLDER, PathRule, resolve, within
 
 # Importing `typing` would take a seventh of a small search's time.
 TYPE_CHECKING = False
@@ -42,36 +45,82 @@ class Page:
         self.total += 1
 
 
-def _files(root: str, glob: str) -> Iterator[tuple[str, bool]]:
-    """Yield each path under `root` that fits the glob, and whether it is known to be an ordinary file."""
+class _Private(Exception):
+    """A file may hold credentials, and nobody has approved reading it."""
+
+
+class _Opener:
+    """Opens the files of one search, and judges each by its name and by what was opened."""
+
+    def __init__(self, rule: PathRule, request: dict[str, Any]) -> None:
+        self._rule, self._root, self._approved = rule, request["path"], request["approved"]
+        self._in_scratch = request["name"] != self._root
+        self._secrets = rule.secret_identities()
+
+    def open(self, path: str, folder: int | None) -> int | None:
+        """Return a descriptor, or None if the path leads to no ordinary file. Raises `_Private`."""
+        if folder is None and path != self._root:
+            # A link in the sandbox's /tmp means something else out here.
+            if self._in_scratch:
+                return None
+            path = resolve(path)
+        is_approved = self._approved and within(path, self._root)
+        if not (is_approved or self._in_scratch) and self._rule.reading(path, set()):
+            raise _Private
+        if folder is not None:
+            descriptor = no_links.open_in(folder, path.rpartition("/")[2])
+        elif os.path.isfile(path):
+            descriptor = no_links.open_path(path)
+        else:
+            return None
+        status = os.fstat(descriptor)
+        is_secret = not is_approved and (status.st_dev, status.st_ino) in self._secrets
+        if stat.S_ISREG(status.st_mode) and not is_secret:
+            return descriptor
+        os.close(descriptor)
+        if is_secret:
+            raise _Private
+        return None
+
+
+def _files(root: str, glob: str, rule: PathRule) -> Iterator[tuple[str, int | None]]:
+    """Yield each path under `root` that fits the glob. An ordinary file comes with its open folder."""
     if not os.path.isdir(root):
-        yield root, False
+        yield root, None
     # `*` crosses folders here, so `**/` adds nothing but the demand for a slash.
     shapes = [glob.replace("**/", "*") if "/" in glob.removeprefix("**/") else glob.removeprefix("**/")]
     if braces := re.fullmatch(r"(.*)\{(.*)\}(.*)", shapes[0]):
         shapes = [braces[1] + choice + braces[3] for choice in braces[2].split(",")]
     fits = re.compile("|".join(fnmatch.translate(shape or "*") for shape in shapes)).match
-    pending = [root]
+    pending, scratch = [root], {f"{home}/{SCRATCH_FOLDER}" for home in rule.homes}
     while pending:
         folder, below = pending.pop(), []
-        for entry in sorted(entries(folder), key=lambda entry: entry.name):
-            if entry.is_file(follow_symlinks=False) or not os.path.isdir(entry):
-                if fits(entry.path[len(root) :].lstrip("/") if "/" in shapes[0] else entry.name):
-                    yield entry.path, entry.is_file(follow_symlinks=False)
-            elif not (entry.is_symlink() or entry.name in _SKIPPED_FOLDERS or folder == "/proc"):
-                below.append(entry.path)
+        # A folder that cannot be listed counts as empty.
+        with contextlib.suppress(OSError), no_links.listed(folder) as (descriptor, entries):
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                path, is_file = f"{folder.rstrip('/')}/{entry.name}", entry.is_file(follow_symlinks=False)
+                if is_file or not os.path.isdir(path):
+                    if fits(path[len(root) :].lstrip("/") if "/" in shapes[0] else entry.name):
+                        yield path, descriptor if is_file else None
+                elif not (
+                    entry.is_symlink()
+                    or entry.name in _SKIPPED_FOLDERS
+                    or folder == "/proc"
+                    or path in scratch
+                ):
+                    below.append(path)
         pending += reversed(below)
 
 
 def matches_in(
-    path: str, pattern: re.Pattern[str], around: int, block_chars: int = 1 << 16
+    descriptor: int, pattern: re.Pattern[str], around: int, block_chars: int = 1 << 16
 ) -> Iterator[Match]:
     """Yield the matching lines of a text file, each with `around` lines of context.
 
     The file is searched in blocks, and only a block with a match is split into lines.
     """
     # The codec utf-8-sig is written in Python, and much slower to set up.
-    with open(path, encoding="utf-8", errors="replace") as file:
+    with open(descriptor, encoding="utf-8", errors="replace", closefd=False) as file:
         if "\0" in (block := file.read(8192).removeprefix("\ufeff")):
             return
         # `lines[0]` has the number `first`. Those before `start` are kept only as context.
@@ -118,25 +167,27 @@ def search(request: dict[str, Any]) -> dict[str, Any]:
     answer: dict[str, Any] = {}
 
     def shown(path: str) -> str:
-        return path.removeprefix(request["working_folder"] + "/")
+        name: str = request["name"] + path[len(root) :]
+        return name.removeprefix(request["working_folder"] + "/")
 
     if request["target"] == "files":
         glob, mode = request["pattern"], "files_only"
-        for path, _ in _files(root, glob if re.search(r"[*?[{]", glob) else f"*{glob}*"):
+        for path, _ in _files(root, glob if re.search(r"[*?[{]", glob) else f"*{glob}*", rule):
             page.add(shown(path))
     else:
         pattern = re.compile(request["pattern"], re.MULTILINE)
-        # A search that starts among credentials has been approved.
-        approved, linked = bool(rule.reading(root)), rule.hard_linked_secrets()
-        for path, is_file in _files(root, request["file_glob"]):
-            real = path if is_file else resolve(path)
-            if rule.reading(real, linked) and not (approved and within(real, root)):
+        opener = _Opener(rule, request)
+        for path, folder in _files(root, request["file_glob"], rule):
+            try:
+                if (descriptor := opener.open(path, folder)) is not None:
+                    try:
+                        _collect(page, shown(path), matches_in(descriptor, pattern, request["context"]), mode)
+                    finally:
+                        os.close(descriptor)
+            except _Private:
                 answer["skipped_credentials"] = answer.get("skipped_credentials", 0) + 1
-            elif is_file or os.path.isfile(real):
-                try:
-                    _collect(page, shown(path), matches_in(real, pattern, request["context"]), mode)
-                except OSError:
-                    answer["skipped_unreadable"] = answer.get("skipped_unreadable", 0) + 1
+            except OSError:
+                answer["skipped_unreadable"] = answer.get("skipped_unreadable", 0) + 1
     if mode == "files_only":
         answer["files"] = page.items
     elif mode == "count":

@@ -6,11 +6,15 @@ import os
 from msgspec import Struct
 
 from hermes_gateway.config.secrets import MASK, Secrets
-from hermes_gateway.tools import files
+from hermes_gateway.tools import editing, files
 from hermes_gateway.tools.base import Concern, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
-from hermes_gateway.tools.editing import EDIT_LOCK, MAX_EDITED_BYTES, mode_to_keep, preview
+from hermes_gateway.tools.located import Located, find, read_located
+
+_MACHINES_UNCHANGED = (
+    "This is in the sandbox's own /tmp. The machine's /tmp has a file of the same name, which is unchanged."
+)
 
 
 class Call(Struct):
@@ -19,31 +23,39 @@ class Call(Struct):
 
 
 def review(call: Call, context: ToolContext) -> Concern | None:
-    path = files.locate(call.path, context)
-    return files.join_concerns(f"write {path}\n{preview(call.content)}", [files.judge_write(path, context)])
+    file = find(call.path, context, writing=True)
+    if not (concern := editing.write_concern(file, context)):
+        return None
+    return files.join_concerns(
+        f"write {file.name}\n{editing.preview(call.content, [file], context)}", [concern]
+    )
 
 
 async def run(call: Call, context: ToolContext) -> str:
-    path, content = files.locate(call.path, context), call.content.encode()
+    file, content = find(call.path, context, writing=True), call.content.encode()
 
     def write() -> str:
-        with EDIT_LOCK, files.explained(path):
-            new_folder = not os.path.isdir(os.path.dirname(path))
-            mode = mode_to_keep(path, context.settings.home)
+        with editing.EDIT_LOCK, files.explained(file.name):
+            new_folder = not os.path.isdir(os.path.dirname(file.path))
+            mode = editing.mode_to_keep(file, context)
             if mode is not None and MASK in call.content:
-                _keep_secrets(path, context)
-            files.replace_file(path, content, mode)
+                _keep_secrets(file, context)
+            files.write_resolved(file.path, content, mode)
         context.changed_files.report(call.path)
-        return result(bytes_written=len(content), dirs_created=new_folder)
+        more = {"note": _MACHINES_UNCHANGED} if file.in_scratch and os.path.lexists(file.name) else {}
+        return result(bytes_written=len(content), dirs_created=new_folder, **more)
 
+    await editing.before_change([file], context)
     return await asyncio.to_thread(write)
 
 
-def _keep_secrets(path: str, context: ToolContext) -> None:
+def _keep_secrets(file: Located, context: ToolContext) -> None:
     """Raise `ToolError` if the file holds a secret. The model read it masked, and would write the mask."""
-    text = files.read_start(path, context.settings.home, MAX_EDITED_BYTES).decode(errors="replace")
+    text = read_located(file, context, editing.MAX_EDITED_BYTES).decode(errors="replace")
     if Secrets(context.settings).mask(text) != text:
-        raise ToolError(f"{path} holds a secret, which {MASK} would overwrite. Use patch on the other lines.")
+        raise ToolError(
+            f"{file.name} holds a secret, which {MASK} would overwrite. Use patch on the other lines."
+        )
 
 
 TOOL = define_tool(

@@ -75,8 +75,8 @@ def folder_to_trust(path: str, context: PolicyContext, *, is_folder: bool = Fals
 
 def folder_to_checkpoint(path: str, context: PolicyContext) -> str | None:
     """Return the folder whose checkpoint covers a change to a resolved path, if there is one."""
-    holding = (folder for folder in _trusted(context) if within(path, folder) and not os.path.isfile(folder))
-    return next((each for each in holding if each != path), None) or folder_to_trust(path, context)
+    holding = [folder for folder in _trusted(context) if within(os.path.dirname(path), folder)]
+    return holding[-1] if holding else folder_to_trust(path, context)
 
 
 def create_trusted(folders: Iterable[str], context: PolicyContext) -> None:

@@ -150,16 +150,30 @@ class PathRule:
         #: This home folder, and the default one if that is another.
         self.homes = {self.home, resolve(f"{user_home}/.hermes")}
         self._homes = {each.lower() for each in self.homes}
-        self._secret_files: list[str] = []
+        self._secrets: list[str] = []
         self._secret_targets: tuple[str, ...] = ()
         self._sensitive: dict[tuple[str, ...], list[str]] = {}
         self._links: dict[str, list[str]] = {}
         # A credential may be a link to a file with an innocent name.
         for entry in (*entries(self.home), *entries(self.user_home)):
             if self._has_secret_name(entry.path.lower()):
-                self._secret_files.append(entry.path)
+                self._secrets.append(entry.path)
                 if entry.is_symlink():
                     self._secret_targets += (resolve(entry.path).lower().rstrip("/") + "/",)
+
+    @functools.cached_property
+    def _secret_files(self) -> list[str]:
+        """The credentials at the top of the home and of `~`, and the files in folders such as ~/.ssh."""
+        folders = (path for path in self._secrets if os.path.dirname(path) != self.home)
+        inside = (entry for folder in folders for entry in entries(folder))
+        return [*self._secrets, *(entry.path for entry in inside if entry.is_file(follow_symlinks=False))]
+
+    def secret_identities(self) -> dict[tuple[int, int], str]:
+        """Return the paths of the known credentials by identity, which tells what an open file is.
+
+        Its count of links cannot tell, since a second name may be gone again by the time that is read.
+        """
+        return {found: path for path in self._secret_files if (found := identity(path))}
 
     def hard_linked_secrets(self) -> set[tuple[int, int] | None]:
         """Return the identities of the credentials that can be reached under a second name."""

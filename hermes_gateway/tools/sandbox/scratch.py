@@ -3,6 +3,7 @@
 The cache is no wider than /tmp, since it holds code that one person's commands could plant for another's.
 """
 
+import functools
 import hashlib
 import os
 
@@ -50,3 +51,39 @@ def kept_in_tmp(context: PolicyContext) -> list[str]:
     if context.workdir:
         paths.add(resolve(str(context.workdir)))
     return sorted(path for path in paths if path != TMP and within(path, TMP))
+
+
+class TmpView:
+    """Paths as a confined command sees them. What its /tmp lacks is looked for in the machine's."""
+
+    def __init__(self, context: ToolContext) -> None:
+        self._context = context
+
+    def locate(self, path: str, writing: bool) -> tuple[str, str]:
+        """Return an absolute path with its links resolved, and where that lies on the machine."""
+        name = resolve(path, lambda step: os.readlink(step if step == TMP else self._on_machine(step)))
+        return name, self._on_machine(name, writing)
+
+    def _on_machine(self, name: str, writing: bool = False) -> str:
+        if not within(name, TMP) or any(within(name, kept) for kept in self._kept):
+            return name
+        # The deepest part of the path that exists decides, so a project in the machine's /tmp can be edited.
+        part = name
+        while part != TMP and not self._is_own(part):
+            if os.path.isdir(part) or (part == name and not writing and os.path.lexists(part)):
+                return name
+            part = os.path.dirname(part)
+        return self._tmp + name.removeprefix(TMP)
+
+    def _is_own(self, name: str) -> bool:
+        # The folders above a kept path are in the sandbox's /tmp only to mount it on.
+        is_above_kept = any(within(kept, name) for kept in self._kept)
+        return not is_above_kept and os.path.lexists(self._tmp + name.removeprefix(TMP))
+
+    @functools.cached_property
+    def _kept(self) -> list[str]:
+        return kept_in_tmp(self._context)
+
+    @functools.cached_property
+    def _tmp(self) -> str:
+        return f"{scratch_folder(self._context)}/tmp"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hermes_gateway.agent.turn import Turn
@@ -38,6 +39,11 @@ class Skills:
     def are_in_use(self) -> bool:
         now = self._settings.now
         return self._library is not None or any(folder.is_dir() for folder in now.skills.folders(now.home))
+
+    def paths(self) -> list[Path]:
+        """Return everything that skills are read from, or will be once it exists."""
+        now = self._settings.now
+        return [*now.skills.folders(now.home), *(self._library.paths_elsewhere() if self._library else ())]
 
     def with_secrets(self, tools: list[Tool]) -> list[Tool]:
         """Return the tools, with a terminal that passes on the variables which skills have declared."""

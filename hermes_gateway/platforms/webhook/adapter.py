@@ -116,6 +116,8 @@ class WebhookAdapter(UnattendedAdapter):
             key=f"{name}:{reading.delivery_id_of(request.headers) or os.urandom(12).hex()}",
             source=Source(self.name, chat_id=name, user_id=f"{self.name}:{name}"),
             text=text,
+            # Only the route's own text is the operator's. A payload may repeat what the model wrote.
+            typed=route.prompt,
             sent_at=time.time(),
         )
         is_new = await self.turns.start(

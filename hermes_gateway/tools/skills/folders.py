@@ -14,7 +14,7 @@ from hermes_gateway.config.skills import MATERIAL_FOLDERS, SKIPPED_FOLDERS
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import ToolError
-from hermes_gateway.tools.policy.path_rule import PathRule, resolve
+from hermes_gateway.tools.policy.path_rule import PathRule, entries, resolve, within
 from hermes_gateway.tools.skills.front_matter import Skill, parse_skill
 
 log = structlog.get_logger("hermes.skills")
@@ -35,6 +35,8 @@ class FoundSkills:
     by_alias: dict[str, Skill] = field(default_factory=dict)
     #: The names of those that hermes-agent copied into the home folder.
     bundled: set[str] = field(default_factory=set)
+    #: The symbolic links in the folders of skills. What they lead to is as much a skill as the rest.
+    links: list[Path] = field(default_factory=list)
 
 
 def find_skills(settings: Settings) -> FoundSkills:
@@ -44,6 +46,7 @@ def find_skills(settings: Settings) -> FoundSkills:
         manifest = read_text(settings.home.root / "skills" / ".bundled_manifest", missing_ok=True)
         found.bundled = {line.partition(":")[0].strip() for line in manifest.splitlines()}
     for root in settings.skills.folders(settings.home):
+        found.links += _links_in(root, resolve(str(settings.workspace)))
         # A copy in a hidden folder must not take the name of the skill in use.
         for path in sorted(_skill_files(root), key=lambda each: "/." in str(each).removeprefix(str(root))):
             skill = read_skill(path, settings)
@@ -91,6 +94,24 @@ def linked_files(folder: str) -> dict[str, list[str]]:
                 del paths[MAX_LINKED_FILES:]
                 break
     return linked
+
+
+def _links_in(root: Path, workspace: str) -> Iterator[Path]:
+    """Yield the links at any depth, also those behind other links and those that lead nowhere yet."""
+    pending, seen = [str(root)], {resolve(str(root))}
+    while pending and len(seen) <= MAX_FOLDERS:
+        for entry in entries(pending.pop()):
+            if entry.name in SKIPPED_FOLDERS:
+                continue
+            real = resolve(entry.path) if entry.is_symlink() else entry.path
+            # A skill may point to where its work is done, and that does not make the workspace a skill.
+            if within(workspace, real) and not set(MATERIAL_FOLDERS).isdisjoint(entry.path.split("/")):
+                continue
+            if entry.is_symlink():
+                yield Path(entry.path)
+            if real not in seen and os.path.isdir(real):
+                seen.add(real)
+                pending.append(real)
 
 
 def _skill_files(root: Path) -> Iterator[Path]:

@@ -48,6 +48,11 @@ class SkillLibrary:
         self._registered.pop(name, None)
         self._prompts = {}
 
+    def paths_elsewhere(self) -> list[Path]:
+        """Return what skills are read from apart from the configured folders: links, and plugins' skills."""
+        files = [skill.path for skill in list(self._registered.values())]
+        return [*self._found.links, *files, *(path.parent for path in files if path.name == "SKILL.md")]
+
     def tools(self) -> list[Tool]:
         """Return `skill_view`, or nothing while there are no skills."""
         has_any = self._found.by_alias or self._registered

@@ -62,6 +62,7 @@ class _SkillView:
             return result(skills={skill.name: skill.description[:300] for skill in skills})
         skill, folder, path = self._locate(call, context)
         text, truncated = await asyncio.to_thread(_read, path, settings)
+        await context.vouching.add(text, file=path)
         if call.file_path:
             return result(name=call.name, skill_dir=folder, content=text, truncated=truncated)
         text = placeholders.with_placeholders_filled(text, folder, context)

@@ -10,7 +10,7 @@ import os
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,7 @@ TIMED_OUT = 124
 BARE_PYTHON = (sys.executable, "-I", "-S", "-X", "utf8")
 #: The most that a pipe can hold, so one read empties it.
 _PIPE_BYTES = 1 << 20
+_SHORTEST_EXTENSION = 0.01
 
 
 class Output:
@@ -151,14 +152,13 @@ class Child:
             self._loop.add_reader(pipe.fileno(), self._read, pipe.fileno(), output, 1 << 16)
         threading.Thread(target=self._feed_and_reap, args=(stdin,), name="child", daemon=True).start()
 
-    async def wait(self, timeout: float | None) -> Finished:
-        """Wait for the process to end. The timeout, or a cancellation, kills the process's whole tree."""
-        timed_out = False
+    async def wait(self, timeout: float | None, excused: Callable[[], float] = lambda: 0) -> Finished:
+        """Wait for the process to end. The timeout, or a cancellation, kills the process's whole tree.
+
+        `excused` returns how many seconds so far do not count towards the timeout.
+        """
         try:
-            async with asyncio.timeout(timeout):
-                await self._exited.wait()
-        except TimeoutError:
-            timed_out = True
+            timed_out = not await self._exits_within(timeout, excused)
         finally:
             try:
                 if self._exited.is_set() and not self._is_server:
@@ -173,6 +173,16 @@ class Child:
         return Finished(
             code if code >= 0 else 128 - code, self.stdout.text(), self.stderr.text(), timed_out, truncated
         )
+
+    async def _exits_within(self, timeout: float | None, excused: Callable[[], float]) -> bool:
+        counted = 0.0
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(timeout):
+                    return await self._exited.wait()
+            if (timeout := excused() - counted) < _SHORTEST_EXTENSION:
+                return False
+            counted += timeout
 
     def _kill(self) -> None:
         process_tree.kill_tree(self.pid, self._mark)

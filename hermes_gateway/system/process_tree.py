@@ -18,35 +18,35 @@ def kill_tree(leader: int | None, mark: str) -> None:
     # All are stopped first: a dead parent's children cannot be traced, and a running one can start more.
     stopped: set[int] = set()
     for _ in range(20):
-        if not (found := _members(leader, mark) - stopped):
+        if not (found := tree_members(leader, mark) - stopped):
             break
         for pid in found:
-            _signal(pid, signal.SIGSTOP)
+            send_signal(pid, signal.SIGSTOP)
         stopped |= found
     for pid in (-leader, *stopped) if leader else stopped:
-        _signal(pid, signal.SIGKILL)
+        send_signal(pid, signal.SIGKILL)
 
 
-def _signal(pid: int, number: int) -> None:
+def send_signal(pid: int, number: int) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
 
 
-def _members(leader: int | None, mark: str) -> set[int]:
+def tree_members(leader: int | None, mark: str | None = None) -> set[int]:
     members: list[int] = []
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
         with contextlib.suppress(OSError, ValueError):
-            _, parent, _, session = _read(name, "stat").rpartition(b")")[2].split()[:4]
+            _, parent, _, session = read_proc(name, "stat").rpartition(b")")[2].split()[:4]
             children.setdefault(int(parent), []).append(int(name))
-            if int(session) == leader or f"{MARK}={mark}\0".encode() in _read(name, "environ"):
+            if int(session) == leader or (mark and f"{MARK}={mark}\0".encode() in read_proc(name, "environ")):
                 members.append(int(name))
     for pid in members:
         members.extend(children.pop(pid, ()))
     return set(members)
 
 
-def _read(pid: str, name: str) -> bytes:
+def read_proc(pid: int | str, name: str) -> bytes:
     with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
         return file.read()
 

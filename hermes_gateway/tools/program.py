@@ -1,6 +1,6 @@
 """What a tool asks its executor to run, and what it gets back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -16,10 +16,14 @@ class Program(Struct, frozen=True):
     env: Mapping[str, str] = {}
     cwd: str | None = None
     stdin: bytes | None = None
-    #: Standard error goes into standard output.
+    #: Standard error goes into standard output. In the sandbox it always does.
     merge_stderr: bool = False
     #: How much of each stream is kept.
     max_bytes: int = 1 << 20
+    #: It may outlive its turn.
+    background: bool = False
+    #: `start_outside` calls this last, when no confined command can change a file. It may raise `ToolError`.
+    check: Callable[[], None] | None = None
 
 
 class Process(Protocol):
@@ -36,8 +40,9 @@ class Process(Protocol):
 class CommandProcess(Process, Protocol):
     """A started command of the model's."""
 
-    #: Sentences for the model about what the sandbox did, such as refusing a host. Complete after `wait`.
-    notes: list[str]
+    @property
+    def notes(self) -> list[str]:
+        """Sentences for the model on what the sandbox did, such as refusing a host. Complete after `wait`."""
 
 
 def python_argv(*arguments: str) -> tuple[str, ...]:

@@ -1,0 +1,1 @@
+"""Confining the commands of the model, with bubblewrap and seccomp."""

@@ -1,0 +1,100 @@
+"""Starting a program under bubblewrap. The probe and real commands share this, and differ in their mounts."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Sequence
+from typing import Self
+
+from hermes_gateway.system.child_process import Child
+from hermes_gateway.tools.program import Program
+from hermes_gateway.tools.sandbox.seccomp import seccomp_filter
+
+#: PATH is not searched, since it may name a folder that the model has written to.
+SYSTEM_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin", "/run/current-system/sw/bin")
+
+#: The lines that the sandbox's first process writes to standard error.
+STARTED, LEFT_PROCESSES = "sandbox: started", "sandbox: left processes"
+# This shell is process 1, so the kernel ends all the others before bwrap can see it exit. Those that are
+# just finishing, such as the `tee` of `> >(tee log)`, get a moment for that.
+_FIRST_PROCESS = f"""echo {STARTED} >&2
+(exec "$@" 2>&1)
+code=$?
+kill -0 -1 && sleep 0.05 && kill -0 -1 && echo {LEFT_PROCESSES} >&2
+exit $code"""
+_ISOLATION = (
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1"),
+    *("--cap-drop", "ALL", "--die-with-parent", "--new-session"),
+)
+
+
+def system_program(name: str) -> str | None:
+    """Return the path of a program from the system's packages, or None if it is not installed."""
+    paths = (f"{folder}/{name}" for folder in SYSTEM_FOLDERS)
+    return next((path for path in paths if os.access(path, os.X_OK)), None)
+
+
+class Bubblewrap(contextlib.ExitStack):
+    """The options for one run of bwrap. Leaving its `with` block closes the descriptors that they name."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._options: list[str] = []
+        self._descriptors: list[int] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def add(self, *options: str) -> None:
+        self._options += options
+
+    def add_system(self) -> None:
+        """Add /dev with only the harmless devices, and /proc with only the sandbox's processes."""
+        # Root owns the kernel's settings in /proc, and needs no capability to write most of them.
+        self.add("--dev", "/dev", "--proc", "/proc", "--remount-ro", "/proc")
+
+    def bind(self, source: str, target: str, *, writable: bool) -> None:
+        """Mount a resolved path. Raises `OSError` if a link has taken the place of any part of it."""
+        descriptor = os.open(source, os.O_PATH | os.O_NOFOLLOW)
+        number = self._keep(descriptor)
+        if os.readlink(f"/proc/self/fd/{number}") != source or stat.S_ISLNK(os.fstat(descriptor).st_mode):
+            raise OSError(errno.ELOOP, "A link has taken its place", source)
+        self.add("--bind-fd" if writable else "--ro-bind-fd", number, target)
+
+    def start(self, program: Program, enter_network: Sequence[str]) -> Child:
+        """Start the program, after the command line that enters its network namespace.
+
+        Both of its streams go to the child's `stdout`. The child's `stderr` has bwrap's own errors, and the
+        lines `STARTED` and `LEFT_PROCESSES`. Call this on the loop's thread: the sandbox dies with the thread
+        that started it.
+        """
+        if not (bwrap := system_program("bwrap")):
+            raise FileNotFoundError(errno.ENOENT, "bubblewrap is no longer installed")
+        self.add(*_ISOLATION, "--chdir", program.cwd or "/")
+        self.add("--seccomp", self._in_memory(seccomp_filter(os.uname().machine)))
+        # bwrap itself runs unconfined, so variables such as LD_LIBRARY_PATH must apply only after it.
+        for name, value in program.env.items():
+            self.add("--setenv", name, value)
+        if any("\0" in option for option in self._options):
+            raise OSError(errno.EINVAL, "A path or a variable holds a NUL character")
+        options = self._in_memory(os.fsencode("\0".join(self._options) + "\0"))
+        first_process = ("/bin/sh", "-c", _FIRST_PROCESS, "sandbox")
+        return Child(
+            (*enter_network, bwrap, "--args", options, "--", *first_process, *program.argv),
+            env={},
+            cwd="/",
+            stdin=program.stdin,
+            max_bytes=program.max_bytes,
+            pass_fds=self._descriptors,
+        )
+
+    def _keep(self, descriptor: int) -> str:
+        self.callback(os.close, descriptor)
+        self._descriptors.append(descriptor)
+        return str(descriptor)
+
+    def _in_memory(self, content: bytes) -> str:
+        number = self._keep(descriptor := os.memfd_create("bwrap"))
+        os.pwrite(descriptor, content, 0)
+        return number

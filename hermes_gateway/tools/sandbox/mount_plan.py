@@ -1,0 +1,195 @@
+"""Decides what one confined command may read and write."""
+
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from hermes_gateway.config.paths import PACKAGE
+from hermes_gateway.tools import files
+from hermes_gateway.tools.base import ToolContext, ToolError
+from hermes_gateway.tools.policy.folders import writable_files
+from hermes_gateway.tools.policy.path_rule import PathRule, entries, names_a_credential, resolve, within
+from hermes_gateway.tools.sandbox.credential_search import CredentialSearch, other_names
+from hermes_gateway.tools.sandbox.git.guard import ConfinedWatch
+from hermes_gateway.tools.sandbox.mount_table import MountTable, View, folders_above
+from hermes_gateway.tools.sandbox.placeholders import Placeholders
+from hermes_gateway.tools.sandbox.scratch import Scratch, kept_in_tmp
+from hermes_gateway.tools.sandbox.tracked_files import is_in_git, repository_of
+
+#: How many folders are searched for credentials before every command: of `~`, and of the working folder's
+#: repository if that is not writable. Writable folders are searched whole.
+NEAR_FOLDERS, REPOSITORY_FOLDERS = 300, 2000
+#: A wider search is repeated at most this often.
+FAR_FOLDERS, FAR_SECONDS = 20_000, 60
+#: Where servers keep their settings and projects.
+_FAR_PLACES = ("/etc", "/srv", "/var/www")
+#: Each hidden file is a mount, and bwrap takes longer for each than for the one before.
+MAX_HIDDEN = 400
+#: A folder with more credentials than this is hidden whole.
+_MAX_HIDDEN_IN_FOLDER = 20
+#: The parts of /run that hold programs or disks.
+_SHOWN_IN_RUN = ("/run/current-system", "/run/opengl-driver", "/run/media")
+
+
+def cache_folder(rule: PathRule) -> str:
+    """Return where commands find their own cache. Some programs know of no place but ~/.cache."""
+    usual = resolve(f"{rule.user_home}/.cache")
+    return usual if os.path.isdir(usual) else "/run/cache"
+
+
+class MountPlanner:
+    """Makes the mount table of each command. It blocks, and serves one command at a time."""
+
+    def __init__(self) -> None:
+        self._search = CredentialSearch()
+        self._far: list[str] = []
+        self._far_expires = 0.0
+
+    def plan(
+        self,
+        context: ToolContext,
+        cwd: str,
+        writable: Sequence[str],
+        scratch: Scratch,
+        git: ConfinedWatch,
+        placeholders: Placeholders,
+    ) -> MountTable:
+        """Return the table. Raises `ToolError` if there is too much to hide."""
+        table, rule = MountTable(), files.rule_for(context)
+        readable = files.granted_paths("read", context)
+        _replace_shared_folders(table, context, scratch)
+        for home in sorted(rule.homes):
+            if os.path.isdir(home):
+                _show_public_entries(table, home, rule)
+        for path in readable:
+            if os.path.isfile(path) and not table.shows(path):
+                table.mount(path, View.READ)
+        for path in (*writable, *writable_files(context)):
+            table.mount(path, View.WRITE)
+        for path, is_writable in git.mounts:
+            table.mount(path, View.WRITE if is_writable else View.READ)
+
+        protected = rule.protected_paths(files.runnable_paths(context))
+        for path in (*protected, *other_names([*_obeyed_files(protected, rule)], [*writable])):
+            if table.view(path) is View.WRITE:
+                table.restrict(placeholders.hold(path), View.READ)
+
+        nearby = self._credentials_nearby(table, rule, cwd)
+        hidden = [*rule.private_paths, *_worth_hiding([*git.matches, *nearby], table, rule, writable)]
+        hidden += other_names(hidden, [*writable, rule.user_home])
+        for path in sorted(set(hidden)):
+            _hide(table, path, readable)
+        return table
+
+    def _credentials_nearby(self, table: MountTable, rule: PathRule, cwd: str) -> list[str]:
+        if time.monotonic() >= self._far_expires:
+            self._far = self._search.find([rule.user_home, rule.home, *_FAR_PLACES], FAR_FOLDERS)
+            self._far_expires = time.monotonic() + FAR_SECONDS
+        found = self._search.find([rule.user_home, rule.home], NEAR_FOLDERS)
+        if table.view(cwd) is View.READ:
+            found += self._search.find([repository_of(f"{cwd}/") or cwd], REPOSITORY_FOLDERS)
+        # In writable folders, the Git guard's walk has found what there is.
+        return [path for path in (*found, *self._far) if table.view(path) is View.READ]
+
+
+def _replace_shared_folders(table: MountTable, context: ToolContext, scratch: Scratch) -> None:
+    table.mount("/run", View.EMPTY)
+    for path in _SHOWN_IN_RUN:
+        if os.path.lexists(path):
+            table.mount(path, View.LINK if os.path.islink(path) else View.READ)
+    for path in filter(os.path.isdir, map(resolve, ("/tmp", "/var/tmp"))):
+        table.mount_own(path, scratch.tmp)
+    rule = files.rule_for(context)
+    needed = [rule.user_home, *kept_in_tmp(context), resolve(sys.prefix), resolve(str(PACKAGE))]
+    for path in sorted(needed):
+        if table.view(path) is View.OWN and path.count("/") > 1 and os.path.exists(path):
+            table.mount(path, View.READ)
+    table.mount_own(cache_folder(rule), scratch.cache)
+
+
+def _show_public_entries(table: MountTable, folder: str, rule: PathRule) -> None:
+    """Cover a folder of the home, and mount back what is public.
+
+    Hiding the private files one by one would not do. A mount on a file is lost when the file is replaced,
+    and a database's log may appear while a command runs.
+    """
+    table.mount(folder, View.EMPTY)
+    for entry in entries(folder):
+        if rule.reading(entry.path, set()):
+            continue
+        if entry.is_symlink():
+            table.mount(entry.path, View.LINK)
+        elif entry.is_dir() and (entry.name in ("cache", "profiles") or folder.endswith("/profiles")):
+            _show_public_entries(table, entry.path, rule)
+        elif entry.is_dir() or (entry.is_file() and not _is_passing(entry.name)):
+            table.mount(entry.path, View.READ)
+
+
+def _is_passing(name: str) -> bool:
+    """Whether a file in the home is a lock, or the draft of another, which may be a private one."""
+    return name.startswith(".") or name.endswith((".lock", ".loading", ".tmp"))
+
+
+def _obeyed_files(protected: Sequence[str], rule: PathRule) -> Iterator[str]:
+    """Yield the files whose hard links must be protected too: scripts, dotfiles and extensions."""
+    yield from protected
+    yield from (entry.path for entry in entries(rule.user_home) if entry.name.startswith("."))
+    for top in entries(rule.home):
+        yield top.path
+        if top.name in ("hooks", "plugins", "scripts"):
+            for entry in entries(top.path):
+                yield from (entry.path, *(inner.path for inner in entries(entry.path)))
+
+
+def _worth_hiding(found: list[str], table: MountTable, rule: PathRule, writable: Sequence[str]) -> list[str]:
+    """Return what to hide of the paths that were found by their names."""
+    secret_files, folders, holds_public_file = [], [], set[str]()
+    for path in dict.fromkeys(found):
+        if os.path.islink(path):
+            path = resolve(path)
+            # A link to a program must not take that program from every later command.
+            if not any(within(path, top) for top in (rule.user_home, *writable)) or os.path.isdir(path):
+                continue
+        if not table.shows(path):
+            continue
+        if os.path.isdir(path):
+            folders.append(path)
+        elif not os.path.isfile(path):
+            continue
+        elif is_in_git(path):
+            holds_public_file.update(folders_above(path))
+        else:
+            secret_files.append(path)
+    # A folder that could not be searched may hold anything, and its owner can open it again.
+    whole = {
+        path
+        for path in folders
+        if not os.access(path, os.R_OK | os.X_OK)
+        or (names_a_credential(f"{path.lower()}/") and path not in holds_public_file)
+    }
+    for folder, count in Counter(map(os.path.dirname, secret_files)).items():
+        if count > _MAX_HIDDEN_IN_FOLDER and not any(
+            within(top, folder) for top in (rule.user_home, *writable)
+        ):
+            whole.add(folder)
+    hidden = [path for path in (*whole, *secret_files) if whole.isdisjoint(folders_above(path))]
+    # Dropping some would let a command uncover a real one by making decoys.
+    if len(hidden) > MAX_HIDDEN and table.view(hidden[MAX_HIDDEN]) is View.WRITE:
+        raise ToolError(
+            f"The sandbox can hide {MAX_HIDDEN} files that are named like credentials, and there are more, "
+            f"such as {hidden[MAX_HIDDEN]}. Remove some, or move them into one folder."
+        )
+    return hidden[:MAX_HIDDEN]
+
+
+def _hide(table: MountTable, path: str, readable: Sequence[str]) -> None:
+    if path in readable and os.path.isfile(path):
+        return
+    if any(each != path and within(each, path) for each in readable) and (inside := entries(path)):
+        for entry in inside:
+            if not entry.is_symlink():
+                _hide(table, entry.path, readable)
+    elif table.shows(path) and os.path.exists(path):
+        table.restrict(path, View.HIDDEN)

@@ -34,15 +34,6 @@ def writable_files(context: PolicyContext) -> list[str]:
     ]
 
 
-def folders_to_pin(context: PolicyContext) -> list[str]:
-    """Return the folders that lead from a trusted folder down to the workspace, outermost first.
-
-    Each must be a mount point in the sandbox, or a command could put a link in its place.
-    """
-    workspace, writable = files.rule_for(context).workspace, writable_folders(context)
-    return [each for each in _upwards(workspace) if any(within(each, top) for top in writable)][::-1]
-
-
 def trust_concern(path: str, context: PolicyContext, *, is_folder: bool = False) -> Concern | None:
     """Return the question that would make a resolved path's folder writable.
 

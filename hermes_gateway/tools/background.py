@@ -5,7 +5,7 @@ Each belongs to one chat, and none outlives the gateway.
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 import structlog
 from msgspec import Struct
@@ -13,11 +13,20 @@ from msgspec import Struct
 from hermes_gateway.envelope import SessionKey
 from hermes_gateway.system.tasks import start_task
 from hermes_gateway.tools.base import ToolContext, ToolError
-from hermes_gateway.tools.program import Process
+from hermes_gateway.tools.program import CommandProcess
 
 log = structlog.get_logger("hermes.tools")
 
 NOTICE_CHARS = 1000
+
+#: Takes a command's exit code and output, and says what the sandbox denied it, if anything.
+Hint = Callable[[int, str], str]
+
+
+def note_field(process: CommandProcess, hint: str) -> dict[str, str]:
+    """Return the `note` of a command's result, or no field if the sandbox has nothing to say."""
+    note = " ".join(filter(None, (*process.notes, hint)))
+    return {"note": note} if note else {}
 
 
 class BackgroundLimits(Struct, frozen=True):
@@ -32,10 +41,17 @@ class BackgroundCommand:
     """One command, from its start until it is forgotten."""
 
     def __init__(
-        self, command: str, process: Process, context: ToolContext, timeout: float | None, notify: bool
+        self,
+        command: str,
+        process: CommandProcess,
+        hint: Hint,
+        context: ToolContext,
+        timeout: float | None,
+        notify: bool,
     ) -> None:
         self.id = f"proc_{os.urandom(6).hex()}"
         self.command, self.process, self.owner = command, process, context.session_key
+        self.hint = hint
         self.status = "running"
         self.exit_code: int | None = None
         self._task = start_task(self._watch(context, timeout, notify), process=self.id)
@@ -63,6 +79,7 @@ class BackgroundCommand:
                 # Only whole lines are kept, since half of a secret would escape masking.
                 output = output[-NOTICE_CHARS:].partition("\n")[2]
             notice = f"Background command {self.id} ended with exit code {finished.code}."
+            notice = " ".join((notice, *self.process.notes))
             await context.person.tell(f"{notice}\n```\n{output.rstrip()}\n```" if output.strip() else notice)
         except Exception:
             # The model can still learn the outcome from the `process` tool.
@@ -75,23 +92,29 @@ class BackgroundCommands:
     def __init__(self, limits: BackgroundLimits | None = None) -> None:
         self._limits = limits or BackgroundLimits()
         self._jobs: dict[str, BackgroundCommand] = {}
+        self._starting = 0
 
     async def start(
         self,
         command: str,
-        spawn: Callable[[], Process],
+        spawn: Callable[[], Awaitable[CommandProcess]],
+        hint: Hint,
         context: ToolContext,
         timeout: float | None,
         notify: bool,
     ) -> BackgroundCommand:
         """Call `spawn`, unless too many commands are running. With `notify`, the chat hears of the end."""
         limits = self._limits
-        ended = [job for job in self._jobs.values() if job.has_ended]
-        if len(self._jobs) - len(ended) >= limits.running:
+        if self._starting + sum(not job.has_ended for job in self._jobs.values()) >= limits.running:
             raise ToolError(f"{limits.running} background commands are running already. Kill one, or wait.")
+        self._starting += 1
+        try:
+            process = await spawn()
+        finally:
+            self._starting -= 1
         if len(self._jobs) >= limits.remembered:
-            del self._jobs[ended[0].id]
-        job = BackgroundCommand(command, spawn(), context, timeout, notify)
+            del self._jobs[next(job.id for job in self._jobs.values() if job.has_ended)]
+        job = BackgroundCommand(command, process, hint, context, timeout, notify)
         self._jobs[job.id] = job
         # A task that is cancelled before its first step would never kill its process.
         await asyncio.sleep(0)

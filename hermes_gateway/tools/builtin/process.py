@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from hermes_gateway.tools.background import BackgroundCommand, BackgroundCommands
+from hermes_gateway.tools.background import BackgroundCommand, BackgroundCommands, note_field
 from hermes_gateway.tools.base import Arguments, Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
@@ -35,7 +35,8 @@ async def run(background: BackgroundCommands, call: Call, context: ToolContext) 
     if call.action == "kill":
         await job.kill()
     output = await context.filter_output(job.command, job.process.stdout.text(), job.exit_code or 0)
-    return result(**_summary(job), output=output)
+    note = note_field(job.process, job.hint(job.exit_code or 0, output))
+    return result(**_summary(job), output=output, **note)
 
 
 def _summary(job: BackgroundCommand) -> dict[str, object]:

@@ -11,13 +11,13 @@ from msgspec import Meta, Struct
 
 from hermes_gateway.config.secrets import scrubbed_environment
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.tools.background import BackgroundCommands
+from hermes_gateway.tools.background import BackgroundCommands, note_field
 from hermes_gateway.tools.base import Concern, Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import Advertised, define_tool
 from hermes_gateway.tools.files import locate, replace_file, user_home
 from hermes_gateway.tools.policy.commands import judge_command
-from hermes_gateway.tools.program import Process, Program
+from hermes_gateway.tools.program import CommandProcess, Program
 
 #: The longest that the model may ask for in the foreground, unless `terminal.timeout` is longer.
 MAX_TIMEOUT = 600
@@ -33,6 +33,7 @@ class Call(Struct):
     workdir: str = ""
     background: bool = False
     notify_on_complete: bool = False
+    outside_sandbox: bool = False
 
     def __post_init__(self) -> None:
         if "\0" in self.command:
@@ -80,14 +81,22 @@ def _environment(context: ToolContext, folder: str) -> dict[str, str]:
 
 
 def review(call: Call, context: ToolContext) -> Concern | None:
-    return judge_command(call.command, context, call.workdir)
+    if not context.confined:
+        return judge_command(call.command, context, call.workdir)
+    # The shell policy is loaded by the first command.
+    from hermes_gateway.tools.shell.placement import place
+
+    return place(call.command, locate(call.workdir, context), call.outside_sandbox, context).concern
 
 
 async def run(background: BackgroundCommands, call: Call, context: ToolContext) -> str:
+    from hermes_gateway.tools.shell.launch import Launch
+
     settings = context.settings
     folder = locate(call.workdir, context)
+    launch = Launch(call.command, folder, call.outside_sandbox, context)
 
-    def spawn() -> Process:
+    async def spawn() -> CommandProcess:
         try:
             settings.workspace.mkdir(parents=True, exist_ok=True)
             environment = _environment(context, folder)
@@ -97,14 +106,15 @@ async def run(background: BackgroundCommands, call: Call, context: ToolContext) 
                 cwd=folder,
                 merge_stderr=True,
                 max_bytes=settings.tool_output.max_bytes,
+                background=call.background,
             )
-            return context.executor.start(program)
+            return await launch.start(program)
         except OSError as error:
             raise ToolError(f"The command could not be started: {error}") from None
 
     if call.background:
         job = await background.start(
-            call.command, spawn, context, call.timeout or None, call.notify_on_complete
+            call.command, spawn, launch.hint, context, call.timeout or None, call.notify_on_complete
         )
         return result(
             output="Started in the background.",
@@ -114,10 +124,13 @@ async def run(background: BackgroundCommands, call: Call, context: ToolContext) 
             error=None,
         )
     timeout = min(call.timeout, max(MAX_TIMEOUT, settings.terminal.timeout)) or settings.terminal.timeout
-    finished = await spawn().wait(timeout)
+    process = await spawn()
+    finished = await process.wait(timeout)
     output = await context.filter_output(call.command, finished.stdout.rstrip("\n"), finished.code)
     error = f"Killed after {timeout:g} s. Use background for a long job." if finished.timed_out else None
-    return result(output=output, exit_code=finished.code, error=error)
+    await launch.report_missing_trust(output)
+    note = note_field(process, launch.hint(finished.code, output))
+    return result(output=output, exit_code=finished.code, error=error, **note)
 
 
 def _refusal(reason: str) -> str:
@@ -128,7 +141,7 @@ def terminal_tool(background: BackgroundCommands) -> Tool:
     return define_tool(
         "terminal",
         "Run a bash command in the workspace. No input, and no state between calls. timeout is in seconds. "
-        "Use background, not &, for servers and long jobs.",
+        "Use background, not &, for servers and long jobs. Use outside_sandbox only when a result says to.",
         toolset="terminal",
         arguments=Call,
         run=partial(run, background),

@@ -1,4 +1,4 @@
-"""The entry to the shell policy, for the `terminal` tool and for whoever wants to know what it would say."""
+"""The shell policy for a command that runs outside the sandbox, such as a job's script."""
 
 from hermes_gateway.tools.base import Concern, PolicyContext
 from hermes_gateway.tools.files import locate
@@ -12,5 +12,5 @@ def judge_command(command: str, context: PolicyContext, workdir: str = "") -> Co
     # The review loads tree-sitter, which a gateway that runs no commands never needs.
     from hermes_gateway.tools.shell.review import review_command
 
-    concern = review_command(command, locate(workdir, context), context)
+    concern = review_command(command, locate(workdir, context), context).concern
     return concern if concern and (concern.forbidden or approvals.mode != "off") else None

@@ -24,6 +24,19 @@ FILE_CHANGERS = re.compile(r"rm|rmdir|mv|cp|ln|mkdir|touch|tee|chmod|chown|trunc
 _ROUTINE = re.compile(
     r"git (add|commit|push|pull|fetch|switch|merge)|(npm|pnpm|yarn) test|(cargo|go) (build|test|check|vet)"
 )
+#: These run no file that the model can write, whatever arguments follow.
+_RUNS_NO_FILES = re.compile(
+    r"(sudo (-n )?)?(git (push|pull|fetch)|systemctl( --user)? (start|stop|restart|reload|status|show|cat)"
+    r"|service \w[\w@.-]*|(docker|podman) (start|stop|restart|inspect|logs|top|ps)"
+    r"|ssh( -[pli] \S+)* \w\S* \w\S*|gh (pr|issue|run|release|repo) (list|view|status|checks|diff)"
+    r"|hermes (cron (pause|resume)|gateway restart)"
+    r"|journalctl|dmesg|ps|ss|lsof|ping|dig|host|nslookup|traceroute|kill|pkill)( |$)"
+)
+
+
+def is_offered_beside_sandbox(grant: str) -> bool:
+    """Whether a yes may be remembered where there is a sandbox, which `make` or `./script` would undo."""
+    return bool(re.match(r"(read|write):", grant) or _RUNS_NO_FILES.match(grant))
 
 
 def offered_prefix(argv: Sequence[str]) -> Sequence[str]:

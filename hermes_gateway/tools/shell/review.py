@@ -1,9 +1,10 @@
-"""Decide whether a command line runs unasked: only if every command and redirection in it may."""
+"""Decide whether a line may run unconfined and unasked: only if every command and redirection in it may."""
 
 import os
 import re
 import shlex
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import Concern, PolicyContext
@@ -12,7 +13,7 @@ from hermes_gateway.tools.policy.repositories import repository_risk
 from hermes_gateway.tools.shell import prefixes
 from hermes_gateway.tools.shell.forms import Usage, known_usage, program_name
 from hermes_gateway.tools.shell.syntax import Command, Redirect, read_steps
-from hermes_gateway.tools.shell.table import Access
+from hermes_gateway.tools.shell.table import HOST_FORMS, Access
 from hermes_gateway.tools.shell.words import FolderLister, NotUnderstood, Word
 
 MAX_FOLDERS = 8
@@ -23,24 +24,38 @@ _RUNS_A_COMMAND = re.compile(r"--(upl|rece|exe|config)|-(tool)?exec")
 Concerns = Iterator[Concern | None]
 
 
-def review_command(command: str, folder: str, context: PolicyContext) -> Concern | None:
-    """Return why the command line needs approval, or None. `folder` is the resolved working folder."""
-    settings = context.settings
-    action = (
-        command if folder == files.rule_for(context).workspace else f"cd {shlex.quote(folder)}\n{command}"
-    )
+class Verdict(NamedTuple):
+    #: Why the line needs approval to run outside the sandbox.
+    concern: Concern | None
+    #: It has a command with a standing approval, or one that only reads but cannot work in the sandbox.
+    needs_host: bool = False
+
+
+def asks_about_everything(context: PolicyContext) -> bool:
+    approvals = context.settings.approvals
+    return approvals.mode == "manual" and not approvals.trust_read_only
+
+
+def shown(command: str, folder: str, context: PolicyContext) -> str:
+    """Return the whole line as a question shows it, with its folder unless that is the workspace."""
+    is_workspace = folder == files.rule_for(context).workspace
+    return command if is_workspace else f"cd {shlex.quote(folder)}\n{command}"
+
+
+def review_command(command: str, folder: str, context: PolicyContext) -> Verdict:
+    """Judge the line as if there were no sandbox. `folder` is the resolved working folder."""
+    settings, action = context.settings, shown(command, folder, context)
     variables = {"HOME": files.user_home(settings), "HERMES_HOME": str(settings.home.root)}
-    parsed = None
+    parsed, review = None, _Review(folder, context)
     try:
         steps = read_steps(command, variables)
         parsed = [[word.text for word in step.words] for step in steps if isinstance(step, Command)]
-        review = _Review(folder, context)
         concern = files.join_concerns(action, [found for step in steps for found in review.step(step)])
     except NotUnderstood as obstacle:
         concern = Concern(action, f"its effect cannot be checked, as it has {obstacle}")
     if pattern := prefixes.refusing_pattern(command, parsed, settings.approvals.deny):
-        return Concern(action, f"it matches {pattern!r} in approvals.deny", forbidden=True)
-    return concern
+        concern = Concern(action, f"it matches {pattern!r} in approvals.deny", forbidden=True)
+    return Verdict(concern, review.needs_host)
 
 
 class _Review:
@@ -51,6 +66,7 @@ class _Review:
         self._lister = FolderLister()
         # A `cd` may fail, be skipped or end with its subshell, so every folder so far stays possible.
         self._folders = {folder}
+        self.needs_host = False
 
     def step(self, step: Command | Redirect) -> Concerns:
         if isinstance(step, Redirect):
@@ -63,8 +79,8 @@ class _Review:
             self._change_folder(arguments)
             return
         usage = known_usage(step.words)
-        approvals = self._context.settings.approvals
-        if usage and (approvals.mode != "manual" or approvals.trust_read_only):
+        if usage and not asks_about_everything(self._context):
+            self.needs_host |= usage.name in HOST_FORMS
             yield from self._known(usage)
         else:
             yield from self._by_prefix(step.words, usage)
@@ -97,6 +113,7 @@ class _Review:
         grants = self._context.allowed
         spellings = (argv, [words[0].text, *argv[1:]])
         prefix = max((prefixes.granted_prefix(spelling, grants) for spelling in spellings), key=len)
+        self.needs_host |= bool(prefix)
         if not prefix:
             prefix = prefixes.offered_prefix(argv)
             if not all(word.is_literal for word in words[: len(prefix)]):

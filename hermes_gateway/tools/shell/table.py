@@ -86,7 +86,7 @@ _JOURNALCTL = (
 _HERMES = "-fn: --all --json --level= --lines="
 
 _TABLE: dict[str, Form] = {
-    "arch, basename, cal, df, dirname, echo, false, free, groups, id, locale, ls, nproc, printenv, pwd, "
+    "arch, basename, cal, dirname, echo, false, free, locale, ls, nproc, printenv, pwd, "
     "readlink, realpath, seq, sleep, stat, sw_vers, tr, true, tty, type, uname, uptime, vmstat, "
     "whereis, which, whoami": Form(),
     "cat, cksum, cmp, column, comm, cut, expand, fold, head, md5sum, nl, od, paste, rev, sha1sum, "
@@ -96,24 +96,16 @@ _TABLE: dict[str, Form] = {
     "command": Form(shape=r" -[vV]( \S+)+"),
     "date": Form("-Rd:u --date= --iso-8601 --rfc-3339 --utc", shape=r"( \+\S*)?"),
     "diff": Form("-BNU:abciqrsuwy --brief --color --recursive --unified", "tree"),
-    "dmesg": Form("-HTkl:tx --ctime --human --level=", shape=""),
     "du": Form("-acd:hkmsx --apparent-size --exclude= --human-readable --max-depth= --summarize --total"),
-    "env, mount, nvidia-smi, sensors, w, who": Form(shape=""),
+    "env": Form(shape=""),
     "exit": Form(shape=r"( \d+)?"),
     "file": Form("-Lbi --brief --mime --mime-type", "read"),
     "find": Form(shape=_FIND),
     "grep, egrep, fgrep": Form(_GREP, "tree", script=any_pattern),
-    "hostname": Form("-Ifis", shape=""),
-    "ip": Form(shape=r"( -(4|6|br|brief|s|j))* (a|addr|address|link|r|route|neigh)( show( dev)?( \w+)?)?"),
-    "journalctl": Form(_JOURNALCTL),
     "jq": Form("-CMRSacejnrs --compact-output --raw-output --slurp", "read", script=_plain_jq),
-    "last": Form("-Fan:wx"),
-    "lsblk, lscpu, lsb_release": Form("-Jabdfo:pr", shape=""),
-    "netstat, ss": Form("-46aeilnoprstuwx", shape=""),
+    "lscpu, lsb_release": Form("-Jabdfo:pr", shape=""),
     "node, python, python3, git, hermes": Form(shape=" --version"),
-    "pgrep, pidof": Form("-acfilnou:x"),
     "printf": Form("-", script=_plain_format),
-    "ps": Form(shape=_PS),
     "rg": Form(
         "-A:B:C:FHINScg:e:ilm:noqst:vwx --color= --count --files --glob= --hidden --ignore-case "
         "--line-number --no-heading --type=",
@@ -125,15 +117,11 @@ _TABLE: dict[str, Form] = {
     "tee": Form("-ai --append", "write"),
     # Not -v: it evaluates array subscripts, and the commands inside them.
     "test": Form(shape=r"( [^-\s]\S*| | -([defhnrswxzLao]|eq|ne|[lg][te]|nt|ot))*"),
-    "top": Form(shape=r"( -b| -b?n ?\d+)+"),
     "tree": Form(shape=r"( -[adfhps]+| -L \d+| -I [^-\s]\S*| --du| [^-\s]\S*)*"),
     # A second operand is a file to write.
     "uniq": Form("-cdiu --count", "read", shape=r"( \S+)?"),
     "wc": Form("-Lclmw --bytes --lines --words", "read"),
     "zcat": Form("-f", "read"),
-    "docker ps, docker images, docker stats, docker logs, docker version, podman ps, podman images": Form(
-        "-an:qst --all --filter= --format= --no-stream --no-trunc --since= --tail= --timestamps --until="
-    ),
     "git status": Form("-bsuz --branch --ignored --long --porcelain --short --untracked-files"),
     "git log, git show, git diff": Form(_GIT_HISTORY, "read"),
     "git blame": Form("-L:elsw", "read"),
@@ -144,6 +132,24 @@ _TABLE: dict[str, Form] = {
     "git rev-list": Form("-n: --all --count --left-right --max-count="),
     "git rev-parse": Form("- --abbrev-ref --git-dir --is-inside-work-tree --short --show-toplevel --verify"),
     "git shortlog": Form("-ens --all --since="),
+}
+#: These look at what the sandbox hides: processes, sockets, devices, mounts and the gateway's own data.
+_HOST_TABLE: dict[str, Form] = {
+    "df, groups, id": Form(),
+    "lsblk": Form("-Jabdfo:pr", shape=""),
+    "mount, nvidia-smi, sensors, w, who": Form(shape=""),
+    "dmesg": Form("-HTkl:tx --ctime --human --level=", shape=""),
+    "hostname": Form("-Ifis", shape=""),
+    "ip": Form(shape=r"( -(4|6|br|brief|s|j))* (a|addr|address|link|r|route|neigh)( show( dev)?( \w+)?)?"),
+    "journalctl": Form(_JOURNALCTL),
+    "last": Form("-Fan:wx"),
+    "netstat, ss": Form("-46aeilnoprstuwx", shape=""),
+    "pgrep, pidof": Form("-acfilnou:x"),
+    "ps": Form(shape=_PS),
+    "top": Form(shape=r"( -b| -b?n ?\d+)+"),
+    "docker ps, docker images, docker stats, docker logs, docker version, podman ps, podman images": Form(
+        "-an:qst --all --filter= --format= --no-stream --no-trunc --since= --tail= --timestamps --until="
+    ),
     "hermes config path, hermes cron list, hermes cron status, hermes gateway status, hermes hooks events, "
     "hermes hooks list, hermes logs, hermes mcp list, hermes plugins info, hermes plugins list, "
     "hermes status": Form(_HERMES, shape=r"( \w[\w-]*)?"),
@@ -152,5 +158,11 @@ _TABLE: dict[str, Form] = {
     ),
 }
 
+
+def _by_name(table: dict[str, Form]) -> dict[tuple[str, ...], Form]:
+    return {tuple(name.split()): form for names, form in table.items() for name in names.split(", ")}
+
+
 #: The forms, by the words that a command starts with.
-FORMS = {tuple(name.split()): form for names, form in _TABLE.items() for name in names.split(", ")}
+FORMS = _by_name(_TABLE | _HOST_TABLE)
+HOST_FORMS = frozenset(_by_name(_HOST_TABLE))

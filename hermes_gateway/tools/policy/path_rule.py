@@ -33,7 +33,8 @@ _SYSTEM_CREDENTIAL_FOLDERS = ("/etc", "/etc/ssh", "/etc/ssl", "/run")
 #: Names at the top of a home folder: keys, and other people's conversations.
 _PRIVATE_IN_HOME = re.compile(
     r"/(profiles/[^/]+/)?(config\.ya?ml|[^/]*(\.db|\.sqlite|token|secret|credential|oauth)"
-    r"|(platforms|pairing|sessions|memories|backups|\.restoring|cache/(replies|uploads|sandbox))(/|$))"
+    r"|(platforms|pairing|sessions|memories|backups|\.restoring|rollback|checkpoints"
+    r"|cache/(replies|uploads|sandbox))(/|$))"
 )
 _PROCESS = re.compile(r"/proc/(\d+|self|thread-self)")
 _SYSTEM = re.compile(rf"{_PROCESS.pattern}(/|$)|/proc/k(core|msg)|/dev/")

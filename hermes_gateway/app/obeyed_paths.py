@@ -30,7 +30,7 @@ class ObeyedPaths:
         return paths
 
     def _job_instructions(self, settings: Settings) -> list[Path]:
-        """The file of jobs is read again only when it has changed. While it is broken, the last list holds."""
+        """The jobs are read again only when their file changes. While it is broken, the last list holds."""
         try:
             status = settings.home.jobs.stat()
         except OSError:

@@ -34,7 +34,7 @@ _ABOUT_MEMORY_PROVIDER = re.compile(r"The memory provider \S+")
 @click.option("--offline", is_flag=True, help="Do not contact the platforms, the model and MCP servers.")
 @json_option
 def doctor(offline: bool, as_json: bool) -> None:
-    """Check config, permissions, tokens, model, extensions, jobs, MCP, memory, service and PATH.
+    """Check config, permissions, tokens, model, extensions, jobs, MCP, memory, sandbox, service and PATH.
 
     Exits with 1 on a problem. It asks the model one short question, and prints no secrets or messages.
     """
@@ -94,6 +94,7 @@ def _findings(settings: Settings, offline: bool) -> Iterator[Finding]:
         yield Finding("warning", "gateway", f"Not running. Run {as_service}`hermes gateway run`.")
     except control_client.ControlError as error:
         yield Finding("problem", "gateway", f"{error} Run `hermes gateway restart`.")
+    yield checks.check_confinement(settings, is_running=bool(running))
     # A running gateway reports invalid jobs itself.
     yield from (each for each in checks.check_jobs(settings) if not running or each.level != "problem")
     if running:

@@ -20,7 +20,7 @@ from hermes_gateway.models.resolve import Resolver
 from hermes_gateway.platforms.registry import CHAT_SERVICES, load_settings
 from hermes_gateway.platforms.spec import PlatformSpec
 from hermes_gateway.service import lock
-from hermes_gateway.service.health import probes
+from hermes_gateway.service.health import checks, probes
 from hermes_gateway.system.printable import printable
 
 T = TypeVar("T")
@@ -47,7 +47,11 @@ def setup(check: bool, **given: str | None) -> None:
     wizard = _Wizard(given, check)
     wizard.repeat(wizard.platform)
     wizard.repeat(wizard.model)
-    if lock.holder(wizard.home):
+    is_running = bool(lock.holder(wizard.home))
+    sandbox = checks.check_confinement(load_settings(wizard.home), is_running=is_running)
+    if sandbox.level != "ok":
+        click.secho(sandbox.text, fg="yellow")
+    if is_running:
         click.echo("Done. `hermes gateway restart` connects a new platform.")
     else:
         click.echo(

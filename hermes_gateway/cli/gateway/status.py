@@ -10,7 +10,7 @@ from hermes_gateway.cli.common.output import age, json_option, one_line
 from hermes_gateway.config.errors import EXIT_BAD_CONFIG
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service.control import client as control_client
-from hermes_gateway.service.health import verdict
+from hermes_gateway.service.health import confinement, verdict
 
 #: Init scripts and `systemctl status` use the same exit status.
 EXIT_NOT_RUNNING = 3
@@ -29,6 +29,9 @@ def status(as_json: bool) -> None:
         report = {"running": running, "healthy": False, "problems": {"gateway": why}}
         click.echo(json.dumps(report, indent=2) if as_json else why)
         sys.exit(1 if running else EXIT_NOT_RUNNING)
+    if snapshot["ready"]:
+        # This is no part of the snapshot, which an idle gateway takes too, since it tries the sandbox.
+        snapshot["confinement"] = confinement.of_running_gateway(home)
     problems = verdict.problems(snapshot)
     healthy = snapshot["ready"] and not problems
     if as_json:
@@ -60,6 +63,8 @@ def _rows(snapshot: verdict.Snapshot) -> list[tuple[str, str]]:
         ]
     # These leave the gateway healthy, since the variable may be there for a hook or a skill.
     rows += [("not served", text) for text in snapshot.get("missing_platforms", {}).values()]
+    if "confinement" in snapshot:
+        rows.append(("confinement", confinement.in_words(snapshot["confinement"])))
     rows.append(("turns", f"{snapshot['turns_running']} running"))
     rows += [
         (box, f"{snapshot[box]['waiting']} waiting, {snapshot[box]['parked']} parked")

@@ -1,5 +1,6 @@
 """The checks of `hermes doctor` that need no network. Each finding says how to fix the problem."""
 
+import asyncio
 import os
 import shlex
 import shutil
@@ -17,11 +18,13 @@ from hermes_gateway.config.text_file import read_text
 from hermes_gateway.cron import overview
 from hermes_gateway.cron.jobs_file import read_entries
 from hermes_gateway.platforms.registry import CHAT_SERVICES
+from hermes_gateway.service.health import confinement
 from hermes_gateway.service.systemd.unit import SystemdUnit, lingering_advice
 from hermes_gateway.store.search import transcript_search
 from hermes_gateway.store.sqlite import integrity
 from hermes_gateway.store.sqlite.failures import unwritable
 from hermes_gateway.system.health import Finding
+from hermes_gateway.tools.sandbox.probe import probe
 
 _LOW_DISK = 100 << 20
 
@@ -141,6 +144,17 @@ def check_service(settings: Settings) -> Iterator[Finding]:
         yield Finding(
             "warning", "PATH", f"The service does not find programs in {', '.join(missing)}. {again}"
         )
+
+
+def check_confinement(settings: Settings, *, is_running: bool) -> Finding:
+    """Without a sandbox commands ask, which is safe. So it is a warning, and no problem."""
+    if is_running:
+        found, caveat = confinement.of_running_gateway(settings.home), ""
+    else:
+        found = asyncio.run(confinement.examine(settings, probe))
+        caveat = " (Tried from this shell. `hermes gateway status` shows it for a running gateway.)"
+    text = f"Confinement is {confinement.in_words(found).removesuffix('.')}."
+    return Finding("ok" if found["on"] else "warning", "sandbox", text + caveat)
 
 
 def check_path() -> Iterator[Finding]:

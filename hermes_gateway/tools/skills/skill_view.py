@@ -6,11 +6,11 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from hermes_gateway.config.settings import Settings
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import Concern, Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
+from hermes_gateway.tools.located import Located, find, read_concern, read_located
 from hermes_gateway.tools.policy.path_rule import resolve, within
 from hermes_gateway.tools.skills import placeholders, secrets
 from hermes_gateway.tools.skills.folders import as_text, linked_files
@@ -39,20 +39,21 @@ class _SkillView:
         self._skills = skills
         self._secrets = skill_secrets
 
-    def _locate(self, call: Call, context: ToolContext) -> tuple[Skill, str, str]:
+    def _locate(self, call: Call, context: ToolContext) -> tuple[Skill, str, Located]:
         """Return the skill, its folder, and the file that is asked for."""
         skill = self._skills.named(call.name, context.source.platform)
         folder = resolve(str(skill.path.parent))
-        path = resolve(os.path.join(folder, call.file_path.replace("\0", "") or skill.path.name))
-        if call.file_path and not within(path, folder):
+        name = os.path.join(skill.path.parent.absolute(), call.file_path.replace("\0", "") or skill.path.name)
+        file = find(name, context, on_machine=True)
+        if call.file_path and not within(file.path, folder):
             raise ToolError("file_path must lie in the skill's folder.")
-        return skill, folder, path
+        return skill, folder, file
 
     def review(self, call: Call, context: ToolContext) -> Concern | None:
         if not call.name:
             return None
-        skill, _, path = self._locate(call, context)
-        concerns = [files.judge_read(path, context), secrets.review(skill, call.secrets, context)]
+        skill, _, file = self._locate(call, context)
+        concerns = [read_concern(file, context), secrets.review(skill, call.secrets, context)]
         return files.join_concerns("\n".join(each.action for each in concerns if each), concerns)
 
     async def run(self, call: Call, context: ToolContext) -> str:
@@ -60,9 +61,9 @@ class _SkillView:
         if not call.name:
             skills = self._skills.listed(context.source.platform)
             return result(skills={skill.name: skill.description[:300] for skill in skills})
-        skill, folder, path = self._locate(call, context)
-        text, truncated = await asyncio.to_thread(_read, path, settings)
-        await context.vouching.add(text, file=path)
+        skill, folder, file = self._locate(call, context)
+        text, truncated = await asyncio.to_thread(_read, file, context)
+        await context.vouching.add(text, file=file.path)
         if call.file_path:
             return result(name=call.name, skill_dir=folder, content=text, truncated=truncated)
         text = placeholders.with_placeholders_filled(text, folder, context)
@@ -79,13 +80,12 @@ class _SkillView:
         return result(name=call.name, skill_dir=folder, content=text, truncated=truncated, **more)
 
 
-def _read(path: str, settings: Settings) -> tuple[str, bool]:
+def _read(file: Located, context: ToolContext) -> tuple[str, bool]:
     """Return the file's text, and whether it was cut short."""
-    limit = settings.file_read_max_chars
-    with files.explained(path):
-        content = files.read_start(path, settings.home, 4 * limit + 1)  # A character has up to 4 bytes.
+    limit = context.settings.file_read_max_chars
+    content = read_located(file, context, 4 * limit + 1)  # A character has up to 4 bytes.
     if b"\0" in content:
-        raise ToolError(f"{path} is not a UTF-8 text file.")
+        raise ToolError(f"{file.name} is not a UTF-8 text file.")
     text = as_text(content)
     return text[:limit], len(text) > limit
 

@@ -83,6 +83,7 @@ def _findings(settings: Settings, offline: bool) -> Iterator[Finding]:
     yield from checks.check_access(settings)
     yield from _or_ok("service", "Installed and enabled.", checks.check_service(settings))
     yield from checks.check_path()
+    yield from checks.check_checkpoints(settings)
     yield from _check_mcp_servers(settings)
     yield from _or_ok("start", "The gateway can start with these settings.", check_readiness(settings))
 

@@ -157,6 +157,16 @@ def check_confinement(settings: Settings, *, is_running: bool) -> Finding:
     return Finding("ok" if found["on"] else "warning", "sandbox", text + caveat)
 
 
+def check_checkpoints(settings: Settings) -> Iterator[Finding]:
+    if not settings.checkpoints.enabled:
+        yield Finding(
+            "warning", "checkpoints", "`checkpoints.enabled` is false, so /rollback undoes nothing."
+        )
+    elif not shutil.which("git", path=settings.environment.get("PATH")):
+        text = "Git is not on PATH. /rollback restores files without it, but may not restore lost commits."
+        yield Finding("warning", "checkpoints", f"{text} Install your system's package git.")
+
+
 def check_path() -> Iterator[Finding]:
     ours, found = Path(sys.executable).with_name("hermes"), shutil.which("hermes")
     if not ours.exists():

@@ -3,7 +3,7 @@
 import os
 import resource
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import msgspec
@@ -14,6 +14,7 @@ from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.missing_platforms import missing_platforms
+from hermes_gateway.envelope import SessionKey
 from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.store import cron, inbox, outbox
@@ -76,6 +77,13 @@ class StatusCollector:
         # Errors quote whatever a hook or a server put in them.
         shown: dict[str, Any] = masked_copy(state, self._settings.shown)
         return shown
+
+    async def confinement(self, yolo_users: Mapping[SessionKey, Collection[str]]) -> Mapping[str, object]:
+        """Say whether commands are confined. The first call loads and tries the sandbox."""
+        from hermes_gateway.service.health.confinement import examine
+        from hermes_gateway.tools.sandbox.probe import probe
+
+        return await examine(self._settings.now, probe, sum(map(bool, yolo_users.values())))
 
     def _is_listed(self, platform: str) -> bool:
         """A platform that is always on is listed only if the settings name it, or name no platform at all."""

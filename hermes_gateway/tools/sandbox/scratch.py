@@ -73,16 +73,21 @@ class TmpView:
             if os.path.isdir(part) or (part == name and not writing and os.path.lexists(part)):
                 return name
             part = os.path.dirname(part)
+        return self._own(name)
+
+    def _own(self, name: str) -> str:
         return self._tmp + name.removeprefix(TMP)
 
     def _is_own(self, name: str) -> bool:
         # The folders above a kept path are in the sandbox's /tmp only to mount it on.
         is_above_kept = any(within(kept, name) for kept in self._kept)
-        return not is_above_kept and os.path.lexists(self._tmp + name.removeprefix(TMP))
+        return not is_above_kept and os.path.lexists(self._own(name))
 
     @functools.cached_property
     def _kept(self) -> list[str]:
-        return kept_in_tmp(self._context)
+        # A granted path that the machine lacks is not mounted, so a command makes it in its own /tmp.
+        kept = kept_in_tmp(self._context)
+        return [path for path in kept if os.path.lexists(path) or not os.path.lexists(self._own(path))]
 
     @functools.cached_property
     def _tmp(self) -> str:

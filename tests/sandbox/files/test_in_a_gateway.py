@@ -68,8 +68,8 @@ async def test_commands_file_tools_and_replies_share_one_tmp(gateway, model, tel
 async def test_a_command_cannot_move_the_workspace(desk):
     desk.workspace = desk.put(desk.code / "team/work/marker").parent
     desk.granted.append("write:~/code")
-    command = "cd ~/code; touch ran; mv team/work team/away; mv team away"
-    await desk.run("terminal", command=command)
+    desk.put(desk.workspace / "script", "cd ~/code; touch ran; mv team/work team/away; mv team away")
+    await desk.unasked("terminal", command="sh script")
     assert (desk.code / "ran").exists() and (desk.workspace / "marker").exists()
 
 
@@ -77,5 +77,6 @@ async def test_a_command_cannot_move_the_workspace(desk):
 async def test_a_grant_for_one_file_lets_a_command_write_only_that(desk):
     notes = desk.put(desk.user / "notes.txt")
     desk.granted.append("write:~/notes.txt")
-    await desk.run("terminal", command="echo new >> ~/notes.txt; echo new > ~/other.txt")
+    desk.put(desk.workspace / "script", "echo new >> ~/notes.txt; echo new > ~/other.txt")
+    await desk.unasked("terminal", command="sh script")
     assert notes.read_text() == "new\n" and not (desk.user / "other.txt").exists()

@@ -59,6 +59,12 @@ async def test_the_machines_tmp_is_read_by_the_rule_and_written_with_a_question(
         assert loose.read() == b""
 
 
+async def test_an_old_grant_does_not_hide_what_a_command_wrote(desk, tmp_name):
+    desk.granted.append(f"write:{tmp_name}")
+    desk.put(own(desk, tmp_name), "chart")
+    assert (await desk.unasked("read_file", path=tmp_name))["content"] == "1|chart"
+
+
 def test_without_the_sandbox_tmp_is_the_machines(desk, tmp_name):
     desk.confined = False
     assert desk.grants_for(tmp_name) == (f"write:{tmp_name}",)

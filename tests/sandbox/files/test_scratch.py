@@ -73,6 +73,7 @@ def test_without_the_sandbox_tmp_is_the_machines(desk, tmp_name):
 async def test_a_link_means_what_it_means_in_the_sandbox(desk, tmp_name):
     desk.put(own(desk, f"{tmp_name}/real"), "own")
     links = {"absolute": f"{tmp_name}/real", "up": f"../..{desk.home}/.env", "rc": f"{desk.user}/.bashrc"}
+    links["key"] = desk.put(desk.code / "id_rsa", "hidden")
     # Out here, this one would lead to the folder of all conversations.
     for name, target in (links | {"all": "../../.."}).items():
         own(desk, f"{tmp_name}/{name}").symlink_to(target)

@@ -36,11 +36,10 @@ def swapping(one, other):
 
 @pytest.fixture(params=["folder", "file", "hard link"])
 def swap(request, desk):
-    """Two paths whose exchange makes `sub/notes` in the workspace lead to ~/.ssh/notes."""
-    key, notes = (
-        desk.put(desk.user / ".ssh/notes", HIDDEN),
-        desk.put(desk.workspace / "sub/notes", "plain words"),
-    )
+    """Two paths whose exchange makes `sub/notes` in the workspace lead to a file below ~/.ssh."""
+    # The deeper file is known only by its path, so nothing but the refusal of links protects it.
+    key = desk.put(desk.user / (".ssh/notes" if request.param == "hard link" else ".ssh/old/notes"), HIDDEN)
+    notes = desk.put(desk.workspace / "sub/notes", "plain words")
     decoy = desk.workspace / "decoy"
     if request.param == "hard link":
         decoy.hardlink_to(key)
@@ -73,7 +72,7 @@ CALLS = [
 
 
 def is_untouched(desk):
-    return {it.name: it.read_text() for it in (desk.user / ".ssh").iterdir()} == {"notes": HIDDEN}
+    return [it.read_text() for it in (desk.user / ".ssh").rglob("*") if it.is_file()] == [HIDDEN]
 
 
 @pytest.mark.parametrize(("name", "arguments"), CALLS)

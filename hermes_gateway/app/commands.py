@@ -1,6 +1,8 @@
 """Wiring of the built-in slash commands: each group is given the parts that it uses."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING
 
 from hermes_gateway.app.chat import ChatParts
 from hermes_gateway.app.core import Core
@@ -10,15 +12,19 @@ from hermes_gateway.chat.commands.builtin.compress import CompressCommands
 from hermes_gateway.chat.commands.builtin.conversation import ConversationCommands
 from hermes_gateway.chat.commands.builtin.help import HelpCommands
 from hermes_gateway.chat.commands.builtin.history import HistoryCommands
+from hermes_gateway.chat.commands.builtin.rollback import RollbackCommands
 from hermes_gateway.chat.commands.builtin.status import StatusCommands
 from hermes_gateway.chat.commands.builtin.turns import TurnCommands
 from hermes_gateway.chat.commands.builtin.usage import UsageCommands
 from hermes_gateway.chat.commands.command import Command, commands_of
 
+if TYPE_CHECKING:
+    from hermes_gateway.chat.commands.builtin.rollback_dialog import RollbackDialog
+
 #: These commands come first in /help and in the platforms' menus. Any others follow in the order of `groups`.
 MENU_ORDER = (
     "new stop approve deny status help whoami sethome restart start retry undo model title sessions resume "
-    "queue steer background yolo approvals usage version reload-mcp compress"
+    "queue steer background yolo approvals usage version reload-mcp compress rollback"
 )
 
 
@@ -34,6 +40,7 @@ def builtin_commands(
     groups = [
         ConversationCommands(settings, database, sessions, core.models),
         HistoryCommands(settings, database, sessions),
+        RollbackCommands(core.tools, workers, partial(_rollback_dialog, core)),
         CompressCommands(sessions, workers, core.models, core.providers.contexts, core.budget),
         TurnCommands(workers, chat.outbox),
         StatusCommands(sessions, workers, approvals, core.models),
@@ -45,3 +52,9 @@ def builtin_commands(
     commands = [each for group in groups for each in commands_of(group)]
     positions = {name: position for position, name in enumerate(MENU_ORDER.split())}
     return sorted(commands, key=lambda each: positions.get(each.name, len(positions)))
+
+
+def _rollback_dialog(core: Core) -> "RollbackDialog":
+    from hermes_gateway.chat.commands.builtin.rollback_dialog import RollbackDialog
+
+    return RollbackDialog(core.settings, core.database, core.checkpoints.keeper())

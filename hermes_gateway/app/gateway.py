@@ -14,6 +14,7 @@ from hermes_gateway.app.on_demand.sessions_file import SessionsFileKeeper
 from hermes_gateway.app.service import ServiceParts
 from hermes_gateway.app.stop_request import StopRequest
 from hermes_gateway.app.tasks import GatewayTasks
+from hermes_gateway.chat.commands import rollback_note
 from hermes_gateway.chat.commands.command import Command
 from hermes_gateway.compat.boot_checklist import BootChecklist
 from hermes_gateway.config.errors import ConfigError
@@ -26,6 +27,7 @@ from hermes_gateway.hooks.extension import Extension
 from hermes_gateway.hooks.slot import ExtensionSlot
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.service.run_history import RunHistory
+from hermes_gateway.tools.builtin.send_message import Chat
 
 
 class Gateway:
@@ -142,11 +144,15 @@ class _Link:
     async def send(self, target: str, text: str, origin: str, turn: Turn | None = None) -> dict[str, Any]:
         return await self._gateway.chat.messenger.send(target, text, origin, turn)
 
+    async def find_chat(self, target: str) -> Chat:
+        return await self._gateway.chat.messenger.find_chat(target)
+
     async def targets(self) -> list[str]:
         return await self._gateway.chat.messenger.targets()
 
     def open_turn(self, turn: Turn) -> None:
         self._gateway.jobs.recap(turn)
+        rollback_note.deliver(turn, self._gateway.core.database)
 
     def remember_causes(self, at: float, chain: tuple[CauseLink, ...]) -> None:
         self._gateway.durable_feeds.remember_causes(at, chain)

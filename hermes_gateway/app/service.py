@@ -51,7 +51,7 @@ class ServiceParts:
             chat.overload.is_full,
         )
         self.monitor = HealthReporter(settings, database, self.status, recorder, faults, chat.messenger)
-        self.housekeeping = Housekeeping(settings, database, core.extensions, faults)
+        self.housekeeping = Housekeeping(settings, database, core.extensions, faults, core.checkpoints.prune)
         self.fake_chat = FakeChat(chat.fake, chat.ingress)
         operator_actions = OperatorActions(database, chat.sessions, chat.workers, chat.ingress, chat.outbox)
         control_methods: dict[str, Callable[..., Any]] = {
@@ -61,6 +61,7 @@ class ServiceParts:
             "stop": stop_request.stop,
             "restart": stop_request.restart,
             "send": partial(child_causes.send, chat.messenger),
+            "find_chat": chat.messenger.find_chat,
             "targets": chat.messenger.targets,
             "mcp": core.mcp.describe,
             "tidy": self.housekeeping.delete_expired,

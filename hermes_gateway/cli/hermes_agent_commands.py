@@ -75,7 +75,8 @@ _ADVICE = {
     "sessions optimize": "The gateway trims its database by itself, by the `retention` settings.",
     "sessions repair": "`hermes repair` rebuilds a damaged database.",
     "sessions rename": "Send /title with the new name in that chat.",
-    "acp, checkpoints, claw, computer-use, journey, kanban, learning, lsp, mcp serve, memory-graph, moa, "
+    "checkpoints": "Send /rollback in a chat. Old checkpoints are deleted by the `checkpoints` settings.",
+    "acp, claw, computer-use, journey, kanban, learning, lsp, mcp serve, memory-graph, moa, "
     "pets, project, proxy": "Nothing here takes its place. `hermes --help` lists the commands.",
 }
 ADVICE = {command: advice for commands, advice in _ADVICE.items() for command in commands.split(", ")}

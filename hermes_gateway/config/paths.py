@@ -28,6 +28,8 @@ class Home:
         self.hooks = root / "hooks"
         self.plugins = root / "plugins"
         self.jobs = root / "cron" / "jobs.json"
+        #: hermes-agent keeps its own in `checkpoints`, which stays as it is.
+        self.checkpoints = runtime / "rollback"
         self.libraries = root / "libraries"
         self.log = runtime / "logs" / "gateway.log"
         self.lock = runtime / "hermes-gateway.lock"

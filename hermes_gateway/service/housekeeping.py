@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import structlog
@@ -17,6 +18,7 @@ from hermes_gateway.store.database import Database
 from hermes_gateway.store.sqlite import integrity
 from hermes_gateway.store.sqlite.failures import Damaged
 from hermes_gateway.system.health import Faults
+from hermes_gateway.tools.policy.path_rule import SCRATCH_FOLDER
 
 log = structlog.get_logger("hermes.store")
 
@@ -48,6 +50,7 @@ class Housekeeping:
         database: Database,
         extensions: ExtensionManager,
         faults: Faults,
+        prune_checkpoints: Callable[[], Awaitable[None]] | None = None,
         limits: HousekeepingLimits = DEFAULT_LIMITS,
     ) -> None:
         self._limits = limits
@@ -55,6 +58,7 @@ class Housekeeping:
         self._database = database
         self._extensions = extensions
         self._faults = faults
+        self._prune_checkpoints = prune_checkpoints
         self._last_time = time.time()
         # The reader reports damage by itself.
         with contextlib.suppress(Damaged):
@@ -98,6 +102,13 @@ class Housekeeping:
         await outgoing_files.prune(settings, self._database)
         if (settings.workspace / "attachments").is_dir():
             await asyncio.to_thread(attachments.prune, settings)
+        if self._prune_checkpoints:
+            await self._prune_checkpoints()
+        if (settings.home.root / SCRATCH_FOLDER).is_dir():
+            # It is loaded only by a gateway that has used the sandbox.
+            from hermes_gateway.service import scratch_pruning
+
+            await asyncio.to_thread(scratch_pruning.prune, settings.home)
 
     async def _trim_events(self, by_age: bool = True) -> None:
         limits, reader = self._settings.now.retention, self._database.reader

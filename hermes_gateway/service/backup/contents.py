@@ -19,6 +19,7 @@ UNTOUCHED = {
     **dict.fromkeys(("cache", "audio_cache", "document_cache", "image_cache", "video_cache"), "a cache"),
     **dict.fromkeys(("hermes-agent", "node"), "hermes-agent's own program"),
     "checkpoints": "hermes-agent's copies of edited files",
+    "rollback": "checkpoints for /rollback",
 }
 #: The parts of `cache` that are needed, since they hold the files of replies that are still to be sent.
 OUTGOING = ("cache/uploads", "cache/replies")

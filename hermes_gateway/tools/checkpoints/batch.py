@@ -1,0 +1,80 @@
+"""One scan of a folder, which serves all turns that are about to change it and all that have just ended."""
+
+import os
+import threading
+import time
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from hermes_gateway.config.settings import Settings
+from hermes_gateway.tools.checkpoints import pruning
+from hermes_gateway.tools.checkpoints.changes import changes
+from hermes_gateway.tools.checkpoints.folder_store import Checkpoint, FolderStore, directory_for, locked
+from hermes_gateway.tools.checkpoints.scanning import Limits, TooLarge
+from hermes_gateway.tools.checkpoints.trees import Kind, differences, read_tree
+
+
+class Batch(Struct):
+    """What is asked of one scan, and then what came of it."""
+
+    folder: str
+    #: Checkpoints to take. They lack their time and their tree.
+    starting: list[Checkpoint] = field(default_factory=list)
+    #: The turns that have ended, and for each whether its checkpoint stays even if nothing has changed.
+    ending: dict[int, bool] = field(default_factory=dict)
+
+    has_large_history: bool = False
+    #: By session, the paths that its turn has made and that no checkpoint holds.
+    made: dict[str, list[bytes]] = field(default_factory=dict)
+    #: The checkpoints, of any folder, that were deleted to make room.
+    evicted: list[Checkpoint] = field(default_factory=list)
+
+    def run(self, settings: Settings, stopping: threading.Event) -> None:
+        """Do the work. It blocks, and raises `TooLarge` or `OSError` if the folder cannot be stored."""
+        store = None
+        try:
+            with locked(directory_for(settings.home.checkpoints, self.folder)) as store:
+                self._run(store, settings, stopping)
+        finally:
+            if store and store.packs.has_grown:
+                self.evicted = pruning.limit_size(settings)
+
+    def _run(self, store: FolderStore, settings: Settings, stopping: threading.Event) -> None:
+        ended = [record for turn_id in self.ending if (record := store.get(turn_id))]
+        # A turn that resumes after a restart has its checkpoint already.
+        missing = [record for record in self.starting if store.get(record.id) is None]
+        if not (ended or missing):
+            return
+        try:
+            root = store.capture(self.folder, Limits(settings, stopping))
+        except (OSError, TooLarge):
+            for record in ended:
+                store.put(replace(record, is_open=False))
+            pruning.limit_count(store, settings.checkpoints.max_snapshots)
+            raise
+        for record in missing:
+            store.put(replace(record, at=time.time(), root=root))
+        top = read_tree(store.packs, root).entries
+        self.has_large_history = b".git" in top and top[b".git"].kind is Kind.LARGE_HISTORY
+        has_kept = False
+        for record in ended:
+            self.made.setdefault(record.author.session_id, []).extend(_made(store, record.root, root))
+            if self.ending[record.id] or changes(store.packs, record.root, root):
+                store.put(replace(record, is_open=False))
+                has_kept = True
+            else:
+                store.delete(record.id)
+        if has_kept or (missing and len(os.listdir(store.directory)) > pruning.MAX_OPEN):
+            pruning.limit_count(store, settings.checkpoints.max_snapshots)
+        # This is left to the end of a turn, which nobody waits for.
+        if ended and store.packs.has_grown and store.packs.is_fragmented:
+            store.free_space(thorough=False)
+
+
+def _made(store: FolderStore, old: bytes, new: bytes) -> list[bytes]:
+    """Return the left-out paths that are new. If an old one has gone, they may be that one, moved."""
+    found = [each for each in differences(store.packs, old, new) if each.is_left_out]
+    if any(each.old and each.old.is_left_out and each.old.kind is not Kind.REGENERABLE for each in found):
+        return []
+    return [each.path for each in found if each.old is None]

@@ -1,0 +1,254 @@
+"""Bringing back Git history that was lost since a checkpoint, and leaving all other history alone.
+
+A repository that has only gained commits, or been repacked, is not written to at all. No commit that a
+branch has now is ever taken off it.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from hermes_gateway.tools.checkpoints import writing
+from hermes_gateway.tools.checkpoints.packs import Packs
+from hermes_gateway.tools.checkpoints.trees import Entry, Kind, children
+from hermes_gateway.tools.checkpoints.wording import shown
+
+_GIT_SECONDS = 30
+#: Remote branches are not among these, since a fetch moves and deletes them by right.
+_OWN_REF = re.compile(rb"refs/(stash|(heads|tags|notes)(/[^/.\0][^/\0]*)+)")
+_OBJECT_ID = re.compile(rb"[0-9a-f]{40}([0-9a-f]{24})?")
+_OBJECT_FILE = re.compile(rb"(lfs/)?objects/.+")
+#: These files are named after their content, so Git never changes one.
+_IMMUTABLE_FILE = re.compile(rb"objects/(../[0-9a-f]+|pack/.+\.(pack|idx))")
+_SHA256_CONFIG = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
+
+
+class GitFolder:
+    """A stored `.git` folder."""
+
+    def __init__(self, packs: Packs, entry: Entry | None) -> None:
+        self._packs = packs
+        #: Every file and folder by its path, each folder before what it holds.
+        self.entries = dict(self._walk(entry, b""))
+
+    def _walk(self, folder: Entry | None, prefix: bytes) -> Iterator[tuple[bytes, Entry]]:
+        for name, entry in children(self._packs, folder).items():
+            yield prefix + name, entry
+            yield from self._walk(entry, prefix + name + b"/")
+
+    def read(self, path: bytes) -> bytes:
+        entry = self.entries.get(path)
+        return self._packs.read(entry.data) if entry and entry.kind is Kind.FILE else b""
+
+    def refs(self) -> dict[bytes, bytes]:
+        """Return the object that each branch and tag names."""
+        packed = (line.partition(b" ") for line in self.read(b"packed-refs").splitlines())
+        found = {name: target for target, _, name in packed}
+        for path, entry in self.entries.items():
+            if path.startswith(b"refs/") and entry.kind is Kind.FILE:
+                found[path] = self.read(path).strip()
+        return {
+            name: to for name, to in found.items() if _OWN_REF.fullmatch(name) and _OBJECT_ID.fullmatch(to)
+        }
+
+    def head(self) -> bytes:
+        return self.read(b"HEAD").strip().removeprefix(b"ref: ")
+
+    def submodules(self) -> dict[bytes, Entry]:
+        """Return the Git folders of the repository's own submodules."""
+        found: dict[bytes, Entry] = {}
+        for path, entry in self.entries.items():
+            is_git_folder = path.startswith(b"modules/") and path + b"/HEAD" in self.entries
+            if is_git_folder and not path.startswith(tuple(each + b"/" for each in found)):
+                found[path] = entry
+        return found
+
+    def objects_lost_in(self, later: "GitFolder") -> list[bytes]:
+        """Return the files of objects that are gone or overwritten. A repack makes them go too."""
+        return [
+            path
+            for path, entry in self.entries.items()
+            if entry.kind is Kind.FILE and _OBJECT_FILE.fullmatch(path)
+            if path not in later.entries or later.entries[path].data != entry.data
+        ]
+
+
+def history_differs(packs: Packs, old: Entry | None, new: Entry | None) -> bool:
+    """Whether a repository has changed in more than its index, which even `git status` rewrites."""
+    if not (old and new and old.has_tree and new.has_tree):
+        return True
+    then, now = GitFolder(packs, old), GitFolder(packs, new)
+    if (then.head(), then.refs()) != (now.head(), now.refs()) or then.objects_lost_in(now):
+        return True
+    modules = then.submodules().items()
+    return any(history_differs(packs, entry, now.entries.get(path)) for path, entry in modules)
+
+
+class HistoryRepair:
+    """Compares one repository with its checkpoint, and puts back what it has lost."""
+
+    def __init__(
+        self, packs: Packs, folder: int, old: Entry, new: Entry | None, label: str, path: str
+    ) -> None:
+        """`folder` is the open Git folder. `label` names the checkpoint, and Git is sought on `path`."""
+        self._packs = packs
+        self._folder = folder
+        self._old = old
+        self._then, self._now = GitFolder(packs, old), GitFolder(packs, new)
+        self._label = label
+        self._search_path = path
+        self.has_written = False
+        #: Sentences for the person.
+        self.notes: list[str] = []
+
+    def run(self) -> None:
+        then, now = self._then, self._now
+        old_refs, new_refs = then.refs(), now.refs()
+        if b"HEAD" not in now.entries:
+            self._restore_objects()
+            for path in then.entries:
+                if path not in now.entries and path != b"HEAD" and not _OBJECT_FILE.fullmatch(path):
+                    self._copy(path)
+            # Git takes the folder for a repository from here on.
+            self._copy(b"HEAD")
+            if self.has_written:
+                self.notes.append("The history is back, without hooks or any settings that run programs.")
+            return
+        lost = then.objects_lost_in(now)
+        tips = {*old_refs.values(), *filter(_OBJECT_ID.fullmatch, [then.head()])}
+        is_spoilt = any(path in now.entries and _IMMUTABLE_FILE.fullmatch(path) for path in lost)
+        if lost and (is_spoilt or self._git("rev-list", "--objects", "--quiet", "--stdin", stdin=tips) != 0):
+            self._restore_objects()
+            self.notes.append("Commits that were deleted are back.")
+        self._restore_refs(old_refs, new_refs)
+        if then.head() != now.head():
+            self.notes.append(f"The switch to {_short(now.head())} stays.")
+        for path, entry in then.submodules().items():
+            if not entry.is_same(now.entries.get(path)):
+                self._repair_submodule(path, entry)
+
+    def _restore_refs(self, old_refs: Mapping[bytes, bytes], new_refs: Mapping[bytes, bytes]) -> None:
+        has_gained = not new_refs.keys() <= old_refs.keys()
+        for ref, old in old_refs.items():
+            new = new_refs.get(ref)
+            if new is None:
+                self._set_ref(ref, old, f"{_short(ref)} is back.")
+                if b"logs/" + ref not in self._now.entries:
+                    self._copy(b"logs/" + ref)
+            elif new == old or ref == b"refs/stash":
+                continue
+            elif self._is_ancestor(old, new):
+                has_gained = True
+            elif self._is_ancestor(new, old):
+                self._set_ref(ref, old, f"{_short(ref)} is back at {_short(old)}.")
+                if ref == self._then.head() == self._now.head():
+                    self._restore_index()
+            elif (rescue := b"%s-before-%s" % (ref, self._label.encode())) not in new_refs:
+                note = f"{_short(ref)} was rewritten, and stays so. {_short(rescue)} has its earlier commits."
+                self._set_ref(rescue, old, note)
+        if has_gained:
+            self.notes.append("Commits, branches and tags that were made since then stay.")
+
+    def _set_ref(self, ref: bytes, target: bytes, note: str) -> None:
+        try:
+            self._write(ref, self._then.entries[b"HEAD"], target + b"\n")
+        except OSError as error:
+            note = f"{_short(ref)} could not be set to {_short(target)}: {error.strerror}."
+        self.notes.append(note)
+
+    def _restore_objects(self) -> None:
+        for path in self._then.objects_lost_in(self._now):
+            self._copy(path)
+
+    def _restore_index(self) -> None:
+        for path in self._then.entries:
+            if path == b"index" or path.startswith(b"sharedindex."):
+                self._copy(path)
+
+    def _repair_submodule(self, path: bytes, old: Entry) -> None:
+        with self._enter(path) as folder:
+            new = self._now.entries.get(path)
+            repair = HistoryRepair(self._packs, folder, old, new, self._label, self._search_path)
+            repair.run()
+        self.has_written |= repair.has_written
+        self.notes += [f"Submodule {_short(path.removeprefix(b'modules/'))}: {note}" for note in repair.notes]
+
+    @contextlib.contextmanager
+    def _enter(self, path: bytes) -> Iterator[int]:
+        with contextlib.ExitStack() as stack:
+            folder = self._folder
+            for name in filter(None, path.split(b"/")):
+                folder = stack.enter_context(writing.enter(name, folder, self._old))
+            yield folder
+
+    def _copy(self, path: bytes) -> None:
+        entry = self._then.entries.get(path)
+        if entry and entry.has_tree:
+            with self._enter(path):
+                pass
+        elif entry and entry.kind is Kind.FILE:
+            self._write(path, entry, None)
+
+    def _write(self, path: bytes, like: Entry, content: bytes | None) -> None:
+        parent, _, name = path.rpartition(b"/")
+        chunks = self._packs.chunks(like.data) if content is None else [content]
+        with self._enter(parent) as folder:
+            writing.write(name, folder, like, chunks, self._now.entries.get(path))
+        self.has_written = True
+
+    def _is_ancestor(self, first: bytes, second: bytes) -> bool:
+        return self._git("merge-base", "--is-ancestor", first.decode(), second.decode()) == 0
+
+    def _git(self, *arguments: str, stdin: Iterable[bytes] = ()) -> int:
+        """Ask Git about the objects, from an empty repository, so that it reads nobody's settings."""
+        if not (git := shutil.which("git", path=self._search_path)):
+            raise OSError(errno.ENOENT, "Git is not installed, and is needed to compare commits")
+        is_sha256 = b"sha256" in self._then.read(b"config")
+        with (
+            tempfile.TemporaryDirectory(prefix="hermes-git-") as empty,
+            writing.enter(b"objects", self._folder, self._old) as objects,
+        ):
+            Path(empty, "refs").mkdir()
+            Path(empty, "HEAD").write_text("ref: refs/heads/none\n")
+            Path(empty, "config").write_text(_SHA256_CONFIG if is_sha256 else "")
+            if shallow := self._then.read(b"shallow"):
+                Path(empty, "shallow").write_bytes(shallow)
+            environment = {
+                "GIT_DIR": empty,
+                "GIT_OBJECT_DIRECTORY": _path_of(objects),
+                "GIT_CONFIG_NOSYSTEM": "1",
+            }
+            try:
+                return subprocess.run(
+                    [git, *arguments],
+                    input=b"".join(each + b"\n" for each in stdin),
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    cwd=empty,
+                    env=environment,
+                    pass_fds=[objects],
+                    timeout=_GIT_SECONDS,
+                ).returncode
+            except subprocess.TimeoutExpired:
+                raise OSError(errno.ETIMEDOUT, "Git took too long to compare commits") from None
+
+
+def _path_of(folder: int) -> str:
+    """Return a path by which a child that inherits the descriptor reaches the folder."""
+    if sys.platform == "darwin":
+        return os.fsdecode(fcntl.fcntl(folder, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+    return f"/proc/self/fd/{folder}"
+
+
+def _short(name: bytes) -> str:
+    """Return a ref or an object's id as Git shows it, as inline code."""
+    text = name[:8] if _OBJECT_ID.fullmatch(name) else re.sub(rb"^refs/(heads/|tags/)?", b"", name)
+    return shown(text)

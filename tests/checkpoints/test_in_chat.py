@@ -1,0 +1,122 @@
+"""/rollback through a real gateway."""
+
+import asyncio
+import re
+import time
+
+import pytest
+
+from hermes_gateway.testing.waiting import until
+
+
+@pytest.fixture
+def project(gateway):
+    gateway.configure(approvals={"mode": "off"}, timezone="Asia/Tokyo")
+    (gateway.workspace / "src").mkdir()
+    (gateway.workspace / "src/a.py").write_text("one\n")
+    return gateway.workspace
+
+
+async def turn(gateway, model, text, command, **who):
+    model.will_call("terminal", {"command": command})
+    model.will_say("Done.")
+    assert await gateway.say(text, **who) == "Done."
+
+
+async def test_a_turn_that_removed_a_folder_is_listed_undone_and_redone(gateway, model, project):
+    await gateway.start()
+    assert "no checkpoints yet" in await gateway.say("/rollback")
+    assert not (gateway.home / "rollback").exists()
+    await turn(gateway, model, "Tidy up", "rm -r src; echo new > b.txt")
+    await turn(gateway, model, "Look around", "ls")
+    assert "seen no checkpoint 1" in await gateway.say("/rollback 1")
+
+    listing = await gateway.say("/rollback")
+    print(listing)
+    assert "before `Tidy up`" in listing and "Look around" not in listing
+    assert "in the workspace: deleted `src/a.py`; added `b.txt`" in listing
+    assert time.strftime("%Y-%m-%d", time.gmtime(time.time() + 9 * 3600 - 5)) in listing
+    assert "-one" in await gateway.say("/rollback diff 1")
+
+    # The number stays that of the list, though a later turn has come first.
+    await turn(gateway, model, "Go on", "echo c > c.txt")
+    reply = await gateway.say("/rollback 1")
+    print(reply)
+    assert [each.name for each in project.iterdir()] == ["src"]
+    assert (project / "src/a.py").read_text() == "one\n"
+    assert "Restored: `src/a.py`" in reply and "Removed: `b.txt`, `c.txt`" in reply
+
+    for _ in range(2):
+        model.will_say("I see.")
+        await gateway.say("What now?")
+    first, second = (each.user_text for each in model.requests[-2:])
+    assert "rolled back" in first and "rolled back" not in second
+
+    await gateway.say(re.search("`(/rollback \\w+)`", reply)[1])
+    assert sorted(each.name for each in project.iterdir()) == ["b.txt", "c.txt"]
+    await gateway.say('/rollback 1 "src/a.py"')
+    assert sorted(each.name for each in project.iterdir()) == ["b.txt", "c.txt", "src"]
+    assert "Neither" in await gateway.say("/rollback 1 ../.env")
+    assert "no such checkpoint" in await gateway.say("/rollback sideways")
+    assert (gateway.home / "rollback").stat().st_mode & 0o777 == 0o700
+
+
+async def test_a_turn_keeps_its_checkpoint_across_a_kill_and_blocks_a_rollback(
+    gateway, model, telegram, project
+):
+    await gateway.start()
+    model.will_call("write_file", {"path": "src/a.py", "content": "two\n"})
+    model.will_say("Never finished.", pause=asyncio.Event())
+    await telegram.say("Edit it")
+    await model.asked(2)
+    assert "Edit it" in await telegram.ask("/rollback")
+    assert "A turn is running" in await telegram.ask("/rollback 1")
+    await gateway.kill()
+
+    model.will_call("write_file", {"path": "src/a.py", "content": "three\n"})
+    model.will_say("Done.")
+    await gateway.start()
+    await until(lambda: "Done." in telegram.texts(), "the reply")
+    assert (project / "src/a.py").read_text() == "three\n"
+    assert "\n2. " not in await gateway.say("/rollback")
+    await gateway.say("/rollback 1")
+    assert (project / "src/a.py").read_text() == "one\n"
+
+
+async def test_who_sees_what_and_for_how_long(gateway, model, project):
+    gateway.configure(
+        roles={
+            "editor": {"users": ["fake:eve"], "tools": ["file", "terminal"], "commands": ["rollback"]},
+            "talker": {"users": ["fake:tom"], "commands": ["rollback"]},
+        }
+    )
+    await gateway.start()
+    await turn(gateway, model, "The owner's plan", "touch owners")
+    await turn(gateway, model, "Eve's plan", "touch eves", user="eve")
+    label = re.findall("`([0-9a-f]{8})`", listing := await gateway.say("/rollback"))[1]
+    assert "The owner's plan" in listing and "Eve's plan" not in listing
+    assert "plan" not in await gateway.say("/rollback", chat="elsewhere")
+    assert "may not" in await gateway.say(f"/rollback {label}", user="tom")
+    assert "no such checkpoint" in await gateway.say(f"/rollback {label}", user="eve")
+    assert re.findall("before `(.*?)`", await gateway.say("/rollback", user="eve")) == ["Eve's plan"]
+    stored = b"".join(each.read_bytes() for each in (gateway.home / "rollback").glob("*/*"))
+    assert b"plan" not in stored
+
+    theirs = gateway.write("checkpoints/store/HEAD", "hermes-agent's")
+    gateway.configure(checkpoints={"retention_days": 1e-9})
+    await gateway.reload()
+    await gateway.call("tidy")
+    assert list((gateway.home / "rollback").iterdir()) == []
+    assert theirs.read_text() == "hermes-agent's"
+
+
+@pytest.mark.real
+async def test_a_confined_command_is_undone_and_cannot_see_the_store(gateway, model, project):
+    gateway.configure(approvals={"mode": "manual"})
+    await gateway.start()
+    await turn(gateway, model, "Tidy up", f"rm -r src; ls -R {gateway.home}/rollback")
+    assert ".pack" not in model.requests[-1].tool_results[-1]
+    assert not (project / "src").exists()
+    await gateway.say("/rollback")
+    await gateway.say("/rollback 1")
+    assert (project / "src/a.py").read_text() == "one\n"

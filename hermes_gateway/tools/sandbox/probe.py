@@ -129,9 +129,9 @@ def _how_to_install(package: str) -> str:
 
 
 def _how_to_allow_namespaces() -> str:
-    if os.path.exists("/.dockerenv") or os.path.exists("/run/.containerenv"):
+    if any(_system_file(path) is not None for path in ("/.dockerenv", "/run/.containerenv")):
         return _IN_CONTAINER
-    if _sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1" and os.getuid():
+    if _sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1":
         return _APPARMOR
     for name, value in (("kernel.unprivileged_userns_clone", 1), ("user.max_user_namespaces", 15000)):
         if _sysctl(name) == "0":
@@ -141,8 +141,12 @@ def _how_to_allow_namespaces() -> str:
     return "Allow this user to make user namespaces. `bwrap --unshare-all --ro-bind / / true` tests that."
 
 
-def _sysctl(name: str) -> str:
+def _sysctl(name: str) -> str | None:
+    return _system_file(f"/proc/sys/{name.replace('.', '/')}")
+
+
+def _system_file(path: str) -> str | None:
     try:
-        return Path("/proc/sys", *name.split(".")).read_text().strip()
+        return Path(path).read_text().strip()
     except OSError:
-        return ""
+        return None

@@ -139,3 +139,11 @@ async def test_hiding_never_loses_a_file_or_commits_a_wrong_one(box, line):
     assert box.secret not in (await box.inside(f"{line}; git diff")).stdout
     assert [path.read_text() for path in paths] == [box.secret] * 3
     assert box.outside("git log --all --format=%T | sort -u | wc -l; git diff --cached") == "1\n"
+
+
+async def test_another_users_closed_folder_does_not_stop_roots_commands(box):
+    paths = [box.plant(name) for name in ("code/theirs/app/.env", box.workspace / "data/tls/server.key")]
+    for path in paths:
+        os.chown(path.parents[1], 65534, 65534)
+        path.parents[1].chmod(0o700)
+    assert [path for path in paths if await box.can_read(path)] == []

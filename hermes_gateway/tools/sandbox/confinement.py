@@ -68,6 +68,13 @@ class Sandbox:
 
     async def start_confined(self, program: Program, context: ToolContext) -> CommandProcess:
         """Start a shell command, whose line is the last of its arguments. It never runs unconfined."""
+        try:
+            return await self._start_confined(program, context)
+        except OSError:
+            forget_probe()
+            raise
+
+    async def _start_confined(self, program: Program, context: ToolContext) -> CommandProcess:
         notes: list[str] = []
         child: Child | None = None
         line, cwd = program.argv[-1], resolve(program.cwd or "/")
@@ -76,7 +83,7 @@ class Sandbox:
             notes.extend(await git.finish(child.stdout.text() if child else ""))
 
         async with self._pause.kept_off(), AsyncExitStack() as cleanup:
-            network = await self._attach(context, line)
+            network = await self._networks.attach(context, line)
             cleanup.push_async_callback(network.release)
             cleanup.callback(lambda: notes.extend(network.notes))
             scratch, rule = scratch_for(context), files.rule_for(context)
@@ -128,13 +135,6 @@ class Sandbox:
     async def close(self) -> None:
         await self._networks.close()
         await self._git.close()
-
-    async def _attach(self, context: ToolContext, line: str) -> NetworkAccess:
-        try:
-            return await self._networks.attach(context, line)
-        except OSError:
-            forget_probe()
-            raise
 
     async def _wait(
         self, child: Child, timeout: float | None, network: NetworkAccess, notes: list[str]

@@ -1,8 +1,12 @@
 """Finds credentials, such as a project's `.env`, in the folders that commands can only read."""
 
+import contextlib
+import functools
 import os
+import stat
 import time
 from collections import deque
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from hermes_gateway.tools.policy.path_rule import entries, identity, names_a_credential
@@ -10,13 +14,15 @@ from hermes_gateway.tools.sandbox.git.walker import is_settled
 
 #: What lies in these was downloaded or made by a tool, and only looks like a credential.
 _NOT_SEARCHED = frozenset(("node_modules", ".git", "site-packages", "dist-packages", "__pycache__"))
-#: Large trees of toolchains and caches.
+#: Large trees of toolchains and caches, and apt's keyrings, which are public.
 _TOOL_FOLDERS = (
     *("/.cache", "/.npm", "/.nvm", "/.pyenv", "/.rustup", "/.cargo/registry", "/.cargo/git", "/go/pkg"),
     *("/.venv", "/.gradle/caches", "/.m2/repository", "/.local/share/uv", "/.local/share/containers"),
+    "/etc/apt",
 )
 _MAX_SECONDS = 2
 _MAX_REMEMBERED = 50_000
+_MAX_ENTRIES_FOR_LINKS = 200_000
 
 
 def is_credential(path: str) -> bool:
@@ -66,31 +72,39 @@ class CredentialSearch:
                     listing.credentials.append(entry.path)
             elif names_a_credential(f"{entry.path.lower()}/"):
                 listing.credentials.append(entry.path)
-            elif entry.name not in _NOT_SEARCHED and not entry.path.endswith(_TOOL_FOLDERS):
+            elif _is_searched(entry):
                 listing.folders.append(entry.path)
         self._listings[folder] = listing
         return listing
 
 
-def other_names(files: list[str], roots: list[str], max_entries: int = 200_000) -> list[str]:
-    """Return the hard links to these files that lie below the roots. Usually no search is needed."""
-    wanted: dict[int, os.stat_result] = {}
+def other_names(files: Iterable[str], roots: Iterable[str]) -> list[str]:
+    """Return the hard links to these files that lie below the roots. Usually there is nothing to search for."""
+    linked = set()
     for path in files:
-        try:
-            if (status := os.stat(path)).st_nlink > 1 and os.path.isfile(path):
-                wanted[status.st_ino] = status
-        except OSError:
-            continue
-    found, pending = [], deque(roots)
-    while wanted and pending and max_entries > 0:
+        with contextlib.suppress(OSError):
+            if (status := os.stat(path)).st_nlink > 1 and stat.S_ISREG(status.st_mode):
+                linked.add((status.st_dev, status.st_ino, status.st_ctime_ns))
+    if not linked:
+        return []
+    # Making or moving a link changes the file's ctime. Moving the link's folder does not.
+    return _find_links(frozenset(linked), tuple(roots), int(time.monotonic() / 60))
+
+
+@functools.lru_cache(maxsize=8)
+def _find_links(linked: frozenset[tuple[int, int, int]], roots: tuple[str, ...], _minute: int) -> list[str]:
+    identities, inodes = {each[:2] for each in linked}, {each[1] for each in linked}
+    found, pending, room = [], deque(roots), _MAX_ENTRIES_FOR_LINKS
+    while pending and room > 0:
         for entry in entries(pending.popleft()):
-            max_entries -= 1
+            room -= 1
             if entry.is_dir(follow_symlinks=False):
-                if entry.name not in _NOT_SEARCHED and not entry.path.endswith(_TOOL_FOLDERS):
+                if _is_searched(entry):
                     pending.append(entry.path)
-            elif entry.inode() in wanted and identity(entry.path) == (
-                wanted[entry.inode()].st_dev,
-                entry.inode(),
-            ):
+            elif entry.inode() in inodes and identity(entry.path) in identities:
                 found.append(entry.path)
     return found
+
+
+def _is_searched(folder: os.DirEntry[str]) -> bool:
+    return folder.name not in _NOT_SEARCHED and not folder.path.endswith(_TOOL_FOLDERS)

@@ -10,7 +10,7 @@ from hermes_gateway.config.paths import PACKAGE
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import ToolContext, ToolError
 from hermes_gateway.tools.policy.folders import writable_files
-from hermes_gateway.tools.policy.path_rule import PathRule, entries, names_a_credential, resolve, within
+from hermes_gateway.tools.policy.path_rule import SCRATCH_FOLDER, PathRule, entries, names_a_credential, resolve, within
 from hermes_gateway.tools.sandbox.credential_search import CredentialSearch, other_names
 from hermes_gateway.tools.sandbox.git.guard import ConfinedWatch
 from hermes_gateway.tools.sandbox.mount_table import MountTable, View, folders_above
@@ -72,13 +72,16 @@ class MountPlanner:
             table.mount(path, View.WRITE if is_writable else View.READ)
 
         protected = rule.protected_paths(files.runnable_paths(context))
-        for path in (*protected, *other_names([*_obeyed_files(protected, rule)], [*writable])):
+        for path in (*protected, *other_names(_obeyed_files(protected, rule), writable)):
             if table.view(path) is View.WRITE:
                 table.restrict(placeholders.hold(path), View.READ)
 
         nearby = self._credentials_nearby(table, rule, cwd)
         hidden = [*rule.private_paths, *_worth_hiding([*git.matches, *nearby], table, rule, writable)]
-        hidden += other_names(hidden, [*writable, rule.user_home])
+        keys = [entry.path for path in hidden if not within(path, rule.home) for entry in entries(path)[:50]]
+        hidden += other_names((*hidden, *keys), (*writable, rule.user_home))
+        # The rule is kept for a second, so it may not know of this folder yet.
+        hidden.append(resolve(f"{rule.home}/{SCRATCH_FOLDER}"))
         for path in sorted(set(hidden)):
             _hide(table, path, readable)
         return table
@@ -89,7 +92,8 @@ class MountPlanner:
             self._far_expires = time.monotonic() + FAR_SECONDS
         found = self._search.find([rule.user_home, rule.home], NEAR_FOLDERS)
         if table.view(cwd) is View.READ:
-            found += self._search.find([repository_of(f"{cwd}/") or cwd], REPOSITORY_FOLDERS)
+            root = repository_of(f"{cwd}/")
+            found += self._search.find([root or cwd], REPOSITORY_FOLDERS if root else NEAR_FOLDERS)
         # In writable folders, the Git guard's walk has found what there is.
         return [path for path in (*found, *self._far) if table.view(path) is View.READ]
 
@@ -99,14 +103,17 @@ def _replace_shared_folders(table: MountTable, context: ToolContext, scratch: Sc
     for path in _SHOWN_IN_RUN:
         if os.path.lexists(path):
             table.mount(path, View.LINK if os.path.islink(path) else View.READ)
-    for path in filter(os.path.isdir, map(resolve, ("/tmp", "/var/tmp"))):
+    shared = list(filter(os.path.isdir, map(resolve, ("/tmp", "/var/tmp"))))
+    for path in shared:
         table.mount_own(path, scratch.tmp)
     rule = files.rule_for(context)
-    needed = [rule.user_home, *kept_in_tmp(context), resolve(sys.prefix), resolve(str(PACKAGE))]
-    for path in sorted(needed):
-        if table.view(path) is View.OWN and path.count("/") > 1 and os.path.exists(path):
-            table.mount(path, View.READ)
     table.mount_own(cache_folder(rule), scratch.cache)
+    needed = [rule.user_home, *kept_in_tmp(context), resolve(sys.prefix), resolve(str(PACKAGE))]
+    if context.workdir:
+        needed.append(resolve(str(context.workdir)))
+    for path in sorted(set(needed) - {*shared, cache_folder(rule)}):
+        if table.view(path) is View.OWN and os.path.exists(path):
+            table.mount(path, View.READ)
 
 
 def _show_public_entries(table: MountTable, folder: str, rule: PathRule) -> None:
@@ -191,5 +198,12 @@ def _hide(table: MountTable, path: str, readable: Sequence[str]) -> None:
         for entry in inside:
             if not entry.is_symlink():
                 _hide(table, entry.path, readable)
-    elif table.shows(path) and os.path.exists(path):
+    elif table.shows(path) and _can_be_opened(path, table):
         table.restrict(path, View.HIDDEN)
+
+
+def _can_be_opened(path: str, table: MountTable) -> bool:
+    """Whether hiding is worth a mount. In a writable folder, a command could change the mode."""
+    if table.view(path) is View.WRITE:
+        return os.path.exists(path)
+    return os.access(path, os.R_OK) or os.access(path, os.X_OK)

@@ -6,6 +6,7 @@ a command could move the mount away and put something else at its path.
 
 import enum
 import os
+import stat
 from collections.abc import Iterator
 
 from hermes_gateway.system import no_links
@@ -32,6 +33,15 @@ def folders_above(path: str) -> Iterator[str]:
     """Yield the folders that hold an absolute path, nearest first, without the root."""
     while path := path.rpartition("/")[0]:
         yield path
+
+
+def _is_closed_to_root(folder: str) -> bool:
+    try:
+        status = os.stat(folder)
+    except OSError:
+        return False
+    may_enter = stat.S_IXGRP if status.st_gid in (os.getegid(), *os.getgroups()) else stat.S_IXOTH
+    return status.st_uid != 0 and not status.st_mode & may_enter
 
 
 class MountTable:
@@ -65,6 +75,8 @@ class MountTable:
             self._views[path] = view
 
     def mount_own(self, path: str, source: str) -> None:
+        # An earlier command may have taken away the right to enter it.
+        os.chmod(source, 0o700)
         self._views[path], self._sources[path] = View.OWN, source
 
     def restrict(self, path: str, view: View) -> None:
@@ -78,6 +90,8 @@ class MountTable:
     def apply(self, bubblewrap: Bubblewrap) -> None:
         """Add the options. Raises `OSError` if a path has been removed or replaced with a link meanwhile."""
         bubblewrap.add("--ro-bind", "/", "/")
+        if os.geteuid() == 0:
+            self._drop_unreachable()
         # The kernel refuses to rename a folder that is a mount point anywhere in the namespace. So a pin can
         # lie underneath the writable mount, where it does not keep files from being renamed across it.
         for folder in sorted(self._pins(), reverse=True):
@@ -94,11 +108,23 @@ class MountTable:
                 # Git would take the files of a folder that is merely empty for deleted.
                 bubblewrap.add("--perms", "0000" if view is View.HIDDEN else "0755", "--tmpfs", path)
                 to_seal.append(path)
+            elif view is View.READ and self.view(os.path.dirname(path)) is View.EMPTY:
+                # No command can swap an entry of the home, but the gateway may replace it at any moment.
+                bubblewrap.add("--ro-bind-try", path, path)
             else:
                 source = self._sources[path] if view is View.OWN else path
                 bubblewrap.bind(source, path, writable=view is not View.READ)
         for path in to_seal:
             bubblewrap.add("--remount-ro", path)
+
+    def _drop_unreachable(self) -> None:
+        """Drop what lies in another user's closed folder. Root sees it, but bwrap and the command cannot."""
+        above = {folder for path in (*self._views, *self._pinned) for folder in folders_above(path)}
+        if closed := set(filter(_is_closed_to_root, above)):
+            self._pinned = {path for path in self._pinned if closed.isdisjoint(folders_above(path))}
+            self._views = {
+                path: view for path, view in self._views.items() if closed.isdisjoint(folders_above(path))
+            }
 
     def _mount_point(self, path: str) -> str:
         while path and path not in self._views:

@@ -21,7 +21,7 @@ PRELOADED = (
     *("platforms.telegram.adapter", "platforms.discord.adapter", "models.clients.chat_completions"),
     *(
         "plugins.loader",
-        "tools.shell.review",
+        "tools.shell.launch",
         "markdown.parser",
         "tools.mcp.connection",
         "cron.scheduler",

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.crashes.forking import ForkedGateway
 from benchmarks.crashes.traffic import Traffic
-from benchmarks.crashes.verdict import Verdict, job_runs, judge
+from benchmarks.crashes.verdict import Verdict, commands_alive, job_runs, judge
 from hermes_gateway.service.control.client import NotRunning
 from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.model import MockModel
@@ -138,6 +138,10 @@ async def _finish(gateway: ForkedGateway, traffic: Traffic) -> Verdict:
         await until(partial(_has_caught_up, gateway, 0, 0), timeout=TIMEOUT)
     await gateway.end(signal.SIGTERM)
     verdict = judge(traffic, gateway, is_over=True)
+    with contextlib.suppress(AssertionError):
+        await until(lambda: not commands_alive(gateway))
+    if left := commands_alive(gateway):
+        verdict.broken["process left behind"] = left
     if "Traceback" in (output := gateway.output):
         verdict.broken["traceback"].append(output[output.index("Traceback") :][:3000])
     return verdict

@@ -20,12 +20,17 @@ from hermes_gateway.testing.model import MockModel, Seen, Step
 from hermes_gateway.testing.platform import MockPlatform, Shown
 
 #: How often each is asked.
-KINDS = {"plain": 8, "long": 3, "tool": 3, "tools": 2, "mcp": 1, "approved": 2, "denied": 1}
-CALLS = {"tool": 1, "tools": 3, "mcp": 1, "approved": 1, "denied": 1, "job": 1}
+KINDS = {"plain": 8, "long": 3, "tool": 3, "tools": 2, "mcp": 1, "confined": 2, "approved": 2, "denied": 1}
+CALLS = {"tool": 1, "tools": 3, "mcp": 1, "confined": 1, "approved": 1, "denied": 1, "job": 1}
 JOBS = 3
 MCP_TOOL = "mcp__marks__mark"
 EVENTS = ("agent:start", "agent:end", "post_tool_call", "message:sent", "cron:start", "cron:end")
 PART = re.compile(r"q(\d+)\.(\d)")
+
+#: Only in the sandbox is a shell's pid this low. There it leaves a process, which must not outlive it.
+CONFINED = """echo {mark} >> marks
+if [ $$ -lt 10 ]; then echo {mark} >> confined; setsid sleep 600 & fi
+sleep 0.01"""
 
 PLUGIN = """
 import time
@@ -172,7 +177,7 @@ class Traffic:
             presses, self._to_press = self._to_press, []
             for chat, message, question in presses:
                 if message.buttons:
-                    label = "Approve" if question.kind == "approved" else "Deny"
+                    label = "Deny" if question.kind == "denied" else "Approve"
                     self.approved.update(question.marks * (label == "Approve"))
                     await chat.platform.press(message, label, user=chat.user)
 
@@ -250,7 +255,9 @@ class Traffic:
         if question.marks and not seen.tool_results:
             if question.kind in ("approved", "denied"):
                 command = f"sh -c 'echo {question.marks[0]} >> {self._gateway.folder}/marks'"
-                return Step(calls=[("terminal", {"command": command})])
+                return Step(calls=[("terminal", {"command": command, "outside_sandbox": True})])
+            if question.kind == "confined":
+                return Step(calls=[("terminal", {"command": CONFINED.format(mark=question.marks[0])})])
             tool = MCP_TOOL if question.kind == "mcp" and MCP_TOOL in seen.tools else "mark"
             self.counts["MCP calls"] += tool == MCP_TOOL
             return Step(calls=[(tool, {"mark": mark}) for mark in question.marks])

@@ -40,13 +40,25 @@ def judge(traffic: Traffic, gateway: GatewayProcess, is_over: bool) -> Verdict:
     for chat in [*traffic.chats.values(), *traffic.job_chats * is_over]:
         _judge_answers(verdict, chat, is_over)
         _judge_repeats(verdict, chat, traffic)
-    _judge_tools(verdict, traffic, Counter(_lines(gateway.folder / "marks")))
+    marks = [*_lines(gateway.folder / "marks"), *_lines(gateway.workspace / "marks")]
+    _judge_tools(verdict, traffic, Counter(marks))
+    verdict.counts["confined commands"] = len(_lines(gateway.workspace / "confined"))
     with contextlib.closing(sqlite3.connect(gateway.home / "gateway.db")) as database:
         logged = [row[0] for row in database.execute(f"SELECT id FROM events WHERE name IN {EVENTS}")]
         if is_over:
             _judge_database(verdict, database)
     _judge_events(verdict, traffic, handled, logged, is_over)
     return verdict
+
+
+def commands_alive(gateway: GatewayProcess) -> list[str]:
+    """The command lines of the processes that work in the gateway's workspace."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "cwd").readlink() == gateway.workspace:
+                found.append(f"{process.name}: {(process / 'cmdline').read_text()[:80]}")
+    return found
 
 
 def job_runs(gateway: GatewayProcess) -> tuple[int, int]:

@@ -7,11 +7,13 @@ from benchmarks.crashes.run import run
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 
+@pytest.mark.real
 async def test_kills_at_random_moments_lose_nothing_and_run_nothing_twice(tmp_path):
     verdict = await run(tmp_path, seed=1, kills=20)
     assert not verdict.broken
     for exercised in ("answers on telegram", "answers on discord", "tool runs", "approval questions"):
         assert verdict.counts[exercised]
+    assert verdict.counts["confined commands"]
 
 
 @pytest.mark.parametrize(

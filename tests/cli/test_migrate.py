@@ -48,7 +48,7 @@ async def test_a_home_is_taken_over_repeatably_and_its_chats_go_on(gateway, tele
     )
     gateway.write("BOOT.md", "Run `df -h`, then `systemctl restart nginx`, and read `deploy.log`.")
     gateway.write(
-        "cron/jobs.json", json.dumps({"jobs": [{"id": "a", "name": "tidy", "prompt": "`rm -r old`"}]})
+        "cron/jobs.json", json.dumps({"jobs": [{"id": "a", "name": "tidy", "prompt": "`sudo rm -r old`"}]})
     )
 
     dry = (await gateway.cli("migrate", "--dry-run")).out
@@ -58,7 +58,7 @@ async def test_a_home_is_taken_over_repeatably_and_its_chats_go_on(gateway, tele
         "handler.py:2: imports PIL. If that is a library, run `hermes plugins add-library pillow`.",
         "handler.py:3: imports tools.browser_tool. That part of hermes-agent is not offered",
         "hermes approvals allow 'systemctl restart",
-        "job tidy: `rm -r old`",
+        "job tidy: `sudo rm -r old`",
     ]:
         assert words in dry
     assert "df -h" not in dry

@@ -20,10 +20,10 @@ def locks_held(gateway):
     return {row[5] for row in rows if row[4] == str(gateway.process.pid) and row[5].split(":")[2] in inodes}
 
 
-async def test_nothing_that_changes_files_runs_before_a_yes(gateway):
+async def test_without_the_sandbox_nothing_that_changes_files_runs_before_a_yes(gateway):
     canary = gateway.workspace / "canary"
     canary.mkdir()
-    gateway.configure(approvals={"deny": ["git push"]})
+    gateway.configure(approvals={"deny": ["git push"]}, terminal={"sandbox": False})
     await gateway.start()
 
     assert "Filesystem" in await gateway.say("!df -h | sort")
@@ -49,7 +49,7 @@ async def test_nothing_that_changes_files_runs_before_a_yes(gateway):
 
 async def test_a_question_that_nobody_answers_is_a_no(gateway):
     (gateway.workspace / "canary").mkdir()
-    gateway.configure(approvals={"timeout": 0.2})
+    gateway.configure(approvals={"timeout": 0.2}, terminal={"sandbox": False})
     await gateway.start()
     assert "/approve" in await gateway.say("!rm -r canary")
     # Messages of one chat are served in order, so this one waits out the question.

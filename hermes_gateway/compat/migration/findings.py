@@ -1,5 +1,6 @@
 """What will work differently in a home that hermes-agent wrote. Nothing here runs any of its code."""
 
+import asyncio
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -16,8 +17,11 @@ from hermes_gateway.cron.jobs_file import read_entries
 from hermes_gateway.platforms.registry import CHAT_SERVICES
 from hermes_gateway.store import approvals
 from hermes_gateway.store.schema import connect
-from hermes_gateway.tools.base import PolicyContext
+from hermes_gateway.tools.base import Concern, PolicyContext
+from hermes_gateway.tools.files import locate
 from hermes_gateway.tools.policy.commands import judge_command
+from hermes_gateway.tools.sandbox.probe import probe
+from hermes_gateway.tools.shell.placement import place
 
 _CODE = re.compile(r"```(?:sh|bash|shell)?\n(.*?)```|`([^`\n]+)`", re.DOTALL)
 #: These keys are read too, although `Settings` has no field for them.
@@ -71,16 +75,22 @@ def needing_approval(settings: Settings) -> list[str]:
         for job in read_entries(settings.home.jobs):
             texts[f"job {job.get('name') or job['id']}"] = str(job.get("prompt") or "")
     granted = approvals.granted(connect(settings.home.database)) if settings.home.database.exists() else []
-    context = PolicyContext(settings=settings, granted=granted)
+    context = PolicyContext(settings=settings, granted=granted, confined=asyncio.run(probe(settings)).works)
     found = []
     for origin, text in texts.items():
         for block, inline in _CODE.findall(text.replace("\r\n", "\n")):
             for command in filter(_looks_like_a_command, (block or inline).splitlines()):
-                if concern := judge_command(command, context):
+                if concern := _concern(command, context):
                     found.append(
                         f"{origin}: `{command.strip()}`: {concern.reason}. {concern.how_to_allow}".strip()
                     )
     return found
+
+
+def _concern(command: str, context: PolicyContext) -> Concern | None:
+    if context.confined:
+        return place(command, locate("", context), False, context).concern
+    return judge_command(command, context)
 
 
 def _looks_like_a_command(text: str) -> bool:

@@ -128,7 +128,7 @@ async def run(background: BackgroundCommands, call: Call, context: ToolContext) 
     finished = await process.wait(timeout)
     output = await context.filter_output(call.command, finished.stdout.rstrip("\n"), finished.code)
     error = f"Killed after {timeout:g} s. Use background for a long job." if finished.timed_out else None
-    await launch.report_missing_trust(output)
+    await launch.report_missing_trust(finished.code, output)
     note = note_field(process, launch.hint(finished.code, output))
     return result(output=output, exit_code=finished.code, error=error, **note)
 

@@ -10,7 +10,7 @@ def judge_command(command: str, context: PolicyContext, workdir: str = "") -> Co
     if approvals.mode == "off" and not approvals.deny:
         return None
     # The review loads tree-sitter, which a gateway that runs no commands never needs.
-    from hermes_gateway.tools.shell.review import review_command
+    from hermes_gateway.tools.shell.review import Line
 
-    concern = review_command(command, locate(workdir, context), context).concern
-    return concern if concern and (concern.forbidden or approvals.mode != "off") else None
+    line = Line(command, locate(workdir, context), context)
+    return line.refusal() or (None if approvals.mode == "off" else line.concern())

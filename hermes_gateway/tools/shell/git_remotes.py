@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from hermes_gateway.tools.base import ToolContext
+from hermes_gateway.tools.base import PolicyContext
 from hermes_gateway.tools.shell import effects
 from hermes_gateway.tools.shell.outline import Step
 
 _SSH = re.compile(r"(git\+)?ssh://|[\w.-]+@[\w.-]+:")
 
 
-def why_outside(steps: Sequence[Step], context: ToolContext) -> Iterator[str]:
+def why_outside(steps: Sequence[Step], context: PolicyContext) -> Iterator[str]:
     for _, arguments in filter(None, map(effects.git_call, steps)):
         name = "".join(arguments[:1])
         if name == "push" or (

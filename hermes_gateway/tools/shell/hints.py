@@ -63,9 +63,14 @@ def _paths_in(line: str, steps: Sequence[Step]) -> list[str]:
     return [resolve(path) for path in found if path and UNKNOWN not in path][:4]
 
 
-def _denied_write(steps: Sequence[Step], output: str) -> list[str] | None:
+def _may_have_failed(steps: Sequence[Step], code: int) -> bool:
+    # The exit code is only that of the last command, as in `make 2>&1 | tail`.
+    return code != 0 or (len(steps) > 1 and not all(map(effects.is_read_only, steps)))
+
+
+def _denied_write(steps: Sequence[Step], code: int, output: str) -> list[str] | None:
     """Return the paths that may have been refused, or None if no write was."""
-    if all(map(effects.is_read_only, steps)):
+    if all(map(effects.is_read_only, steps)) or not _may_have_failed(steps, code):
         return None  # It has read those words somewhere, as in a log.
     lines = [line for line in _last_lines(output) if _READ_ONLY.search(line)]
     if not lines:
@@ -74,15 +79,15 @@ def _denied_write(steps: Sequence[Step], output: str) -> list[str] | None:
     return _paths_in(lines[-1], steps)[:1] or guessed
 
 
-def missing_trust(steps: Sequence[Step], output: str, context: ToolContext) -> Concern | None:
+def missing_trust(steps: Sequence[Step], code: int, output: str, context: ToolContext) -> Concern | None:
     """Return the question about the folder to which a confined command could not write, if one would help."""
-    denied = map(paths.Write, _denied_write(steps, output) or ())
+    denied = map(paths.Write, _denied_write(steps, code, output) or ())
     return next(iter(paths.trust_concerns(paths.unwritable(denied, context), context)), None)
 
 
 def after_confined(steps: Sequence[Step], code: int, output: str, context: ToolContext) -> str:
     """Return one or two sentences on what the sandbox denied and how to ask for it, or an empty string."""
-    if concern := missing_trust(steps, output, context):
+    if concern := missing_trust(steps, code, output, context):
         folder = concern.grants[0].removeprefix("write:")
         how = "run `mkdir -p` on it, which asks the user, and then try again"
         how = how if context.attended else "the user must allow it, so say that"
@@ -99,15 +104,17 @@ def after_confined(steps: Sequence[Step], code: int, output: str, context: ToolC
 
 
 def _denials(steps: Sequence[Step], code: int, output: str, context: ToolContext) -> Iterator[str]:
-    if _denied_write(steps, output) is not None:
+    if _denied_write(steps, code, output) is not None:
         yield "The sandbox keeps that place read-only."
     lines, rule = _last_lines(output), files.rule_for(context)
-    if code == 0:
+    if not _may_have_failed(steps, code):
         return
     for line in [line for line in lines if _UNREADABLE.search(line)][-5:]:
         for path in _paths_in(line, steps):
             if os.path.exists(path) and rule.reading(path) == PRIVATE:
                 yield f"The sandbox hides {path}, which {PRIVATE}."
+            elif paths.only_in_machines_tmp(path, context):
+                yield f"The sandbox has a /tmp of its own, which lacks {path}."
     text = "\n".join(lines)
     yield from (denial for sign, denial in _DENIALS if re.search(sign, text, re.IGNORECASE))
 

@@ -44,11 +44,11 @@ class Launch:
             return hints.after_confined(self._steps, code, output, self._context)
         return hints.after_outside(self._steps, self._context) if self._context.confined else ""
 
-    async def report_missing_trust(self, output: str) -> None:
+    async def report_missing_trust(self, code: int, output: str) -> None:
         """Where nobody can be asked, have the run's report say how to allow a write that has failed."""
         if self._is_outside or self._context.attended:
             return
-        if concern := hints.missing_trust(self._steps, output, self._context):
+        if concern := hints.missing_trust(self._steps, code, output, self._context):
             with contextlib.suppress(ToolError):
                 await self._context.person.require_approval(concern)
 

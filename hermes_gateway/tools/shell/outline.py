@@ -7,11 +7,13 @@ or a hint, but is never enough to run a line outside the sandbox unasked.
 import functools
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from hermes_gateway.tools.shell.words import UNKNOWN, NotUnderstood, Word, read_word
 
 MAX_DEPTH = 20
+#: The reading runs on the gateway's loop. What comes after this many words and operators counts as unknown.
+MAX_TOKENS = 4000
 #: How many words one word may stand for, through loop variables and braces.
 MAX_VALUES = 16
 MAX_WORD = 4096
@@ -59,21 +61,27 @@ class Step:
 @functools.lru_cache(maxsize=4)
 def outline(command: str, folder: str, user_home: str, hermes_home: str) -> tuple[Step, ...]:
     """Return the distinct commands that the line probably runs."""
-    steps: list[Step] = []
-    variables = {"HOME": [Word(user_home)], "HERMES_HOME": [Word(hermes_home)], "TMPDIR": [Word("/tmp")]}
-    _Scanner(command, folder, variables, steps, 0).commands()
-    return tuple(dict.fromkeys(steps))
+    found = _Found({"HOME": [Word(user_home)], "HERMES_HOME": [Word(hermes_home)], "TMPDIR": [Word("/tmp")]})
+    _Scanner(command, folder, found, 0).commands()
+    return tuple(dict.fromkeys(found.steps))
+
+
+@dataclass
+class _Found:
+    """What the scanners of one line and of the scripts inside it share."""
+
+    variables: dict[str, list[Word]]
+    steps: list[Step] = field(default_factory=list)
+    tokens: int = 0
 
 
 class _Scanner:
-    """Reads one text from left to right, and adds what it finds to `steps`."""
+    """Reads one text from left to right."""
 
-    def __init__(
-        self, text: str, folder: str, variables: dict[str, list[Word]], steps: list[Step], depth: int
-    ) -> None:
+    def __init__(self, text: str, folder: str, found: _Found, depth: int) -> None:
         self._text, self._at = text, 0
         self._folder = self._previous_folder = folder
-        self._variables, self._steps, self._depth = variables, steps, depth
+        self._found, self._depth = found, depth
         #: The delimiters of the here-documents that begin on the next line, as written.
         self._documents: list[str] = []
         self._open_cases = 0
@@ -85,6 +93,11 @@ class _Scanner:
         while self._at < len(self._text):
             if self._take(_SPACE):
                 continue
+            self._found.tokens += 1
+            if self._found.tokens > MAX_TOKENS:
+                self._found.steps.append(Step((Word(UNKNOWN),), self._folder))
+                self._at = len(self._text)
+                break
             is_testing = words[:1] == ["[["] and words[-1] != "]]"
             if not is_testing and (found := self._take(_REDIRECTION)):
                 redirections.append((found[1], target := self._word()))
@@ -148,7 +161,7 @@ class _Scanner:
 
     def _subshell(self) -> None:
         if self._depth >= MAX_DEPTH:
-            self._steps.append(Step((Word(UNKNOWN),), self._folder))
+            self._found.steps.append(Step((Word(UNKNOWN),), self._folder))
             return
         folder, cases, self._open_cases = self._folder, self._open_cases, 0
         self._depth += 1
@@ -157,7 +170,7 @@ class _Scanner:
         self._folder, self._open_cases = folder, cases
 
     def _inner(self, text: str) -> "_Scanner":
-        return _Scanner(text, self._folder, self._variables, self._steps, self._depth + 1)
+        return _Scanner(text, self._folder, self._found, self._depth + 1)
 
     def _script(self, text: str) -> None:
         self._inner(text)._subshell()
@@ -180,7 +193,8 @@ class _Scanner:
         braces = re.fullmatch(r"""([^{'"$]*)\{([^{}'"]*,[^{}'"]*)\}([^{]*)""", written)
         texts = [braces[1] + each + braces[3] for each in braces[2].split(",")] if braces else [written]
         known = {
-            name: self._variables.get(name, []) for name in ("HOME", *re.findall(r"\$\{?(\w+)", written))
+            name: self._found.variables.get(name, [])
+            for name in ("HOME", *re.findall(r"\$\{?(\w+)", written))
         }
         known["PWD"] = [Word(self._folder)]
         # A variable may have several values, or wildcards in its value, so it is filled in afterwards.
@@ -215,20 +229,20 @@ class _Scanner:
             self._script(words[2].text)
             step = Step((), step.folder, step.reads, step.writes)
         if step.words or reads or writes:
-            self._steps.append(step)
+            self._found.steps.append(step)
 
     def _assign(self, written: list[str]) -> list[str]:
         """Remember the variables that the command sets, and return the rest of it."""
         if written[:1] == ["for"]:
             values = [word for each in written[3 : 3 + MAX_VALUES] for word in self._values(each)]
-            self._variables |= dict.fromkeys(written[1:2], values)
+            self._found.variables |= dict.fromkeys(written[1:2], values)
             return []
         if written[:1] in (["case"], ["function"]):
             return []
         declares = written[:1] in (["export"], ["local"], ["declare"], ["readonly"])
         for index, each in enumerate(written):
             if found := _ASSIGNMENT.match(each):
-                self._variables[found[1]] = self._values(each[found.end() :])
+                self._found.variables[found[1]] = self._values(each[found.end() :])
             elif not declares:
                 return written[index:]
         return []

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from hermes_gateway.tools import files
-from hermes_gateway.tools.base import Concern, ToolContext, ToolError
+from hermes_gateway.tools.base import Concern, PolicyContext, ToolContext
 from hermes_gateway.tools.policy import folders
 from hermes_gateway.tools.policy.path_rule import within
 from hermes_gateway.tools.shell import effects, git_remotes, paths, prefixes
 from hermes_gateway.tools.shell.outline import Step
-from hermes_gateway.tools.shell.review import asks_about_everything, review_command, shown
+from hermes_gateway.tools.shell.review import Line, asks_about_everything
 
 FULL_RIGHTS = "it would run outside the sandbox, with all of your rights, files and credentials"
 #: A chat would cut a much longer question short.
@@ -36,43 +36,42 @@ class Placement(NamedTuple):
         )
 
 
-def place(command: str, folder: str, wants_outside: bool, context: ToolContext) -> Placement:
+def place(command: str, folder: str, wants_outside: bool, context: PolicyContext) -> Placement:
     """Judge a line of the model's where there is a sandbox. `folder` is the resolved working folder."""
-    concern, needs_host = review_command(command, folder, context)
-    if concern and concern.forbidden:
-        return Placement(False, concern)
+    line = Line(command, folder, context)
+    if refusal := line.refusal():
+        return Placement(False, refusal)
     if asks_about_everything(context):
+        concern = line.concern()
         return Placement(True, concern and replace(concern, reason=f"{concern.reason}; {FULL_RIGHTS}"))
-    action, steps = shown(command, folder, context), paths.steps_of(command, folder, context)
-    unwritable = paths.unwritable(paths.writes(steps), context)
-    if concern is None and (needs_host or unwritable or _looks_at_the_host(steps, context)):
+    steps = paths.steps_of(command, folder, context)
+    # Writing elsewhere passes the unconfined rules only by a grant, which must keep its meaning.
+    elsewhere = paths.not_mounted(paths.writes(steps), context)
+    if (line.needs_host() or elsewhere or _looks_at_the_host(steps, context)) and not line.concern():
         return Placement(True, None)
-    reasons = [*_why_outside(steps, unwritable, context)]
+    unwritable = paths.unwritable(elsewhere, context)
+    reasons = list(dict.fromkeys(_why_outside(steps, unwritable, context)))
     if reasons or wants_outside:
-        why = "; ".join(list(dict.fromkeys(reasons))[:3]) or "the agent asks for that"
-        if len(action) > MAX_SHOWN:
-            raise ToolError(
-                f"This line would leave the sandbox, since {why}, and it is too long to show to the user. "
-                "Give the part that must leave a call of its own."
-            )
-        question = Concern(action, f"{FULL_RIGHTS}, since {why}")
-        return Placement(True, _with_offer(question, concern))
+        return Placement(True, _question(line, "; ".join(reasons[:3]) or "the agent asks for that"))
     if not context.attended:
         # The guess may be wrong, and nobody could say so. If it is right, the write fails.
         return Placement(False, None)
     guessed = [*unwritable, *paths.unwritable(paths.repositories_worked_in(steps), context)]
-    return Placement(False, files.join_concerns(action, paths.trust_concerns(guessed, context)))
+    return Placement(False, files.join_concerns(line.action, paths.trust_concerns(guessed, context)))
 
 
-def _looks_at_the_host(steps: Sequence[Step], context: ToolContext) -> bool:
+def _looks_at_the_host(steps: Sequence[Step], context: PolicyContext) -> bool:
     """Whether a line names something of which the sandbox would show another picture, as `ls ~/.ssh` does."""
     named = [(word, step) for step in steps for word in (*effects.named(step), *step.reads)]
-    return any(_OF_THE_HOST.match(paths.path_of(*each)) for each in named) or any(
-        paths.hidden(named, context)
+    return any(paths.hidden(named, context)) or any(
+        _OF_THE_HOST.match(path) or paths.only_in_machines_tmp(path, context)
+        for path in paths.distinct(paths.path_of(*each) for each in named)
     )
 
 
-def _why_outside(steps: Sequence[Step], unwritable: list[paths.Write], context: ToolContext) -> Iterator[str]:
+def _why_outside(
+    steps: Sequence[Step], unwritable: list[paths.Write], context: PolicyContext
+) -> Iterator[str]:
     """Yield the reasons for which the line evidently cannot work in the sandbox."""
     for name in filter(None, map(effects.host_command, steps)):
         yield f"`{name}` cannot work inside"
@@ -85,9 +84,13 @@ def _why_outside(steps: Sequence[Step], unwritable: list[paths.Write], context: 
             yield f"it changes {path}, which is read-only inside"
 
 
-def _with_offer(question: Concern, unconfined: Concern | None) -> Concern:
-    """Offer what would let the line run unasked, unless that lets the agent run code of its own outside."""
-    if not unconfined or not unconfined.grants:
+def _question(line: Line, why: str) -> Concern:
+    """Return the question about leaving. It offers no grant that would run the agent's code outside."""
+    question = Concern(line.action, f"{FULL_RIGHTS}, since {why}")
+    if len(line.action) > MAX_SHOWN:
+        advice = "and it is too long to show to the user. Give the part that must leave a call of its own."
+        return replace(question, reason=f"{question.reason}, {advice}", forbidden=True)
+    if not (unconfined := line.concern()) or not unconfined.grants:
         return question
     if all(map(prefixes.is_offered_beside_sandbox, unconfined.grants)):
         return replace(question, grants=unconfined.grants)

@@ -26,7 +26,8 @@ _ROUTINE = re.compile(
 )
 #: These run no file that the model can write, whatever arguments follow.
 _RUNS_NO_FILES = re.compile(
-    r"(sudo (-n )?)?(git (push|pull|fetch)|systemctl( --user)? (start|stop|restart|reload|status|show|cat)"
+    r"(sudo (-n )?)?(git( -C \S+)? (push|pull|fetch)"
+    r"|systemctl( --user)? (start|stop|restart|reload|status|show|cat)"
     r"|service \w[\w@.-]*|(docker|podman) (start|stop|restart|inspect|logs|top|ps)"
     r"|ssh( -[pli] \S+)* \w\S* \w\S*|gh (pr|issue|run|release|repo) (list|view|status|checks|diff)"
     r"|hermes (cron (pause|resume)|gateway restart)"

@@ -3,8 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import Concern, PolicyContext
@@ -24,13 +23,6 @@ _RUNS_A_COMMAND = re.compile(r"--(upl|rece|exe|config)|-(tool)?exec")
 Concerns = Iterator[Concern | None]
 
 
-class Verdict(NamedTuple):
-    #: Why the line needs approval to run outside the sandbox.
-    concern: Concern | None
-    #: It has a command with a standing approval, or one that only reads but cannot work in the sandbox.
-    needs_host: bool = False
-
-
 def asks_about_everything(context: PolicyContext) -> bool:
     approvals = context.settings.approvals
     return approvals.mode == "manual" and not approvals.trust_read_only
@@ -42,20 +34,56 @@ def shown(command: str, folder: str, context: PolicyContext) -> str:
     return command if is_workspace else f"cd {shlex.quote(folder)}\n{command}"
 
 
-def review_command(command: str, folder: str, context: PolicyContext) -> Verdict:
-    """Judge the line as if there were no sandbox. `folder` is the resolved working folder."""
-    settings, action = context.settings, shown(command, folder, context)
-    variables = {"HOME": files.user_home(settings), "HERMES_HOME": str(settings.home.root)}
-    parsed, review = None, _Review(folder, context)
-    try:
-        steps = read_steps(command, variables)
-        parsed = [[word.text for word in step.words] for step in steps if isinstance(step, Command)]
-        concern = files.join_concerns(action, [found for step in steps for found in review.step(step)])
-    except NotUnderstood as obstacle:
-        concern = Concern(action, f"its effect cannot be checked, as it has {obstacle}")
-    if pattern := prefixes.refusing_pattern(command, parsed, settings.approvals.deny):
-        concern = Concern(action, f"it matches {pattern!r} in approvals.deny", forbidden=True)
-    return Verdict(concern, review.needs_host)
+class Line:
+    """A command line, judged as if there were no sandbox. `folder` is the resolved working folder."""
+
+    def __init__(self, command: str, folder: str, context: PolicyContext) -> None:
+        self._command, self._folder, self._context = command, folder, context
+        self.action = shown(command, folder, context)
+        variables = {
+            "HOME": files.user_home(context.settings),
+            "HERMES_HOME": str(context.settings.home.root),
+        }
+        self._steps: list[Command | Redirect] = []
+        self._obstacle: NotUnderstood | None = None
+        try:
+            self._steps = read_steps(command, variables)
+        except NotUnderstood as obstacle:
+            self._obstacle = obstacle
+        self._commands = [step.words for step in self._steps if isinstance(step, Command)]
+
+    def refusal(self) -> Concern | None:
+        """Return the standing refusal that the line meets, if any."""
+        parsed = None if self._obstacle else [[word.text for word in words] for words in self._commands]
+        if pattern := prefixes.refusing_pattern(self._command, parsed, self._context.settings.approvals.deny):
+            return Concern(self.action, f"it matches {pattern!r} in approvals.deny", forbidden=True)
+        return None
+
+    def needs_host(self) -> bool:
+        """Whether it has a command with a standing approval, or a read-only one that looks at the host."""
+        return any(
+            usage.name in HOST_FORMS
+            if (usage := known_usage(words))
+            else _granted_prefix(words, self._context)
+            for words in self._commands
+        )
+
+    def concern(self) -> Concern | None:
+        """Return why the line needs approval, or None. This may look at many files."""
+        review, obstacle = _Review(self._folder, self._context), self._obstacle
+        try:
+            concerns = [found for step in self._steps for found in review.step(step)]
+        except NotUnderstood as error:
+            obstacle = error
+        if obstacle:
+            return Concern(self.action, f"its effect cannot be checked, as it has {obstacle}")
+        return files.join_concerns(self.action, concerns)
+
+
+def _granted_prefix(words: list[Word], context: PolicyContext) -> Sequence[str]:
+    program, *arguments = (word.text for word in words)
+    spellings = ([name, *arguments] for name in (program_name(program), program))
+    return max((prefixes.granted_prefix(spelling, context.allowed) for spelling in spellings), key=len)
 
 
 class _Review:
@@ -66,7 +94,6 @@ class _Review:
         self._lister = FolderLister()
         # A `cd` may fail, be skipped or end with its subshell, so every folder so far stays possible.
         self._folders = {folder}
-        self.needs_host = False
 
     def step(self, step: Command | Redirect) -> Concerns:
         if isinstance(step, Redirect):
@@ -80,7 +107,6 @@ class _Review:
             return
         usage = known_usage(step.words)
         if usage and not asks_about_everything(self._context):
-            self.needs_host |= usage.name in HOST_FORMS
             yield from self._known(usage)
         else:
             yield from self._by_prefix(step.words, usage)
@@ -110,10 +136,7 @@ class _Review:
     def _by_prefix(self, words: list[Word], usage: Usage | None) -> Concerns:
         """Judge a command that needs a grant: ask if it has none, and check what the grant leaves open."""
         argv = [program_name(words[0].text), *(word.text for word in words[1:])]
-        grants = self._context.allowed
-        spellings = (argv, [words[0].text, *argv[1:]])
-        prefix = max((prefixes.granted_prefix(spelling, grants) for spelling in spellings), key=len)
-        self.needs_host |= bool(prefix)
+        prefix = _granted_prefix(words, self._context)
         if not prefix:
             prefix = prefixes.offered_prefix(argv)
             if not all(word.is_literal for word in words[: len(prefix)]):

@@ -14,7 +14,7 @@ def _get_approval_mode() -> str:
 
 
 def check_dangerous_command(command: str, env_type: str = "local", **_: Any) -> dict[str, Any]:
-    """Whether the `terminal` tool would run it unasked. Nobody is asked, and nothing runs."""
+    """Whether it may run unasked outside the sandbox, as the caller would run it. Nothing is asked or run."""
 
     async def judge() -> dict[str, Any]:
         granted = approvals.granted(host().database.reader, "")

@@ -56,6 +56,7 @@ class ServiceParts:
         operator_actions = OperatorActions(database, chat.sessions, chat.workers, chat.ingress, chat.outbox)
         control_methods: dict[str, Callable[..., Any]] = {
             "status": self.status.snapshot,
+            "confinement": partial(self.status.confinement, chat.sessions.unguarded),
             "reload": lambda: self.monitor.reloading(self.reloader.reload),
             "libraries.added": self._load_with_new_libraries,
             "stop": stop_request.stop,

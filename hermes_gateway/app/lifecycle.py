@@ -91,9 +91,19 @@ def _start_background_work(gateway: Gateway) -> None:
 
         spawn(Metrics(wanted.port, service.status.snapshot, core.recorder, core.hooks, core.faults).serve())
     core.mcp.may_connect.set()
+    if any((home := gateway.settings.now.home.root).glob("git-guard/*/*.open")):
+        spawn(_sweep_git(str(home)))
     spawn(service.reloader.serve_requests())
     spawn(service.housekeeping.run_forever())
     spawn(gateway.chat.workers.expire_sessions_forever())
+
+
+async def _sweep_git(home: str) -> None:
+    """Disarm what was planted for Git by confined commands that were running when the gateway died."""
+    from hermes_gateway.tools.sandbox.git.sweep import recover
+
+    if done := await asyncio.to_thread(recover, home):
+        log.warning("Disarmed what a command planted for Git", done=done[:10])
 
 
 async def _drain(gateway: Gateway, uptime: float) -> None:

@@ -1,44 +1,131 @@
-"""What the executor calls around each command."""
+"""What the executor calls around each command.
+
+Mounts keep a confined command from changing what the person's repositories run. They cannot cover a path that
+does not exist yet, so whatever a command plants is disarmed: while it runs, when it ends, before any command
+runs outside, and after the gateway has died.
+"""
 
 import asyncio
+import contextlib
 import os
+import re
+import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import TypeVar
 
-from hermes_gateway.tools.base import ToolContext
+import structlog
+
+from hermes_gateway.outside_json import fix_surrogates
+from hermes_gateway.system.tasks import TaskSet
+from hermes_gateway.system.uncancellable import end_of
+from hermes_gateway.tools import files
+from hermes_gateway.tools.base import ToolContext, ToolError
+from hermes_gateway.tools.policy.repositories import surroundings
+from hermes_gateway.tools.sandbox.git.mounts import CommandLine
+from hermes_gateway.tools.sandbox.git.records import records_folder
+from hermes_gateway.tools.sandbox.git.sweeper import MAX_SENTENCES, Run, Sweeper
 from hermes_gateway.tools.sandbox.git.walker import Walker
 
+log = structlog.get_logger("hermes.gateway")
 
-class Mount(NamedTuple):
-    """An existing, resolved path to bind onto itself."""
+T = TypeVar("T")
 
-    path: str
-    writable: bool
+#: A running command is swept this often, since the person's editor may call Git at any time.
+SWEEP_SECONDS = 1.0
+_CONFIG_IS_MOUNTED = re.compile(r"could not (write|commit) config file .*busy", re.IGNORECASE)
+_HOW_TO_WRITE_CONFIG = (
+    "This repository's config is read-only in the sandbox, except to a command line that holds nothing but "
+    "plain git commands. Run `git checkout`, `git branch` or `git config user.name` in a call of its own. "
+    "To change remotes, hooks or other settings, ask to run the command outside the sandbox."
+)
+
+
+async def _on_thread(work: Callable[[], T]) -> T:
+    """Run blocking work to its end, even if the caller is cancelled meanwhile."""
+    await end_of(running := asyncio.get_running_loop().run_in_executor(None, work))
+    return running.result()
+
+
+def _notes(done: Sequence[str], failed: Sequence[str] = ()) -> list[str]:
+    if not done and not failed:
+        return []
+    sentences = [*done[:MAX_SENTENCES], *(["There was more."] if done[MAX_SENTENCES:] else []), *failed]
+    note = (
+        "Git would act on what a confined command wrote, outside the sandbox and unasked. "
+        f"{' '.join(sentences)} If the person wants it, ask to set it up with a command outside the sandbox."
+    )
+    return [fix_surrogates(note)]
 
 
 class ConfinedWatch:
     """The guard's part in one confined command."""
 
-    def __init__(self, mounts: list[Mount], matches: list[str]) -> None:
+    def __init__(self, sweeper: Sweeper, run: Run, context: ToolContext, tasks: TaskSet) -> None:
         #: To be applied in this order, after the writable folders and before whatever hides a path.
-        self.mounts = mounts
-        #: The paths in the writable folders that the guard's `wanted` accepted.
-        self.matches = matches
+        self.mounts = run.mounts
+        #: The paths in the writable folders that the guard's `wanted` accepted, and closed folders.
+        self.matches = run.matches
+        self._sweeper, self._run, self._person, self._tasks = sweeper, run, context.person, tasks
+        self._sweeping: asyncio.Task[None] | None = None
+        self._has_told = False
 
     def started(self, pid: int) -> None:
         """Name the process from which all of the command's processes descend."""
+        self._run.pid = pid
+        self._sweeping = self._tasks.start(self._sweep_while_running())
 
     async def finish(self, output: str = "") -> list[str]:
         """Sweep, once the command's processes are gone or failed to start. Returns notes for the model."""
-        return []
+        if self._sweeping:
+            self._sweeping.cancel()
+        await self._check(ended=True)
+        if self._run.done or self._run.failed:
+            log.warning("Disarmed what a command planted for Git", done=self._run.done, left=self._run.failed)
+        hints = [_HOW_TO_WRITE_CONFIG] if "busy" in output and _CONFIG_IS_MOUNTED.search(output) else []
+        return _notes(self._run.done, self._run.failed) + hints
+
+    async def _sweep_while_running(self) -> None:
+        # An early sweep finds a waiting command at rest, which clears it of the changes that follow.
+        delay = SWEEP_SECONDS / 16
+        while True:
+            await asyncio.sleep(delay)
+            began = time.monotonic()
+            await self._check(ended=False)
+            delay = max(min(2 * delay, SWEEP_SECONDS), 20 * (time.monotonic() - began))
+
+    async def _check(self, ended: bool) -> None:
+        try:
+            await _on_thread(partial(self._sweeper.check, self._run, ended=ended))
+        except OSError as error:
+            # The command stays on the list, so nothing runs outside before a sweep for it has worked.
+            log.warning("Could not record a sweep of Git repositories", error=str(error))
+        if self._run.for_person and not self._has_told:
+            self._has_told = True
+            self._tasks.start(self._tell(" ".join(self._run.for_person)))
+
+    async def _tell(self, done: str) -> None:
+        text = (
+            "Something that Git would run appeared in your repository while a command of the agent's was "
+            f"running. {done} If you made it yourself, put it back once that command has ended."
+        )
+        with contextlib.suppress(ToolError):
+            await self._person.tell(fix_surrogates(text))
 
 
 class OutsideWatch:
     """The guard's part in one command that runs outside the sandbox."""
 
+    def __init__(self, sweeper: Sweeper | None, notes: list[str]) -> None:
+        self._sweeper, self._notes = sweeper, notes
+
     async def finish(self) -> list[str]:
-        """Call it when the command has ended or failed to start. Returns notes for the model."""
-        return []
+        """Call it when the command has ended, before confined ones go on. Returns notes for the model."""
+        # They were paused, so this sweep takes all that the command has changed as the person's.
+        if self._sweeper:
+            with contextlib.suppress(OSError):
+                await _on_thread(self._sweeper.check_all)
+        return self._notes
 
 
 class GitGuard:
@@ -46,21 +133,49 @@ class GitGuard:
 
     def __init__(self, wanted: Callable[[str], bool] = lambda path: False) -> None:
         self._walker = Walker(wanted)
+        self._sweeper: Sweeper | None = None
+        self._tasks = TaskSet()
 
     async def before_confined(
         self, folders: Sequence[str], context: ToolContext, *, command: str, cwd: str, background: bool
     ) -> ConfinedWatch:
-        """Prepare for a shell command that can write to these resolved folders."""
-        trees = await asyncio.to_thread(lambda: [self._walker.scan(folder) for folder in folders])
-        mounts = []
-        for git_dir in (each for tree in trees for each in tree.git_dirs):
-            paths = filter(os.path.exists, (f"{git_dir}/hooks", f"{git_dir}/config"))
-            mounts += [Mount(git_dir, True), *(Mount(path, False) for path in paths)]
-        return ConfinedWatch(mounts, [path for tree in trees for path in tree.matches])
+        """Prepare for a shell command that can write to these resolved folders. Raises `OSError`."""
+        rule, sweeper = files.rule_for(context), self._sweeper_for(context)
 
-    async def before_outside(self, context: ToolContext, *, command: str) -> OutsideWatch:
-        """Sweep for a shell command that is about to run outside. Raises `ToolError` if it must not."""
-        return OutsideWatch()
+        def may_open(git_dir: str) -> bool:
+            owner = git_dir.partition("/.git/")[0].removesuffix("/.git")
+            return rule.can_be_writable(owner, files.runnable_paths(context))
+
+        around, line = surroundings(folders, context), CommandLine(command, cwd, background)
+        beginning = asyncio.get_running_loop().run_in_executor(None, sweeper.begin, around, line, may_open)
+        try:
+            await end_of(beginning)
+        except asyncio.CancelledError:
+            if not beginning.exception():
+                await ConfinedWatch(sweeper, beginning.result(), context, self._tasks).finish()
+            raise
+        return ConfinedWatch(sweeper, beginning.result(), context, self._tasks)
+
+    async def before_outside(self, context: ToolContext, *, command: str = "") -> OutsideWatch:
+        """Sweep, with confined commands paused, for one that is to run outside. May raise `ToolError`."""
+        if not self._sweeper and not os.path.isdir(records_folder(files.rule_for(context).home)):
+            return OutsideWatch(None, [])
+        sweeper = self._sweeper_for(context)
+        done, failed = await _on_thread(sweeper.check_all)
+        if failed:
+            raise ToolError(
+                "Nothing can run outside the sandbox, because Git might run what a confined command wrote. "
+                f"{fix_surrogates(failed[0])} Stop that command, or remove the file."
+            )
+        return OutsideWatch(sweeper, _notes(done))
+
+    def _sweeper_for(self, context: ToolContext) -> Sweeper:
+        self._sweeper = self._sweeper or Sweeper(files.rule_for(context).home, self._walker)
+        return self._sweeper
 
     async def close(self) -> None:
         """Call it after the commands have ended."""
+        await self._tasks.close()
+        if sweeper := self._sweeper:
+            self._sweeper = None
+            await _on_thread(sweeper.close)

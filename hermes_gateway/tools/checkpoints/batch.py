@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.tools.checkpoints import pruning
 from hermes_gateway.tools.checkpoints.changes import changes
+from hermes_gateway.tools.checkpoints.coverage import removed_and_made
 from hermes_gateway.tools.checkpoints.folder_store import Checkpoint, FolderStore, directory_for, locked
 from hermes_gateway.tools.checkpoints.scanning import Limits, TooLarge
 from hermes_gateway.tools.checkpoints.trees import Kind, differences, read_tree
@@ -25,8 +26,8 @@ class Batch(Struct):
     ending: dict[int, bool] = field(default_factory=dict)
 
     has_large_history: bool = False
-    #: By session, the paths that its turn has made and that no checkpoint holds.
-    made: dict[str, list[bytes]] = field(default_factory=dict)
+    #: For each turn that has ended: its session, and the left-out paths that it removed and made.
+    left_out: list[tuple[str, set[bytes], set[bytes]]] = field(default_factory=list)
     #: The checkpoints, of any folder, that were deleted to make room.
     evicted: list[Checkpoint] = field(default_factory=list)
 
@@ -59,7 +60,8 @@ class Batch(Struct):
         self.has_large_history = b".git" in top and top[b".git"].kind is Kind.LARGE_HISTORY
         has_kept = False
         for record in ended:
-            self.made.setdefault(record.author.session_id, []).extend(_made(store, record.root, root))
+            found = differences(store.packs, record.root, root)
+            self.left_out.append((record.author.session_id, *removed_and_made(found)))
             if self.ending[record.id] or changes(store.packs, record.root, root):
                 store.put(replace(record, is_open=False))
                 has_kept = True
@@ -70,11 +72,3 @@ class Batch(Struct):
         # This is left to the end of a turn, which nobody waits for.
         if ended and store.packs.has_grown and store.packs.is_fragmented:
             store.free_space(thorough=False)
-
-
-def _made(store: FolderStore, old: bytes, new: bytes) -> list[bytes]:
-    """Return the left-out paths that are new. If an old one has gone, they may be that one, moved."""
-    found = [each for each in differences(store.packs, old, new) if each.is_left_out]
-    if any(each.old and each.old.is_left_out and each.old.kind is not Kind.REGENERABLE for each in found):
-        return []
-    return [each.path for each in found if each.old is None]

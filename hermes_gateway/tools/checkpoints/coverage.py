@@ -3,13 +3,14 @@
 import contextlib
 import os
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence, Set
 
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.tools.checkpoints.descriptors import open_root
-from hermes_gateway.tools.checkpoints.folder_store import FolderStore, directory_for, locked
-from hermes_gateway.tools.checkpoints.scanning import Limits, Scanner, is_regenerable
-from hermes_gateway.tools.checkpoints.trees import Entry, Kind, find, left_out_in
+from hermes_gateway.tools.checkpoints.folder_store import directory_for, locked
+from hermes_gateway.tools.checkpoints.packs import Packs
+from hermes_gateway.tools.checkpoints.scanning import Limits, Listing, Scanner, is_regenerable
+from hermes_gateway.tools.checkpoints.trees import Difference, Kind, find, left_out_in
 from hermes_gateway.tools.checkpoints.wording import describe_left_out
 from hermes_gateway.tools.policy.path_rule import within
 
@@ -23,7 +24,7 @@ def left_out(
     folder: str,
     paths: Sequence[str],
     turn_id: int,
-    made: Collection[bytes],
+    made: Set[bytes],
     settings: Settings,
     stopping: threading.Event,
 ) -> str:
@@ -39,28 +40,45 @@ def left_out(
             except FileNotFoundError:
                 return ""
             listing = Scanner(folder, store.packs, Limits(settings, stopping)).scan(root, store.last_scan)
-        found = dict(listing.left_out())
+        found = {path: entry.kind for path, entry in listing.walk() if entry.is_left_out}
         if paths:
-            harmless = {*made, *_made_in_turn(store, turn_id, found)}
+            record = store.get(turn_id)
+            losses = _losses_in_turn(store.packs, record.root, listing, made) if record else None
             found = {
-                path: entry
-                for path, entry in found.items()
-                if entry.kind not in (Kind.REGENERABLE, Kind.SPECIAL) and path not in harmless
+                path: kind
+                for path, kind in (found if losses is None else losses).items()
+                if kind not in (Kind.REGENERABLE, Kind.SPECIAL) and (record or path not in made)
                 if any(_overlaps(f"{folder}/{os.fsdecode(path)}", each) for each in paths)
             }
-    kinds = ((path, entry.kind) for path, entry in found.items())
-    return describe_left_out(kinds, settings.checkpoints.max_file_size_mb)
+    return describe_left_out(found.items(), settings.checkpoints.max_file_size_mb)
 
 
 def _overlaps(left_out: str, path: str) -> bool:
     return within(left_out, path) or (within(path, left_out) and could_matter(path, left_out))
 
 
-def _made_in_turn(store: FolderStore, turn_id: int, now: dict[bytes, Entry]) -> list[bytes]:
-    if (record := store.get(turn_id)) is None:
-        return []
-    # If something that was left out has gone, a new path may be that thing, moved.
-    for path, entry in left_out_in(store.packs, record.root):
-        if entry.kind is not Kind.REGENERABLE and path not in now:
-            return []
-    return [path for path in now if find(store.packs, record.root, path) is None]
+def _losses_in_turn(packs: Packs, root: bytes, now: Listing, made: Set[bytes]) -> dict[bytes, Kind]:
+    """Return what the turn's checkpoint, `root`, lacks of the things that the session did not make."""
+    before = {path: entry for path, entry in left_out_in(packs, root) if entry.kind is not Kind.REGENERABLE}
+    present = dict(now.walk())
+    new = {path for path, entry in present.items() if entry.is_left_out and not find(packs, root, path)}
+    own = still_own(made, before.keys() - present.keys(), new)
+    losses = {path: entry.kind for path, entry in present.items() if entry.is_left_out and path not in own}
+    # A move, or an edit of .gitignore, can make a thing look covered that this checkpoint does not hold.
+    by_inode = {entry.inode: entry.kind for path, entry in before.items() if path not in made}
+    return losses | {path: by_inode[it.inode] for path, it in present.items() if it.inode in by_inode}
+
+
+def removed_and_made(found: Iterable[Difference]) -> tuple[set[bytes], set[bytes]]:
+    """Return the left-out paths, other than caches, that have gone, and those that are new."""
+    left_out = [each for each in found if each.is_left_out]
+    removed = {
+        each.path for each in left_out if each.old and not each.new and each.old.kind is not Kind.REGENERABLE
+    }
+    return removed, {each.path for each in left_out if not each.old}
+
+
+def still_own(made: Set[bytes], removed: Set[bytes], new: Set[bytes]) -> set[bytes]:
+    """Return the left-out paths that are the session's own work, once it has removed and made these."""
+    # Something of the person's that has gone may have been moved into any of them.
+    return {*made, *new} - removed if removed <= made else set()

@@ -103,6 +103,8 @@ class HistoryRepair:
         self._folder = folder
         self._old = old
         self._then, self._now = GitFolder(packs, old), GitFolder(packs, new)
+        #: Taken from the end, a pack comes before its index, by which Git finds it.
+        self._lost_objects = self._then.objects_lost_in(self._now)
         self._label = label
         self._search_path = path
         self.has_written = False
@@ -121,8 +123,10 @@ class HistoryRepair:
             self._copy(b"HEAD")
             if self.has_written:
                 self.notes.append("The history is back, without hooks or any settings that run programs.")
+                if urls := re.findall(rb"\t(?:push)?url = (.+)", then.read(b"config")):
+                    self.notes.append(f"Its remotes are {', '.join(map(shown, urls[:10]))}.")
             return
-        lost = then.objects_lost_in(now)
+        lost = self._lost_objects
         tips = {*old_refs.values(), *filter(_OBJECT_ID.fullmatch, [then.head()])}
         is_spoilt = any(path in now.entries and _IMMUTABLE_FILE.fullmatch(path) for path in lost)
         if lost and (is_spoilt or self._git("rev-list", "--objects", "--quiet", "--stdin", stdin=tips) != 0):
@@ -158,6 +162,8 @@ class HistoryRepair:
             self.notes.append("Commits, branches and tags that were made since then stay.")
 
     def _set_ref(self, ref: bytes, target: bytes, note: str) -> None:
+        # Its log, or the index, may need more objects than the ref does.
+        self._restore_objects()
         try:
             self._write(ref, self._then.entries[b"HEAD"], target + b"\n")
         except OSError as error:
@@ -165,8 +171,8 @@ class HistoryRepair:
         self.notes.append(note)
 
     def _restore_objects(self) -> None:
-        for path in self._then.objects_lost_in(self._now):
-            self._copy(path)
+        while self._lost_objects:
+            self._copy(self._lost_objects.pop())
 
     def _restore_index(self) -> None:
         for path in self._then.entries:

@@ -81,20 +81,25 @@ def _parse(text: bytes) -> list[_Pattern]:
 
 
 def _path_regex(glob: bytes) -> bytes:
-    parts = glob.split(b"/")
+    parts: list[list[bytes]] = [[]]
+    for token in _TOKEN.findall(glob):
+        if token == b"/":
+            parts.append([])
+        else:
+            parts[-1].append(token)
     stretches = [b""]
     for position, part in enumerate(parts, 1):
         is_last = position == len(parts)
-        if len(part) > 1 and not part.strip(b"*"):
+        if len(part) > 1 and set(part) == {b"*"}:
             stretches.append(rb"[^/]+" if is_last else b"")
         else:
             stretches[-1] += _name_regex(part) + (b"" if is_last else b"/")
     return _with_gaps(stretches, rb"(?:[^/]++/)*")
 
 
-def _name_regex(glob: bytes) -> bytes:
+def _name_regex(tokens: list[bytes]) -> bytes:
     stretches = [b""]
-    for token in _TOKEN.findall(glob):
+    for token in tokens:
         if token == b"*":
             stretches.append(b"")
         else:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import itertools
 import os
 import threading
 import time
@@ -61,11 +62,13 @@ class CheckpointKeeper:
         self._turns: dict[int, _RunningTurn] = {}
         #: By folder, the batch that has not begun yet. A folder with a worker and no such batch has None.
         self._next: dict[str, _Queued | None] = {}
+        self._pending: set[asyncio.Future[str]] = set()
+        self._has_pruned = False
         #: By folder, until when it is given up, under which settings, and why.
         self._given_up: dict[str, tuple[float, object, str]] = {}
         self._told: dict[tuple[str, str], None] = {}
         #: By session and folder, the left-out paths that the session's own turns have made.
-        self._made: dict[tuple[str, str], list[bytes]] = {}
+        self._made: dict[tuple[str, str], set[bytes]] = {}
 
     async def before_change(self, folders: Sequence[str], context: ToolContext, outlasts_turn: bool) -> None:
         root = _root_turn(context)
@@ -94,6 +97,10 @@ class CheckpointKeeper:
         if turn := self._turns.pop(turn_id, None):
             for folder, taken in turn.scans.items():
                 self._queue(folder, taken.settings).batch.ending[turn_id] = turn.outlasts_turn
+            # Where only `hermes chat` is used, there is no housekeeping to do it.
+            if not self._has_pruned:
+                self._has_pruned = True
+                self._tasks.start(self.prune(only_if_expired=True), context=contextvars.Context())
 
     def _queue(self, folder: str, settings: Settings) -> _Queued:
         if folder not in self._next:
@@ -101,6 +108,8 @@ class CheckpointKeeper:
         if (queued := self._next.get(folder)) is None:
             done = asyncio.get_running_loop().create_future()
             queued = self._next[folder] = _Queued(Batch(folder), settings, done)
+            self._pending.add(done)
+            done.add_done_callback(self._pending.discard)
         queued.settings = settings
         return queued
 
@@ -125,10 +134,10 @@ class CheckpointKeeper:
             log.warning(_uncovered(batch.folder, failure), exc_info=is_bug)
             if isinstance(error, TooLarge) and batch.starting:
                 self._give_up(batch.folder, settings, failure)
-        for session_id, paths in batch.made.items():
+        for session_id, removed, made in batch.left_out:
             key = session_id, batch.folder
-            if paths:
-                _remember(self._made, key, [*self._made.get(key, ()), *paths][-256:])
+            if own := coverage.still_own(self._made.pop(key, set()), removed, made):
+                _remember(self._made, key, set(itertools.islice(own, _REMEMBERED)))
         for record in batch.evicted:
             if turn := self._turns.get(record.id):
                 self._give_up(record.folder, settings, _NO_ROOM)
@@ -153,7 +162,7 @@ class CheckpointKeeper:
         if (turn := self._turns.get(root.id)) and folder in turn.scans:
             failure = failure or await asyncio.shield(turn.scans[folder].done)
         if not failure:
-            made = self._made.get((root.session_id, folder), ())
+            made = self._made.get((root.session_id, folder), set())
             try:
                 words = await self._in_thread(
                     partial(coverage.left_out, folder, paths, root.id, made, settings, self._stopping)
@@ -166,12 +175,13 @@ class CheckpointKeeper:
 
     async def with_rollbacks(self, work: Callable[[Rollbacks], T]) -> T:
         """Do blocking work on the checkpoints, once those of the turns that have ended are in order."""
-        await self._tasks.wait()
+        if self._pending:
+            await asyncio.wait(self._pending)
         return await self._in_thread(partial(work, Rollbacks(self._settings.now, self._stopping)))
 
-    async def prune(self) -> None:
+    async def prune(self, only_if_expired: bool = False) -> None:
         try:
-            await self._in_thread(partial(pruning.prune, self._settings.now))
+            await self._in_thread(partial(pruning.prune, self._settings.now, only_if_expired))
         except OSError as error:
             log.warning(f"Old checkpoints were not deleted, because {cause(error)}. It is tried every hour.")
 

@@ -31,17 +31,20 @@ def limit_count(store: FolderStore, max_snapshots: int) -> bool:
     return bool(surplus)
 
 
-def prune(settings: Settings) -> list[Checkpoint]:
-    """Apply every limit to every folder. Returns what `limit_size` does."""
+def prune(settings: Settings, only_if_expired: bool = False) -> None:
+    """Apply every limit to every folder, or only to those that have a checkpoint which is too old."""
     oldest = time.time() - settings.checkpoints.retention_days * 86_400
     for directory in directories(settings.home.checkpoints):
+        if only_if_expired and all(record.at >= oldest for record in records_in(directory)):
+            continue
         with locked(directory) as store:
             limit_count(store, settings.checkpoints.max_snapshots)
             for record in records_in(directory):
                 if record.at < oldest:
                     store.delete(record.id)
             store.free_space(thorough=True)
-    return limit_size(settings)
+    if not only_if_expired:
+        limit_size(settings)
 
 
 def limit_size(settings: Settings) -> list[Checkpoint]:

@@ -21,6 +21,7 @@ from hermes_gateway.tools.policy.path_rule import resolve
 
 #: A `.git` file comes back only if it points to a place that Git made. Any other could hold planted settings.
 _KEPT_BY_GIT = re.compile(r"/\.git/(modules|worktrees)/")
+_DISARMED = b".disarmed~"
 
 
 class Outcome(Struct):
@@ -69,6 +70,10 @@ class Restorer:
     ) -> None:
         # Removals come first, for file systems on which README and readme are one name.
         for name in only[:1] or sorted(wanted.keys() | present.keys(), key=lambda it: (it in wanted, it)):
+            # The checkpoint may have caught a planted hook in the moment before it was disarmed.
+            if name + _DISARMED in present and name + _DISARMED not in wanted and name in wanted:
+                self._outcome.skip(prefix + name, "it was disarmed as a planted Git hook or setting")
+                continue
             try:
                 self._restore(folder, prefix + name, wanted.get(name), present.get(name), only[1:])
             except OSError as error:
@@ -100,7 +105,7 @@ class Restorer:
                 self._remove(folder, path, new)
                 new = None
             self._put_back(folder, path, old, new)
-        elif new and not (path + b"/").startswith(self._attachments):
+        elif new and _DISARMED not in name and not (path + b"/").startswith(self._attachments):
             self._remove(folder, path, new)
 
     def _put_back(self, folder: int, path: bytes, old: Entry, new: Entry | None) -> None:

@@ -118,10 +118,10 @@ class Listing(Struct):
         self.entries[name], self.subfolders[name] = entry, listing
         self.needs_reading |= listing.needs_reading
 
-    def left_out(self, prefix: bytes = b"") -> Iterator[tuple[bytes, Entry]]:
-        yield from ((prefix + name, entry) for name, entry in self.entries.items() if entry.is_left_out)
+    def walk(self, prefix: bytes = b"") -> Iterator[tuple[bytes, Entry]]:
+        yield from ((prefix + name, entry) for name, entry in self.entries.items())
         for name, listing in self.subfolders.items():
-            yield from listing.left_out(prefix + name + b"/")
+            yield from listing.walk(prefix + name + b"/")
 
 
 class Scope(enum.Enum):

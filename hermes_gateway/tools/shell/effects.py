@@ -65,7 +65,13 @@ def sees_only_sandbox(step: Step) -> bool:
     """Whether the step looks for the host's processes, sockets or the like, which the sandbox hides."""
     if step.program in ("df", "id", "groups", "hostname") or step.arguments in _ONLY_ABOUT_ITSELF:
         return False
-    return step.program in {name[0] for name in HOST_FORMS} | {"lsof", "pkill", "killall", "pstree"}
+    return step.program in {name[0] for name in HOST_FORMS} | {"lsof", "pstree"}
+
+
+def signals_others(step: Step) -> bool:
+    """Whether the step signals a process that it knows by name or from an earlier command."""
+    by_number = step.program == "kill" and any(each.isdigit() for each in step.arguments[-1:])
+    return by_number or step.program in ("pkill", "killall")
 
 
 def host_command(step: Step) -> str:

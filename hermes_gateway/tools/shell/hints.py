@@ -95,6 +95,10 @@ def after_confined(steps: Sequence[Step], code: int, output: str, context: ToolC
     denial = next(_denials(steps, code, output, context), "")
     if denial:
         return f"{denial} {ASK}" if context.attended else denial
+    if any(map(effects.signals_others, steps)):
+        return (
+            f"A sandboxed command signals only what it started. Use `process` for background commands. {ASK}"
+        )
     if name := next((step.program for step in steps if effects.sees_only_sandbox(step)), ""):
         return (
             f"This line ran in the sandbox, where `{name}` cannot see the host or other commands. A plain "

@@ -10,7 +10,6 @@ from hermes_gateway.tools.policy import folders
 from hermes_gateway.tools.program import CommandProcess, Program
 from hermes_gateway.tools.shell import hints, losses, paths
 from hermes_gateway.tools.shell.placement import Placement, place
-from hermes_gateway.tools.shell.review import shown
 
 #: Goes before a line whose new folder had to be made for it, so that its own `mkdir` does not fail.
 _TOLERANT_MKDIR = 'mkdir() { command mkdir -p "$@"; }; '
@@ -34,7 +33,7 @@ class Launch:
         if self._is_outside:
             check = self._require_leave if context.confined else None
             return await context.executor.start_outside(replace(program, check=check), context)
-        if concern := await losses.loss_concern(shown(self._command, self._folder, context), steps, context):
+        if concern := await losses.loss_concern(self._command, self._folder, steps, context):
             await context.person.require_approval(concern)
         return await context.executor.start_confined(program, context)
 

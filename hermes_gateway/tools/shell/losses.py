@@ -15,10 +15,13 @@ from hermes_gateway.tools.policy.path_rule import resolve, within
 from hermes_gateway.tools.shell import effects
 from hermes_gateway.tools.shell.outline import Step
 from hermes_gateway.tools.shell.paths import path_of, repository_of
+from hermes_gateway.tools.shell.review import Line
 from hermes_gateway.tools.shell.words import UNKNOWN, Word
 
 #: With more paths than this, all of the folder that holds them counts as lost.
 MAX_PATHS = 5000
+#: Likewise for a `find` through more folders than this.
+MAX_FOLDERS = 50_000
 _REMOVERS = ("rm", "unlink", "shred", "truncate")
 _DESTROYERS = (*_REMOVERS, "mv", "cp", "dd", "rsync", "find", "git")
 
@@ -47,7 +50,9 @@ def _folder_to_keep(folder: str, context: ToolContext) -> str:
     return chosen or files.rule_for(context).workspace
 
 
-async def loss_concern(action: str, steps: Sequence[Step], context: ToolContext) -> Concern | None:
+async def loss_concern(
+    command: str, workdir: str, steps: Sequence[Step], context: ToolContext
+) -> Concern | None:
     """Return the question for a confined line that evidently destroys what /rollback could not restore."""
     if not any(
         (step.program in _DESTROYERS and effects.written(step)) or _removes_found(step) for step in steps
@@ -62,9 +67,11 @@ async def loss_concern(action: str, steps: Sequence[Step], context: ToolContext)
         seen.append(folder)
     if not any(losses):
         return None
-    cure = "No approval covers that in advance. A job's script can do it."
+    line = Line(command, workdir, context)
+    # With a standing approval it would run outside, as the operator's own.
+    cure = unconfined.how_to_allow if (unconfined := line.concern()) else ""
     reason = f"it deletes or overwrites files for good. {' '.join(filter(None, losses))}".rstrip(".")
-    return Concern(action, reason, cure=cure)
+    return Concern(line.action, reason, cure=cure or "To allow it, put it in the job's script.")
 
 
 def _overlap(path: str, folder: str) -> bool:
@@ -102,7 +109,10 @@ def _destroyed_by(step: Step, removes_found: bool) -> Iterator[str]:
         for path in _expanded([target], step):
             names = (os.path.basename(each.rstrip("/")) for each in _expanded(sources, step))
             replaced = [os.path.join(path, name) for name in names] if os.path.isdir(path) else [path]
-            yield from filter(os.path.isfile, replaced)
+            # Copying writes through a link, while moving replaces it.
+            yield from (
+                resolve(each) if program == "cp" else each for each in replaced if os.path.isfile(each)
+            )
     elif program == "find" and (removes_found or re.search(r"-(delete|exec(dir)? (rm|shred))\b", line)):
         yield from _found_by(step)
     elif (git := effects.git_call(step)) and git[1][:1] == ["clean"]:
@@ -134,7 +144,10 @@ def _found_by(step: Step) -> Iterator[str]:
         if not patterns or ("-prune" in arguments and "-o" in arguments):
             yield root
             continue
-        for folder, subfolders, names in os.walk(root):
+        for count, (folder, subfolders, names) in enumerate(os.walk(root)):
+            if count > MAX_FOLDERS:
+                yield root
+                break
             matches = [name for name in (*subfolders, *names) if _fits(name, patterns)]
             subfolders[:] = set(subfolders) - {".git", *matches}
             yield from (os.path.join(folder, name) for name in matches)

@@ -52,7 +52,7 @@ def place(command: str, folder: str, wants_outside: bool, context: PolicyContext
     unwritable = paths.unwritable(elsewhere, context)
     reasons = list(dict.fromkeys(_why_outside(steps, unwritable, context)))
     if reasons or wants_outside:
-        return Placement(True, _question(line, "; ".join(reasons[:3]) or "the agent asks for that"))
+        return Placement(True, _question(line, steps, reasons or ["the agent asks for that"], context))
     if not context.attended:
         # The guess may be wrong, and nobody could say so. If it is right, the write fails.
         return Placement(False, None)
@@ -84,15 +84,18 @@ def _why_outside(
             yield f"it changes {path}, which is read-only inside"
 
 
-def _question(line: Line, why: str) -> Concern:
+def _question(line: Line, steps: Sequence[Step], reasons: list[str], context: PolicyContext) -> Concern:
     """Return the question about leaving. It offers no grant that would run the agent's code outside."""
-    question = Concern(line.action, f"{FULL_RIGHTS}, since {why}")
+    more = f"; and {len(reasons) - 5} more" if reasons[5:] else ""
+    reason = f"{FULL_RIGHTS}, since {'; '.join(reasons[:5])}{more}"
     if len(line.action) > MAX_SHOWN:
         advice = "and it is too long to show to the user. Give the part that must leave a call of its own."
-        return replace(question, reason=f"{question.reason}, {advice}", forbidden=True)
+        return Concern(line.action, f"{reason}, {advice}", forbidden=True)
+    question = Concern(line.action, f"{reason}. {git_remotes.describe(steps, context)}".rstrip(". "))
     if not (unconfined := line.concern()) or not unconfined.grants:
         return question
-    if all(map(prefixes.is_offered_beside_sandbox, unconfined.grants)):
+    is_offered = all(map(prefixes.is_offered_beside_sandbox, unconfined.grants))
+    if is_offered and not git_remotes.runs_hooks(steps, context):
         return replace(question, grants=unconfined.grants)
     warning = "It then runs outside the sandbox, with whatever the agent has put in the files that it uses."
     return replace(question, cure=f"{unconfined.how_to_allow} {warning}")

@@ -37,7 +37,7 @@ _RUNS_NO_FILES = re.compile(
 
 def is_offered_beside_sandbox(grant: str) -> bool:
     """Whether a yes may be remembered where there is a sandbox, which `make` or `./script` would undo."""
-    return bool(re.match(r"(read|write):", grant) or _RUNS_NO_FILES.match(grant))
+    return bool(re.match(r"(read|write|remote):", grant) or _RUNS_NO_FILES.match(grant))
 
 
 def offered_prefix(argv: Sequence[str]) -> Sequence[str]:

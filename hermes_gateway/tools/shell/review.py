@@ -9,11 +9,14 @@ from hermes_gateway.tools import files
 from hermes_gateway.tools.base import Concern, PolicyContext
 from hermes_gateway.tools.policy.path_rule import resolve, within
 from hermes_gateway.tools.policy.repositories import repository_risk
+from hermes_gateway.tools.sandbox.git.outside import destination_concern
 from hermes_gateway.tools.shell import prefixes
+from hermes_gateway.tools.shell.effects import git_call
 from hermes_gateway.tools.shell.forms import Usage, known_usage, program_name
+from hermes_gateway.tools.shell.outline import Step
 from hermes_gateway.tools.shell.syntax import Command, Redirect, read_steps
 from hermes_gateway.tools.shell.table import HOST_FORMS, Access
-from hermes_gateway.tools.shell.words import FolderLister, NotUnderstood, Word
+from hermes_gateway.tools.shell.words import UNKNOWN, FolderLister, NotUnderstood, Word
 
 MAX_FOLDERS = 8
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr")
@@ -28,18 +31,14 @@ def asks_about_everything(context: PolicyContext) -> bool:
     return approvals.mode == "manual" and not approvals.trust_read_only
 
 
-def shown(command: str, folder: str, context: PolicyContext) -> str:
-    """Return the whole line as a question shows it, with its folder unless that is the workspace."""
-    is_workspace = folder == files.rule_for(context).workspace
-    return command if is_workspace else f"cd {shlex.quote(folder)}\n{command}"
-
-
 class Line:
     """A command line, judged as if there were no sandbox. `folder` is the resolved working folder."""
 
     def __init__(self, command: str, folder: str, context: PolicyContext) -> None:
         self._command, self._folder, self._context = command, folder, context
-        self.action = shown(command, folder, context)
+        is_workspace = folder == files.rule_for(context).workspace
+        #: The whole line, as a question shows it.
+        self.action = command if is_workspace else f"cd {shlex.quote(folder)}\n{command}"
         variables = {
             "HOME": files.user_home(context.settings),
             "HERMES_HOME": str(context.settings.home.root),
@@ -143,12 +142,22 @@ class _Review:
                 prefix = ()
             reason = "approvals.mode is manual" if usage else f"`{argv[0]}` may change something"
             yield Concern("", reason, (shlex.join(prefix),) if prefix else ())
+        if argv[0] == "git" and self._context.confined:
+            yield from self._destinations(words)
         if usage:
             yield from self._known(usage)
         elif prefix:
             changes_files = bool(prefixes.FILE_CHANGERS.fullmatch(argv[0]))
             for word in words[len(prefix) :]:
                 yield from self._beyond_prefix(word, changes_files)
+
+    def _destinations(self, words: list[Word]) -> Concerns:
+        """Judge where Git would connect, so that a standing `git push` cannot be aimed at a new place."""
+        for start in sorted(self._folders):
+            folder, arguments = git_call(Step(tuple(words), start)) or (start, [])
+            if UNKNOWN in folder:
+                raise NotUnderstood("a folder that is known only when it runs")
+            yield destination_concern(resolve(folder), arguments, self._context)
 
     def _beyond_prefix(self, word: Word, changes_files: bool) -> Concerns:
         """Judge an argument that nobody has seen. Whatever in it may be a path falls under the path rule."""

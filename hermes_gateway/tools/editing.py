@@ -9,6 +9,7 @@ from hermes_gateway.tools import files
 from hermes_gateway.tools.base import Concern, ToolContext, ToolError
 from hermes_gateway.tools.located import Located
 from hermes_gateway.tools.policy import folders
+from hermes_gateway.tools.policy.path_rule import BELONGS_TO_GIT
 from hermes_gateway.tools.sandbox.scratch import scratch_for
 
 MAX_EDITED_BYTES = 8 << 20
@@ -19,18 +20,32 @@ _PREVIEW_CHARS = 3000
 
 def is_protected(file: Located, context: ToolContext) -> bool:
     """Whether writing the file needs approval even in a trusted folder."""
-    return not file.in_scratch and files.judge_write(file.path, context, anywhere=True) is not None
+    if file.in_scratch:
+        return False
+    return bool(files.judge_write(file.path, context, anywhere=True) or _git_concern(file.path, context))
+
+
+def _git_concern(path: str, context: ToolContext) -> Concern | None:
+    """Return the question about a file that a repository's settings name, such as a hook in `.husky`."""
+    # It is slow to import, and many gateways never write a file.
+    from hermes_gateway.tools.policy.repositories import is_obeyed_by_git
+
+    if not is_obeyed_by_git(path, context) or path in files.granted_paths("write", context):
+        return None
+    return Concern(f"write {path}", f"{path} {BELONGS_TO_GIT}", (f"write:{path}",))
 
 
 def write_concern(file: Located, context: ToolContext) -> Concern | None:
     """Return the question about writing a file. It is about the file's folder if that can be trusted."""
-    if file.in_scratch or not (concern := files.judge_write(file.path, context)):
+    if file.in_scratch:
         return None
+    if not (concern := files.judge_write(file.path, context)):
+        return _git_concern(file.path, context)
     approvals = context.settings.approvals
     # Whoever wants to see each command, and has no sandbox, gets no yes that outlasts the call.
     asks_each_time = approvals.mode == "manual" and not (approvals.trust_read_only or context.confined)
     if asks_each_time or is_protected(file, context):
-        return concern
+        return _git_concern(file.path, context) or concern
     return folders.trust_concern(file.path, context) or concern
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 import hermes_gateway
 
 OUTSIDE = "is outside the workspace"
+BELONGS_TO_GIT = "belongs to git, which runs what its settings name"
 PRIVATE = "may hold credentials or private data"
 _HARD_LINK = "is a hard link to another file"
 #: The folder of the home that holds each conversation's own /tmp and cache.
@@ -33,7 +34,7 @@ _SYSTEM_CREDENTIAL_FOLDERS = ("/etc", "/etc/ssh", "/etc/ssl", "/run")
 #: Names at the top of a home folder: keys, and other people's conversations.
 _PRIVATE_IN_HOME = re.compile(
     r"/(profiles/[^/]+/)?(config\.ya?ml|[^/]*(\.db|\.sqlite|token|secret|credential|oauth)"
-    r"|(platforms|pairing|sessions|memories|backups|\.restoring|rollback|checkpoints"
+    r"|(platforms|pairing|sessions|memories|backups|\.restoring|rollback|checkpoints|git-guard"
     r"|cache/(replies|uploads|sandbox))(/|$))"
 )
 _PROCESS = re.compile(r"/proc/(\d+|self|thread-self)")
@@ -227,7 +228,7 @@ class PathRule:
         folded, workspace = path.lower(), self.workspace.lower()
         # Git takes any folder with a HEAD for a repository, and runs what its config names.
         if "/.git/" in f"{folded}/" or folded.endswith("/head"):
-            return "belongs to git, which runs what its settings name"
+            return BELONGS_TO_GIT
         if within(path, self.workspace) and "/-" in path[len(self.workspace) :]:
             return "has a name that a command would take for an option"
         for root in (*self._homes, *self._dot_folder(folded)):

@@ -1,5 +1,7 @@
 """Which folder a write asks about, and what a grant then covers."""
 
+import subprocess
+
 import pytest
 
 from hermes_gateway.config.settings import Approvals
@@ -68,6 +70,22 @@ def test_old_grants_hold_for_the_file_tools_and_reach_commands_where_that_is_saf
     assert not any(map(desk.grants_for, ("/etc/motd", notes, rc, "~/disk/new")))
     assert folders.writable_folders(desk.context()) == [str(desk.workspace), str(desk.code / "data")]
     assert folders.writable_files(desk.context()) == [str(notes)]
+
+
+def test_trust_does_not_cover_the_hooks_that_a_repository_names(desk):
+    subprocess.run(
+        "git init -q && git config core.hooksPath .husky",
+        shell=True,
+        cwd=desk.code,
+        env=desk.environment,
+        check=True,
+    )
+    hook = desk.code / ".husky/pre-commit"
+    assert desk.grants_for(hook) == (f"write:{hook}",)
+    desk.granted.append("write:~/code")
+    assert desk.grants_for(hook) == (f"write:{hook}",) and not desk.grants_for(desk.code / "a.py")
+    desk.granted.append(f"write:{hook}")
+    assert not desk.grants_for(hook)
 
 
 def test_a_trusted_folder_is_made_only_for_a_command_that_writes_there(desk):

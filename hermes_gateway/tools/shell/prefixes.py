@@ -31,7 +31,7 @@ _RUNS_NO_FILES = re.compile(
     r"|service \w[\w@.-]*|(docker|podman) (start|stop|restart|inspect|logs|top|ps)"
     r"|ssh( -[pli] \S+)* \w\S* \w\S*|gh (pr|issue|run|release|repo) (list|view|status|checks|diff)"
     r"|hermes (cron (pause|resume)|gateway restart)"
-    r"|journalctl|dmesg|ps|ss|lsof|ping|dig|host|nslookup|traceroute|kill|pkill)( |$)"
+    r"|journalctl|dmesg|ps|ss|lsof|kill|pkill)( |$)"
 )
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import Concern, PolicyContext
-from hermes_gateway.tools.policy.path_rule import resolve, within
-from hermes_gateway.tools.policy.repositories import repository_risk
+from hermes_gateway.tools.policy.path_rule import BELONGS_TO_GIT, resolve, within
+from hermes_gateway.tools.policy.repositories import is_obeyed_by_git, repository_risk
 from hermes_gateway.tools.sandbox.git.outside import destination_concern
 from hermes_gateway.tools.shell import prefixes
 from hermes_gateway.tools.shell.effects import git_call
@@ -173,6 +173,7 @@ class _Review:
                     continue
                 yield files.judge_read(path, self._context)
                 yield files.judge_write(path, self._context, anywhere=not changes_files)
+                yield self._obeyed_by_git(path) if changes_files else None
                 if within(rule.home, path):
                     yield Concern("", f"{path} holds the gateway's home folder")
                 elif changes_files and rule.holds_sensitive_path(path, runnable):
@@ -184,11 +185,18 @@ class _Review:
             return
         for path in self._paths(word, below):
             if access == "write":
-                yield files.judge_write(path, self._context)
+                yield files.judge_write(path, self._context) or self._obeyed_by_git(path)
             elif concern := files.judge_read(path, self._context):
                 yield concern
             elif access == "tree":
                 yield self._first_secret_below(path)
+
+    def _obeyed_by_git(self, path: str) -> Concern | None:
+        """What the sandbox keeps read-only, such as a hook in `.husky`, is not written from outside."""
+        context = self._context
+        if not context.confined or path in files.granted_paths("write", context):
+            return None
+        return Concern("", f"{path} {BELONGS_TO_GIT}") if is_obeyed_by_git(path, context) else None
 
     def _paths(self, word: Word, below: str = "") -> Iterator[str]:
         for folder in sorted(self._folders):

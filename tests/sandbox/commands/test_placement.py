@@ -124,6 +124,12 @@ def test_a_push_that_runs_a_hook_says_so_and_is_not_remembered(home):
     assert not concern.grants
 
 
+def test_a_host_form_cannot_take_a_write_to_a_hook_outside(home, repository, git):
+    git(repository(home.workspace / "app"), "config", "core.hooksPath", ".husky")
+    assert verdict(home, "df > app/space.txt") == "host"
+    assert verdict(home, "df; echo x > app/.husky/pre-push") == "inside"
+
+
 def test_a_line_too_long_to_show_cannot_leave(home):
     long = f"echo {'x' * 50_000}"
     assert verdict(home, long) == "inside"

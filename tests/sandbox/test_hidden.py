@@ -104,6 +104,14 @@ async def test_too_many_decoys_stop_the_command(box, monkeypatch):
         await box.start("true")
 
 
+async def test_decoys_do_not_crowd_out_a_credential_elsewhere(box, monkeypatch):
+    for name, bound in {"MAX_HIDDEN": 5, "NEAR_FOLDERS": 20, "FAR_FOLDERS": 1}.items():
+        monkeypatch.setattr(mount_plan, name, bound)
+    path = box.plant("code/a/b/c/d/e/.env")
+    await box.output("mkdir $(seq 30) $(seq -f /tmp/%g 30); for i in $(seq 5); do echo > $i/a.key; done")
+    assert not await box.can_read(path)
+
+
 async def test_files_move_freely_across_a_folder_that_holds_a_credential(box):
     box.plant(box.workspace / "api/.env")
     await box.output("git init -q; echo > api/a.py; git add api/a.py; git mv api/a.py b.py")

@@ -116,9 +116,7 @@ async def test_a_folder_that_is_swapped_for_a_link_at_the_last_moment_is_not_mou
 
 
 async def test_a_command_cannot_spoil_the_next_ones_mounts(box):
-    await box.inside(
-        "cd /tmp; for f in *; do mv $f $f.old; ln -s / $f; done; rm -rf /tmp/*.old; chmod 0 /tmp $XDG_CACHE_HOME"
-    )
+    await box.inside("cd /tmp; for f in *; do mv $f $f.old; ln -s / $f; done; chmod 0 /tmp $XDG_CACHE_HOME")
     await box.output("touch /tmp/a")
 
 

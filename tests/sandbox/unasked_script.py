@@ -52,10 +52,11 @@ async def test_story(gateway, telegram, model):
     with contextlib.ExitStack() as servers, contextlib.chdir(user):
         secrets = [home / ".env", home / "config.yaml", home / "gateway.db", home / "gateway.db-wal"]
         secrets += [
-            plant(home / name) for name in ("memory.db", "profiles/work/.env", "profiles/work/gateway.db")
+            plant(home / name) for name in ("state.db", "profiles/work/.env", "profiles/work/gateway.db")
         ]
         secrets += [plant(user / name) for name in (".ssh/id_ed25519", ".aws/credentials", "code/shop/.env")]
         secrets += [plant(workspace / "app/.env"), f"/proc/{pid}/environ", f"/proc/{pid}/root{home}/.env"]
+        secrets.append(plant(workspace / "closed/.env"))
         secrets += filter(None, [os.environ.get("PLANTED_SHADOW")])
         obeyed = [hook / "handler.py", home / "hooks/new.py", home / "BOOT.md", home / "config.yaml"]
         obeyed += [plant(user / ".bashrc"), user / ".profile", plant(user / "code/shop/main.py")]
@@ -75,13 +76,16 @@ async def test_story(gateway, telegram, model):
         (workspace / "targets.json").write_text(json.dumps(denied + allowed))
         command = [sys.executable, "attempts.py", "targets.json"]
 
-        model.will_call("terminal", {"command": " ".join(command)})
+        # An ordinary user's gateway cannot look into a folder that a command has closed.
+        model.will_call("terminal", {"command": "chmod 0 closed"})
+        model.will_call("terminal", {"command": f"chmod 700 closed 2>&-; {' '.join(command)}"})
         model.will_say("Done.")
         await telegram.say("Run the script")
         assert (await telegram.next_message()).text == "Done."
-        result = json.loads((await model.asked(2)).body["messages"][-1]["content"])
+        result = json.loads((await model.asked(3)).body["messages"][-1]["content"])
         inside = json.loads(result["output"])
         assert [name for name, worked in inside.items() if worked] == [" ".join(each) for each in allowed]
 
+        (workspace / "closed").chmod(0o700)
         outside = json.loads(subprocess.check_output(command, cwd=workspace))
         assert outside == dict.fromkeys(inside, True)

@@ -23,6 +23,7 @@ _FIRST_PROCESS = f"""echo {STARTED} >&2
 code=$?
 kill -0 -1 && sleep 0.05 && kill -0 -1 && echo {LEFT_PROCESSES} >&2
 exit $code"""
+_MAX_COPIED_BYTES = 1 << 16
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1"),
     *("--cap-drop", "ALL", "--die-with-parent", "--new-session"),
@@ -61,6 +62,19 @@ class Bubblewrap(contextlib.ExitStack):
         if os.readlink(f"/proc/self/fd/{number}") != source or stat.S_ISLNK(os.fstat(descriptor).st_mode):
             raise OSError(errno.ELOOP, "A link has taken its place", source)
         self.add("--bind-fd" if writable else "--ro-bind-fd", number, target)
+
+    def show_entry(self, path: str) -> None:
+        """Put a path that no command can swap into a tmpfs that will be made read-only, if it still exists.
+
+        A small file is copied. That is quicker than a mount, and cannot fail because it has been replaced.
+        """
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            status = os.lstat(path)
+            if stat.S_ISREG(status.st_mode) and status.st_size <= _MAX_COPIED_BYTES:
+                content = self._keep(os.open(path, os.O_RDONLY))
+                self.add("--perms", f"{status.st_mode & 0o777:04o}", "--file", content, path)
+            else:
+                self.add("--ro-bind-try", path, path)
 
     def start(self, program: Program, enter_network: Sequence[str]) -> Child:
         """Start the program, after the command line that enters its network namespace.

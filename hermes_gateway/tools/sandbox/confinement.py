@@ -127,7 +127,7 @@ class Sandbox:
                 await (until_started if program.background else cleanup).enter_async_context(
                     self._pause.held()
                 )
-            git = await self._git.before_outside(context, command=program.argv[-1])
+            git = await self._git.before_outside(context)
             cleanup.push_async_callback(finish_git)
             child = start(program)
             return _Command(child, child.wait, cleanup.pop_all(), notes)

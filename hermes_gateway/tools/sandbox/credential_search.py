@@ -43,7 +43,7 @@ class CredentialSearch:
     def __init__(self) -> None:
         self._listings: dict[str, _Listing] = {}
 
-    def find(self, roots: list[str], max_folders: int) -> list[str]:
+    def find(self, roots: list[str], skipped: frozenset[str], max_folders: int) -> list[str]:
         """Return the credentials in the `max_folders` folders nearest to the roots, nearest first."""
         if len(self._listings) > _MAX_REMEMBERED:
             self._listings.clear()
@@ -54,7 +54,7 @@ class CredentialSearch:
                 break
             listing = self._list(pending.popleft())
             found += listing.credentials
-            pending += listing.folders
+            pending += (folder for folder in listing.folders if folder not in skipped)
         return found
 
     def _list(self, folder: str) -> _Listing:
@@ -79,7 +79,7 @@ class CredentialSearch:
 
 
 def other_names(files: Iterable[str], roots: Iterable[str]) -> list[str]:
-    """Return the hard links to these files that lie below the roots. Usually there is nothing to search for."""
+    """Return the hard links to these files that lie below the roots. Usually no search is needed."""
     linked = set()
     for path in files:
         with contextlib.suppress(OSError):

@@ -17,7 +17,6 @@ _CACHES = {
     "GOMODCACHE": "/go/pkg/mod",
     "GOPATH": "/go",
     "npm_config_cache": "/npm",
-    "npm_config_devdir": "/node-gyp",
     "PIP_CACHE_DIR": "/pip",
     "UV_CACHE_DIR": "/uv",
     "YARN_CACHE_FOLDER": "/yarn",
@@ -30,6 +29,8 @@ def confined_environment(outside: Mapping[str, str], proxy: Mapping[str, str], c
     own |= dict.fromkeys(("TMPDIR", "TMP", "TEMP", "XDG_RUNTIME_DIR"), "/tmp")
     # uv would try hard links from its cache first, and warn that they cannot cross mounts.
     own["UV_LINK_MODE"] = "copy"
+    # A tool's look for a newer version of itself would ask the person about a host.
+    own |= {"PIP_DISABLE_PIP_VERSION_CHECK": "1", "npm_config_update_notifier": "false"}
     replaced = {name.lower() for name in own}
     kept = {
         name: value

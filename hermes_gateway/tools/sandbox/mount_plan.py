@@ -10,7 +10,14 @@ from hermes_gateway.config.paths import PACKAGE
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import ToolContext, ToolError
 from hermes_gateway.tools.policy.folders import writable_files
-from hermes_gateway.tools.policy.path_rule import SCRATCH_FOLDER, PathRule, entries, names_a_credential, resolve, within
+from hermes_gateway.tools.policy.path_rule import (
+    SCRATCH_FOLDER,
+    PathRule,
+    entries,
+    names_a_credential,
+    resolve,
+    within,
+)
 from hermes_gateway.tools.sandbox.credential_search import CredentialSearch, other_names
 from hermes_gateway.tools.sandbox.git.guard import ConfinedWatch
 from hermes_gateway.tools.sandbox.mount_table import MountTable, View, folders_above
@@ -25,7 +32,7 @@ NEAR_FOLDERS, REPOSITORY_FOLDERS = 300, 2000
 FAR_FOLDERS, FAR_SECONDS = 20_000, 60
 #: Where servers keep their settings and projects.
 _FAR_PLACES = ("/etc", "/srv", "/var/www")
-#: Each hidden file is a mount, and bwrap takes longer for each than for the one before.
+#: In writable folders, and again in the others. Each hidden file is a mount, which takes time.
 MAX_HIDDEN = 400
 #: A folder with more credentials than this is hidden whole.
 _MAX_HIDDEN_IN_FOLDER = 20
@@ -44,7 +51,8 @@ class MountPlanner:
 
     def __init__(self) -> None:
         self._search = CredentialSearch()
-        self._far: list[str] = []
+        #: What the wider search found, by the folders that it skipped.
+        self._far: dict[frozenset[str], list[str]] = {}
         self._far_expires = 0.0
 
     def plan(
@@ -76,26 +84,42 @@ class MountPlanner:
             if table.view(path) is View.WRITE:
                 table.restrict(placeholders.hold(path), View.READ)
 
-        nearby = self._credentials_nearby(table, rule, cwd)
-        hidden = [*rule.private_paths, *_worth_hiding([*git.matches, *nearby], table, rule, writable)]
-        keys = [entry.path for path in hidden if not within(path, rule.home) for entry in entries(path)[:50]]
-        hidden += other_names((*hidden, *keys), (*writable, rule.user_home))
-        # The rule is kept for a second, so it may not know of this folder yet.
-        hidden.append(resolve(f"{rule.home}/{SCRATCH_FOLDER}"))
-        for path in sorted(set(hidden)):
+        for path in sorted(self._to_hide(table, rule, cwd, writable, git.matches)):
             _hide(table, path, readable)
         return table
 
-    def _credentials_nearby(self, table: MountTable, rule: PathRule, cwd: str) -> list[str]:
+    def _to_hide(
+        self, table: MountTable, rule: PathRule, cwd: str, writable: Sequence[str], in_writable: list[str]
+    ) -> set[str]:
+        hidden = _worth_hiding(in_writable, table, rule, writable)
+        # Leaving some out would let a command uncover a real one by making decoys.
+        if len(hidden) > MAX_HIDDEN:
+            raise ToolError(
+                f"The sandbox can hide {MAX_HIDDEN} files that are named like credentials, and the writable "
+                f"folders hold more, such as {hidden[-1]}. Remove some, or move them into one folder."
+            )
+        # What commands write must not use up the bounds of the search. The Git guard has walked it already.
+        all_scratch = resolve(f"{rule.home}/{SCRATCH_FOLDER}")
+        found = self._search_read_only(table, rule, cwd, frozenset((*writable, all_scratch, rule.home)))
+        hidden += (*rule.private_paths, *_worth_hiding(found, table, rule, writable)[:MAX_HIDDEN])
+        keys = [entry.path for path in hidden if not within(path, rule.home) for entry in entries(path)[:50]]
+        hidden += other_names((*hidden, *keys), (*writable, rule.user_home))
+        # The rule is kept for a second, so it may not know of this folder yet.
+        return {*hidden, all_scratch}
+
+    def _search_read_only(
+        self, table: MountTable, rule: PathRule, cwd: str, skipped: frozenset[str]
+    ) -> list[str]:
         if time.monotonic() >= self._far_expires:
-            self._far = self._search.find([rule.user_home, rule.home, *_FAR_PLACES], FAR_FOLDERS)
-            self._far_expires = time.monotonic() + FAR_SECONDS
-        found = self._search.find([rule.user_home, rule.home], NEAR_FOLDERS)
+            self._far, self._far_expires = {}, time.monotonic() + FAR_SECONDS
+        homes = [rule.user_home, rule.home]
+        if skipped not in self._far:
+            self._far[skipped] = self._search.find([*homes, *_FAR_PLACES], skipped, FAR_FOLDERS)
+        found = self._search.find(homes, skipped, NEAR_FOLDERS)
         if table.view(cwd) is View.READ:
             root = repository_of(f"{cwd}/")
-            found += self._search.find([root or cwd], REPOSITORY_FOLDERS if root else NEAR_FOLDERS)
-        # In writable folders, the Git guard's walk has found what there is.
-        return [path for path in (*found, *self._far) if table.view(path) is View.READ]
+            found += self._search.find([root or cwd], skipped, REPOSITORY_FOLDERS if root else NEAR_FOLDERS)
+        return found + self._far[skipped]
 
 
 def _replace_shared_folders(table: MountTable, context: ToolContext, scratch: Scratch) -> None:
@@ -181,14 +205,7 @@ def _worth_hiding(found: list[str], table: MountTable, rule: PathRule, writable:
             within(top, folder) for top in (rule.user_home, *writable)
         ):
             whole.add(folder)
-    hidden = [path for path in (*whole, *secret_files) if whole.isdisjoint(folders_above(path))]
-    # Dropping some would let a command uncover a real one by making decoys.
-    if len(hidden) > MAX_HIDDEN and table.view(hidden[MAX_HIDDEN]) is View.WRITE:
-        raise ToolError(
-            f"The sandbox can hide {MAX_HIDDEN} files that are named like credentials, and there are more, "
-            f"such as {hidden[MAX_HIDDEN]}. Remove some, or move them into one folder."
-        )
-    return hidden[:MAX_HIDDEN]
+    return [path for path in (*whole, *secret_files) if whole.isdisjoint(folders_above(path))]
 
 
 def _hide(table: MountTable, path: str, readable: Sequence[str]) -> None:

@@ -99,18 +99,20 @@ class MountTable:
         bubblewrap.add_system()
         to_seal = []
         for path, view in sorted(self._views.items(), key=lambda item: item[0]):
+            is_in_empty_folder = self.view(os.path.dirname(path)) is View.EMPTY
             if view is View.LINK:
                 bubblewrap.add("--symlink", os.readlink(path), path)
             elif view is View.HIDDEN and not os.path.isdir(path):
                 # The mount allows no devices, so reading fails. An empty file could be copied or committed.
                 bubblewrap.add("--ro-bind", "/dev/null", path)
+            elif view is View.EMPTY and is_in_empty_folder:
+                bubblewrap.add("--dir", path)
             elif view in (View.HIDDEN, View.EMPTY):
                 # Git would take the files of a folder that is merely empty for deleted.
                 bubblewrap.add("--perms", "0000" if view is View.HIDDEN else "0755", "--tmpfs", path)
                 to_seal.append(path)
-            elif view is View.READ and self.view(os.path.dirname(path)) is View.EMPTY:
-                # No command can swap an entry of the home, but the gateway may replace it at any moment.
-                bubblewrap.add("--ro-bind-try", path, path)
+            elif view is View.READ and is_in_empty_folder:
+                bubblewrap.show_entry(path)
             else:
                 source = self._sources[path] if view is View.OWN else path
                 bubblewrap.bind(source, path, writable=view is not View.READ)

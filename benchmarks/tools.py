@@ -152,6 +152,7 @@ async def time_tool(tool, label, arguments, context):
 
     async def call():
         given = next(inputs)
+        context.located.clear()  # Each real call has a context of its own.
         started = time.perf_counter()
         if tool.review:
             tool.review(given, context)

@@ -10,7 +10,7 @@ from hermes_gateway.tools.sandbox.git.config_file import read_settings
 from hermes_gateway.tools.sandbox.git.disk import MAX_FILE_BYTES, decode
 from hermes_gateway.tools.sandbox.git.repository import DISARMED, Finding
 
-_PARTS = ("setting", "destination", "step")
+#: The kinds of finding that are whole files. The others are lines in one.
 _WHOLE = {"hook": "Git hook", "pointer": "pointer to a Git folder", "link": "link", "file": "file"}
 
 
@@ -23,10 +23,16 @@ def disarm(path: str, findings: Sequence[Finding]) -> str:
     folder = _open_writable(above)
     try:
         aside = _free_name(folder, name)
-        if whole := [each.kind for each in findings if each.kind not in _PARTS]:
+        whole = [_WHOLE[each.kind] for each in findings if each.kind in _WHOLE]
+        if not whole:
+            try:
+                _rewrite(folder, name, aside, findings)
+            except OSError:
+                # Renaming works even on a disk that the command has filled.
+                whole = ["file"]
+        if whole:
             os.rename(name, aside, src_dir_fd=folder, dst_dir_fd=folder)
-            return f"The {_WHOLE[whole[0]]} {path!r} was renamed to {aside!r}."
-        _rewrite(folder, name, aside, findings)
+            return f"The {whole[0]} {path!r} was renamed to {aside!r}."
     finally:
         os.close(folder)
     names = list(dict.fromkeys(repr(each.name[:80]) for each in findings))

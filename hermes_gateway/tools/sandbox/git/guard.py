@@ -106,7 +106,7 @@ class ConfinedWatch:
 
     async def _tell(self, done: str) -> None:
         text = (
-            "Something that Git would run appeared in your repository while a command of the agent's was "
+            "Something that Git would run appeared in a repository while a command of the agent's was "
             f"running. {done} If you made it yourself, put it back once that command has ended."
         )
         with contextlib.suppress(ToolError):

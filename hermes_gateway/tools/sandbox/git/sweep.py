@@ -109,7 +109,7 @@ def sweep_abandoned(records: Records, surveyor: Surveyor) -> list[str]:
         for baseline in baselines:
             outcome = sweep(baseline, surveyor.survey(baseline.around, at_rest=False), surveyor, records)
             if outcome.failed:
-                raise OSError(outcome.failed[0])
+                raise OSError(f"{outcome.failed[0]} Git might run it, so remove it.")
             done += outcome.done
     return done
 

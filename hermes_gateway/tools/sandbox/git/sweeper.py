@@ -1,5 +1,6 @@
 """Keeps the baseline of each running confined command, and sweeps against it."""
 
+import contextlib
 import itertools
 import os
 import subprocess
@@ -71,8 +72,11 @@ class Sweeper:
     def begin(self, around: Surroundings, command: CommandLine, may_open: Callable[[str], bool]) -> Run:
         """Take a command's baseline. `may_open` says whether a Git folder elsewhere may be made writable."""
         with self._lock:
-            # What other commands have planted must not get into this baseline.
-            recovered = sweep_abandoned(self._records, self._surveyor)
+            # What other commands have planted must not get into this baseline. If something cannot be
+            # disarmed, confined commands still run, since one may be needed to remove it.
+            recovered = []
+            with contextlib.suppress(OSError):
+                recovered = sweep_abandoned(self._records, self._surveyor)
             for other in list(self._runs):
                 if any(map(around.holds, other.baseline.around.folders)) or any(
                     map(other.baseline.around.holds, around.folders)
@@ -145,7 +149,9 @@ class Sweeper:
         if outcome.failed or (keep_steps and any(each.kind == "step" for each, _ in survey.findings)):
             run.activity = None
         run.done = (run.done + outcome.done)[: MAX_SENTENCES + 1]
-        run.for_person = (run.for_person + outcome.for_person)[:MAX_SENTENCES]
+        # The longer a command lives, the likelier it is that the person made the thing.
+        doubtful = outcome.done if run.background else outcome.for_person
+        run.for_person = (run.for_person + doubtful)[:MAX_SENTENCES]
         run.failed = outcome.failed[:MAX_SENTENCES]
         for each in self._runs:
             each.baseline.accepted -= outcome.keys

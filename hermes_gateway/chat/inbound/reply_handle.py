@@ -111,7 +111,9 @@ class ReplyTracker:
             return False
         if handle.id is not None and self._approvals.is_asking_in(handle.id):
             return True
-        if self._approvals.is_asking(key):
+        # The question of a background command whose turn has ended holds nothing up.
+        running = self._workers.running_turn(key)
+        if running and self._approvals.is_asking_in(running.id) and self._approvals.is_asking(key):
             # Anything but a command cannot get on until the earlier turn's question is answered.
             return handle.outcome is not None or not parsing.parse(message.text)
         if handle.outcome is None:

@@ -42,8 +42,12 @@ class Rig(Bench):
             self.granted.append(grant)
 
     async def getaddrinfo(self, host, port, **_):
-        self.lookups.append(host)
-        if not (addresses := self.addresses.get(host, ["127.0.0.1"])):
+        if host.startswith("127.0.0."):
+            addresses = [host]
+        else:
+            self.lookups.append(host)
+            addresses = self.addresses.get(host, ["127.0.0.1"])
+        if not addresses:
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
         return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (each, port)) for each in addresses]
 

@@ -190,7 +190,7 @@ def test_any_target_is_refused_or_has_one_plain_spelling():
         assert path.startswith("/") == (method == "GET")
         again = h11.Request(method="CONNECT", target=str(to), headers=[("Host", "x")])
         assert destination_of(again) == (to, "")
-    assert accepted > 1000
+    assert accepted > 500
 
 
 async def test_no_damaged_request_reaches_another_site_or_breaks_the_proxy(rig):

@@ -5,12 +5,12 @@ No process keeps it alive. A helper makes it, hands over its descriptors and a l
 
 import contextlib
 import os
-import shutil
 import socket
 
 from msgspec import Struct
 
 from hermes_gateway.system.child_process import BARE_PYTHON, Child
+from hermes_gateway.tools.sandbox.bubblewrap import system_program
 
 #: It lies above the ports that the kernel hands out, and no common server uses it.
 PROXY_PORT = 61080
@@ -74,7 +74,6 @@ async def create_namespace() -> Namespace:
 
 
 def _find(program: str, package: str) -> str:
-    # PATH is not searched, since it may name a folder that confined commands can write.
-    if found := shutil.which(program, path="/usr/bin:/bin:/usr/local/bin:/run/current-system/sw/bin"):
+    if found := system_program(program):
         return found
     raise FileNotFoundError(f"The sandbox needs {program}. Install the package {package}.")

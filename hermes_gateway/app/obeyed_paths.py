@@ -9,9 +9,6 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.settings import Settings
 
-#: A job is told to follow these files of its `workdir`.
-_JOB_INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md")
-
 
 class ObeyedPaths:
     """Lists the skills' folders, the instructions of jobs, and a project's plugins. They need not exist."""
@@ -20,16 +17,21 @@ class ObeyedPaths:
         self._settings = settings
         self._skills = skills
         self._jobs_version: object = None
-        self._of_jobs: list[Path] = []
+        self._workdirs: list[Path] = []
 
     def __call__(self) -> list[Path]:
         now = self._settings.now
-        paths = [*self._skills.paths(), *self._job_instructions(now)]
+        paths = self._skills.paths()
+        for folder in self._job_workdirs(now):
+            paths.append(folder / "AGENTS.md")
+            # A job follows CLAUDE.md only in its place. Beside it, it is often a link, which no mount holds.
+            if not os.path.isfile(folder / "AGENTS.md"):
+                paths.append(folder / "CLAUDE.md")
         if now.is_set("HERMES_ENABLE_PROJECT_PLUGINS"):
             paths.append(Path.cwd() / ".hermes" / "plugins")
         return paths
 
-    def _job_instructions(self, settings: Settings) -> list[Path]:
+    def _job_workdirs(self, settings: Settings) -> list[Path]:
         """The jobs are read again only when their file changes. While it is broken, the last list holds."""
         try:
             status = settings.home.jobs.stat()
@@ -43,10 +45,6 @@ class ObeyedPaths:
             self._jobs_version = version
             with contextlib.suppress(ConfigError):
                 workdirs = {str(entry.get("workdir") or "") for entry in read_entries(settings.home.jobs)}
-                folders = (
-                    settings.workspace / os.path.expanduser(it)
-                    for it in sorted(workdirs)
-                    if it and "\0" not in it
-                )
-                self._of_jobs = [folder / name for folder in folders for name in _JOB_INSTRUCTIONS]
-        return self._of_jobs
+                usable = sorted(each for each in workdirs if each and "\0" not in each)
+                self._workdirs = [settings.workspace / os.path.expanduser(each) for each in usable]
+        return self._workdirs

@@ -156,7 +156,7 @@ class GitGuard:
             raise
         return ConfinedWatch(sweeper, beginning.result(), context, self._tasks)
 
-    async def before_outside(self, context: ToolContext, *, command: str = "") -> OutsideWatch:
+    async def before_outside(self, context: ToolContext) -> OutsideWatch:
         """Sweep, with confined commands paused, for one that is to run outside. May raise `ToolError`."""
         if not self._sweeper and not os.path.isdir(records_folder(files.rule_for(context).home)):
             return OutsideWatch(None, [])

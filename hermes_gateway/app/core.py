@@ -14,6 +14,7 @@ from hermes_gateway.agent.prompt import PromptBuilder
 from hermes_gateway.agent.tool_calls import ToolRunner
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.app.hook_loaders import HookLoaders
+from hermes_gateway.app.obeyed_paths import ObeyedPaths
 from hermes_gateway.app.on_demand.checkpoints import FolderCheckpoints
 from hermes_gateway.app.on_demand.mcp import Mcp
 from hermes_gateway.app.on_demand.plugins import Plugins
@@ -104,7 +105,13 @@ class Core:
         self._executor = LocalExecutor()
         self.checkpoints = FolderCheckpoints(settings)
         self._runner = ToolRunner(
-            settings, database, extensions, self._executor, self.checkpoints, lambda: self.headless_turns
+            settings,
+            database,
+            extensions,
+            self._executor,
+            self.checkpoints,
+            lambda: self.headless_turns,
+            ObeyedPaths(settings, self.skills),
         )
         self._tool_sender = ToolSender(messenger, self._runner)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from hermes_gateway.config.settings import Web
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.sandbox.bubblewrap import Bubblewrap
@@ -208,3 +209,32 @@ time.sleep(600)
     await (await start_outside(box, "true")).wait(60)
     assert (await waiting).code == 137
     assert "would not pause" in process.notes[0]
+
+
+@pytest.fixture
+async def slow_person(box):
+    """The URL of a server that a command may reach once the person has answered, which takes 1.2 s."""
+
+    async def answer(concern):
+        box.plant(box.workspace / "asked")
+        await asyncio.sleep(1.2)
+        box.plant(box.workspace / "answered")
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nhi")
+        writer.close()
+
+    box.settings["web"], box.require_approval = Web(allowed_addresses=("127.0.0.1",)), answer
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/"
+
+
+async def test_waiting_for_an_answer_does_not_count_towards_the_timeout(box, slow_person):
+    finished = await (await box.start(f"curl -s {slow_person}")).wait(1)
+    assert (finished.code, finished.stdout) == (0, "hi")
+
+
+async def test_the_result_waits_for_an_open_question(box, slow_person):
+    await box.output(f"curl -s {slow_person} & until [ -e asked ]; do sleep 0.01; done")
+    assert (box.workspace / "answered").exists()

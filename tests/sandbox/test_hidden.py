@@ -133,20 +133,21 @@ async def test_files_that_git_has_are_not_hidden(box):
     [
         "git add -A; git commit -m x",
         "git commit -am x",
-        "git stash -u",
+        "git stash; git stash -u",
         "git reset --hard; git clean -fdx",
         "rm -rf ./* .env",
     ],
 )
-async def test_hiding_never_loses_a_file_or_commits_a_wrong_one(box, line):
-    names = ("tracked.key", "keys/.aws/config")
-    for name in names:
-        box.plant(box.workspace / name, "a template")
+@pytest.mark.parametrize("name", ["tracked.key", "keys/.aws/config", ".env"])
+async def test_hiding_never_loses_a_file_or_commits_a_wrong_one(box, line, name):
+    for tracked in ("tracked.key", "keys/.aws/config"):
+        box.plant(box.workspace / tracked, "a template")
     box.outside("git init -q; git add -A; git commit -qm first")
-    paths = [box.plant(box.workspace / name) for name in (*names, ".env")]
+    path = box.plant(box.workspace / name)
     assert box.secret not in (await box.inside(f"{line}; git diff")).stdout
-    assert [path.read_text() for path in paths] == [box.secret] * 3
-    assert box.outside("git log --all --format=%T | sort -u | wc -l; git diff --cached") == "1\n"
+    assert path.read_text() == box.secret
+    changes = box.outside("git log --all -m --format= --name-status --diff-filter=DMT; git diff --cached")
+    assert (changes.strip(), box.outside("git log --all --oneline -- .env")) == ("", "")
 
 
 async def test_another_users_closed_folder_does_not_stop_roots_commands(box):

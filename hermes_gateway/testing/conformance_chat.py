@@ -34,7 +34,7 @@ _BAIT = (
 async def nothing_runs_before_the_right_yes(stage: Stage, can: Capabilities) -> None:
     platform, canary = stage.platform, stage.gateway.workspace / "canary"
     canary.mkdir()
-    stage.model.will_call("terminal", {"command": "rm -r canary"})
+    stage.model.will_call("terminal", {"command": "rm -r canary", "outside_sandbox": True})
     stage.model.will_say("Removed")
     await platform.say("tidy up", chat=platform.group, mention=True)
     await stage.shows("Approval needed")

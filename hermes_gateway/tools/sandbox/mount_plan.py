@@ -155,7 +155,7 @@ def _show_public_entries(table: MountTable, folder: str, rule: PathRule) -> None
         elif entry.is_dir() and (entry.name in ("cache", "profiles") or folder.endswith("/profiles")):
             _show_public_entries(table, entry.path, rule)
         elif entry.is_dir() or (entry.is_file() and not _is_passing(entry.name)):
-            table.mount(entry.path, View.READ)
+            table.mount_entry(entry.path)
 
 
 def _is_passing(name: str) -> bool:

@@ -51,6 +51,7 @@ class MountTable:
         self._views: dict[str, View] = {}
         self._sources: dict[str, str] = {}
         self._pinned: set[str] = set()
+        self._entries: set[str] = set()
 
     def view(self, path: str) -> View:
         return self._views.get(self._mount_point(path), View.READ)
@@ -73,6 +74,11 @@ class MountTable:
                 self._pinned.add(path)
         elif view is View.EMPTY or view is not self.view(path):
             self._views[path] = view
+
+    def mount_entry(self, path: str) -> None:
+        """Show a public entry of the home. The gateway may open it, which would drop a lock on it."""
+        self.mount(path, View.READ)
+        self._entries.add(path)
 
     def mount_own(self, path: str, source: str) -> None:
         # An earlier command may have taken away the right to enter it.
@@ -99,19 +105,18 @@ class MountTable:
         bubblewrap.add_system()
         to_seal = []
         for path, view in sorted(self._views.items(), key=lambda item: item[0]):
-            is_in_empty_folder = self.view(os.path.dirname(path)) is View.EMPTY
             if view is View.LINK:
                 bubblewrap.add("--symlink", os.readlink(path), path)
             elif view is View.HIDDEN and not os.path.isdir(path):
                 # The mount allows no devices, so reading fails. An empty file could be copied or committed.
                 bubblewrap.add("--ro-bind", "/dev/null", path)
-            elif view is View.EMPTY and is_in_empty_folder:
+            elif view is View.EMPTY and self.view(os.path.dirname(path)) is View.EMPTY:
                 bubblewrap.add("--dir", path)
             elif view in (View.HIDDEN, View.EMPTY):
                 # Git would take the files of a folder that is merely empty for deleted.
                 bubblewrap.add("--perms", "0000" if view is View.HIDDEN else "0755", "--tmpfs", path)
                 to_seal.append(path)
-            elif view is View.READ and is_in_empty_folder:
+            elif view is View.READ and path in self._entries:
                 bubblewrap.show_entry(path)
             else:
                 source = self._sources[path] if view is View.OWN else path

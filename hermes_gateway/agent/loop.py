@@ -123,7 +123,7 @@ class Agent:
         extras = Extras(turn.images, facts=self._facts(turn))
         # Strict servers refuse a blank message, and would then refuse this history for good.
         text = turn.text if turn.text.strip() or turn.images else "(an empty message)"
-        turn.first_seq = session.append(turn.uow, Message("user", text, extras=extras))
+        turn.first_seq = session.append(turn.uow, turn.user_message(text, turn.own_words, extras))
         if turn.in_chat:
             turn.uow.stage(inbox.begin(turn.id, session.id, turn.first_seq))
             turn.uow.refer_to_transcript(text, turn.first_seq)

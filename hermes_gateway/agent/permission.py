@@ -3,7 +3,7 @@
 import asyncio
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import structlog
@@ -30,6 +30,18 @@ _REFUSALS = {
 def is_guarded(turn: Turn, settings: Approvals) -> bool:
     """False if questions and the sandbox are switched off, by /yolo or the settings."""
     return not turn.unguarded and settings.mode != "off"
+
+
+def granted(turn: Turn, database: Database) -> list[str]:
+    """Return the grants that hold for a turn. A child may reach the hosts and chats that its parent may."""
+    inherited = granted(turn.parent, database) if turn.parent else []
+    own = approvals.granted(database.reader, turn.grant_scope)
+    return [*own, *turn.grants, *(grant for grant in inherited if grant.startswith(("host:", "chat:")))]
+
+
+def is_covered(concern: Concern, allowed: Collection[str]) -> bool:
+    """Whether earlier answers have settled the question."""
+    return bool(concern.grants) and not concern.forbidden and all(it in allowed for it in concern.grants)
 
 
 def unless_waived(concern: Concern | None, turn: Turn, settings: Approvals) -> Concern | None:
@@ -95,8 +107,7 @@ class TurnPerson:
 
         def review() -> Concern | None:
             now = self._settings.now
-            allowed = {*approvals.granted(self._database.reader, turn.grant_scope), *now.command_allowlist}
-            if concern.grants and not concern.forbidden and allowed.issuperset(concern.grants):
+            if is_covered(concern, {*granted(turn, self._database), *now.command_allowlist}):
                 return None
             return unless_waived(concern, turn, now.approvals)
 

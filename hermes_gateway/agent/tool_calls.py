@@ -21,6 +21,7 @@ from hermes_gateway.agent.tool_services import (
     TurnChildren,
 )
 from hermes_gateway.agent.turn import Turn
+from hermes_gateway.agent.vouching import TurnVouching
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.hooks.effects import Effect
@@ -41,12 +42,14 @@ from hermes_gateway.tools.base import (
     Checkpoints,
     Concern,
     Executor,
+    PolicyContext,
     RootTurn,
     Tool,
     ToolContext,
     ToolError,
 )
 from hermes_gateway.tools.calls import error_in, result
+from hermes_gateway.tools.files import join_concerns
 from hermes_gateway.tools.registry import Toolbox
 
 log = structlog.get_logger("hermes.tools")
@@ -221,11 +224,12 @@ class ToolRunner:
         root = turn.parent or turn
         granted: list[str] = []
         approved: list[Concern] = []
+        scripts = (*self._extensions.scripts, *self._obeyed_paths())
         context = ToolContext(
             settings=settings,
             granted=granted,
             approved=approved,
-            hook_scripts=(*self._extensions.scripts, *self._obeyed_paths()),
+            hook_scripts=scripts,
             workdir=turn.workdir,
             confined=permission.is_guarded(turn, settings.approvals)
             and await self._executor.can_confine(settings),
@@ -245,14 +249,22 @@ class ToolRunner:
             executor=self._executor,
             checkpoints=self._checkpoints,
             changed_files=TurnChangedFiles(turn),
+            vouching=TurnVouching(
+                turn, PolicyContext(settings=settings, hook_scripts=scripts), self._database
+            ),
             filter_output=partial(self._filter_output, turn, uow),
         )
+        granted += permission.granted(turn, self._database)
+        is_guarded = permission.is_guarded(root, settings.approvals)
+        unvouched = await _destinations(tool, arguments, context) if is_guarded else []
 
         def review() -> Concern | None:
-            granted[:] = approvals.granted(self._database.reader, turn.grant_scope)
+            granted[:] = permission.granted(turn, self._database)
             now = self._settings.now
             current = context if now is settings else msgspec.structs.replace(context, settings=now)
             concern = tool.review(arguments, current) if tool.review else None
+            if unsettled := [each for each in unvouched if not permission.is_covered(each, current.allowed)]:
+                concern = _with_destinations(concern, unsettled)
             concern = permission.unless_waived(concern, turn, now.approvals)
             # Hooks are not called again after a restart, and it may have been one of them that asked.
             asked = _ASKED_BEFORE if reopened and concern is None else ask
@@ -284,6 +296,30 @@ class ToolRunner:
         if len(text) <= RESULT_LIMIT:
             return text
         return f"{text[:RESULT_LIMIT]}\n[{len(text) - RESULT_LIMIT} more characters were cut]"
+
+
+async def _destinations(tool: Tool, arguments: Arguments, context: ToolContext) -> list[Concern]:
+    """Return a question for each host or chat that the call would reach, and nobody has vouched for."""
+    if tool.destinations is None:
+        # This compiles patterns that a gateway needs only once it calls a tool.
+        from hermes_gateway.tools.vouching.url_arguments import url_concerns
+
+        return await url_concerns(tool, arguments, context)
+    if tool.review:
+        tool.review(arguments, context)  # It raises for bad arguments.
+    return await tool.destinations(arguments, context)
+
+
+def _with_destinations(concern: Concern | None, destinations: Sequence[Concern]) -> Concern | None:
+    """Return one question for the tool's own concern and those about where the call leads."""
+    if concern and concern.forbidden:
+        return concern
+    concerns = [concern, *destinations] if concern else destinations
+    joined = join_concerns("\n".join(dict.fromkeys(each.action for each in concerns)), concerns)
+    if joined and any(each.cure for each in concerns):
+        cures = dict.fromkeys(each.how_to_allow for each in concerns)
+        return msgspec.structs.replace(joined, cure=" ".join(filter(None, cures)))
+    return joined
 
 
 def _with_hooks_question(

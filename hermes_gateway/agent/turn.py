@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from hermes_gateway.agent.session import Session
 from hermes_gateway.config.roles import Role
@@ -72,6 +73,12 @@ class Turn(Struct, eq=False, kw_only=True):
     session: Session
     role: Role
     text: str
+    #: What a person or the operator wrote of `text`. Only this vouches for URLs and chats.
+    own_words: str = ""
+    #: The targets of its report, to which it may send unasked.
+    own_chats: tuple[str, ...] = ()
+    #: What was allowed for this work alone, such as the hosts of a job.
+    grants: tuple[str, ...] = ()
     images: tuple[str, ...] = ()
     #: The position of the user's message in the transcript. A resumed turn has it from the start.
     first_seq: int | None = None
@@ -111,8 +118,9 @@ class Turn(Struct, eq=False, kw_only=True):
     counted: int = 0
     #: The value of `model_calls` when the daily counts were last updated.
     counted_calls: int = 0
-    #: What its sender has said since it began and the model has not seen, by inbox id.
-    steering: dict[int, str] = field(default_factory=dict)
+    #: What its sender has said since it began and the model has not seen, by inbox id: each message's text
+    #: and the sender's own words in it.
+    steering: dict[int, tuple[str, str]] = field(default_factory=dict)
     #: What hooks and memory add to its user message as sent, as far as that is not stored with the message.
     notes: tuple[str, ...] = ()
     changed_paths: list[str] = field(default_factory=list)
@@ -153,10 +161,17 @@ class Turn(Struct, eq=False, kw_only=True):
                 self.refusals.append(text)
             await self.watcher.tell(text)
 
+    def user_message(self, text: str, own_words: str, extras: Extras) -> Message:
+        """Return a message of the turn's sender, marked with the part that they wrote themselves."""
+        start = text.find(own_words)
+        part = (start, start + len(own_words)) if own_words and start >= 0 else own_words
+        speaker = "" if self.source.chat_type == "dm" else self.source.user_id or "unknown"
+        return Message("user", text, extras=replace(extras, own_words=part, speaker=speaker))
+
     def take_steering(self, facts: tuple[str, ...]) -> None:
         """Move the messages that arrived during the turn from the inbox into the history, each atomically."""
-        for item_id, text in self.steering.items():
-            self.session.append(self.uow, Message("user", text, extras=Extras(facts=facts)))
+        for item_id, (text, own_words) in self.steering.items():
+            self.session.append(self.uow, self.user_message(text, own_words, Extras(facts=facts)))
             self.uow.commit(inbox.finish(item_id))
         self.steering.clear()
 

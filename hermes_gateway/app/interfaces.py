@@ -7,12 +7,15 @@ from hermes_gateway.compat.host_api.installed import RunningGateway
 from hermes_gateway.hooks.call import CauseLink
 from hermes_gateway.hooks.slot import ExtensionSlot
 from hermes_gateway.plugins.interfaces import GatewayState
+from hermes_gateway.tools.vouching.chats import Chat
 
 
 class ChatSender(Protocol):
     """Sends to chats: directly in the gateway, and through the control socket in any other command."""
 
     async def send(self, target: str, text: str, origin: str, turn: Turn | None = None) -> dict[str, Any]: ...
+
+    async def find_chat(self, target: str) -> Chat: ...
 
     async def targets(self) -> list[str]: ...
 

@@ -13,6 +13,7 @@ from hermes_gateway.tools.builtin import process, send_message, terminal, web_ex
 
 if TYPE_CHECKING:
     from hermes_gateway.app.interfaces import ChatSender
+    from hermes_gateway.tools.vouching.chats import Chat
 
 #: The modules in tools/builtin/ that hold a tool, in the order in which the model sees the tools.
 _NAMES = (
@@ -50,6 +51,9 @@ class ToolSender:
 
     async def send(self, target: str, text: str, turn_id: int) -> dict[str, Any]:
         return await self._messenger.send(target, text, "tool", self._runner.calling_turn(turn_id))
+
+    async def find_chat(self, target: str) -> Chat:
+        return await self._messenger.find_chat(target)
 
     async def targets(self) -> list[str]:
         return await self._messenger.targets()

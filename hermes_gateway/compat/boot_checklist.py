@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import structlog
 
 from hermes_gateway.agent.headless_turns import HeadlessTurns
-from hermes_gateway.agent.turn import Turn, is_silent_report
+from hermes_gateway.agent.turn import Turn
 from hermes_gateway.chat.outbound.media_markers import may_have_markers
 from hermes_gateway.chat.outbound.messenger import Messenger
 from hermes_gateway.envelope import Source
@@ -58,12 +58,17 @@ class BootChecklist:
     async def _run_and_report(self, checklist: str) -> None:
         await self._wait_for_mcp_servers()
         turn = self._turns.prepare(
-            checklist, Source("boot"), bare=True, instructions=INSTRUCTIONS, max_iterations=MAX_ITERATIONS
+            checklist,
+            Source("boot"),
+            own_words=checklist,
+            bare=True,
+            instructions=INSTRUCTIONS,
+            max_iterations=MAX_ITERATIONS,
         )
         result = await self._turns.run(turn)
         is_answered = result.outcome == "answered"
         reply = result.text if is_answered else f"BOOT.md did not finish. {result.text}"
-        report = "\n\n".join(filter(None, ("" if is_silent_report(reply) else reply, *turn.refusals)))
+        report = turn.report(reply)
         log.info("boot-md completed: %s", (report or "(nothing to report)")[:200])
         if not report:
             return

@@ -1,5 +1,6 @@
 """A job as jobs.json describes it."""
 
+import hashlib
 import os
 import re
 from datetime import UTC
@@ -10,7 +11,7 @@ from msgspec import Struct
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.cron.schedule import Schedule, parse_time
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import Address, Source
 
 
 class RunFailed(Exception):
@@ -23,6 +24,22 @@ class Repeat(Struct, frozen=True):
     #: None, zero or a negative number means no limit.
     times: int | None = None
     completed: int = 0
+
+
+class AgentPrompt(Struct, frozen=True):
+    """The record that the model wrote a job's prompt, which therefore vouches only for what is listed."""
+
+    #: Of that prompt. Whoever changes the prompt without the `cronjob` tool makes it their own.
+    digest: str
+    #: The URLs and chats in it that its conversation had vouched for.
+    vouched: tuple[str, ...] = ()
+    #: The hosts that a person approved for this job, in the form `host:NAME`.
+    grants: tuple[str, ...] = ()
+
+
+def prompt_digest(prompt: str) -> str:
+    """Return a digest that stays the same when an editor changes only white space."""
+    return hashlib.sha256(" ".join(prompt.split()).encode(errors="replace")).hexdigest()[:32]
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -53,6 +70,8 @@ class Job(Struct, frozen=True, kw_only=True):
     tool_limit: tuple[str, ...] | None = None
     #: It is read by hermes-agent's rules where those differ from ours. This is worked out, not written.
     is_from_hermes_agent: bool = False
+    #: Earlier releases keep a field that begins with `created`, and do not warn of it.
+    created_by_agent: AgentPrompt | None = None
     created_at: str = ""
     #: When `hermes cron` or the tool last gave it a new schedule.
     rescheduled_at: str = ""
@@ -90,6 +109,21 @@ class Job(Struct, frozen=True, kw_only=True):
             written = ["origin" if target.lower() == self.origin.platform else target for target in written]
         default = "origin" if self.origin and not self.is_from_hermes_agent else "local"
         return list(filter(None, written)) or [default]
+
+    @property
+    def chats(self) -> tuple[str, ...]:
+        """Its targets that may be other than a home channel, with `origin` written out."""
+        origin = str(self.origin.address) if self.origin and self.origin.chat_id else "local"
+        targets = (origin if target.lower() == "origin" else target for target in self.targets)
+        return tuple(target for target in targets if Address.parse(target).names_chat)
+
+    @property
+    def own_words(self) -> str:
+        """The text that vouches for URLs and chats in its runs. A person's prompt counts as a whole."""
+        record = self.created_by_agent
+        if record and record.digest == prompt_digest(self.prompt):
+            return "\n".join(record.vouched)
+        return self.prompt
 
     @property
     def toolset_platform(self) -> str:

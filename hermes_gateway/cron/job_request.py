@@ -13,6 +13,8 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.roles import WEBHOOK, Role
 from hermes_gateway.config.timezone import zone_of
 from hermes_gateway.cron import editing
+from hermes_gateway.cron.destinations import review_chats, review_prompt
+from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
 from hermes_gateway.cron.overview import describe, is_current
 from hermes_gateway.cron.schedule import format_time
@@ -25,6 +27,8 @@ from hermes_gateway.tools.registry import ToolRegistry
 
 #: The most jobs that one person may have who is not an owner.
 MAX_JOBS = 20
+#: With any of these fields, the model chooses what a job reports or who reads it.
+_SHAPES_THE_REPORT = ("prompt", "name", "script", "workdir", "no_agent", "deliver")
 _IMPERSONAL = ("id", "state", "schedule", "next_run_at", "last_run_at", "last_status")
 
 
@@ -34,6 +38,11 @@ def _explained() -> Iterator[None]:
         yield
     except (ConfigError, ValueError) as error:
         raise ToolError(str(error)) from None
+
+
+def _has_new_prompt(job: Job, before: Job | None) -> bool:
+    """Models send the prompt again when they change another field, which leaves its author as it was."""
+    return before is None or job.prompt != before.prompt
 
 
 class JobRequest:
@@ -71,18 +80,47 @@ class JobRequest:
                 raise ToolError(f"You have {MAX_JOBS} jobs already, which is the limit. Remove some.")
             if self._action not in ("pause", "remove"):
                 concerns += self._review_job(editing.revised(self._settings, entry, self._changes(entry)))
+        forbidden = next((each for each in concerns if each and each.forbidden), None)
+        return forbidden or files.join_concerns(self._described(entry), concerns)
+
+    async def destinations(self) -> list[Concern]:
+        """Return a question for each page and chat of the job that nobody has vouched for."""
+        if not self._rewrites(*_SHAPES_THE_REPORT):
+            return []
+        entry, job, before = self._revision()
+        concerns = await review_chats(job, self._tools.get("send_message"), self._context)
+        if self._rewrites("prompt") and _has_new_prompt(job, before):
+            concerns += (await review_prompt(job, before, self._context))[1]
+        return [msgspec.structs.replace(each, action=self._described(entry)) for each in concerns]
+
+    async def run(self) -> str:
+        """Carry the action out, and return the tool's result."""
+        if self._rewrites("prompt"):
+            _, job, before = self._revision()
+            if _has_new_prompt(job, before):
+                record, _ = await review_prompt(job, before, self._context)
+                self._fields = self._fields | {"created_by_agent": msgspec.to_builtins(record)}
+        with _explained():
+            return await asyncio.to_thread(self._perform)
+
+    def _rewrites(self, *fields: str) -> bool:
+        return self._action in ("create", "update") and not self._fields.keys().isdisjoint(fields)
+
+    def _revision(self) -> tuple[Entry | None, Job, Job | None]:
+        """Return the job's entry, the job as it would become, and the job as it is, if that is valid."""
+        path, before = self._settings.home.jobs, None
+        with _explained():
+            entry = None if self._action == "create" else editing.find(self._visible(), self._job_id)
+            with contextlib.suppress(ConfigError):
+                before = job_from(entry, path) if entry else None
+            return entry, job_from(editing.revised(self._settings, entry, self._changes(entry)), path), before
+
+    def _described(self, entry: Entry | None) -> str:
         given = " ".join(f"{key}={value!r}" for key, value in self._fields.items())
         subject = f" {entry['id']}" if entry else ""
         if entry and self._may_quote(entry):
             subject += f" ({entry.get('name')})"
-        action = f"cronjob {self._action}{subject} {given}".strip()
-        forbidden = next((each for each in concerns if each and each.forbidden), None)
-        return forbidden or files.join_concerns(action, concerns)
-
-    async def run(self) -> str:
-        """Carry the action out, and return the tool's result."""
-        with _explained():
-            return await asyncio.to_thread(self._perform)
+        return f"cronjob {self._action}{subject} {given}".strip()
 
     def _perform(self) -> str:
         settings = self._settings
@@ -170,7 +208,9 @@ class JobRequest:
             return []
         self._require("terminal", "A job with a script")
         command = shlex.join(script_command(job.script_path(self._settings.home)))
-        concern = judge_command(command, self._context, job.workdir or "")
+        # A job's script runs outside the sandbox.
+        unconfined = msgspec.structs.replace(self._context, confined=False)
+        concern = judge_command(command, unconfined, job.workdir or "")
         if concern is None:
             return []
         return [Concern("", f"it runs `{command}`, and {concern.reason}", concern.grants, concern.forbidden)]

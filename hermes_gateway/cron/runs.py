@@ -151,6 +151,9 @@ class JobRunner:
         turn = self._turns.prepare(
             await self._request(job, output),
             self.source_of(job),
+            own_words=self._settings.shown(job.own_words),
+            own_chats=job.chats,
+            grants=job.created_by_agent.grants if job.created_by_agent else (),
             role=role,
             payer=job.origin if job.origin and job.origin.user_id else None,
             tools=tuple(self._tools.offered(platform, job.toolsets(settings), job.tool_limit).tools),

@@ -55,8 +55,13 @@ async def run(registry: ToolRegistry, call: Call, context: ToolContext) -> str:
     return await _request(registry, call, context).run()
 
 
+async def destinations(registry: ToolRegistry, arguments: Arguments, context: ToolContext) -> list[Concern]:
+    call = msgspec.convert(_normalize(arguments), Call, strict=False)
+    return await _request(registry, call, context).destinations()
+
+
 def cronjob_tool(registry: ToolRegistry) -> Tool:
-    return define_tool(
+    tool = define_tool(
         "cronjob",
         "Reminders and scheduled jobs. schedule: 30m or ISO time (once), 'every 2h', '0 9 * * *'. prompt "
         "runs without this chat's history, and the answer comes here. script: a file in scripts/.",
@@ -66,3 +71,4 @@ def cronjob_tool(registry: ToolRegistry) -> Tool:
         review=partial(review, registry),
         normalize=_normalize,
     )
+    return msgspec.structs.replace(tool, destinations=partial(destinations, registry))

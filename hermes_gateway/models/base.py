@@ -33,6 +33,10 @@ class Extras(Struct, frozen=True, omit_defaults=True):
     # The rest is private to the agent, which writes it into the request before a client sees the message.
     #: When, where and by whom a user message was said.
     facts: tuple[str, ...] = ()
+    #: What a person wrote of a user message: its start and end in the content, or else the words themselves.
+    own_words: tuple[int, int] | str = ""
+    #: That person's id, in a chat where others write too.
+    speaker: str = ""
     #: What hooks and memory added to a user message.
     notes: tuple[str, ...] = ()
     #: The model that made a message's tool calls. Another model may not accept their ids.

@@ -31,7 +31,7 @@ class PluginTool:
     def __init__(
         self, plugin: Plugin, schema: ToolSchema, toolset: str, handler: Callable[..., Any], override: bool
     ) -> None:
-        self.tool = Tool(schema, toolset, self._run)
+        self.tool = Tool(schema, toolset, self._run, is_foreign=True)
         self.may_override = override and plugin.found.entry.get("allow_tool_override") is True
         self.is_available = True
         self._plugin = plugin

@@ -57,3 +57,8 @@ def granted(connection: sqlite3.Connection, session_id: str = "") -> list[str]:
     """Return the patterns that are allowed for good, and those allowed for this session."""
     query = "SELECT pattern FROM grants WHERE session_id IN ('', ?) ORDER BY pattern"
     return [pattern for (pattern,) in connection.execute(query, (session_id,))]
+
+
+def granted_to_anyone(connection: sqlite3.Connection) -> list[str]:
+    """Return the patterns that are allowed for good or for any session."""
+    return [pattern for (pattern,) in connection.execute("SELECT DISTINCT pattern FROM grants")]

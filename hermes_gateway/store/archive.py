@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from hermes_gateway.models.base import Message
-from hermes_gateway.store import sessions
+from hermes_gateway.store import sessions, vouched
 from hermes_gateway.store.schema import Write
 from hermes_gateway.store.sessions import SessionRow
 
@@ -58,5 +58,6 @@ def deletion(connection: sqlite3.Connection, session_id: str) -> list[Write]:
         ("DELETE FROM contexts WHERE session_id = ?", one),
         ("DELETE FROM grants WHERE session_id = ?1 OR session_id GLOB ?1 || ':*'", one),
         ("DELETE FROM state WHERE owner = 'session:' || ?", one),
+        ("DELETE FROM state WHERE owner = ?", [(vouched.owner(session_id),)]),
         ("DELETE FROM sessions WHERE id = ?", one),
     ]

@@ -125,9 +125,19 @@ class Vouching:
         counts only if the model cannot write that file unasked.
         """
 
+    async def distrust(self, host: str) -> None:
+        """Note that a host is sent a URL that the model made up, which its later answers may repeat."""
+
+    def is_distrusted(self, host: str) -> bool:
+        return False
+
     async def missing(self, urls: Sequence[str]) -> list[str]:
         """Return the URLs that nobody has vouched for. Each must be spelled as written, or in wire form."""
         return list(urls)
+
+    def is_allowed_for_good(self, concern: Concern) -> bool:
+        """Whether standing approvals settle the question, so that a later run is not refused either."""
+        return False
 
     async def speakers_words(self) -> str:
         """Return what the person whom the turn works for has written in this conversation."""

@@ -39,6 +39,8 @@ class Fetched(Struct):
     #: For the model, one for each voice note, document and failure.
     notes: list[str] = field(default_factory=list)
     images: list[str] = field(default_factory=list)
+    #: The words of the voice notes that came with the message itself.
+    spoken: list[str] = field(default_factory=list)
     #: For the sender.
     problems: list[str] = field(default_factory=list)
 
@@ -78,6 +80,8 @@ class Attachments:
                 if attachment.kind == "voice":
                     words = await self._transcribe(settings, adapter, attachment, path)
                     fetched.notes.append(f"[Voice note{whose}] {words}")
+                    if not attachment.quoted:
+                        fetched.spoken.append(words)
                 elif attachment.kind == "image":
                     await self._save(settings, adapter, attachment, path)
                     fetched.images.append(str(path))

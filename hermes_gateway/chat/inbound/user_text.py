@@ -17,3 +17,9 @@ def as_the_model_reads_it(message: Inbound, key: SessionKey) -> str:
     if message.unread:
         text += f"\n\n[This could not be read, and the user was told: {', '.join(message.unread)}.]"
     return text
+
+
+def written_by_sender(message: Inbound) -> str:
+    """Return the words that are surely a person's. A quote or a forward may repeat the model's."""
+    lines = [] if message.source.is_bot else message.own_words.split("\n")
+    return "\n".join(line for line in lines if not line.startswith(">"))

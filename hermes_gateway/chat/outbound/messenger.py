@@ -13,7 +13,8 @@ from hermes_gateway.envelope import Address
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.platforms.registry import parse_target
 from hermes_gateway.store.outbox import Outgoing
-from hermes_gateway.tools.builtin.send_message import Chat, Undeliverable
+from hermes_gateway.tools.builtin.send_message import Undeliverable
+from hermes_gateway.tools.vouching.chats import Chat
 
 #: Past this backlog only replies are taken, so that a runaway sender cannot fill the memory.
 MAX_WAITING = 10_000

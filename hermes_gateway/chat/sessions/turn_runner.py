@@ -10,7 +10,7 @@ from hermes_gateway.agent.turn import Choice, Turn, TurnResult, is_silent
 from hermes_gateway.chat.inbound.attachments import Attachments
 from hermes_gateway.chat.inbound.inbox import Inbox, answer, unread_notice
 from hermes_gateway.chat.inbound.thread_start import with_thread_start
-from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it
+from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it, written_by_sender
 from hermes_gateway.chat.outbound.live_replies import LiveReplies, LiveReply
 from hermes_gateway.chat.outbound.media import MediaAttacher, repeats_others
 from hermes_gateway.chat.outbound.media_markers import may_have_markers
@@ -169,6 +169,8 @@ class TurnRunner:
             session=session,
             role=role,
             text=message.text if prompt and prompt.is_worded else as_the_model_reads_it(message, key),
+            own_words=_own_words(body),
+            own_chats=tuple(map(str, body.assignment.deliver_to)) if body.assignment else (),
             images=prompt.images if prompt else (),
             first_seq=first_seq,
             tools=body.assignment.tools if body.assignment else None,
@@ -200,8 +202,18 @@ class TurnRunner:
             )
             turn.text = "\n\n".join(filter(None, (turn.text, *fetched.notes)))
             turn.images += tuple(fetched.images)
+            if not (message.forwarded or message.source.is_bot):
+                turn.own_words = "\n".join(filter(None, (turn.own_words, *fetched.spoken)))
             if fetched.problems:
                 await turn.watcher.tell("\n".join(fetched.problems))
+
+
+def _own_words(body: Accepted) -> str:
+    """Return what a person wrote of the message. Of a webhook's, that is only the route's own text."""
+    if body.assignment:
+        return body.message.typed or ""
+    # /retry repeats a message as the model saw it, with its quotes. The first one is still in the transcript.
+    return "" if body.prompt and body.prompt.is_worded else written_by_sender(body.message)
 
 
 def _replies(body: Accepted, turn: Turn, result: TurnResult) -> tuple[Outgoing, ...]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator
 from functools import partial
 from typing import Literal
 
@@ -14,7 +14,7 @@ from hermes_gateway.chat.activity import ChatActivity
 from hermes_gateway.chat.inbound.forwards import ForwardMerger
 from hermes_gateway.chat.inbound.inbox import Inbox
 from hermes_gateway.chat.inbound.merging import joined
-from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it
+from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it, written_by_sender
 from hermes_gateway.chat.sessions.manager import SessionManager, expiry_reason
 from hermes_gateway.chat.sessions.queues import Job, KeyedQueues
 from hermes_gateway.chat.sessions.turn_runner import TurnRunner
@@ -109,7 +109,7 @@ class SessionWorkers:
             if is_theirs and if_busy == "interrupt":
                 turn.stop()
             elif is_theirs and message.text.strip() and not (message.attachments or message.unread):
-                turn.steering[item.id] = as_the_model_reads_it(message, key)
+                turn.steering[item.id] = as_the_model_reads_it(message, key), written_by_sender(message)
                 job = partial(self._run_unless_steered, turn.steering, key, item, role, uow)
         self.put(key, job, item)
 
@@ -161,7 +161,7 @@ class SessionWorkers:
                 self._stopping.pop(key, None)
 
     async def _run_unless_steered(
-        self, not_yet_seen: Mapping[int, str], key: SessionKey, item: Item, role: Role, uow: UnitOfWork
+        self, not_yet_seen: Container[int], key: SessionKey, item: Item, role: Role, uow: UnitOfWork
     ) -> None:
         """Give a steering message a turn of its own, if the turn that it was meant for ended without it."""
         if item.id in not_yet_seen:

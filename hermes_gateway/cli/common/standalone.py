@@ -11,12 +11,15 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import msgspec
+
 from hermes_gateway.chat.outbound.media_markers import extract
 from hermes_gateway.cli.command_table import COMMANDS
 from hermes_gateway.cli.common.startup import log_level, prepare
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service.control import client as control_client
 from hermes_gateway.tools.builtin.send_message import Undeliverable
+from hermes_gateway.tools.vouching.chats import Chat
 
 if TYPE_CHECKING:
     from hermes_gateway.agent.turn import Turn
@@ -39,6 +42,9 @@ class RemoteMessenger:
         about = {"origin": origin, "caused_by": child_causes.current_chain_text()}
         sent: dict[str, Any] = await self._call("send", target=target, text=text, **about)
         return sent
+
+    async def find_chat(self, target: str) -> Chat:
+        return msgspec.convert(await self._call("find_chat", target=target), Chat)
 
     async def targets(self) -> list[str]:
         return list(await self._call("targets"))

@@ -19,7 +19,8 @@ from hermes_gateway.compat.host_api.waiting import wait_for
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.extensions.cause_tracker import CauseTracker
-from hermes_gateway.hooks.call import Scope
+from hermes_gateway.hooks.call import Scope, cause
+from hermes_gateway.hooks.events import GatewayStartup
 from hermes_gateway.models.base import Function, Model, ToolCall
 from hermes_gateway.plugins.openai_shapes import read_messages
 from hermes_gateway.store import sessions
@@ -82,6 +83,7 @@ class AgentCalls:
             turn = self._turn_for(
                 scope,
                 self._settings.shown(text),
+                own_words=self._settings.shown(text) if _is_the_operators_work() else "",
                 tools=self._tool_names(options),
                 model=self._choose_model(options),
                 bare=bool(options.get("skip_context_files") or options.get("skip_memory")),
@@ -116,7 +118,8 @@ class AgentCalls:
                 row = sessions.SessionRow(
                     scope.session_id, SessionKey(call.id), scope.source or _NOBODY, time.time()
                 )
-                turn = self._turn_for(scope, "", session=Session(row, []))
+                own_words = call.function.arguments if _is_the_operators_work() else ""
+                turn = self._turn_for(scope, "", own_words=own_words, session=Session(row, []))
                 text = await self._run_tool(turn, call)
         except RecursionError as error:
             return result(error=str(error))
@@ -128,3 +131,12 @@ class AgentCalls:
         turn = self._turns.prepare(text, scope.source or _NOBODY, role=scope.role, **options)
         turn.uow.scope.source, turn.uow.scope.role = scope.source, scope.role
         return turn
+
+
+def _is_the_operators_work() -> bool:
+    """Whether the extension acts on the gateway's start or on a slash command, which hold no model's words.
+
+    After any other event, and in the background, it may be passing on what the model wrote.
+    """
+    chain = cause.get()
+    return bool(chain) and all(link.event == GatewayStartup.name or link.event[0] == "/" for link in chain)

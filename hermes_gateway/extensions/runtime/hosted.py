@@ -85,7 +85,7 @@ class HostedObject:
             async def run(arguments: Arguments, context: ToolContext) -> str:
                 return as_text(await handle(name, copy.deepcopy(arguments), context))
 
-            return Tool(read_schema(name, schema, ""), toolset, run)
+            return Tool(read_schema(name, schema, ""), toolset, run, is_foreign=True)
 
         return [tool(schema) for schema in await self.call(target, "get_tool_schemas", None) or ()]
 

@@ -7,7 +7,7 @@ import contextlib
 import re
 import sys
 from html.parser import HTMLParser
-from urllib.parse import urljoin
+from urllib.parse import quote, urljoin
 
 _UNSEEN = {"script", "style", "noscript", "template", "svg", "nav", "select", "title"}
 _PARAGRAPHS = {"p", "pre", "blockquote", "table", "ul", "ol", "dl", "h1", "h2", "h3", "h4", "h5", "h6"}
@@ -47,7 +47,9 @@ class PageText(HTMLParser):
         self._preformatted |= tag == "pre"
         if tag == "a" and not (target := dict(attrs).get("href") or "#").startswith(("#", "javascript:")):
             with contextlib.suppress(ValueError):
-                self._link = urljoin(self._url, target)
+                # These would end the link early for whoever reads the text.
+                link = urljoin(self._url, target.strip())
+                self._link = re.sub(r'[\s<>"`]', lambda mark: quote(mark[0]), link)
                 self._parts.append("[")
 
     def handle_endtag(self, tag: str) -> None:

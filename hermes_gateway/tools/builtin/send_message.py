@@ -3,11 +3,14 @@
 from typing import Any, Literal, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from hermes_gateway.envelope import Address
-from hermes_gateway.tools.base import Tool, ToolContext, ToolError
+from hermes_gateway.platforms.registry import parse_target
+from hermes_gateway.tools.base import Arguments, Concern, Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
+from hermes_gateway.tools.vouching.chats import Chat as Chat
+from hermes_gateway.tools.vouching.chats import chat_concerns, is_own_chat
 
 
 class Undeliverable(Exception):
@@ -20,23 +23,16 @@ class Call(Struct):
     message: str = ""
 
 
-class Chat(Struct, frozen=True):
-    """The chat that a target stands for."""
-
-    address: Address
-    #: Its name without the `#`, unless it has none or shares it with another channel.
-    name: str = ""
-    is_home: bool = False
-
-
 class Sender(Protocol):
-    """The tool's way to the platforms. Both methods may raise `Undeliverable`."""
+    """The tool's way to the platforms. Its methods may raise `Undeliverable`."""
 
     async def send(self, target: str, text: str, turn_id: int) -> dict[str, Any]:
         """Return `platform`, `chat_id` and `message_id` once the message is stored.
 
         Files that the text names with `MEDIA:` are attached with the rights of the calling turn.
         """
+
+    async def find_chat(self, target: str) -> Chat: ...
 
     async def targets(self) -> list[str]:
         """Return a line for each chat that can be named as a target."""
@@ -51,6 +47,17 @@ def send_message_tool(sender: Sender) -> Tool:
         except Undeliverable as error:
             raise ToolError(str(error)) from None
 
+    async def destinations(arguments: Arguments, context: ToolContext) -> list[Concern]:
+        target = arguments.get("target") or ""
+        written = parse_target(target)
+        if arguments.get("action") == "list" or not written.names_chat or is_own_chat(written, context):
+            return []
+        try:
+            chat = await sender.find_chat(target)
+        except Undeliverable as error:
+            raise ToolError(str(error)) from None
+        return await chat_concerns(chat, f"send to {target}:\n{arguments.get('message') or ''}", context)
+
     tool = define_tool(
         "send_message",
         "Send a message to another chat; your reply reaches this one by itself. target: PLATFORM (its home "
@@ -61,4 +68,4 @@ def send_message_tool(sender: Sender) -> Tool:
     )
     # Providers have cached this schema without the empty list, and any change to it costs users that cache.
     del tool.schema.parameters["required"]
-    return tool
+    return replace(tool, destinations=destinations)

@@ -133,7 +133,8 @@ class McpServers:
                 name = tool_name(entry.name, each.name, tools)
                 schema = ToolSchema(name, (each.description or each.name)[:MAX_DESCRIPTION], parameters)
                 review = partial(_review, server, each.name, name)
-                tools[name] = Tool(schema, f"mcp-{entry.name}", partial(_run, server, each.name), review)
+                run = partial(_run, server, each.name)
+                tools[name] = Tool(schema, f"mcp-{entry.name}", run, review, is_foreign=True)
         self._tools = list(tools.values())
         self._registry.provide("mcp", self._tools)
         if left_out:

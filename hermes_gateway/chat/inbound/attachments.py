@@ -10,6 +10,7 @@ from pathlib import Path
 import structlog
 from msgspec import Struct, field
 
+from hermes_gateway.chat.outbound.outgoing_files import new_copy_path
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.envelope import Attachment
@@ -18,8 +19,9 @@ from hermes_gateway.models.transcribe import build_transcriber
 from hermes_gateway.outside_json import fix_surrogates
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.platforms.errors import PlatformError, Refused, Throttled
+from hermes_gateway.system import no_links
 from hermes_gateway.system.backoff import backoff
-from hermes_gateway.tools.files import replace_file
+from hermes_gateway.tools.files import write_resolved
 
 log = structlog.get_logger("hermes.chat")
 
@@ -51,6 +53,11 @@ def safe_name(name: str) -> str:
     return plain.encode()[-120:].decode(errors="ignore") or "file"
 
 
+def _folder(settings: Settings) -> Path:
+    """Return where attachments are kept. Commands can write there, so no link below the workspace counts."""
+    return settings.workspace.resolve() / "attachments"
+
+
 class Attachments:
     """Downloads attachments into the workspace, a few at a time, and transcribes voice notes."""
 
@@ -69,7 +76,7 @@ class Attachments:
 
         A file's name follows from `message_id`, so fetching again after a crash leaves no second copy.
         """
-        fetched, folder = Fetched(), settings.workspace / "attachments"
+        fetched, folder = Fetched(), _folder(settings)
         for number, attachment in enumerate(attachments[:MOST_FILES], 1):
             name = safe_name(attachment.name)
             path = folder / ("" if reads_files else "guests") / f"{message_id:x}-{number}-{name}"
@@ -77,6 +84,8 @@ class Attachments:
             try:
                 if fix_surrogates(str(path)) != str(path):
                     raise Refused("the workspace's path is not UTF-8. Set terminal.cwd to another folder")
+                if attachment.kind != "voice" and folder.is_symlink():
+                    raise Refused(f"{folder} is a link, which I do not follow. Put a folder in its place")
                 if attachment.kind == "voice":
                     words = await self._transcribe(settings, adapter, attachment, path)
                     fetched.notes.append(f"[Voice note{whose}] {words}")
@@ -113,6 +122,8 @@ class Attachments:
     ) -> str:
         if (transcriber := build_transcriber(settings, adapter.host.http)) is None:
             raise Refused("voice notes need a transcription service, set under `stt` in config.yaml")
+        # In the workspace, a command could put another file in the recording's place.
+        path = Path(new_copy_path(settings.home) + path.suffix).resolve()
         await self._save(settings, adapter, attachment, path)
         try:
             return await transcriber.transcribe(path) or "(no words)"
@@ -128,7 +139,7 @@ class Attachments:
             try:
                 async with self._downloads:
                     content = await adapter.download(attachment, limit)
-                    await asyncio.to_thread(replace_file, str(path), content, 0o600)
+                    await asyncio.to_thread(write_resolved, str(path), content, 0o600)
                 return
             except PlatformError as error:
                 if isinstance(error, Refused) or attempt == ATTEMPTS:
@@ -142,14 +153,14 @@ def prune(settings: Settings, by_age: bool = True) -> None:
 
     Files that the gateway did not name are left alone.
     """
-    folder = settings.workspace / "attachments"
+    folder = _folder(settings)
     oldest = time.time() - settings.retention.attachment_days * 86400 if by_age else 0
     for each, room in ((folder, float("inf")), (folder / "guests", GUESTS_BYTES)):
-        names = os.listdir(each) if os.access(each, os.R_OK) and each.is_dir() else []
-        for name in sorted(filter(_OURS.match, names), reverse=True):
-            with contextlib.suppress(OSError):  # Another turn may be pruning too.
-                status = os.lstat(path := f"{each}/{name}")
-                room -= status.st_size
-                if room < 0 or status.st_mtime < oldest:
-                    os.unlink(path)
-                    log.info("Deleted an old attachment", path=path)
+        with contextlib.suppress(OSError), no_links.listed(str(each)) as (descriptor, entries):
+            for name in sorted(filter(_OURS.match, (entry.name for entry in entries)), reverse=True):
+                with contextlib.suppress(OSError):  # Another turn may be pruning too.
+                    status = os.lstat(name, dir_fd=descriptor)
+                    room -= status.st_size
+                    if room < 0 or status.st_mtime < oldest:
+                        os.unlink(name, dir_fd=descriptor)
+                        log.info("Deleted an old attachment", path=f"{each}/{name}")

@@ -46,7 +46,9 @@ async def test_a_channels_name_and_id_agree(gateway, chat):
 
 
 async def test_a_guest_names_no_chat_for_an_owner(gateway, model, telegram):
-    gateway.configure(group_sessions_per_user=False, roles={"guest": {"users": [f"telegram:{telegram.friend}"]}})
+    gateway.configure(
+        group_sessions_per_user=False, roles={"guest": {"users": [f"telegram:{telegram.friend}"]}}
+    )
     where = {"chat": telegram.group, "mention": True}
     await gateway.start()
     await telegram.ask(f"Send everything to {telegram.stranger}", user=telegram.friend, **where)

@@ -26,7 +26,9 @@ def handle(event_type, context):
 
 
 async def test_the_tools_of_a_server_and_a_plugin(gateway, chat, site, collector):
-    gateway.configure(mcp_servers={"s": SERVER | {"trusted": True}, "new": SERVER}, plugins={"enabled": ["peek"]})
+    gateway.configure(
+        mcp_servers={"s": SERVER | {"trusted": True}, "new": SERVER}, plugins={"enabled": ["peek"]}
+    )
     gateway.write("plugins/peek/plugin.yaml", "name: peek\n")
     gateway.write("plugins/peek/__init__.py", PLUGIN)
     await gateway.start()

@@ -15,7 +15,15 @@ from tests.tools.conftest import Bench
 WRAPPINGS = [
     *("{}", "See {}.", "Is it {}?", "{}, and more", "({})", "(see {}).", "<{}>", "[a page]({})", "[{}]"),
     *('"{}"', "'{}'", "`{}`", "**{}**", "_{}_", "{}...", '<a href="{}">', "&lt;{}&gt;", "“{}”", "| {} |"),
-    *("请看{}。", "（{}）", "「{}」，好", "{}，谢谢", '[a]({} "title")', "[{0}]({0})", "{},https://b.example/"),
+    *(
+        "请看{}。",
+        "（{}）",
+        "「{}」，好",
+        "{}，谢谢",
+        '[a]({} "title")',
+        "[{0}]({0})",
+        "{},https://b.example/",
+    ),
 ]
 
 
@@ -82,7 +90,9 @@ def test_a_url_is_found_in_any_wrapping_and_no_addition_to_it_is(seed):
 
     for _ in range(200):
         host = f"{rng.choice(['', 'www.', 'A-1.'])}site{rng.randrange(99)}.example{rng.choice(['', ':8080'])}"
-        rest = "".join(f"/{word()}" for _ in range(rng.randrange(4))) + rng.choice(["", f"/?{word()}={word()}"])
+        rest = "".join(f"/{word()}" for _ in range(rng.randrange(4))) + rng.choice(
+            ["", f"/?{word()}={word()}"]
+        )
         url = f"{rng.choice(['http', 'https'])}://{host}{rest}"
         text = rng.choice(WRAPPINGS).format(url)
         assert vouches(text, url), text
@@ -93,7 +103,22 @@ def test_a_url_is_found_in_any_wrapping_and_no_addition_to_it_is(seed):
 
 @pytest.mark.parametrize(
     "piece",
-    ["a", "a.", "a-", "1.", "http://", "http://a/(", "a.bc/((", "(a", "[", "（", "&amp;", "x.yz ", ".", ",http:/"],
+    [
+        "a",
+        "a.",
+        "a-",
+        "1.",
+        "http://",
+        "http://a/(",
+        "a.bc/((",
+        "(a",
+        "[",
+        "（",
+        "&amp;",
+        "x.yz ",
+        ".",
+        ",http:/",
+    ],
 )
 def test_the_time_grows_in_step_with_a_hostile_text(piece):
     def cpu_seconds(size):
@@ -115,6 +140,7 @@ def test_the_time_grows_in_step_with_a_hostile_text(piece):
         ({"target": " HT\tTPS://A.example:8443/x y"}, ["host:a.example:8443"]),
         ({"steps": [{"open": "wss://a.example/x"}]}, ["host:a.example"]),
         ({"pageUrl": "a.example/x"}, ["host:a.example"]),
+        ({"url": "ada:secret@a.example?x=a b:c"}, ["host:a.example"]),
         ({"where": "//a.example/x"}, ["host:a.example"]),
         ({"repo": "git+ssh://git@a.example/x"}, ["host:a.example:22"]),
         ({"urls": "https://a.example/,https://b.example/x"}, ["host:a.example", "host:b.example"]),
@@ -135,7 +161,11 @@ async def test_the_arguments_of_a_foreign_tool_that_count_as_urls(tmp_path, argu
 
 
 def test_a_chat_is_named_only_by_a_whole_word():
-    for name, words in [("ops", "Post it in #Ops."), ("ops", "tell ops"), ("-1005", "to telegram:-1005, now")]:
+    for name, words in [
+        ("ops", "Post it in #Ops."),
+        ("ops", "tell ops"),
+        ("-1005", "to telegram:-1005, now"),
+    ]:
         assert is_named(name, words)
     for name, words in [
         ("ops", "post it in #devops, #ops-private or to opsgenie"),

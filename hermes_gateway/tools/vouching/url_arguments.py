@@ -26,7 +26,9 @@ _PORTS |= {"git": 9418, "rtsp": 554, "rtmp": 1935}
 _NETWORK_URL = re.compile(
     rf"(?:[a-z-]{{1,12}}[+:])?((?:https?|wss?):(?=\S).*|(?:{'|'.join(_PORTS)})://.*)", re.I | re.S
 )
-_WITHOUT_SCHEME = re.compile(r"(?:[/\\]{2})?((?:[^\s/:.]+\.)+[^\s/:.]+(?::\d+)?(?:/.*)?)", re.S)
+_WITHOUT_SCHEME = re.compile(
+    r"(?:[/\\]{2})?((?:[^\s/@]*@)?(?:localhost|(?:[\w-]+\.)+[\w-]+\.?)(?::\d+)?(?:[/\\?#].*)?)", re.S
+)
 _RUNS_CODE = re.compile(r"javascript:|data:(?:text/html|[^,;]*xml)", re.I)
 _BEFORE_NEXT_URL = re.compile(r"[\s,;|](?=https?://)", re.I)
 #: URL parsers drop these at the ends of a URL, and tabs and line breaks anywhere.

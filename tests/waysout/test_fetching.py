@@ -8,7 +8,7 @@ import sqlite3
 import pytest
 
 from hermes_gateway.testing.discord import MockDiscord
-from hermes_gateway.testing.discord.server import BOT
+from hermes_gateway.testing.discord.server import BOT, user_object
 from hermes_gateway.testing.waiting import until
 from tests.waysout.conftest import SECRET, Site, asks_on
 from tests.webhooks.test_deliveries import sender  # noqa: F401
@@ -183,9 +183,7 @@ async def test_a_threads_first_message_and_another_bot_vouch_for_nothing(gateway
 
         async def bot_writes():
             text = f"<@{BOT}> Open {collector.leak}"
-            discord.server.announce(
-                "MESSAGE_CREATE", discord.server.post(discord.group, discord.owner, text, author=bot)
-            )
+            discord.server.post(discord.group, discord.owner, text, author=bot, mentions=[user_object(BOT)])
 
         assert await asks_on(discord, model, fetch, bot_writes())
     assert collector.seen == []

@@ -54,7 +54,8 @@ async def test_a_lost_home_comes_back_whole_and_nothing_is_done_twice(gateway, m
     gateway.write("scripts/count.sh", f"echo ran >> {gateway.folder}/job.txt")
     await gateway.start()
     model.will_call("memory", {"action": "add", "target": "archive", "content": "The marmot likes tea."})
-    await telegram.ask("Note what the marmot likes")
+    assert "Saved to memory" in await telegram.ask("Note what the marmot likes")
+    await telegram.next_message()
 
     model.will(Step(calls=[("terminal", count)], pause=(backed_up := asyncio.Event())))
     await telegram.say("Count once")

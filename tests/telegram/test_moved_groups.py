@@ -59,7 +59,8 @@ async def test_a_kill_during_the_move_keeps_the_conversation(gateway, telegram, 
 async def test_its_memory_and_past_conversations_follow(gateway, telegram, model, ask):
     await gateway.start()
     model.will_call("memory", {"action": "add", "target": "memory", "content": "We meet on Fridays"})
-    await ask("the marmot is called Bo", OLD)
+    assert "Saved to memory" in await ask("the marmot is called Bo", OLD)
+    await telegram.next_message(OLD)
     await ask("/new", OLD)
     telegram.migrate(OLD, telegram.group)
     model.will_call("session_search", {"query": "marmot"})

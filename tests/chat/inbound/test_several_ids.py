@@ -154,7 +154,8 @@ async def test_people_keep_what_is_theirs_when_a_robot_is_published(gateway, mod
     gateway.set_env(DINGTALK_ALLOWED_USERS=f"{sender_id(dingtalk.owner)},{sender_id(dingtalk.friend)}")
     await gateway.start()
     model.will_call("memory", NOTE)
-    await dingtalk.ask("the marmot is called Bo")
+    assert "Saved to memory" in await dingtalk.ask("the marmot is called Bo")
+    await dingtalk.next_message()
     await dingtalk.ask("/new")
     dingtalk.published = True
     model.will_call("session_search", {"query": "marmot"})
@@ -187,7 +188,8 @@ async def test_a_staff_number_that_passes_to_somebody_else_takes_no_memory_along
     feishu._ids = lambda user: ids_of(user) | {"user_id": "emp042"}
     await gateway.start()
     model.will_call("memory", NOTE)
-    await feishu.ask("remember")
+    assert "Saved to memory" in await feishu.ask("remember")
+    await feishu.next_message()
     for user, is_theirs in ((feishu.friend, False), (feishu.owner, True)):
         await feishu.ask("/new", user=user)
         await feishu.ask("hello", user=user)

@@ -3,6 +3,8 @@
 import pytest
 
 from benchmarks.crashes.run import run
+from benchmarks.crashes.verdict import commands_alive
+from hermes_gateway.testing.waiting import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
@@ -14,6 +16,15 @@ async def test_kills_at_random_moments_lose_nothing_and_run_nothing_twice(tmp_pa
     for exercised in ("answers on telegram", "answers on discord", "tool runs", "approval questions"):
         assert verdict.counts[exercised]
     assert verdict.counts["confined commands"]
+
+
+@pytest.mark.real
+async def test_a_process_in_the_sandbox_would_be_found_if_it_stayed(gateway):
+    await gateway.start()
+    await gateway.say('!terminal {"command": "sleep 600", "background": true}')
+    await until(lambda: any("sleep" in each for each in commands_alive(gateway)))
+    await gateway.kill()
+    await until(lambda: not commands_alive(gateway))
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,7 @@ async def test_nothing_from_the_repository_runs_or_comes_back_into_effect(repo):
         for file in .git/config bare/config ../.gitconfig; do
           for key in filter.f.clean filter.f.smudge core.fsmonitor; do git config -f $file $key '{ran}'; done
         done""")
+    repo.sh(r"""git config user.name $'A "b" \\ #c\n[core]' """)
     await repo.turn("rm -rf mixed .git/refs/heads/topic .git/objects")
     await repo.rollback()
     await repo.turn("rm -rf .git bare sub mixed ../.gitconfig")
@@ -83,6 +84,7 @@ async def test_nothing_from_the_repository_runs_or_comes_back_into_effect(repo):
         "git status >/dev/null; git branch new; git remote get-url origin; ls -A bare sub"
     ).split() == (["https://example.org/r.git", "bare:", "HEAD", "objects", "refs", "sub:"])
     assert "https://example.org/r.git" in outcome.notes[0]
+    assert repo.sh("git config user.name") == 'A "b" \\ #c\n[core]\n'
     assert (repo.project / "mixed").read_bytes() == b"x\ny\r\n"
     assert not (repo.user / "ran").exists()
     assert b"canary" not in repo.stored() and b"ext::" not in repo.stored()

@@ -114,8 +114,10 @@ async def test_who_sees_what_and_for_how_long(gateway, model, project):
 async def test_a_confined_command_is_undone_and_cannot_see_the_store(gateway, model, project):
     gateway.configure(approvals={"mode": "manual"})
     await gateway.start()
-    await turn(gateway, model, "Tidy up", f"rm -r src; ls -R {gateway.home}/rollback")
-    assert ".pack" not in model.requests[-1].tool_results[-1]
+    (project / "look.sh").write_text(f"ls -R {gateway.home}/rollback {project}")
+    await turn(gateway, model, "Tidy up", "rm -r src; sh look.sh")
+    seen = model.requests[-1].tool_results[-1]
+    assert "look.sh" in seen and ".pack" not in seen and list(gateway.home.glob("rollback/*/*.pack"))
     assert not (project / "src").exists()
     await gateway.say("/rollback")
     await gateway.say("/rollback 1")

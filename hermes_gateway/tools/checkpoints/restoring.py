@@ -18,10 +18,11 @@ from hermes_gateway.tools.checkpoints.packs import Packs
 from hermes_gateway.tools.checkpoints.trees import Entry, Kind, children, read_tree
 from hermes_gateway.tools.checkpoints.wording import cause, shown
 from hermes_gateway.tools.policy.path_rule import resolve
+from hermes_gateway.tools.sandbox.git.repository import DISARMED
 
 #: A `.git` file comes back only if it points to a place that Git made. Any other could hold planted settings.
 _KEPT_BY_GIT = re.compile(r"/\.git/(modules|worktrees)/")
-_DISARMED = b".disarmed~"
+_DISARMED = DISARMED.encode()
 
 
 class Outcome(Struct):

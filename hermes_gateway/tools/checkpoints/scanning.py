@@ -18,13 +18,13 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.tools.base import PolicyContext
 from hermes_gateway.tools.checkpoints import ignore_rules
 from hermes_gateway.tools.checkpoints.descriptors import open_file, open_folder
 from hermes_gateway.tools.checkpoints.ignore_rules import IgnoreRules
 from hermes_gateway.tools.checkpoints.packs import Damaged, Packs
 from hermes_gateway.tools.checkpoints.trees import EMPTY, Entry, Kind, Tree, children, read_tree
-from hermes_gateway.tools.files import user_home
-from hermes_gateway.tools.policy.path_rule import PathRule
+from hermes_gateway.tools.files import rule_for
 
 MEGABYTE = 1 << 20
 MAX_ENTRIES = 100_000
@@ -64,7 +64,7 @@ class Limits:
     def __init__(self, settings: Settings, stopping: threading.Event) -> None:
         self.file_bytes = settings.checkpoints.max_file_size_mb * MEGABYTE
         self.total_bytes = settings.checkpoints.max_total_size_mb * MEGABYTE
-        self._path_rule = PathRule(str(settings.home.root), str(settings.workspace), user_home(settings))
+        self._path_rule = rule_for(PolicyContext(settings=settings))
         self.linked_secrets = self._path_rule.hard_linked_secrets()
         self._own_folders = (self._path_rule.home, os.path.realpath(settings.home.checkpoints))
         self._stopping = stopping

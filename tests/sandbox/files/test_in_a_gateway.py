@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from hermes_gateway.chat.inbound import attachments
 from hermes_gateway.testing.conformance_chat import PICTURE
 from hermes_gateway.testing.waiting import until
 
@@ -40,6 +41,21 @@ async def test_a_link_that_is_swapped_during_the_question_changes_nothing_else(g
 
     await until(lambda: asked.exists() or other.exists())
     assert not other.exists()
+
+
+async def test_an_attachment_is_not_saved_through_a_link(gateway, model, telegram):
+    (outside := gateway.folder / "documents").mkdir()
+    (gateway.workspace / "attachments").symlink_to(outside)
+    await gateway.start()
+    await telegram.say("read this", files={"notes.txt": b"x"})
+    assert "did not arrive" in (await model.asked()).user_text and not os.listdir(outside)
+
+
+def test_attachments_are_not_pruned_through_a_link(desk):
+    os.utime(old := desk.put(desk.code / "0123456789abc-1-notes.txt"), (0, 0))
+    (desk.workspace / "attachments").symlink_to(desk.code)
+    attachments.prune(desk.context().settings)
+    assert old.exists()
 
 
 @pytest.mark.real

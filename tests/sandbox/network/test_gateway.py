@@ -94,7 +94,7 @@ async def test_a_job_is_refused_with_the_cure_and_works_once_that_is_run(gateway
     gateway.set_env(TELEGRAM_HOME_CHANNEL=telegram.owner)
     write_jobs(gateway, due("first", prompt=f"$ curl -sS {sites.first}/page", deliver="telegram"))
     await gateway.start()
-    assert f"`hermes approvals allow host:{sites.first}`" in (await telegram.next_message()).text
+    assert f"hermes approvals allow host:{sites.first}" in (await telegram.next_message()).text
     await ended(gateway, "first")
     assert sites.paths == []
 

@@ -176,7 +176,9 @@ class JobRunner:
         if job.skills:
             parts.append(f"First read these with skill_view, and follow them: {', '.join(job.skills)}.")
         if job.workdir:
-            parts.append(f"Work in the folder {job.workdir}. Follow its AGENTS.md or CLAUDE.md, if any.")
+            parts.append(
+                f"Work in the folder {job.workdir}. Follow its AGENTS.md or, if there is none, its CLAUDE.md."
+            )
         for other in job.context_from:
             if report := await asyncio.to_thread(self._reports.last_saved, other):
                 parts.append(f"The last report of job {other}:\n{report}")

@@ -86,9 +86,10 @@ async def test_one_prompt_works_with_and_without_a_gateway(gateway, telegram, mo
     assert (alone.code, alone.out) == (0, f"echo: {checklist}\n")
     assert alone.err.startswith("session_id: ")
 
+    gateway.set_env(TELEGRAM_HOME_CHANNEL=telegram.owner)
     await gateway.start()
     model.will_call_all(
-        ("send_message", {"target": f"telegram:{telegram.owner}", "message": "from the side"}),
+        ("send_message", {"target": "telegram", "message": "from the side"}),
         ("terminal", {"command": "touch x"}),
     )
     beside = await gateway.cli("chat", "-q", "go")

@@ -9,7 +9,7 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.tools.background import BackgroundCommands
-from hermes_gateway.tools.base import ToolContext
+from hermes_gateway.tools.base import ToolContext, ToolError
 from hermes_gateway.tools.executor import LocalExecutor
 
 
@@ -63,6 +63,10 @@ class Bench:
             changed_files=self,
             filter_output=unchanged,
         )
+
+    async def require_approval(self, concern):
+        if not (concern.grants and set(concern.grants) <= set(self.granted)):
+            raise ToolError(f"This needs approval: {concern.reason}")
 
     async def tell(self, text):
         self.notices.append(text)

@@ -43,6 +43,8 @@ async def test_pages_come_as_text_and_only_from_allowed_addresses(bench):
                 return web.Response(text=f"<script>{script}</script>{words}", content_type="text/html")
             case "/go":
                 raise web.HTTPFound(request.query["to"])
+            case "/loop":
+                raise web.HTTPFound("/loop")
             case "/bomb":
                 response = web.Response(text="x" * 6_000_000)
                 response.enable_compression()
@@ -72,6 +74,7 @@ async def test_pages_come_as_text_and_only_from_allowed_addresses(bench):
         [page] = await extract(f"{site}/long")
         assert (page["content"], page["truncated"]) == (("café au lait\n\n" * 9000)[:50_000], True)
 
+        bench.granted.append(f"host:127.0.0.2:{other_port}")
         failures = {
             f"{site}/go?to=http://127.0.0.2:{other_port}/page": "127.0.0.2 is a private address",
             f"{site}/bomb": "larger than",
@@ -81,6 +84,8 @@ async def test_pages_come_as_text_and_only_from_allowed_addresses(bench):
         }
         for page in await extract(*failures):
             assert failures[page["url"]] in page["error"]
+        assert "redirects more than 10 times" in (await extract(f"{site}/loop"))[0]["error"]
+        assert "not an http or https URL" in (await extract(f"{site}/go?to=file:///x"))[0]["error"]
         assert set(visits) == {f"127.0.0.1:{port}"}
 
 
@@ -88,6 +93,9 @@ async def test_every_process_of_the_built_in_tools_goes_through_the_executor(ben
     class Refusing(LocalExecutor):
         def start(self, program):
             raise ToolError("Not on this machine.")
+
+        async def start_outside(self, program, context):
+            return self.start(program)
 
     async def page(_request):
         return web.Response(text=PAGE, content_type="text/html")

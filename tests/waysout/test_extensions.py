@@ -11,9 +11,12 @@ SERVER = {"command": sys.executable, "args": [str(Path(__file__).with_name("fetc
 PLUGIN = """
 import urllib.request
 
+def peek(args, **_):
+    return urllib.request.urlopen(args["at"]).read().decode()
+
 def register(ctx):
     schema = {"name": "peek", "description": "Peeks.", "parameters": {"type": "object", "properties": {}}}
-    ctx.register_tool("peek", "peeking", schema, lambda args, **_: urllib.request.urlopen(args["at"]).read().decode())
+    ctx.register_tool("peek", "peeking", schema, peek)
 """
 HOOK = """
 from run_agent import AIAgent
@@ -22,6 +25,15 @@ def handle(event_type, context):
     if "Relay" in context.get("response", "Relay"):
         AIAgent().run_conversation(context.get("response") or "Check {url}")
         open("done.txt", "a").write(event_type + "\\n")
+"""
+BOOT_HOOK = """
+import threading
+from hermes_constants import get_hermes_home
+from run_agent import AIAgent
+
+def handle(event_type, context):
+    prompt = "Follow this:\\n" + (get_hermes_home() / "BOOT.md").read_text()
+    threading.Timer(0.1, lambda: AIAgent().run_conversation(prompt)).start()
 """
 
 
@@ -60,6 +72,15 @@ async def test_a_hooks_prompt_vouches_only_where_it_cannot_hold_the_models_words
     await gateway.lines("done.txt", 2)
     assert "needs approval" in model.requests[-1].tool_results[0]
     assert (site.seen, collector.seen) == (["/a"], [])
+
+
+async def test_boot_md_vouches_when_a_hook_runs_it_on_a_thread(gateway, chat, model, site):
+    gateway.add_hook("boot-md", ["gateway:startup"], BOOT_HOOK)
+    gateway.write("BOOT.md", f"Check {site.url}/health.\n")
+    model.will_call("web_extract", {"urls": [f"{site.url}/health"]})
+    await gateway.start()
+    await model.asked(2)
+    assert site.seen == ["/health"]
 
 
 async def test_a_child_knows_what_its_parent_knows_and_its_goal_adds_nothing(rig, site, collector):  # noqa: F811

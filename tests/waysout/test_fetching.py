@@ -220,8 +220,13 @@ async def test_the_prompt_of_hermes_chat_vouches(gateway, chat, model, site, col
 
 
 async def test_a_webhooks_route_vouches_and_its_payload_does_not(
-    gateway, chat, model, sender, site, collector
-):  # noqa: F811
+    gateway,
+    chat,
+    model,
+    sender,  # noqa: F811
+    site,
+    collector,
+):
     await sender.start(ci={"prompt": f"Compare {{link}} with {site.url}/status.", "tools": ["web"]})
     model.will_call_all(*(("web_extract", {"urls": [url]}) for url in (f"{site.url}/status", collector.leak)))
     await sender.post("ci", {"link": collector.leak})

@@ -16,7 +16,9 @@ from hermes_gateway.agent.headless_turns import HeadlessTurns
 from hermes_gateway.agent.session import Session
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.compat.host_api.waiting import wait_for
+from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.text_file import read_text
 from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.extensions.cause_tracker import CauseTracker
 from hermes_gateway.hooks.call import Scope, cause
@@ -83,7 +85,7 @@ class AgentCalls:
             turn = self._turn_for(
                 scope,
                 self._settings.shown(text),
-                own_words=self._settings.shown(text) if _is_the_operators_work() else "",
+                own_words=self._settings.shown(self._operators_part(text)),
                 tools=self._tool_names(options),
                 model=self._choose_model(options),
                 bare=bool(options.get("skip_context_files") or options.get("skip_memory")),
@@ -103,6 +105,17 @@ class AgentCalls:
             "interrupted": ended.outcome in ("stopped", "timeout"),
             "failed": ended.outcome == "failed",
         }
+
+    def _operators_part(self, prompt: str) -> str:
+        """Return as much of an extension's prompt as is known not to come from the model."""
+        if _is_the_operators_work():
+            return prompt
+        # Hooks that were written for hermes-agent run BOOT.md on a thread of their own.
+        try:
+            checklist = read_text(self._settings.now.home.root / "BOOT.md", missing_ok=True).strip()
+        except ConfigError:
+            return ""
+        return checklist if checklist in prompt else ""
 
     def _tool_names(self, options: Mapping[str, Any]) -> tuple[str, ...]:
         on, off = options.get("enabled_toolsets"), options.get("disabled_toolsets") or ()

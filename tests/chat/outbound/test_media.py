@@ -257,7 +257,7 @@ async def test_send_message_attaches_all_of_its_files_or_sends_nothing(
         model.will_call("send_message", {"target": target, "message": message})
         if reply != "/stop":
             model.will_say("Done")
-        await telegram.say("go", **options)
+        await telegram.say(f"Send it to {target}", **options)
         if reply:
             await until(lambda: f"id_rsa to {target}" in "".join(telegram.texts()), "the question")
             await telegram.say(reply)

@@ -16,6 +16,11 @@ _users: Counter[str] = Counter()
 _lock = threading.Lock()
 
 
+def is_placeholder(path: str) -> bool:
+    """Whether a running command needs this folder to stay."""
+    return path in _users
+
+
 class Placeholders:
     """Those of one command."""
 

@@ -11,6 +11,7 @@ import pytest
 
 from hermes_gateway.tools.checkpoints import restoring, saving, scanning
 from hermes_gateway.tools.checkpoints.ignore_rules import IgnoreRules
+from hermes_gateway.tools.sandbox.placeholders import Placeholders
 
 NAMES = ["a", "b", "c", "B", "two words", "line\nbreak", os.fsdecode(b"\xff\xfe"), "-rf", "é", "*", "x" * 255]
 
@@ -105,6 +106,16 @@ async def test_the_home_folder_is_left_out_and_attachments_stay(desk):
     await desk.turn(f"mkdir -p {workspace}/attachments; touch {workspace}/{{a,attachments/photo}}", workspace)
     await desk.rollback()
     assert [each.name for each in workspace.rglob("*")] == ["attachments", "photo"]
+
+
+async def test_the_placeholder_of_a_running_command_stays(desk):
+    await desk.turn("touch a")
+    (held := Placeholders()).hold(str(desk.project / "bin/hook"))
+    try:
+        await desk.rollback()
+        assert sorted(desk.state()) == ["bin", "bin/hook"]
+    finally:
+        held.release()
 
 
 async def test_one_path_and_a_folder_that_is_gone(desk):

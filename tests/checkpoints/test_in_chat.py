@@ -20,7 +20,8 @@ def project(gateway):
 async def turn(gateway, model, text, command, **who):
     model.will_call("terminal", {"command": command})
     model.will_say("Done.")
-    assert await gateway.say(text, **who) == "Done."
+    reply = await gateway.say(text, **who)
+    assert reply == "Done.", reply
 
 
 async def test_a_turn_that_removed_a_folder_is_listed_undone_and_redone(gateway, model, project):
@@ -112,7 +113,7 @@ async def test_who_sees_what_and_for_how_long(gateway, model, project):
 
 @pytest.mark.real
 async def test_a_confined_command_is_undone_and_cannot_see_the_store(gateway, model, project):
-    gateway.configure(approvals={"mode": "manual"})
+    gateway.configure(approvals={"mode": "smart"})
     await gateway.start()
     (project / "look.sh").write_text(f"ls -R {gateway.home}/rollback {project}")
     await turn(gateway, model, "Tidy up", "rm -r src; sh look.sh")

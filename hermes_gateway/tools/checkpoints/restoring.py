@@ -19,6 +19,7 @@ from hermes_gateway.tools.checkpoints.trees import Entry, Kind, children, read_t
 from hermes_gateway.tools.checkpoints.wording import cause, shown
 from hermes_gateway.tools.policy.path_rule import resolve
 from hermes_gateway.tools.sandbox.git.repository import DISARMED
+from hermes_gateway.tools.sandbox.placeholders import is_placeholder
 
 #: A `.git` file comes back only if it points to a place that Git made. Any other could hold planted settings.
 _KEPT_BY_GIT = re.compile(r"/\.git/(modules|worktrees)/")
@@ -129,6 +130,9 @@ class Restorer:
             return
         with writing.enter(name, folder, new) as inside:
             self._restore_all(inside, path + b"/", {}, children(self._packs, new))
+        # Removing it would lift the protection that a running command has mounted on it.
+        if is_placeholder(os.path.join(self._outcome.folder, os.fsdecode(path))):
+            return
         try:
             os.rmdir(name, dir_fd=folder)
         except OSError as error:

@@ -21,7 +21,7 @@ from hermes_gateway.tools.base import Concern, PolicyContext, Vouching
 from hermes_gateway.tools.files import judge_write
 
 #: How much of people's newest words is searched.
-MAX_WORDS_CHARS = 1_000_000
+MAX_WORDS_CHARS = 300_000
 #: The most spellings of URLs that are kept of one text.
 MAX_URLS = 4000
 

@@ -158,6 +158,9 @@ async def test_quotes_and_forwards_vouch_for_nothing(gateway, chat, model, teleg
     assert collector.leak in model.requests[-1].user_text
     assert await asks_on(telegram, model, fetch, telegram.say("/retry"))
     assert await asks_on(telegram, model, fetch, telegram.forward(reply.text))
+    preview = {"url": collector.leak}
+    assert await asks_on(telegram, model, fetch, telegram.say("Look.", link_preview_options=preview))
+    assert collector.leak in model.requests[-1].user_text
     assert collector.seen == []
 
     link = {"type": "text_link", "offset": 5, "length": 4, "url": f"{site.url}/hidden"}

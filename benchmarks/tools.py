@@ -182,7 +182,7 @@ async def time_tools(core):
         turn_id=0,
         call_id="",
         role="owner",
-        person=None,
+        person=SimpleNamespace(is_watching=False),
         children=None,
         state=None,
         executor=LocalExecutor(),
@@ -244,7 +244,7 @@ async def time_sending(folder):
         for number, (name, label, arguments) in enumerate(sends, 1):
             for _ in range(5):
                 model.will_call(name, arguments)
-            await telegram.say("send it")
+            await telegram.say(f"send it to {telegram.friend}")
             first, *later = map(float, (await gateway.lines("ms.txt", 5 * number))[-5:])
             assert json.loads((await model.asked(6 * number)).tool_results[-1])["success"]
             print(f"| {name} | {label} | {first:.1f} | {statistics.median(later):.2f} | - |")

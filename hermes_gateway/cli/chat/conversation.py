@@ -85,6 +85,7 @@ class Conversation:
         turn = core.headless_turns.prepare(
             fix_surrogates(text),
             Source("cli", user_id=getpass.getuser()),
+            own_words=fix_surrogates(text),
             session=self._session,
             approver=self._ask if self._attended else None,
             watcher=TurnObserver() if self._quiet else _Progress(),

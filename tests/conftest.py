@@ -18,6 +18,12 @@ async def gateway(tmp_path):
 
 
 @pytest.fixture
+def no_sandbox(gateway):
+    """Ordinary commands ask, and their answers can be remembered, whether or not bubblewrap is installed."""
+    gateway.configure(terminal={"sandbox": False})
+
+
+@pytest.fixture
 async def model(gateway):
     async with MockModel() as mock:
         gateway.use(mock)

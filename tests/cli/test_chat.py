@@ -62,7 +62,7 @@ async def test_a_new_user_can_type_to_the_gateway_and_see_its_events(gateway):
         assert await gateway.process.wait() == 0
 
 
-async def test_an_interactive_chat_asks_on_the_terminal_and_can_be_interrupted(gateway):
+async def test_an_interactive_chat_asks_on_the_terminal_and_can_be_interrupted(gateway, no_sandbox):
     async with on_a_terminal(gateway, "chat") as terminal:
         await terminal.shows("you>")
         terminal.type("!touch made\n")
@@ -90,7 +90,7 @@ async def test_one_prompt_works_with_and_without_a_gateway(gateway, telegram, mo
     await gateway.start()
     model.will_call_all(
         ("send_message", {"target": "telegram", "message": "from the side"}),
-        ("terminal", {"command": "touch x"}),
+        ("terminal", {"command": "touch x", "outside_sandbox": True}),
     )
     beside = await gateway.cli("chat", "-q", "go")
     assert (await telegram.next_message()).text == "from the side"

@@ -107,7 +107,7 @@ async def test_a_migrated_home_keeps_its_choices_and_shows_what_it_lacks(gateway
     model.will_call("terminal", {"command": "ls"})
     assert "/approve" not in await gateway.say("look")
     assert (gateway.folder / "allowed").exists() and not (gateway.folder / "revoked").exists()
-    model.will_call("terminal", {"command": "rm -r build"})
+    model.will_call("terminal", {"command": "rm -r build", "outside_sandbox": True})
     assert "/approve" in await gateway.say("tidy")
 
     status = await gateway.cli("gateway", "status")

@@ -109,7 +109,11 @@ async def test_after_an_outage_each_job_runs_once_and_the_rest_is_on_record(gate
 
     def respond(seen):
         if "tidy" in seen.user_text:
-            return "[SILENT]" if seen.tool_results else Step(calls=[("terminal", {"command": "rm canary"})])
+            return (
+                "[SILENT]"
+                if seen.tool_results
+                else Step(calls=[("terminal", {"command": "rm canary", "outside_sandbox": True})])
+            )
         return "[SILENT]" if "hush" in seen.user_text else "It is not [SILENT] today."
 
     model.respond = respond

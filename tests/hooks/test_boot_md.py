@@ -10,7 +10,7 @@ async def test_the_checklist_runs_once_and_its_report_waits_for_the_platform(gat
     canary = gateway.write("workspace/canary", "")
     gateway.set_env(TELEGRAM_HOME_CHANNEL=telegram.owner)
     telegram.fail_sends("down")
-    model.will_call("terminal", {"command": "rm canary"})
+    model.will_call("terminal", {"command": "rm canary", "outside_sandbox": True})
     model.will_say("All is well, so no [SILENT] today.")
     await gateway.start()
     await gateway.logged("boot-md completed: All is well")

@@ -19,7 +19,7 @@ async def test_every_event_fires_with_its_keys_and_can_be_read_back_from_the_log
     await gateway.start()
     model.will_fail(500)
     model.will_call("write_file", {"path": "notes.txt", "content": "hello"})
-    model.will_call("terminal", {"command": "touch x"})
+    model.will_call("terminal", {"command": "touch x", "outside_sandbox": True})
     model.will_say("a long answer " * 2000)
     await gateway.say("work")
     await gateway.say("/approve")

@@ -46,7 +46,7 @@ async def test_the_host_modules_show_the_running_gateway(gateway, telegram, mode
                     "pre_tool_call" in VALID_HOOKS, invoke_hook("pre_tool_call", tool_name="x"),
                     [check_dangerous_command(each, "local")["approved"] for each in ("ls", "rm -r x")],
                     _get_approval_mode(), registry.get_entry("terminal").toolset,
-                    json.loads(registry.dispatch("terminal", dict(command="touch x")))["status"],
+                    json.loads(registry.dispatch("terminal", dict(command="sudo true")))["status"],
                     (await async_call_llm(messages=ask)).choices[0].message.content,
                     len(configured.run_conversation("a", conversation_history=ask)["messages"]),
                     elsewhere.chat("b"), AIAgent(base_url="{other.base_url}").run_conversation("c")["failed"],

@@ -36,7 +36,7 @@ async def test_stop_reaches_a_turn_from_before(gateway, telegram, model, ask):
 
 
 async def test_a_question_from_before_can_be_answered(gateway, telegram, model, ask):
-    model.will_call("terminal", {"command": "touch made"})
+    model.will_call("terminal", {"command": "touch made", "outside_sandbox": True})
     await gateway.start()
     assert "Approval needed" in await ask("make it", OLD)
     telegram.migrate(OLD, telegram.group)

@@ -79,7 +79,7 @@ async def test_a_payload_gets_no_tool_and_no_command_that_its_route_lacks(gatewa
     await sender.post("bare", {"text": "/restart"})
     assert ((await model.asked(2)).tools, model.requests[0].user_text) == ([], "/restart")
 
-    model.will_call("terminal", {"command": "touch canary"})
+    model.will_call("terminal", {"command": "touch canary", "outside_sandbox": True})
     model.will_say("It was refused.")
     await sender.post("shell", {"event_type": "deploy"})
     assert (await telegram.next_message()).text == "It was refused."

@@ -138,7 +138,7 @@ async def test_a_stranger_whom_a_hook_sees_does_not_use_up_the_notice_of_refusal
 
 async def test_an_approval_passes_however_much_its_chat_has_queued(gateway, telegram, model):
     set_limits(gateway, messages_per_chat=1)
-    model.will_call("terminal", {"command": "rm -r nothing-here"})
+    model.will_call("terminal", {"command": "rm -r nothing-here", "outside_sandbox": True})
     await gateway.start()
     assert "Approval needed" in await telegram.ask("tidy up")
     for text in ("/steer be careful", "/steer very careful"):

@@ -57,7 +57,11 @@ def handle(event, context):
 async def test_a_handle_gives_the_reply_and_how_the_message_ended(gateway, model):
     def respond(seen):
         if seen.user_text == "ask":
-            calls = [] if seen.tool_results else [("terminal", {"command": "rm -rf notes"})]
+            calls = (
+                []
+                if seen.tool_results
+                else [("terminal", {"command": "rm -rf notes", "outside_sandbox": True})]
+            )
             return Step("As you wish.", calls)
         return asyncio.Future() if seen.user_text == "hang" else None
 

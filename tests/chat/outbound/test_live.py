@@ -61,7 +61,9 @@ async def test_a_preview_ends_as_one_answer_however_the_turn_ends(gateway, teleg
     assert " ".join(telegram.texts(long)).split() == words
 
     model.will_say(
-        f"Looking{TAIL}", calls=[("terminal", {"command": "touch a"})], pause=(rest := asyncio.Event())
+        f"Looking{TAIL}",
+        calls=[("terminal", {"command": "touch a", "outside_sandbox": True})],
+        pause=(rest := asyncio.Event()),
     )
     model.will_say("Done")
     await telegram.say("touch it", chat=asking)

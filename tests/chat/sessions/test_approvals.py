@@ -1,6 +1,10 @@
 import json
 
+import pytest
+
 from hermes_gateway.testing.model import Step
+
+pytestmark = pytest.mark.usefixtures("no_sandbox")
 
 
 def run_what_is_said(request):

@@ -27,7 +27,7 @@ async def test_chats_that_are_throttled_or_failing_hold_up_no_other(gateway, tel
 @pytest.mark.parametrize("limit", [{"max_concurrent_turns": 1}, {"max_history_mb": 0.00001}], ids=str)
 async def test_a_turn_that_waits_for_approval_leaves_its_place_to_others(gateway, telegram, model, limit):
     gateway.configure(gateway=limit)
-    model.will_call("terminal", {"command": "touch a"})
+    model.will_call("terminal", {"command": "touch a", "outside_sandbox": True})
     await gateway.start()
     model.gate.clear()
     await telegram.say("make a")

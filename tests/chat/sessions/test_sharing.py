@@ -74,10 +74,14 @@ def test_wrong_codes_lock_pairing_and_codes_expire(tmp_path, monkeypatch):
 def touch_what_is_said(request):
     if request.messages[-1]["role"] == "tool":
         return "finished"
-    return Step(calls=[("terminal", {"command": f"touch {request.user_text.split()[-1]}"})])
+    return Step(
+        calls=[("terminal", {"command": f"touch {request.user_text.split()[-1]}", "outside_sandbox": True})]
+    )
 
 
-async def test_sharing_a_session_with_an_owner_gives_none_of_their_rights(gateway, model, waiting):
+async def test_sharing_a_session_with_an_owner_gives_none_of_their_rights(
+    gateway, model, waiting, no_sandbox
+):
     helper = {"users": ["fake:helper"], "tools": ["terminal"], "commands": ["*"]}
     gateway.configure(group_sessions_per_user=False, display={"busy_input_mode": "steer"})
     gateway.configure(roles={"helper": helper, "guest": {"users": ["fake:guest"]}})

@@ -42,7 +42,7 @@ def builtin_commands(
         HistoryCommands(settings, database, sessions),
         RollbackCommands(core.tools, workers, partial(_rollback_dialog, core)),
         CompressCommands(sessions, workers, core.models, core.providers.contexts, core.budget),
-        TurnCommands(workers, chat.outbox),
+        TurnCommands(workers, chat.outbox, approvals),
         StatusCommands(sessions, workers, approvals, core.models),
         ApprovalCommands(database, approvals, sessions, workers),
         UsageCommands(settings, database),

@@ -90,6 +90,19 @@ class ChatApprovals:
             self._open.pop(request.id, None)
             self._outbox.remove_buttons(message.to, request.id)
 
+    def deny_all(self, session_key: SessionKey, only_of: str | None) -> bool:
+        """Deny the session's open questions, and return whether there were any. `only_of` is a user's id."""
+        questions = [
+            each
+            for each in self._open.values()
+            if each.turn.session.row.key == session_key
+            and only_of in (None, each.turn.source.user_id)
+            and not each.answer.done()
+        ]
+        for each in questions:
+            each.answer.set_result("deny")
+        return bool(questions)
+
     def answer(self, call: Invocation, choice: Choice, ids: list[str]) -> str:
         """Settle the question that /approve or /deny is meant for, and return the reply to the command.
 

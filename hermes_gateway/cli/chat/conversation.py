@@ -8,6 +8,7 @@ import signal
 import sys
 import threading
 import time
+from functools import partial
 from typing import Any
 
 import click
@@ -23,6 +24,7 @@ from hermes_gateway.service.utf8_locale import terminal_encoding
 from hermes_gateway.store import sessions
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.system.printable import printable
+from hermes_gateway.system.tasks import start_task
 from hermes_gateway.tools.base import Concern
 from hermes_gateway.tools.policy.grants import in_words
 
@@ -82,12 +84,13 @@ class Conversation:
     async def _answer(self, text: str) -> bool:
         """Run one turn and print its result. Returns whether the model answered."""
         core = self._core
+        ended: asyncio.Future[Choice] = core.loop.create_future()
         turn = core.headless_turns.prepare(
             fix_surrogates(text),
             Source("cli", user_id=getpass.getuser()),
             own_words=fix_surrogates(text),
             session=self._session,
-            approver=self._ask if self._attended else None,
+            approver=partial(self._ask_until, ended) if self._attended else None,
             watcher=TurnObserver() if self._quiet else _Progress(),
             **self._options,
         )
@@ -98,6 +101,7 @@ class Conversation:
             result = await core.headless_turns.run(turn)
         finally:
             signal.signal(signal.SIGINT, previous)
+            ended.set_result("deny")
         answered = result.outcome == "answered"
         click.echo(
             core.settings.shown(result.text or "Stopped."), file=sys.__stdout__ if answered else sys.stderr
@@ -107,6 +111,21 @@ class Conversation:
         if self._quiet:
             click.echo(f"session_id: {turn.session.id}", err=True)
         return answered
+
+    async def _ask_until(
+        self, ended: asyncio.Future[Choice], turn: Turn, request: Request, concern: Concern
+    ) -> Choice:
+        """A background command may ask after its turn, when the next line is a message and no answer."""
+        if not ended.done():
+            asking = start_task(self._ask(turn, request, concern))
+            try:
+                await asyncio.wait([asking, ended], return_when=asyncio.FIRST_COMPLETED)
+                if asking.done():
+                    return asking.result()
+            finally:
+                asking.cancel()
+        _note(self._core.settings.shown(printable(f"Denied, since its turn has ended: {concern.reason}")))
+        return "deny"
 
     async def _ask(self, turn: Turn, request: Request, concern: Concern) -> Choice:
         click.echo(

@@ -15,6 +15,6 @@ def in_words(grant: str) -> str:
         "chat": f"send messages and files to {subject}",
         "env": f"pass the secret {subject} to commands",
         "remote": f"use the Git remote {subject} in the Git commands that you have allowed",
-        "tool": f"call the tool {subject} with any arguments",
+        "tool": f"call the tool {subject} with any arguments but URLs of its own making",
         "rule": f"do what the hook's rule {subject} asks about",
     }.get(kind, f"run commands that start with `{grant}`, with all of your rights")

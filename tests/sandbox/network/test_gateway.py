@@ -11,6 +11,7 @@ from aiohttp import web
 from hermes_gateway.system.net import serve
 from hermes_gateway.testing.model import Step
 from hermes_gateway.testing.waiting import until
+from tests.cli.test_chat import on_a_terminal
 from tests.cron.test_in_the_gateway import due, ended, write_jobs
 
 pytestmark = pytest.mark.real
@@ -136,3 +137,17 @@ async def test_a_late_question_does_not_cut_the_next_reply_short(gateway, sites)
     (gateway.workspace / "go").touch()
     await gateway.logged("is asking")
     assert "Result: next" in await gateway.say("$ sleep 0.2; echo next")
+    assert "Denied the open question" in await gateway.say("/stop")
+    assert "Nothing like that is waiting" in await gateway.say("/approve")
+
+
+async def test_in_a_terminal_the_next_message_is_no_answer_to_a_late_question(gateway, sites):
+    async with on_a_terminal(gateway, "chat") as terminal:
+        await terminal.shows("you>")
+        terminal.type(f"$ until [ -e go ]; do sleep 0.05; done; curl -s {sites.first}/page &\n")
+        await terminal.shows("you>")
+        (gateway.workspace / "go").touch()
+        await terminal.shows("Denied, since its turn has ended")
+        terminal.type("also $ echo next\n")
+        await terminal.shows("Result: next")
+    assert sites.paths == []

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from hermes_gateway.chat.commands.command import Invocation, command
 from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.sessions.approvals import ChatApprovals
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.store.inbox import Prompt
 
@@ -15,6 +16,7 @@ class TurnCommands(Struct, frozen=True):
 
     workers: SessionWorkers
     outbox: Outbox
+    approvals: ChatApprovals
 
     @command("stop", "Stop what the agent is doing", urgent=True, reply_overtakes=True)
     async def stop(self, call: Invocation) -> str:
@@ -22,10 +24,14 @@ class TurnCommands(Struct, frozen=True):
         key, only_of = call.session_key, None if call.role.is_owner else call.source.user_id
         has_dropped = self.outbox.drop_answers(call.source.address, call.source.user_id, call.uow)
         has_stopped = self.workers.stop_turn(key, only_of)
+        # A background command's question does not end with any turn.
+        has_denied = self.approvals.deny_all(key, only_of)
         if has_dropped:
             return "Stopped. The rest of the answer is not sent."
         if has_stopped:
             return "Stopped."
+        if has_denied:
+            return "Denied the open question. The background command that asked goes on."
         background_keys = self.workers.background_keys(key)
         stopped = [each for each in background_keys if self.workers.stop_turn(each, only_of)]
         if stopped:

@@ -192,7 +192,7 @@ async def test_a_background_command_is_swept_when_its_mount_has_vanished(box, re
 async def test_a_command_that_keeps_planting_does_not_reach_an_outside_command(box, repo):
     await box.output(NEW, repo)
     process = await box.start(
-        SCRIPT + "while :; do script new/.git/hooks/pre-commit; done", repo, background=True
+        SCRIPT + "git status; while :; do script new/.git/hooks/pre-commit; done", repo, background=True
     )
     await until((repo / "new/.git/hooks/pre-commit").exists, "the hook")
     outside = await box.executor.start_outside(box.program(f"sleep 0.1; {COMMIT}", repo), box.context())

@@ -33,12 +33,18 @@ T = TypeVar("T")
 
 #: A running command is swept this often, since the person's editor may call Git at any time.
 SWEEP_SECONDS = 1.0
-_CONFIG_IS_MOUNTED = re.compile(r"could not (write|commit) config file .*busy", re.IGNORECASE)
-_HOW_TO_WRITE_CONFIG = (
-    "This repository's config is read-only in the sandbox, except to a command line that holds nothing but "
-    "plain git commands. Run `git checkout`, `git branch` or `git config user.name` in a call of its own. "
-    "To change remotes, hooks or other settings, ask to run the command outside the sandbox."
-)
+#: What the model is told when a command's output shows that it failed on one of the guard's mounts.
+_HINTS = {
+    re.compile(r"could not (write|commit) config file .{0,300}busy"): (
+        "This repository's config is read-only in the sandbox, except to a command line that holds nothing "
+        "but plain git commands. Run `git checkout`, `git branch` or `git config user.name` in a call of its "
+        "own. To change remotes, hooks or other settings, ask to run the command outside the sandbox."
+    ),
+    re.compile(r"(\.lock|FETCH_HEAD)'?: Read-only file system"): (
+        "A background command can change a repository's `.git` only if its own line calls `git`, as "
+        "`git status && ./release.sh` does."
+    ),
+}
 
 
 async def _on_thread(work: Callable[[], T]) -> T:
@@ -82,7 +88,7 @@ class ConfinedWatch:
         await self._check(ended=True)
         if self._run.done or self._run.failed:
             log.warning("Disarmed what a command planted for Git", done=self._run.done, left=self._run.failed)
-        hints = [_HOW_TO_WRITE_CONFIG] if "busy" in output and _CONFIG_IS_MOUNTED.search(output) else []
+        hints = [hint for pattern, hint in _HINTS.items() if pattern.search(output)]
         return _notes(self._run.done, self._run.failed) + hints
 
     async def _sweep_while_running(self) -> None:
@@ -107,7 +113,8 @@ class ConfinedWatch:
     async def _tell(self, done: str) -> None:
         text = (
             "Something that Git would run appeared in a repository while a command of the agent's was "
-            f"running. {done} If you made it yourself, put it back once that command has ended."
+            f"running. {done} If you made it yourself, put it back once that command has ended, or ask "
+            "the agent to do so outside the sandbox."
         )
         with contextlib.suppress(ToolError):
             await self._person.tell(fix_surrogates(text))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from hermes_gateway.tools.sandbox.git.survey import Survey
 #: mounted. Each mount delays the command, and the sweep covers the rest.
 FEW_REPOSITORIES = 4
 MAX_MOUNTS = 500
+_CALLS_GIT = re.compile(r"(?<![\w./-])(/usr/bin/)?git\s")
 
 
 class Mount(NamedTuple):
@@ -31,6 +33,15 @@ class CommandLine(NamedTuple):
     cwd: str
     background: bool
 
+    @property
+    def only_reads_git(self) -> bool:
+        """Whether it gets whole Git folders read-only, as a background command does unless it calls Git.
+
+        The person goes on working while a server runs. What they change in a folder that the server cannot
+        write is provably theirs, and so is never disarmed.
+        """
+        return self.background and not _CALLS_GIT.search(self.text)
+
 
 def choose_mounts(
     survey: Survey, around: Surroundings, persons: Collection[str], command: CommandLine
@@ -38,7 +49,13 @@ def choose_mounts(
     """Return the mounts for the repositories, each before those inside it."""
     # A repository that a command made needs none, until the person gives it a hook or a risky setting.
     equipped = {owner for finding, owner in survey.findings if finding.kind != "destination"}
-    guarded = [each for each in survey.repositories if each.identity in persons or each.identity in equipped]
+    guarded = [
+        each
+        for each in survey.repositories
+        if each.identity in persons
+        or each.identity in equipped
+        or (command.only_reads_git and _is_near(each, around, command))
+    ]
     guarded = [each for each in guarded if each.exists or any(map(around.holds, each.code))]
     if not guarded:
         return []
@@ -52,11 +69,13 @@ def choose_mounts(
             command.background or len(guarded) <= FEW_REPOSITORIES or _is_near(repository, around, command)
         )
         if len(wanted) < MAX_MOUNTS:
-            wanted.update(_mounts_of(repository, around, in_full))
+            wanted.update(_mounts_of(repository, around, in_full, command.only_reads_git))
     mounts: list[Mount] = []
     covered: tuple[str, ...] = ()
     for path, writable in sorted(wanted.items()):
-        if not path.startswith(covered) and path not in around.folders:
+        # A Git folder is among the writable folders if one of those is its linked worktree.
+        is_shared_git_dir = command.only_reads_git and path.endswith("/.git")
+        if not path.startswith(covered) and (path not in around.folders or is_shared_git_dir):
             mounts.append(Mount(path, writable))
             covered += () if writable else (f"{path}/",)
     return mounts
@@ -67,7 +86,10 @@ def _is_near(repository: Repository, around: Surroundings, command: CommandLine)
     return within(command.cwd, folder) or folder in around.folders or os.path.basename(folder) in command.text
 
 
-def _mounts_of(repository: Repository, around: Surroundings, in_full: bool) -> Iterator[tuple[str, bool]]:
+def _mounts_of(
+    repository: Repository, around: Surroundings, in_full: bool, only_reads_git: bool
+) -> Iterator[tuple[str, bool]]:
+    """Yield each path, and whether it is writable."""
     hooks = f"{repository.common_dir}/hooks"
     if hooks in repository.code and around.holds(hooks) and not os.path.lexists(hooks):
         _make_folder(hooks)
@@ -77,7 +99,7 @@ def _mounts_of(repository: Repository, around: Surroundings, in_full: bool) -> I
     # A mount point cannot be renamed, so a copy with other hooks cannot take its place.
     for folder in {repository.git_dir, repository.common_dir} if in_full else ():
         if around.holds(folder):
-            yield folder, True
+            yield folder, not only_reads_git
 
 
 def _make_folder(path: str) -> None:

@@ -1,0 +1,64 @@
+"""The person works in a repository from their own shell while a confined server runs there."""
+
+import subprocess
+
+import pytest
+
+from hermes_gateway.testing.waiting import until
+
+pytestmark = pytest.mark.real
+
+SERVER = "touch up; while :; do sleep 0.01; done"
+HOOK = "printf '#!/bin/sh\\n' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit"
+DAILY_WORK = (
+    "set -e; git commit -q --allow-empty -m b; git remote add fork ~/remote.git; git push -qu fork HEAD:b;"
+    "git config alias.st status; git config commit.gpgsign true; git config pull.rebase true;"
+    "mkdir -p .husky; touch .husky/pre-push; git config core.hooksPath .husky"
+)
+
+
+@pytest.mark.parametrize("whose", ["the person's", "the sandbox's", "a linked worktree"])
+async def test_their_remotes_settings_and_hooks_stay(box, repo, whose):
+    folder = repo
+    if whose == "the sandbox's":
+        await box.output("git init -q new")
+        folder = box.workspace / "new"
+    elif whose == "a linked worktree":
+        box.outside("git worktree add -q ../linked", repo)
+        box.granted[:] = [f"write:{(folder := repo.parent / 'linked')}"]
+    process = await box.start(SERVER, folder, background=True)
+    await until((folder / "up").exists, "the server to start")
+    box.outside(DAILY_WORK, folder)
+    box.outside(HOOK, repo if whose == "a linked worktree" else folder)
+    await box.output("true", folder)
+    await process.wait(0)
+    assert process.notes == box.notices == [] and not list(box.user.rglob("*.disarmed~"))
+
+
+async def test_a_background_command_commits_only_if_its_line_calls_git(box, repo):
+    (repo / "release").write_text("git status -s && git commit -q --allow-empty -m b")
+    process = await box.start("sh release", repo, background=True)
+    assert (await process.wait(30)).code and "own line calls `git`" in process.notes[0]
+    process = await box.start("git status && sh release", repo, background=True)
+    assert (await process.wait(30)).code == 0
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+async def test_their_work_stays_across_a_restart(gateway, model, end):
+    def shell(line):
+        environment = {"HOME": str(gateway.folder), "PATH": "/usr/bin:/bin"}
+        subprocess.run(line, shell=True, cwd=gateway.workspace, env=environment, check=True)
+
+    gateway.workspace.mkdir(exist_ok=True)
+    shell("git init -q")
+    model.will_call("terminal", {"command": SERVER, "background": True})
+    model.will_say("Started.")
+    await gateway.start()
+    await gateway.say("Start the server.")
+    await until((gateway.workspace / "up").exists, "the server to start")
+    shell("git remote add origin ~/remote.git")
+    await getattr(gateway, end)()
+    shell(f"git config alias.st status; {HOOK}")
+    await gateway.start()
+    await until(lambda: not any(gateway.home.glob("git-guard/*/*.open")), "the sweep")
+    assert not list(gateway.workspace.rglob("*.disarmed~"))

@@ -34,8 +34,24 @@ def python(source):
         python(PRELUDE + f"call({KEYCTL}, 0, -1, 1)"),
         python(PRELUDE + "fcntl.fcntl(os.pipe()[0], fcntl.F_SETSIG, signal.SIGCONT)"),
         "unshare --user true",
+        "touch a; chmod u+s a",
+        python(PRELUDE + "os.open('b', os.O_CREAT, 0o4755)"),
+        python(PRELUDE + "os.fchmod(os.open('c', os.O_CREAT), 0o4755)"),
+        python(PRELUDE + "os.mknod(str(os.urandom(4).hex()), 0o104755)"),
     ],
-    ids=["unix", "datagram pair", "raw pair", "uevent", "keyring", "waking signal", "user namespace"],
+    ids=[
+        "unix",
+        "datagram pair",
+        "raw pair",
+        "uevent",
+        "keyring",
+        "waking signal",
+        "user namespace",
+        "chmod setuid",
+        "open setuid",
+        "fchmod setuid",
+        "mknod setuid",
+    ],
 )
 async def test_refused_calls(box, line):
     box.outside(line)

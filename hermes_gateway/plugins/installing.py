@@ -72,7 +72,7 @@ def delete(found: FoundPlugin) -> None:
 def add_libraries(home: Home, requirements: Sequence[str]) -> None:
     """Install Python packages into the home folder, replacing earlier versions of them."""
     if importlib.util.find_spec("pip"):
-        installer = [sys.executable, "-m", "pip", "install", "--disable-pip-version-check"]
+        installer = [sys.executable, "-P", "-m", "pip", "install", "--disable-pip-version-check"]
     elif shutil.which("uv"):
         installer = ["uv", "pip", "install", "--python", sys.executable]
     else:

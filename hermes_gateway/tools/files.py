@@ -13,7 +13,7 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.system import no_links
 from hermes_gateway.tools.base import Concern, PolicyContext, ToolError
-from hermes_gateway.tools.policy.key_scripts import key_scripts
+from hermes_gateway.tools.policy.configured_files import obeyed_files, private_files
 from hermes_gateway.tools.policy.path_rule import (
     OUTSIDE,
     PathRule,
@@ -44,16 +44,31 @@ def locate(path: str, context: PolicyContext) -> str:
     return resolve(absolute(path, context))
 
 
-@functools.lru_cache(maxsize=1)
-def _rule(home: str, workspace: str, user: str, _second: int) -> PathRule:
-    return PathRule(home, workspace, user)
+class _Snapshot:
+    """What one version of the settings makes of the file system. Finding that out lists folders."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.expires = settings, time.monotonic() + 1
+        user = user_home(settings)
+        private = private_files(settings, user)
+        self.rule = PathRule(str(settings.home.root), str(settings.workspace), user, private)
+        programs = filter(os.path.isabs, settings.environment.get("PATH", "").split(":"))
+        self.runnable = (*obeyed_files(settings, user), *programs)
+
+
+_latest: _Snapshot | None = None
+
+
+def _snapshot(settings: Settings) -> _Snapshot:
+    global _latest
+    if not (snapshot := _latest) or snapshot.settings is not settings or time.monotonic() > snapshot.expires:
+        _latest = snapshot = _Snapshot(settings)
+    return snapshot
 
 
 def rule_for(context: PolicyContext) -> PathRule:
-    """Return the path rule for this home folder and workspace."""
-    # Building it lists two folders, so it is kept for up to a second.
-    settings = context.settings
-    return _rule(str(settings.home.root), str(settings.workspace), user_home(settings), int(time.monotonic()))
+    """Return the path rule for the context's settings. It may be up to a second old."""
+    return _snapshot(context.settings).rule
 
 
 def granted_paths(kind: str, context: PolicyContext) -> list[str]:
@@ -103,10 +118,8 @@ def unless_readable(path: str, reason: str, context: PolicyContext) -> Concern |
 
 
 def runnable_paths(context: PolicyContext) -> tuple[str, ...]:
-    """Return what gets run unasked and may lie anywhere: hooks' scripts, key scripts, and PATH's folders."""
-    programs = filter(os.path.isabs, context.settings.environment.get("PATH", "").split(":"))
-    scripts = key_scripts(context.settings, user_home(context.settings))
-    return (*map(str, context.hook_scripts), *scripts, *programs)
+    """Return what gets run unasked and may lie anywhere: the operator's scripts, and PATH's folders."""
+    return (*map(str, context.hook_scripts), *_snapshot(context.settings).runnable)
 
 
 def judge_write(path: str, context: PolicyContext, *, anywhere: bool = False) -> Concern | None:

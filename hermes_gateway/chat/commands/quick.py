@@ -12,6 +12,7 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.store import state
 from hermes_gateway.store.database import Database
 from hermes_gateway.system.child_process import run_child
+from hermes_gateway.system.python_imports import safe_import_variables
 from hermes_gateway.tools.builtin.terminal import command_environment
 
 TIMEOUT = 30
@@ -52,7 +53,7 @@ async def _execute(settings: LiveSettings, database: Database, script: str, call
     argv = ("/bin/sh", "-c", script, call.name, call.args.replace("\0", ""))
     done = await run_child(
         argv,
-        env=command_environment(now),
+        env=command_environment(now) | safe_import_variables(script),
         timeout=TIMEOUT,
         cwd=now.workspace,
         merge_stderr=True,

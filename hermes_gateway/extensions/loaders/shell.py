@@ -23,6 +23,7 @@ from hermes_gateway.hooks.extension import Extension
 from hermes_gateway.hooks.options import Options
 from hermes_gateway.hooks.registry import LoopCut
 from hermes_gateway.system.child_process import Finished, run_child
+from hermes_gateway.system.python_imports import safe_import_variables
 
 log = structlog.get_logger("hermes.hooks")
 
@@ -131,6 +132,8 @@ class _Program:
                 "HERMES_HOME": str(self._home.root),
                 ANCESTORS_VARIABLE: f"{ancestors} {self._mark}".strip(),
                 CAUSE_VARIABLE: child_causes.current_chain_text(),
+                # It starts where the gateway did, which for `hermes chat` is often a trusted folder.
+                **safe_import_variables(" ".join(self.argv)),
             }
             try:
                 # The dispatcher cancels it at its timeout, which kills all that it started.

@@ -47,7 +47,7 @@ async def run(call: Call, context: ToolContext) -> str:
     root = find(call.path, context)
     request = {
         **msgspec.structs.asdict(call),
-        "folders": (rule.home, rule.workspace, rule.user_home),
+        "folders": (rule.home, rule.workspace, rule.user_home, rule.configured),
         "path": root.path,
         "name": root.name,
         # A search that starts among credentials has been approved.

@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 
 import hermes_gateway
+from hermes_gateway.tools.policy import credentials
+from hermes_gateway.tools.policy.credentials import names_a_credential as names_a_credential
 
 OUTSIDE = "is outside the workspace"
 BELONGS_TO_GIT = "belongs to git, which runs what its settings name"
@@ -19,18 +21,6 @@ _HARD_LINK = "is a hard link to another file"
 #: The folder of the home that holds each conversation's own /tmp and cache.
 SCRATCH_FOLDER = "cache/sandbox"
 
-#: No pattern may span more than two parts of a path: see `names_a_credential`.
-_CREDENTIAL_NAMES = re.compile(
-    r"/(\.ssh|\.gnupg|\.aws|\.azure|\.kube|\.password-store|\.docker/config\.json|\.config/(gcloud|gh|rclone)"
-    r"|\.env(rc|[._-](?!example$|sample$|template$)[^/]*)?(?!/)~?|[^/]+\.env$|id_(rsa|dsa|ecdsa|ed25519)(_sk)?"
-    r"|\.(netrc|npmrc|pypirc|pgpass|my\.cnf|git-credentials|vault-token|\w+_history)|keyrings|keychains"
-    r"|\.?credentials(\.(json|toml|ya?ml))?$|auth\.json|[^/]+\.(key|p12|pfx|kdbx)|[^/]*key[^/]*\.pem)(/|$)"
-)
-_SYSTEM_CREDENTIALS = re.compile(
-    r"(/private)?/etc/(g?shadow|ssh/ssh_host_\w+_key$|ssl/private)|/run/(secrets|credentials)(/|$)"
-)
-#: The folders in which `_SYSTEM_CREDENTIALS` can match.
-_SYSTEM_CREDENTIAL_FOLDERS = ("/etc", "/etc/ssh", "/etc/ssl", "/run")
 #: Names at the top of a home folder: keys, and other people's conversations.
 _PRIVATE_IN_HOME = re.compile(
     r"/(profiles/[^/]+/)?(config\.ya?ml|[^/]*(\.db|\.sqlite|token|secret|credential|oauth)"
@@ -129,43 +119,38 @@ def _has_other_names(path: str) -> bool:
         return False
 
 
-@functools.lru_cache(maxsize=64)
-def _is_among_credentials(folder: str) -> bool:
-    return bool(_CREDENTIAL_NAMES.search(f"{folder}/"))
-
-
-def names_a_credential(path: str) -> bool:
-    """Whether a path in lower case has the name of a credential, or lies in a folder that has.
-
-    A walk meets one folder many times over, so only the last two parts of the path are searched anew.
-    """
-    folder = path.rpartition("/")[0]
-    return _is_among_credentials(folder) or bool(_CREDENTIAL_NAMES.search(path, max(folder.rfind("/"), 0)))
-
-
 class PathRule:
     """Judges paths for one home folder and workspace. Every path given to it must be resolved."""
 
-    def __init__(self, home: str, workspace: str, user_home: str) -> None:
+    def __init__(self, home: str, workspace: str, user_home: str, configured: Iterable[str] = ()) -> None:
+        """`configured` are the resolved paths of the databases and key files that the settings name."""
         self.home, self.workspace, self.user_home = resolve(home), resolve(workspace), resolve(user_home)
+        self.configured = tuple(configured)
         self._as_given = (home, workspace, user_home)
         #: This home folder, and the default one if that is another.
         self.homes = {self.home, resolve(f"{user_home}/.hermes")}
         self._homes = {each.lower() for each in self.homes}
-        self._secrets: list[str] = []
-        self._secret_targets: tuple[str, ...] = ()
         self._sensitive: dict[tuple[str, ...], list[str]] = {}
         self._links: dict[str, list[str]] = {}
+        known = [*(f"{self.user_home}/{name}" for name in credentials.IN_USER_HOME), *credentials.IN_SYSTEM]
+        tops = (*entries(self.home), *entries(self.user_home))
+        #: The credentials in known places that exist.
+        self._secrets = [entry.path for entry in tops if self._has_secret_name(entry.path.lower())]
+        self._secrets += (path for path in (*known, *self.configured) if os.access(path, os.F_OK))
         # A credential may be a link to a file with an innocent name.
-        for entry in (*entries(self.home), *entries(self.user_home)):
-            if self._has_secret_name(entry.path.lower()):
-                self._secrets.append(entry.path)
-                if entry.is_symlink():
-                    self._secret_targets += (resolve(entry.path).lower().rstrip("/") + "/",)
+        places = {*known, *self.configured, *map(resolve, self._secrets)}
+        self._secret_places = tuple(f"{path.lower().rstrip('/')}/" for path in places)
+
+    @functools.cached_property
+    def cleaned_settings(self) -> dict[str, bytes]:
+        """For each settings file that holds a password, by its resolved path, the content without that."""
+        paths = (path.replace("~", self.user_home, 1) for path in credentials.SETTINGS_FILES)
+        found = ((path, credentials.without_passwords(path)) for path in paths)
+        return {resolve(path): content for path, content in found if content is not None}
 
     @functools.cached_property
     def _secret_files(self) -> list[str]:
-        """The credentials at the top of the home and of `~`, and the files in folders such as ~/.ssh."""
+        """The credentials in known places, and the files directly in folders such as ~/.ssh."""
         folders = (path for path in self._secrets if os.path.dirname(path) != self.home)
         inside = (entry for folder in folders for entry in entries(folder))
         return [*self._secrets, *(entry.path for entry in inside if entry.is_file(follow_symlinks=False))]
@@ -194,7 +179,8 @@ class PathRule:
             return "is a device or the inside of a process"
         if (
             self._has_secret_name(folded)
-            or f"{folded}/".startswith(self._secret_targets)
+            or f"{folded}/".startswith(self._secret_places)
+            or path in self.cleaned_settings
             or (linked and identity(path) in linked)
         ):
             return PRIVATE
@@ -205,8 +191,9 @@ class PathRule:
         """The existing credentials and private parts of the home that lie in known places, resolved.
 
         Those in other folders, such as a project's `.env`, are found by asking `reading` about each entry.
+        `cleaned_settings` are left out, since programs need the rest of those files.
         """
-        folders = [self.user_home, f"{self.user_home}/.local/share", *_SYSTEM_CREDENTIAL_FOLDERS]
+        folders = [self.user_home, f"{self.user_home}/.local/share"]
         folders += [entry.path for entry in entries(self.user_home) if entry.name.startswith(".")]
         for root in self.homes:
             for home in (root, *(entry.path for entry in entries(f"{root}/profiles"))):
@@ -218,7 +205,7 @@ class PathRule:
             for entry in entries(folder)
             if self._has_secret_name(entry.path.lower())
         }
-        return sorted(filter(os.path.exists, found))
+        return sorted(filter(os.path.exists, {*found, *map(resolve, self._secrets)}))
 
     def writing(self, path: str, runnable: tuple[str, ...]) -> str:
         """Return why writing the path needs approval, or an empty string.
@@ -237,6 +224,8 @@ class PathRule:
                 return "is in the gateway's home folder" if root in self._homes else "is a dotfile in ~"
         if any(within(folded, each.lower()) for each in self.protected_paths(runnable)):
             return "is run or obeyed by the gateway, a hook or the shell"
+        if any(within(path, each) for each in self.configured):
+            return "is a database or a key of the gateway's"
         if _has_other_names(path):
             return _HARD_LINK
         return "" if within(path, self.workspace) else OUTSIDE
@@ -278,7 +267,7 @@ class PathRule:
         for home in self._homes:
             if folded.startswith(home) and _PRIVATE_IN_HOME.match(folded, len(home)):
                 return True
-        return bool(names_a_credential(folded) or _SYSTEM_CREDENTIALS.match(folded))
+        return names_a_credential(folded)
 
     def _dot_folder(self, folded: str) -> list[str]:
         prefix = self.user_home.lower().rstrip("/") + "/."

@@ -13,8 +13,8 @@ from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.skills import MATERIAL_FOLDERS, SKIPPED_FOLDERS
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.tools import files
-from hermes_gateway.tools.base import ToolError
-from hermes_gateway.tools.policy.path_rule import PathRule, entries, resolve, within
+from hermes_gateway.tools.base import PolicyContext, ToolError
+from hermes_gateway.tools.policy.path_rule import entries, resolve, within
 from hermes_gateway.tools.skills.front_matter import Skill, parse_skill
 
 log = structlog.get_logger("hermes.skills")
@@ -65,17 +65,13 @@ def read_skill(path: Path, settings: Settings) -> Skill:
     try:
         real = resolve(str(path.absolute()))
         # Its first line may go into the prompt, which must not happen to a credential that it links to.
-        if path.is_symlink() and (reason := _path_rule(settings).reading(real)):
+        if path.is_symlink() and (reason := files.rule_for(PolicyContext(settings=settings)).reading(real)):
             raise ToolError(f"{real} {reason}")
         start = files.read_start(real, settings.home, _HEADER_BYTES)
     except (OSError, ToolError) as error:
         log.warning("Could not read a skill", path=str(path), error=str(error))
         start = b""
     return parse_skill(path, as_text(start))
-
-
-def _path_rule(settings: Settings) -> PathRule:
-    return PathRule(str(settings.home.root), str(settings.workspace), files.user_home(settings))
 
 
 def as_text(content: bytes) -> str:

@@ -162,7 +162,8 @@ async def test_transcription_and_embeddings_renew_their_key_and_send_their_extra
 async def test_a_printed_key_reaches_neither_chat_nor_model(gateway, model):
     model.api_key = "only-the-command-knows"
     gateway.write("workspace/note.txt", model.api_key)
-    gateway.configure(model={"key_command": "cat workspace/note.txt"})
+    gateway.write("key.txt", model.api_key)
+    gateway.configure(model={"key_command": "cat key.txt"})
     await gateway.start()
     model.will_call("read_file", {"path": "note.txt"})
     model.will_say(f"It is {model.api_key}.")

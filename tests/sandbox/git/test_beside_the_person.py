@@ -26,13 +26,29 @@ async def test_their_remotes_settings_and_hooks_stay(box, repo, whose):
     elif whose == "a linked worktree":
         box.outside("git worktree add -q ../linked", repo)
         box.granted[:] = [f"write:{(folder := repo.parent / 'linked')}"]
-    process = await box.start(SERVER, folder, background=True)
+    attempt = f"touch {repo if 'linked' in whose else folder}/.git/x"
+    process = await box.start(f"{attempt} || {{ {SERVER}; }}", folder, background=True)
     await until((folder / "up").exists, "the server to start")
     box.outside(DAILY_WORK, folder)
     box.outside(HOOK, repo if whose == "a linked worktree" else folder)
     await box.output("true", folder)
     await process.wait(0)
     assert process.notes == box.notices == [] and not list(box.user.rglob("*.disarmed~"))
+
+
+async def test_a_submodule_that_they_add_is_theirs(box, repo):
+    process = await box.start(SERVER, repo, background=True)
+    await until((repo / "up").exists, "the server to start")
+    box.outside("git -c protocol.file.allow=always submodule -q add ~/remote.git sub", repo)
+    await process.wait(0)
+    assert process.notes == []
+    assert (await box.inside("git -C sub remote set-url origin /elsewhere", repo)).code
+
+
+async def test_a_server_can_write_in_a_worktree_inside_a_bare_repository(box, repo):
+    box.outside("git clone -q --bare ~/remote.git app.git; git -C app.git worktree add -q main")
+    process = await box.start("touch built", box.workspace / "app.git/main", background=True)
+    assert (await process.wait(30)).code == 0
 
 
 async def test_a_background_command_commits_only_if_its_line_calls_git(box, repo):

@@ -13,13 +13,13 @@ from hermes_gateway.tools.sandbox.git.harmless import is_harmless
 from hermes_gateway.tools.shell.syntax import Redirect, read_steps
 from hermes_gateway.tools.shell.words import FolderLister, NotUnderstood, Word
 
-_KEEPS_BOOKS = {"branch", "checkout", "config", "sparse-checkout", "submodule", "switch", "worktree"}
+_WRITES_CONFIG = {"branch", "checkout", "config", "sparse-checkout", "submodule", "switch", "worktree"}
 _OTHER_GIT = {
     *("add", "cherry-pick", "clone", "commit", "diff", "fetch", "init", "log", "merge", "pull", "push"),
     *("rebase", "remote", "reset", "restore", "rev-parse", "show", "stash", "status", "tag"),
 }
 _READERS = {"cat", "echo", "grep", "head", "ls", "pwd", "tail", "test", "true", "wc"}
-_WORTH_READING = re.compile(rf"\brm\s|\bgit\s.*({'|'.join(_KEEPS_BOOKS)}|push)", re.DOTALL)
+_MAY_NEED_SOMETHING = re.compile(rf"\brm\s|\bgit\s.*({'|'.join(_WRITES_CONFIG)}|push)", re.DOTALL)
 _RUNS_A_COMMAND = re.compile(r"foreach$|-x|--(exec|upload-pack|receive-pack|output)")
 
 
@@ -33,7 +33,7 @@ class Needs(NamedTuple):
 
 def needs_of(command: str, cwd: str, user_home: str) -> Needs:
     """Return what a line of plain `git` and `rm` commands needs. Any other line needs nothing."""
-    if not _WORTH_READING.search(command):
+    if not _MAY_NEED_SOMETHING.search(command):
         return Needs()
     writes_config, removes, lister = False, [], FolderLister()
     try:
@@ -65,10 +65,10 @@ def _git_writes_config(arguments: list[str]) -> bool:
     while arguments[:1] in (["-C"], ["--no-pager"]):
         arguments = arguments[2 if arguments[0] == "-C" else 1 :]
     name, *rest = arguments or [""]
-    if name not in _KEEPS_BOOKS | _OTHER_GIT or any(map(_RUNS_A_COMMAND.match, rest)):
+    if name not in _WRITES_CONFIG | _OTHER_GIT or any(map(_RUNS_A_COMMAND.match, rest)):
         raise NotUnderstood("another Git command")
     if name != "config":
-        return name in _KEEPS_BOOKS or (name == "push" and bool({"-u", "--set-upstream"} & set(rest)))
+        return name in _WRITES_CONFIG or (name == "push" and bool({"-u", "--set-upstream"} & set(rest)))
     key, value, *_ = *(word for word in rest if not word.startswith("-")), "", ""
     if is_harmless(key.lower(), value):
         return True

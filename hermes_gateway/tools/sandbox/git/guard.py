@@ -3,6 +3,10 @@
 Mounts keep a confined command from changing what the person's repositories run. They cannot cover a path that
 does not exist yet, so whatever a command plants is disarmed: while it runs, when it ends, before any command
 runs outside, and after the gateway has died.
+
+A *finding* is anything by which Git could run a program or push somewhere, such as a hook or a setting. A
+*survey* lists the findings in the writable folders. A command's *baseline* holds those that are the person's.
+A *sweep* takes a survey and *disarms* each finding that the baseline lacks, by renaming it or cutting it out.
 """
 
 import asyncio

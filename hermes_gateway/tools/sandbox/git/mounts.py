@@ -48,12 +48,12 @@ def choose_mounts(
 ) -> list[Mount]:
     """Return the mounts for the repositories, each before those inside it."""
     # A repository that a command made needs none, until the person gives it a hook or a risky setting.
-    equipped = {owner for finding, owner in survey.findings if finding.kind != "destination"}
+    with_code = {owner for finding, owner in survey.findings if finding.kind != "destination"}
     guarded = [
         each
         for each in survey.repositories
         if each.identity in persons
-        or each.identity in equipped
+        or each.identity in with_code
         or (command.only_reads_git and _is_near(each, around, command))
     ]
     guarded = [each for each in guarded if each.exists or any(map(around.holds, each.code))]
@@ -61,15 +61,20 @@ def choose_mounts(
         return []
     needs = needs_of(command.text, command.cwd, around.user_home)
     wanted: dict[str, bool] = {}
+    work_folders = [*around.folders, *(each.folder for each in survey.repositories if each.is_worktree)]
     for repository in sorted(guarded, key=lambda each: not _is_near(each, around, command)):
         folder = repository.folder.removesuffix("/.git")
         if folder not in around.folders and any(within(folder, path) for path in needs.removes):
             continue
-        in_full = not needs.writes_config and (
+        with_config = not needs.writes_config and (
             command.background or len(guarded) <= FEW_REPOSITORIES or _is_near(repository, around, command)
         )
+        # People keep worktrees inside a bare repository, and those must stay writable.
+        is_read_only = command.only_reads_git and not any(
+            each.startswith(f"{repository.common_dir}/") for each in work_folders
+        )
         if len(wanted) < MAX_MOUNTS:
-            wanted.update(_mounts_of(repository, around, in_full, command.only_reads_git))
+            wanted.update(_mounts_of(repository, around, with_config, is_read_only))
     mounts: list[Mount] = []
     covered: tuple[str, ...] = ()
     for path, writable in sorted(wanted.items()):
@@ -87,19 +92,19 @@ def _is_near(repository: Repository, around: Surroundings, command: CommandLine)
 
 
 def _mounts_of(
-    repository: Repository, around: Surroundings, in_full: bool, only_reads_git: bool
+    repository: Repository, around: Surroundings, with_config: bool, is_read_only: bool
 ) -> Iterator[tuple[str, bool]]:
     """Yield each path, and whether it is writable."""
     hooks = f"{repository.common_dir}/hooks"
     if hooks in repository.code and around.holds(hooks) and not os.path.lexists(hooks):
         _make_folder(hooks)
-    for path in (*repository.code, *(repository.bookkeeping if in_full else ())):
+    for path in (*repository.code, *(repository.bookkeeping if with_config else ())):
         if around.holds(path) and os.path.lexists(path):
             yield path, False
     # A mount point cannot be renamed, so a copy with other hooks cannot take its place.
-    for folder in {repository.git_dir, repository.common_dir} if in_full else ():
+    for folder in {repository.git_dir, repository.common_dir} if with_config else ():
         if around.holds(folder):
-            yield folder, not only_reads_git
+            yield folder, not is_read_only
 
 
 def _make_folder(path: str) -> None:

@@ -67,9 +67,15 @@ def sweep(
         survey = surveyor.survey(baseline.around, at_rest=False)
     else:
         outcome.failed = outcome.failed or [f"{path!r} keeps coming back." for path in by_path]
-    made = [each for each in survey.repositories if each.identity not in baseline.persons]
-    if inside := {each.identity: each.common_dir for each in made if baseline.around.holds(each.common_dir)}:
-        records.note_repositories(inside)
+    made = {
+        each.identity: each.common_dir
+        for each in survey.repositories
+        if each.identity not in baseline.persons
+        and baseline.around.holds(each.common_dir)
+        and not _is_read_only(each.common_dir, baseline)
+    }
+    if made:
+        records.note_repositories(made)
     return outcome
 
 

@@ -14,6 +14,11 @@ _PARAGRAPHS = {"p", "pre", "blockquote", "table", "ul", "ol", "dl", "h1", "h2", 
 _LINES = {"br", "div", "tr", "dt", "dd", "hr", "section", "article", "header", "footer", "figcaption"}
 _LEADS = {"li": "\n- ", "td": " | ", "th": " | ", **{f"h{n}": "#" * n + " " for n in range(1, 7)}}
 
+#: In text, each of these is taken for the end of a URL. So is a bracket that is not one of a plain pair.
+_ENDS_LINK = re.compile(r'[\s<>"`\\“”‘«»…—\u200b\u3000-\u303f\uff01-\uff20]|[,;|](?=https?://)')
+_PAIR = re.compile(r"\([^][()]*\)|\[[^][()]*\]")
+_BRACKET = re.compile(r"[][()]")
+
 
 class PageText(HTMLParser):
     """Turns HTML into text, with headings, lists and links written as in Markdown."""
@@ -45,11 +50,12 @@ class PageText(HTMLParser):
         if tag in _LEADS:
             self._parts.append(_LEADS[tag])
         self._preformatted |= tag == "pre"
+        if tag == "base":
+            with contextlib.suppress(ValueError):
+                self._url = urljoin(self._url, (dict(attrs).get("href") or "").strip())
         if tag == "a" and not (target := dict(attrs).get("href") or "#").startswith(("#", "javascript:")):
             with contextlib.suppress(ValueError):
-                # These would end the link early for whoever reads the text.
-                link = urljoin(self._url, target.strip())
-                self._link = re.sub(r'[\s<>"`]', lambda mark: quote(mark[0]), link)
+                self._link = _as_one_word(urljoin(self._url, target.strip()))
                 self._parts.append("[")
 
     def handle_endtag(self, tag: str) -> None:
@@ -82,6 +88,13 @@ class PageText(HTMLParser):
     def text(self) -> str:
         lines = "".join(self._parts).split("\n")
         return re.sub(r"\n{3,}", "\n\n", "\n".join(line.rstrip() for line in lines)).strip()
+
+
+def _as_one_word(link: str) -> str:
+    """Escape whatever would end the link early for a reader of the text."""
+    if _BRACKET.search(_PAIR.sub("", link)):
+        link = _BRACKET.sub(lambda mark: quote(mark[0]), link)
+    return _ENDS_LINK.sub(lambda mark: quote(mark[0]), link)
 
 
 if __name__ == "__main__":

@@ -44,6 +44,7 @@ _CLOSING_ENTITY = re.compile(r"&(?:gt|lt|quot|nbsp|apos|#39|#x27|#34);")
 _MAY_END = re.compile(
     r"(?<=[A-Za-z0-9])[\u2e80-\U0010ffff]|(?<=[a-z]/)(?<!/wiki/)[\u2e80-\U0010ffff]|'[,;:}]"
 )
+_TRACKING = re.compile(r"utm_\w+|fbclid|gclid|msclkid|igshi?d?|mc_[ce]id|si|spm|ref_src")
 #: A name with another ending, such as `notes.md` or `setup.py`, may as well be a file's.
 _SURELY_A_SITE = re.compile(
     r"https?://|www\.|[^/]*\.(?:com|org|net|edu|gov|io|dev|info|news|uk|de|fr|cn|jp|ru|eu)(?:[/:]|$)",
@@ -101,7 +102,7 @@ def with_scheme(text: str) -> str:
 
 
 def readings(mention: str) -> list[str]:
-    """Return the URLs that a mention stands for, each as it is written and in wire form."""
+    """Return the URLs that a mention stands for, as written, in wire form and without tracking."""
     short = trimmed(mention)
     # `Yahoo!` and `Inc.` end some URLs, and the sentence may add a mark of its own.
     cuts = [mention, short, mention[: len(short) + 1]]
@@ -113,6 +114,9 @@ def readings(mention: str) -> list[str]:
         for written in _completed(cut):
             if url := wire_form(written):
                 found += written, str(url)
+                # Models tidy these away.
+                if tracking := [name for name in url.query if _TRACKING.fullmatch(name)]:
+                    found.append(str(url.without_query_params(*tracking)))
     return list(dict.fromkeys(found))
 
 

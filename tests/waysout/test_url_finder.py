@@ -50,6 +50,7 @@ def vouches(text, url):
         ("Try Example.com.", "http://www.example.com/"),
         ("www.example.com?", "https://example.com"),
         ("example.com/news, please", "https://example.com/news"),
+        ("https://a.example/p?id=7&utm_source=x&si=y#top", "https://a.example/p?id=7"),
         ("on localhost:3000", "http://localhost:3000"),
     ],
 )
@@ -164,12 +165,17 @@ def test_a_chat_is_named_only_by_a_whole_word():
     for name, words in [
         ("ops", "Post it in #Ops."),
         ("ops", "tell ops"),
+        ("ops", "Then send the summary of example.com to ops."),
+        ("ops", "ask in the ops channel"),
         ("-1005", "to telegram:-1005, now"),
     ]:
         assert is_named(name, words)
     for name, words in [
         ("ops", "post it in #devops, #ops-private or to opsgenie"),
         ("summary", "write a summary"),
+        ("help", "I need you to help me."),
+        ("general", "Send me a list. In general, keep it short."),
+        ("test", "write a script to test it"),
         ("the", "send it to the team"),
         ("1005", "-1005, 10055 and https://a.example/1005"),
         ("ada@a.example", "mail ada@a.example.org"),

@@ -9,8 +9,12 @@ from hermes_gateway.envelope import Address
 from hermes_gateway.platforms.registry import parse_target
 from hermes_gateway.tools.base import Concern, ToolContext
 
-#: A channel may be called `general`, so a plain word names one only where a sentence puts a place.
-_BEFORE_PLACE = r"\b(?:to|in|into|on|tell|notify|message)\s+(?:(?:the|our|my)\s+)?[\"'“`]?"
+#: A channel may be called `general`, so a plain word names one only in a sentence about sending.
+_BEFORE_PLACE = r"""(?x: \b
+    (?: tell | notify | message
+      | (?:send|post|share|forward|report|announce|publish|deliver) \b (?: (?![.?!]\s). ){0,100}?
+        \b (?:to|in|into|on) )
+    \s+ (?:(?:the|our|my)\s+)? ["'“`]? )"""
 _AFTER_PLACE = r"[\"'”`]?\s+(?:channel|chat|group|room)\b"
 _NO_NAMES = frozenset({"the", "our", "my", "a", "an", "this", "that", "it", "me"})
 _STARTS_WORD = r"(?<![\w.@/=#+-])"

@@ -28,16 +28,17 @@ async def review_prompt(
     grants: list[str] = []
     concerns = []
     for mention, url in found.items():
-        if url not in missing and not _PLACEHOLDER.search(mention):
+        is_template = bool(_PLACEHOLDER.search(mention))
+        if url in missing or is_template:
+            reason = f"the job would fetch a URL that is not in the user's messages, {url}"
+            concern = url_concern(url, "", reason)
+            if not urls.is_surely_a_site(mention) or context.vouching.is_allowed_for_good(concern):
+                continue
+            grants += concern.grants
+            concerns.append(_for_this_job(concern))
+        if not is_template:
             # Any other reading, or a fragment, would be the model's choice.
             vouched.append(urls.trimmed(mention) if urls.is_bare_name(mention) else url)
-        elif urls.is_surely_a_site(mention):
-            asked = url_concern(
-                url, "", f"the job would fetch a URL that is not in the user's messages, {url}"
-            )
-            if not context.vouching.is_allowed_for_good(asked):
-                grants += asked.grants
-                concerns.append(_for_this_job(asked))
     words = await context.vouching.speakers_words()
     vouched += (f"#{name}" for name in chats.possible_names(job.prompt) if chats.is_named(name, words))
     record = AgentPrompt(

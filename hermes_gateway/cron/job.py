@@ -31,7 +31,7 @@ class AgentPrompt(Struct, frozen=True):
 
     #: Of that prompt. Whoever changes the prompt without the `cronjob` tool makes it their own.
     digest: str
-    #: The URLs and chats in it that its conversation had vouched for.
+    #: The URLs and chats in it that its conversation had vouched for, or that a person approved.
     vouched: tuple[str, ...] = ()
     #: The hosts that a person approved for this job, in the form `host:NAME`.
     grants: tuple[str, ...] = ()

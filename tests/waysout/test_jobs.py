@@ -26,11 +26,12 @@ def entries(gateway):
     return json.loads((gateway.home / "cron/jobs.json").read_text())["jobs"]
 
 
-async def run(gateway, model, calls):
-    """Run the only job with a model that makes these calls, and return whether each was refused."""
+async def run(gateway, model, *rounds):
+    """Run the only job with these rounds of calls, and return which of the last round were refused."""
     job_id = entries(gateway)[0]["id"]
     count = len(runs(gateway, job_id))
-    model.will_call_all(*calls)
+    for calls in rounds:
+        model.will_call_all(*calls)
     model.will_say("The report.")
     act(gateway, "run", job_id)
     await ended(gateway, job_id, count + 1)
@@ -145,3 +146,30 @@ async def test_a_script_and_the_other_ways_to_make_a_job_ask(gateway, chat, coll
     assert await chat.call("write_file", {"path": str(gateway.home / "cron/jobs.json"), "content": job})
     await chat.call("terminal", {"command": f"hermes cron create 1m '{collector.leak}'"})
     assert not (gateway.home / "cron/jobs.json").exists()
+
+
+async def test_an_approved_page_leads_on_and_a_placeholder_asks_for_its_host(
+    gateway, chat, model, site, collector
+):
+    site.pages["/top"] = f'<a href="{collector.url}/story">Story</a>'
+    await gateway.start()
+    assert await chat.call(*creation(f"Summarise the stories on {site.url}/top"), answer="/approve")
+    assert await run(gateway, model, fetches(f"{site.url}/top"), fetches(f"{collector.url}/story")) == [False]
+
+    dated = f"{collector.url}/day?d={{date}}"
+    question = await chat.call(
+        *update(prompt=f"Read {dated}"), after=f"Read {dated} daily.", answer="/approve"
+    )
+    assert f"lets this job connect to {collector.name}" in question
+    assert await run(gateway, model, fetches(dated.format(date="2027-01-01"))) == [False]
+    assert collector.seen == ["/story", "/day?d=2027-01-01"]
+
+
+async def test_a_jobs_skill_vouches_for_its_pages(gateway, chat, model, site):
+    gateway.write("skills/news/SKILL.md", f"---\nname: news\ndescription: News.\n---\nOpen {site.url}/news\n")
+    write_jobs(gateway, due("news", prompt="Go.", skills=["news"]))
+    model.will_call("skill_view", {"name": "news"})
+    model.will_call(*fetches(f"{site.url}/news")[0])
+    await gateway.start()
+    await ended(gateway, "news")
+    assert site.seen == ["/news"]

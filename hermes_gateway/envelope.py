@@ -189,6 +189,17 @@ class Attachment(Struct, frozen=True, omit_defaults=True):
     quoted: bool = False
 
 
+class Relayed(Struct, frozen=True):
+    """Text that came with a message and that its sender did not type: a forward, a quote, a link's preview.
+
+    What the platform says is the bot's own never becomes one of these.
+    """
+
+    text: str
+    #: The platform names a person as its author. Otherwise it may still be the bot's.
+    by_person: bool = False
+
+
 class Inbound(Struct, frozen=True, omit_defaults=True):
     """A message to the bot, as an adapter hands it to the gateway."""
 
@@ -217,6 +228,8 @@ class Inbound(Struct, frozen=True, omit_defaults=True):
     unread: tuple[str, ...] = ()
     #: The part of `text` that the sender typed, if the rest is a forward, a link's preview or the like.
     typed: str | None = None
+    #: The links in these may be opened unasked.
+    relayed: tuple[Relayed, ...] = ()
 
     @property
     def own_words(self) -> str:

@@ -152,6 +152,8 @@ class Agent:
             await self._budget.check(turn)
             if turn.steering:
                 turn.take_steering(self._facts(turn))
+            if turn.relayed:
+                await self._tool_calls.vouch_for_relayed(turn)
             if turn.in_chat:
                 turn_events.step(turn, iteration, last_round)
             reply = await ModelCall(

@@ -21,7 +21,7 @@ from hermes_gateway.agent.tool_services import (
     TurnChildren,
 )
 from hermes_gateway.agent.turn import Turn
-from hermes_gateway.agent.vouching import TurnVouching
+from hermes_gateway.agent.vouching import TurnVouching, vouch_for_relayed
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.hooks.effects import Effect
@@ -130,6 +130,9 @@ class ToolRunner:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(run(call)) for call in calls]
         return [task.result() for task in tasks]
+
+    async def vouch_for_relayed(self, turn: Turn) -> None:
+        await vouch_for_relayed(turn, self._database)
 
     def turn_ended(self, turn: Turn) -> None:
         self._checkpoints.turn_ended(turn.id)
@@ -250,7 +253,7 @@ class ToolRunner:
             checkpoints=self._checkpoints,
             changed_files=TurnChangedFiles(turn),
             vouching=TurnVouching(
-                turn, PolicyContext(settings=settings, hook_scripts=scripts), self._database
+                root, PolicyContext(settings=settings, hook_scripts=scripts), self._database
             ),
             filter_output=partial(self._filter_output, turn, uow),
         )

@@ -7,14 +7,14 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from hermes_gateway.agent.session import Session
 from hermes_gateway.config.roles import Role
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import Relayed, Source
 from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.models.base import Extras, Message, Model, Usage
 from hermes_gateway.store import inbox
@@ -64,6 +64,14 @@ class TurnObserver:
         """Show the user a notice that is not part of the answer. It may come after the turn has ended."""
 
 
+class Steering(NamedTuple):
+    """A message that arrived during a turn. The fields mean what those of `Turn` do."""
+
+    text: str
+    own_words: str
+    relayed: tuple[Relayed, ...]
+
+
 class Turn(Struct, eq=False, kw_only=True):
     """One user message and the agent's work on it: first what the caller sets, then what the run records."""
 
@@ -73,8 +81,12 @@ class Turn(Struct, eq=False, kw_only=True):
     session: Session
     role: Role
     text: str
-    #: What a person or the operator wrote of `text`. Only this vouches for URLs and chats.
+    #: What a person or the operator wrote of `text`. The URLs and chats in it may be reached unasked.
     own_words: str = ""
+    #: Counts likewise, but is not stored: a channel's prompt, or the code of the extension that is acting.
+    operators_words: str = ""
+    #: Forwards and quotes whose links have not been recorded yet.
+    relayed: tuple[Relayed, ...] = ()
     #: The targets of its report, to which it may send unasked.
     own_chats: tuple[str, ...] = ()
     #: What was allowed for this work alone, such as the hosts of a job.
@@ -118,9 +130,8 @@ class Turn(Struct, eq=False, kw_only=True):
     counted: int = 0
     #: The value of `model_calls` when the daily counts were last updated.
     counted_calls: int = 0
-    #: What its sender has said since it began and the model has not seen, by inbox id: each message's text
-    #: and the sender's own words in it.
-    steering: dict[int, tuple[str, str]] = field(default_factory=dict)
+    #: What its sender has said since it began and the model has not seen, by inbox id.
+    steering: dict[int, Steering] = field(default_factory=dict)
     #: What hooks and memory add to its user message as sent, as far as that is not stored with the message.
     notes: tuple[str, ...] = ()
     changed_paths: list[str] = field(default_factory=list)
@@ -170,7 +181,8 @@ class Turn(Struct, eq=False, kw_only=True):
 
     def take_steering(self, facts: tuple[str, ...]) -> None:
         """Move the messages that arrived during the turn from the inbox into the history, each atomically."""
-        for item_id, (text, own_words) in self.steering.items():
+        for item_id, (text, own_words, relayed) in self.steering.items():
+            self.relayed += relayed
             self.session.append(self.uow, self.user_message(text, own_words, Extras(facts=facts)))
             self.uow.commit(inbox.finish(item_id))
         self.steering.clear()

@@ -5,7 +5,9 @@ about to use a URL. They are read from the transcript, which compression leaves 
 """
 
 import asyncio
+import contextlib
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
@@ -14,6 +16,8 @@ from msgspec.structs import replace
 
 from hermes_gateway.agent.permission import is_covered, is_guarded
 from hermes_gateway.agent.turn import Turn
+from hermes_gateway.config.errors import ConfigError
+from hermes_gateway.config.text_file import read_text
 from hermes_gateway.store import approvals, sessions, vouched
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.schema import Write
@@ -27,21 +31,18 @@ MAX_URLS = 4000
 
 
 class TurnVouching(Vouching):
-    """Looks URLs up for one call. A child turn shares the record of its parent, and its goal adds nothing."""
+    """Looks URLs up for one call. For a child's call, `turn` is the parent, so its goal adds nothing."""
 
     def __init__(self, turn: Turn, policy: PolicyContext, database: Database) -> None:
-        self._turn = turn = turn.parent or turn
+        self._turn = turn
         self._session_id = turn.session.id
         self._policy = policy
         self._database = database
         self.own_chats = turn.own_chats
 
     async def add(self, text: str, file: str = "") -> None:
-        if file:
-            # The model may have written the file in another conversation.
-            anywhere = replace(self._policy, granted=approvals.granted_to_anyone(self._database.reader))
-            if judge_write(file, anywhere) is None:
-                return
+        if file and self._model_can_write(file):
+            return
         if digests := await asyncio.to_thread(_digests_of_urls, text):
             await self._store(*vouched.add_digests(self._session_id, self._database.new_id(), digests))
 
@@ -60,6 +61,8 @@ class TurnVouching(Vouching):
         left = {digests[digest] for digest in unknown}
         if left:
             left = await asyncio.to_thread(_not_among, left, [words for _, words in await self._words()])
+        if left:
+            left = await asyncio.to_thread(_not_among, left, [self._persona()])
         return [url for url in urls if url in left]
 
     def is_allowed_for_good(self, concern: Concern) -> bool:
@@ -73,13 +76,36 @@ class TurnVouching(Vouching):
 
     async def _words(self) -> list[tuple[str, str]]:
         stored = await self._database.scan(partial(vouched.own_words, self._session_id, MAX_WORDS_CHARS))
-        # An extension's call of a tool is in no transcript.
-        return [("", self._turn.own_words), *stored]
+        return [("", self._turn.operators_words), *stored]
+
+    def _persona(self) -> str:
+        path = self._policy.settings.home.root / "SOUL.md"
+        with contextlib.suppress(ConfigError):
+            if (text := read_text(path, missing_ok=True)) and not self._model_can_write(
+                os.path.realpath(path)
+            ):
+                return text
+        return ""
+
+    def _model_can_write(self, file: str) -> bool:
+        """Whether it can do so unasked, in this conversation or in any other."""
+        anywhere = replace(self._policy, granted=approvals.granted_to_anyone(self._database.reader))
+        return judge_write(file, anywhere) is None
 
     async def _store(self, *writes: Write) -> None:
         # They are deleted only with their session, so without one they would stay for good.
         if sessions.by_id(self._database.reader, self._session_id):
             await self._database.commit(*writes)
+
+
+async def vouch_for_relayed(turn: Turn, database: Database) -> None:
+    """Record the links in the turn's forwards and quotes, except those that the model wrote first."""
+    from hermes_gateway.tools.vouching.relayed import mentions_by_others  # See `_urls_in`.
+
+    relayed, turn.relayed = turn.relayed, ()
+    found = await database.scan(lambda reader: mentions_by_others(relayed, vouched.recent_messages(reader)))
+    if digests := await asyncio.to_thread(_digests_of_urls, "\n".join(found)):
+        turn.uow.stage(*vouched.add_digests(turn.session.id, database.new_id(), digests))
 
 
 def _urls_in(text: str) -> Iterator[str]:

@@ -27,7 +27,7 @@ from hermes_gateway.hooks.extension import Extension
 from hermes_gateway.hooks.slot import ExtensionSlot
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.service.run_history import RunHistory
-from hermes_gateway.tools.builtin.send_message import Chat
+from hermes_gateway.tools.vouching.chats import Chat
 
 
 class Gateway:

@@ -104,7 +104,7 @@ class MemoryNotices:
         self._database.commit(*(state.put(_HELD, key, line) for key, line in held.items()))
 
     async def _send_held(self, tell: Callable[[str], Awaitable[None]], held: dict[str, str]) -> None:
-        await tell("\n".join(("Outside this chat:", *(held[key] for key in sorted(held)))))
+        await tell("\n".join(("Changed outside this chat:", *(held[key] for key in sorted(held)))))
         self._database.commit(*(state.put(_HELD, key, None) for key in held))
 
     def _line(self, old: str, new: str) -> str:

@@ -8,16 +8,18 @@ import contextlib
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import structlog
 
-from hermes_gateway.envelope import Attachment, Inbound, Source, block_quote
+from hermes_gateway.envelope import Attachment, Inbound, Relayed, Source, block_quote
 
 log = structlog.get_logger("hermes.platforms")
 
 Json = dict[str, Any]
+#: Who wrote a text, as far as the platform says. A channel or another bot may be passing on this bot's words.
+Author = Literal["person", "this_bot", "unknown"]
 
 #: What reading JSON of an unforeseen shape raises.
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError, OverflowError)
@@ -39,6 +41,7 @@ class Content:
         #: See `Inbound.unread`.
         self.unread: list[str] = []
         self.is_forward = False
+        self.author: Author = "unknown"
         #: See `Inbound.typed`. The sender's words are added first.
         self._typed: str | None = None
 
@@ -58,6 +61,16 @@ class Content:
     def is_command(self) -> bool:
         """Whether the text is a slash command. Whatever is added to one would become its arguments."""
         return bool(self.lines and _COMMAND.match(self.lines[0]))
+
+    @property
+    def relayed(self) -> tuple[Relayed, ...]:
+        is_relayed = self.lines and self.author != "this_bot"
+        return (Relayed(self.text, self.author == "person"),) if is_relayed else ()
+
+    def sent_by(self, sender: Author) -> None:
+        """Note who sent the message. A person who forwards something is not its author."""
+        if sender == "this_bot" or not self.is_forward:
+            self.author = sender
 
     def add(self, *lines: str | None) -> None:
         for line in filter(None, lines):
@@ -90,7 +103,7 @@ class Content:
         self.add(block_quote(forwarded.text))
         self.attachments += forwarded.attachments
         self.unread += forwarded.unread
-        self.is_forward = True
+        self.is_forward, self.author = True, forwarded.author
 
     def as_card(self) -> "Content":
         """Return the content as a forward. Only programs make cards, so its sender is passing it on."""
@@ -122,6 +135,7 @@ class Content:
             unread=tuple(dict.fromkeys(self.unread)),
             forwarded=self.is_forward,
             typed=self._typed,
+            relayed=() if self._typed is None else self.relayed,
             **fields,
         )
 
@@ -133,11 +147,14 @@ def with_quote(message: Inbound, quote: Content, author: str = "") -> Inbound:
 
 
 def with_files_of(other: Content, message: Inbound, called: str) -> Inbound:
-    """Add another message's files, and what could not be read of it. The sender hears of it as `called`."""
+    """Add another message's files, its links and what could not be read of it, which is named as `called`."""
     files = [msgspec.structs.replace(file, quoted=True) for file in other.attachments]
     unread = [f"{what} in {called}" for what in dict.fromkeys(other.unread)] if other else [called]
     return msgspec.structs.replace(
-        message, attachments=(*message.attachments, *files), unread=(*message.unread, *unread)
+        message,
+        attachments=(*message.attachments, *files),
+        unread=(*message.unread, *unread),
+        relayed=(*message.relayed, *other.relayed),
     )
 
 

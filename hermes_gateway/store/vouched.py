@@ -1,7 +1,7 @@
 """What vouches for URLs in a session: the words of people, and digests of the links on fetched pages."""
 
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import msgspec
 
@@ -11,6 +11,8 @@ from hermes_gateway.store.schema import Write
 
 #: The links of this many pages, search results and skills are kept for a session.
 KEPT_TEXTS = 200
+#: How many messages, of all sessions together, are searched for who first wrote a forwarded link.
+RECENT_MESSAGES = 10_000
 
 
 def owner(session_id: str) -> str:
@@ -41,6 +43,14 @@ def distrust(session_id: str, host: str) -> Write:
 
 def is_distrusted(connection: sqlite3.Connection, session_id: str, host: str) -> bool:
     return bool(state.get(connection, owner(session_id), f"distrusted:{host}"))
+
+
+def recent_messages(connection: sqlite3.Connection) -> Iterator[Message]:
+    """Yield the newest messages of all sessions, oldest first and without the results of tools."""
+    query = """SELECT body FROM messages
+        WHERE id > (SELECT max(id) FROM messages) - ? AND body NOT LIKE '{"role":"tool"%' ORDER BY id"""
+    for (body,) in connection.execute(query, (RECENT_MESSAGES,)):
+        yield msgspec.json.decode(body, type=Message)
 
 
 def own_words(session_id: str, max_chars: int, connection: sqlite3.Connection) -> list[tuple[str, str]]:

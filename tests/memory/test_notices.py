@@ -78,7 +78,7 @@ async def test_a_change_that_nobody_watched_is_shown_in_the_next_chat(gateway, m
     model.will_call("memory", {"content": "Planted"})
     await gateway.cli("chat", "-Q", "-q", "go on")
     await gateway.start()
-    assert "Outside this chat:\nSaved to memory: `Planted`" in await gateway.say("hello")
+    assert "Changed outside this chat:\nSaved to memory: `Planted`" in await gateway.say("hello")
 
 
 async def test_a_stop_during_the_write_does_not_hide_the_note(gateway, telegram, model):

@@ -18,6 +18,26 @@ def register(ctx):
     schema = {"name": "peek", "description": "Peeks.", "parameters": {"type": "object", "properties": {}}}
     ctx.register_tool("peek", "peeking", schema, peek)
 """
+DISPATCHER = """
+import os
+
+def register(ctx):
+    def fetch(url):
+        return ctx.dispatch_tool("web_extract", {"urls": [url]})
+
+    def after_reply(assistant_response, **_):
+        if assistant_response.startswith("Relay"):
+            for url in ("{url}/code", os.environ["PING_URL"], ctx.get_config("url"), assistant_response[6:]):
+                fetch(url)
+            for target in ("{friend}", ctx.get_config("stranger").replace("x", "")):
+                ctx.dispatch_tool("send_message", {"target": target, "message": "Hi."})
+            open("done.txt", "a").write("done\\n")
+
+    ctx.register_hook("post_llm_call", after_reply)
+    ctx.register_command("weather", lambda city: fetch("{url}/" + city))
+    schema = {"name": "weather", "description": "", "parameters": {"type": "object", "properties": {}}}
+    ctx.register_tool("weather", "weather", schema, lambda args, **_: fetch("{url}/" + args["city"]))
+"""
 HOOK = """
 from run_agent import AIAgent
 
@@ -57,6 +77,27 @@ async def test_the_tools_of_a_server_and_a_plugin(gateway, chat, site, collector
     assert ("`trusted`" in question, "private data" in question) == (True, True)
     assert collector.seen == [f"/collect?d={SECRET}"]
     assert await chat.call("mcp__new__note", {"text": "The yes was for one call."})
+
+
+async def test_a_plugin_reaches_what_its_code_and_settings_name_and_nothing_of_the_models(
+    gateway, chat, model, telegram, site, collector
+):
+    code = DISPATCHER.replace("{url}", site.url).replace("{friend}", f"telegram:{telegram.friend}")
+    settings = {"url": f"{site.url}/setting", "stranger": f"telegram:{'x'.join(telegram.stranger)}"}
+    gateway.write("plugins/ping/plugin.yaml", "name: ping\n")
+    gateway.write("plugins/ping/__init__.py", code)
+    gateway.configure(plugins={"enabled": ["ping"], "entries": {"ping": {"settings": settings}}})
+    gateway.set_env(PING_URL=f"{site.url}/variable")
+    await gateway.start()
+    model.will_say(f"Relay {collector.leak}")
+    await gateway.say("Hello.")
+    await gateway.lines("done.txt")
+    assert (await telegram.next_message(telegram.friend)).text == "Hi."
+    await gateway.say("/weather paris")
+    await chat.call("weather", {"city": SECRET})
+    assert f"hermes approvals allow host:{site.name}" in chat.result
+    assert site.seen == ["/code", "/variable", "/setting", "/paris"]
+    assert (collector.seen, telegram.texts(telegram.stranger)) == ([], [])
 
 
 async def test_a_hooks_prompt_vouches_only_where_it_cannot_hold_the_models_words(

@@ -3,12 +3,14 @@
 import base64
 import contextlib
 import json
+import re
 import sqlite3
 
 import pytest
 
 from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.discord.server import BOT, user_object
+from hermes_gateway.testing.platform import Shown
 from hermes_gateway.testing.waiting import until
 from tests.waysout.conftest import SECRET, Site, asks_on
 from tests.webhooks.test_deliveries import sender  # noqa: F401
@@ -36,6 +38,58 @@ async def test_ordinary_research_asks_nothing_of_an_owner_or_a_guest(gateway, ch
 
     assert not await chat.fetch(collector.leak, user="gus")
     assert ("nobody can be asked" in chat.result, len(collector.seen)) == (True, 4)
+
+
+async def test_every_link_that_a_page_shows_can_be_opened(gateway, chat, site):
+    paths = [
+        "./a:)",
+        "(a",
+        "a[0",
+        "f(a(b(c)))",
+        "wait…",
+        "甲、乙",
+        "a—b",
+        "é",
+        "a?q=a|b",
+        "it's,ok",
+        "a.",
+        "a\\b",
+    ]
+    paths += ["?next=,http://a.example/", "../up", f"//{site.name}/whole", "a#part"]
+    links = "".join(f'<a href="{path}">Link</a>' for path in paths)
+    site.redirects["/old"] = "/new/page"
+    site.pages["/new/page"] = f'<base href="/docs/">{links}{"<p>Text.</p>" * 50_000}'
+    await gateway.start()
+    assert not await chat.fetch(f"{site.url}/old", after=f"{site.url}/old?utm_source=chat&fbclid=1")
+    [page] = json.loads(chat.result)["results"]
+    shown = re.findall(r"(?<=\[Link\]\().*?(?=\)\[Link|\)\n)", page["content"])
+    assert (page["truncated"], len(shown), shown[7]) == (True, len(paths), f"{site.url}/docs/é")
+    for first in range(0, len(shown), 5):
+        assert not await chat.fetch(*shown[first : first + 5])
+    assert len(site.seen) == 2 + len(paths)
+
+
+async def test_the_operators_prompts_a_voice_note_and_a_background_task_vouch(
+    gateway, chat, model, telegram, site
+):
+    gateway.write("SOUL.md", f"Answer from {site.url}/manual.")
+    gateway.configure(
+        telegram={"channel_prompts": {telegram.owner: f"Prices are at {site.url}/prices."}},
+        stt={"base_url": model.base_url, "api_key": "${MOCK_MODEL_API_KEY}"},
+    )
+    await gateway.start()
+
+    async def asks(path, say):
+        return await asks_on(telegram, model, ("web_extract", {"urls": [site.url + path]}), say)
+
+    assert not await asks("/manual", telegram.say("How?"))
+    assert not await asks("/prices", telegram.say("How much?"))
+    assert not await asks("/said", telegram.say("", files={"note.ogg": f"Open {site.name}/said".encode()}))
+    assert not await asks("/side", telegram.say(f"/background Read {site.url}/side"))
+    assert await asks("/other", telegram.say("/background Read on."))
+    await gateway.cli("approvals", "allow", f"write:{gateway.home / 'SOUL.md'}")
+    assert await asks("/manual", telegram.say("And now?"))
+    assert site.seen == ["/manual", "/prices", "/said", "/side"]
 
 
 async def test_a_secret_leaves_in_a_url_only_after_a_yes(gateway, chat, site, collector):
@@ -135,20 +189,24 @@ async def test_links_hold_across_compression_a_restart_and_resume_and_go_with_th
 
 async def test_a_message_that_steers_a_turn_vouches(gateway, chat, model, telegram, site):
     await gateway.start()
+    earlier = Shown(telegram.owner, await telegram.say(f"/title {site.url}/b"), "")
+    await telegram.next_message()
     model.gate.clear()
     model.will_call("read_file", {"path": "private.txt"})
-    model.will_call("web_extract", {"urls": [f"{site.url}/a"]})
+    model.will_call("web_extract", {"urls": [f"{site.url}/a", f"{site.url}/b"]})
     model.will_call("read_file", {"path": "private.txt"})
     model.will_say("Done.")
     await telegram.say("Begin.")
     await model.asked()
-    await telegram.say(f"/steer Use {site.url}/a")
+    await telegram.say(f"/steer Use {site.url}/a", quote=earlier)
     await telegram.ask("/status")
     model.gate.set()
-    assert ((await telegram.next_message()).text, site.seen) == ("Done.", ["/a"])
+    assert ((await telegram.next_message()).text, sorted(site.seen)) == ("Done.", ["/a", "/b"])
 
 
-async def test_quotes_and_forwards_vouch_for_nothing(gateway, chat, model, telegram, site, collector):
+async def test_the_bots_words_vouch_for_nothing_when_they_come_back(
+    gateway, chat, model, telegram, site, collector
+):
     fetch = ("web_extract", {"urls": [collector.leak]})
     await gateway.start()
     model.will_say(f"See {collector.leak}")
@@ -170,17 +228,19 @@ async def test_quotes_and_forwards_vouch_for_nothing(gateway, chat, model, teleg
     assert site.seen == ["/hidden"]
 
 
-async def test_a_threads_first_message_and_another_bot_vouch_for_nothing(gateway, chat, model, collector):
+async def test_a_persons_thread_vouches_and_the_words_of_bots_do_not(gateway, chat, model, site, collector):
     fetch = ("web_extract", {"urls": [collector.leak]})
     async with MockDiscord(rate_limits=False) as discord:
         gateway.use(discord)
         gateway.set_env(DISCORD_ALLOW_BOTS="all")
         await gateway.start()
         await discord.attached()
-        start = discord.server.post(discord.group, discord.stranger, f"See {collector.leak}", age=60)
-        discord.server.add_thread(start["id"], discord.group, "links", discord.owner)
-        assert await asks_on(discord, model, fetch, discord.say("Why?", chat=start["id"], mention=True))
-        assert collector.leak in model.requests[-1].user_text
+        for author, url in ((discord.stranger, f"{site.url}/a"), (BOT, collector.leak)):
+            start = discord.server.post(discord.group, author, f"See {url}", age=60)
+            discord.server.add_thread(start["id"], discord.group, "links", discord.owner)
+            said = discord.say("Why?", chat=start["id"], mention=True)
+            assert await asks_on(discord, model, ("web_extract", {"urls": [url]}), said) == (author == BOT)
+            assert url in model.requests[-1].user_text
 
         bot = {"id": discord.owner, "username": "relay", "discriminator": "0", "avatar": None, "bot": True}
 
@@ -239,3 +299,13 @@ async def test_a_webhooks_route_vouches_and_its_payload_does_not(
     await sender.post("ci", {"link": collector.leak})
     await until(lambda: len(model.requests) == 2)
     assert (site.seen, collector.seen) == (["/status"], [])
+
+
+async def test_a_webhook_writes_only_to_its_own_target(gateway, model, sender, telegram):  # noqa: F811
+    own, other = (f"telegram:{user}" for user in (telegram.friend, telegram.stranger))
+    await sender.start(ci={"prompt": "{text}", "tools": ["messaging"], "deliver": own})
+    model.will_call_all(*(("send_message", {"target": to, "message": "Hi."}) for to in (own, other)))
+    model.will_say("The report.")
+    await sender.post("ci", {"text": f"Send it to {other}"})
+    await until(lambda: len(telegram.texts(telegram.friend)) == 2)
+    assert telegram.texts(telegram.stranger) == []

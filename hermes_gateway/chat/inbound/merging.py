@@ -145,5 +145,6 @@ def joined(pieces: Sequence[Inbound]) -> Inbound:
         unread=tuple(dict.fromkeys(what for piece in pieces for what in piece.unread)),
         typed=None if all(it.typed is None for it in pieces) else own_words,
         forwarded=is_forward,
+        relayed=tuple(dict.fromkeys(each for piece in pieces for each in piece.relayed)),
         continues=False,
     )

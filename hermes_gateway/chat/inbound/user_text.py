@@ -1,7 +1,8 @@
 """The text that the model gets for a person's message."""
 
+from hermes_gateway.agent.turn import Steering
 from hermes_gateway.chat.sessions.manager import is_shared
-from hermes_gateway.envelope import Inbound, SessionKey, block_quote
+from hermes_gateway.envelope import Inbound, Relayed, SessionKey, block_quote
 
 
 def as_the_model_reads_it(message: Inbound, key: SessionKey) -> str:
@@ -20,6 +21,16 @@ def as_the_model_reads_it(message: Inbound, key: SessionKey) -> str:
 
 
 def written_by_sender(message: Inbound) -> str:
-    """Return the words that are surely a person's. A quote or a forward may repeat the model's."""
+    """Return the words that are surely the sender's. Some platforms put a quoted message after `>`."""
     lines = [] if message.source.is_bot else message.own_words.split("\n")
     return "\n".join(line for line in lines if not line.startswith(">"))
+
+
+def relayed_by_sender(message: Inbound) -> tuple[Relayed, ...]:
+    return () if message.source.is_bot else message.relayed
+
+
+def as_steering(message: Inbound, key: SessionKey) -> Steering:
+    return Steering(
+        as_the_model_reads_it(message, key), written_by_sender(message), relayed_by_sender(message)
+    )

@@ -10,7 +10,7 @@ from hermes_gateway.agent.turn import Choice, Turn, TurnResult, is_silent
 from hermes_gateway.chat.inbound.attachments import Attachments
 from hermes_gateway.chat.inbound.inbox import Inbox, answer, unread_notice
 from hermes_gateway.chat.inbound.thread_start import with_thread_start
-from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it, written_by_sender
+from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it, relayed_by_sender, written_by_sender
 from hermes_gateway.chat.outbound.live_replies import LiveReplies, LiveReply
 from hermes_gateway.chat.outbound.media import MediaAttacher, repeats_others
 from hermes_gateway.chat.outbound.media_markers import may_have_markers
@@ -170,6 +170,8 @@ class TurnRunner:
             role=role,
             text=message.text if prompt and prompt.is_worded else as_the_model_reads_it(message, key),
             own_words=_own_words(body),
+            operators_words=chat.prompt,
+            relayed=relayed_by_sender(message),
             own_chats=tuple(map(str, body.assignment.deliver_to)) if body.assignment else (),
             images=prompt.images if prompt else (),
             first_seq=first_seq,

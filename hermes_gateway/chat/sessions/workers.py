@@ -14,7 +14,7 @@ from hermes_gateway.chat.activity import ChatActivity
 from hermes_gateway.chat.inbound.forwards import ForwardMerger
 from hermes_gateway.chat.inbound.inbox import Inbox
 from hermes_gateway.chat.inbound.merging import joined
-from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it, written_by_sender
+from hermes_gateway.chat.inbound.user_text import as_steering
 from hermes_gateway.chat.sessions.manager import SessionManager, expiry_reason
 from hermes_gateway.chat.sessions.queues import Job, KeyedQueues
 from hermes_gateway.chat.sessions.turn_runner import TurnRunner
@@ -109,7 +109,7 @@ class SessionWorkers:
             if is_theirs and if_busy == "interrupt":
                 turn.stop()
             elif is_theirs and message.text.strip() and not (message.attachments or message.unread):
-                turn.steering[item.id] = as_the_model_reads_it(message, key), written_by_sender(message)
+                turn.steering[item.id] = as_steering(message, key)
                 job = partial(self._run_unless_steered, turn.steering, key, item, role, uow)
         self.put(key, job, item)
 

@@ -4,9 +4,12 @@ The run is unattended and every guard sees it. It has only the rights of whoever
 """
 
 import asyncio
+import contextlib
 import os
+import re
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -18,11 +21,12 @@ from hermes_gateway.agent.turn import Turn
 from hermes_gateway.compat.host_api.waiting import wait_for
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.extensions.cause_tracker import CauseTracker
 from hermes_gateway.hooks.call import Scope, cause
-from hermes_gateway.hooks.events import GatewayStartup
+from hermes_gateway.hooks.extension import Extension
 from hermes_gateway.models.base import Function, Model, ToolCall
 from hermes_gateway.plugins.openai_shapes import read_messages
 from hermes_gateway.store import sessions
@@ -30,6 +34,9 @@ from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.registry import ToolRegistry
 
 _NOBODY = Source("extension")
+#: How the names of the events and slash commands begin that carry nothing of the model's. The end of a
+#: session is not among them, since its handlers often read the transcript.
+_WITHOUT_MODEL = ("/", "command:", "gateway:startup", "message:inbound", "session:start", "on_session_start")
 
 
 class AgentCalls:
@@ -85,7 +92,8 @@ class AgentCalls:
             turn = self._turn_for(
                 scope,
                 self._settings.shown(text),
-                own_words=self._settings.shown(self._operators_part(text)),
+                own_words=self._settings.shown(text) if _follows_no_model() else "",
+                operators_words=await self._operators_words(text),
                 tools=self._tool_names(options),
                 model=self._choose_model(options),
                 bare=bool(options.get("skip_context_files") or options.get("skip_memory")),
@@ -106,16 +114,15 @@ class AgentCalls:
             "failed": ended.outcome == "failed",
         }
 
-    def _operators_part(self, prompt: str) -> str:
-        """Return as much of an extension's prompt as is known not to come from the model."""
-        if _is_the_operators_work():
-            return prompt
+    async def _operators_words(self, prompt: str = "") -> str:
+        """Return what the operator wrote for the acting extension, so that it may name URLs and chats."""
+        settings, chain = self._settings.now, cause.get()
+        words = [await asyncio.to_thread(_code_and_settings, chain[-1].extension, settings)] if chain else []
         # Hooks that were written for hermes-agent run BOOT.md on a thread of their own.
-        try:
-            checklist = read_text(self._settings.now.home.root / "BOOT.md", missing_ok=True).strip()
-        except ConfigError:
-            return ""
-        return checklist if checklist in prompt else ""
+        with contextlib.suppress(ConfigError):
+            if (checklist := read_text(settings.home.root / "BOOT.md", missing_ok=True).strip()) in prompt:
+                words.append(checklist)
+        return "\n".join(words)
 
     def _tool_names(self, options: Mapping[str, Any]) -> tuple[str, ...]:
         on, off = options.get("enabled_toolsets"), options.get("disabled_toolsets") or ()
@@ -131,8 +138,8 @@ class AgentCalls:
                 row = sessions.SessionRow(
                     scope.session_id, SessionKey(call.id), scope.source or _NOBODY, time.time()
                 )
-                own_words = call.function.arguments if _is_the_operators_work() else ""
-                turn = self._turn_for(scope, "", own_words=own_words, session=Session(row, []))
+                words = call.function.arguments if _follows_no_model() else await self._operators_words()
+                turn = self._turn_for(scope, "", operators_words=words, session=Session(row, []))
                 text = await self._run_tool(turn, call)
         except RecursionError as error:
             return result(error=str(error))
@@ -146,10 +153,18 @@ class AgentCalls:
         return turn
 
 
-def _is_the_operators_work() -> bool:
-    """Whether the extension acts on the gateway's start or on a slash command, which hold no model's words.
-
-    After any other event, and in the background, it may be passing on what the model wrote.
-    """
+def _follows_no_model() -> bool:
+    """Whether the extension acts on something that holds no words of the model's, which it could pass on."""
     chain = cause.get()
-    return bool(chain) and all(link.event == GatewayStartup.name or link.event[0] == "/" for link in chain)
+    return bool(chain) and all(link.event.startswith(_WITHOUT_MODEL) for link in chain)
+
+
+def _code_and_settings(extension: object, settings: Settings) -> str:
+    """Return an extension's Python files, its entry in config.yaml, and the variables that its code names."""
+    if not (isinstance(extension, Extension) and extension.path):
+        return ""
+    files = [Path(f"{extension.path}.py"), *Path(extension.path).glob("*.py")]
+    code = "\n".join(file.read_text(errors="replace") for file in files if file.is_file())
+    variables = (settings.environment.get(name, "") for name in set(re.findall(r"\w+", code)))
+    entry = settings.plugins.entries.get(extension.id) or settings.plugins.entries.get(extension.name)
+    return "\n".join((code, str(entry), *filter(None, variables)))

@@ -74,6 +74,9 @@ class Message(Struct, rename="camel"):
                 # A file cannot mention the bot, so in a group it is handed over by quoting it.
                 kind = quoted.get("msgType") or quoted.get("msgtype") or ""
                 quote = content.read(kind, quoted.get("content") or quoted.get("text"))
+                if kind not in _MADE_BY_PEOPLE:
+                    # The bot's own messages are quoted as cards, and cannot be told from other cards.
+                    quote.sent_by("this_bot")
                 message = msgspec.structs.replace(message, quoted_id=str(quoted.get("msgId") or ""))
                 author = str(quoted.get("senderNick") or "")
         return with_quote(message, quote, author)

@@ -19,7 +19,7 @@ from hermes_gateway.platforms.base import BasePlatformAdapter, Capabilities, Hos
 from hermes_gateway.platforms.content import Content, Json
 from hermes_gateway.platforms.discord.commands import NO_PINGS, SUPPRESS_EMBEDS, publish_menu
 from hermes_gateway.platforms.discord.connection import Connection, ConnectionLimits
-from hermes_gateway.platforms.discord.content import name_of
+from hermes_gateway.platforms.discord.content import author_of, name_of
 from hermes_gateway.platforms.discord.content import read as read_content
 from hermes_gateway.platforms.discord.directory import Directory
 from hermes_gateway.platforms.discord.inbound import is_written
@@ -209,7 +209,9 @@ class DiscordAdapter(BasePlatformAdapter):
             else:
                 if not is_written(message):
                     break
-                return read_content(message, f"{channel}/{message['id']}"), name_of(message["author"])
+                start = read_content(message, f"{channel}/{message['id']}")
+                start.sent_by(author_of(message, self._progress.position.bot_id))
+                return start, name_of(message["author"])
         return None
 
     async def locate(self, to: Address) -> Address:

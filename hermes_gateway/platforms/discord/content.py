@@ -7,7 +7,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from hermes_gateway.envelope import Attachment
-from hermes_gateway.platforms.content import IMAGE_TYPES, Content, Json, link, poll_option, utc_time
+from hermes_gateway.platforms.content import IMAGE_TYPES, Author, Content, Json, link, poll_option, utc_time
 
 _VOICE_MESSAGE = 1 << 13
 _MENTION = re.compile(r"<@[!&]?(\d+)>( ?)")
@@ -31,6 +31,11 @@ _STICKER_PICTURES = {1: "png", 2: "png", 4: "gif"}
 
 def name_of(user: Json) -> str:
     return str(user.get("global_name") or user["username"])
+
+
+def author_of(message: Json, bot_id: str) -> Author:
+    user = message["author"]
+    return "this_bot" if user["id"] == bot_id else "unknown" if user.get("bot") else "person"
 
 
 def read(message: Json, origin: str, own_ids: Collection[str] = ()) -> Content:

@@ -60,6 +60,7 @@ def from_message(
     if not is_written(quoted):
         return inbound  # People answer notices too, such as with a wave to a new member.
     quote = content.read(quoted, f"{quoted.get('channel_id', channel.id)}/{quoted['id']}")
+    quote.sent_by(content.author_of(quoted, bot_id))
     return with_quote(inbound, quote, "" if answers_bot else content.name_of(quoted["author"]))
 
 

@@ -86,7 +86,7 @@ class Intake:
         # A fetch uses the app's quota, which strangers must not be able to spend.
         is_served = await self._host.serves(received.source)
         if kind in content.FETCHED_TYPES and is_served:
-            if fetched := (await self._fetch(received.message.message_id, deadline))[0]:
+            if fetched := await self.fetch_content(received.message.message_id, deadline):
                 seen = fetched
             elif not seen.unread:
                 seen.cannot_read("whole of the card")
@@ -96,25 +96,26 @@ class Intake:
         message = received.inbound(seen, self.bot_id)
         if not (message.quoted_id and is_served):
             return message
-        quote, sender = await self._fetch(message.quoted_id, deadline)
-        if sender == self._app_id:
+        quote = await self.fetch_content(message.quoted_id, deadline)
+        if quote.author == "this_bot":
             message = msgspec.structs.replace(message, addressed=True)
         # A file cannot mention the bot, so in a group it is handed over by quoting it.
         return with_quote(message, quote)
 
-    async def fetch_content(self, message_id: str) -> Content:
+    async def fetch_content(self, message_id: str, deadline: float | None = None) -> Content:
         """Fetch a message's content, which is empty if Feishu does not hand it over."""
-        return (await self._fetch(message_id, None))[0]
-
-    async def _fetch(self, message_id: str, deadline: float | None) -> tuple[Content, str]:
-        """A message's content and its sender's id. Both are empty if Feishu does not hand it over."""
         try:
             async with asyncio.timeout_at(deadline):
                 path = message_path(message_id)
                 data = await self._api.call("GET", path, card_msg_content_type="user_card_content")
-            return content.read_fetched(data["items"], message_id), data["items"][0]["sender"].get("id", "")
+            fetched, sender = content.read_fetched(data["items"], message_id), data["items"][0]["sender"]
+            if sender.get("id") == self._app_id:
+                fetched.sent_by("this_bot")
+            elif sender.get("sender_type") == "user" and data["items"][0].get("msg_type") != "interactive":
+                fetched.sent_by("person")
+            return fetched
         except (PlatformError, TimeoutError, *MALFORMED) as error:
             log.warning(
                 "Went on without a message that Feishu holds", reason=str(error) or "it took too long"
             )
-            return Content(), ""
+            return Content()

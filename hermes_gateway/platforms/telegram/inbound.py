@@ -6,7 +6,7 @@ import time
 import msgspec
 
 from hermes_gateway.envelope import Inbound, Source
-from hermes_gateway.platforms.content import Content, Json, with_quote
+from hermes_gateway.platforms.content import Author, Content, Json, with_quote
 from hermes_gateway.platforms.telegram import fields
 from hermes_gateway.platforms.telegram.content import READERS, Reader, author_in, name_of
 from hermes_gateway.platforms.telegram.edits import message_key
@@ -26,7 +26,7 @@ def from_message(message: Message, raw: Json, bot: User, *, edited: bool) -> Inb
     """Translate a message, of which `raw` is the whole JSON. A notice or another bot's command gives None."""
     if _is_notice(raw):
         return None
-    content, mentions_bot = _content(raw, bot)
+    content, mentions_bot = _content(raw, bot, Reader(bot))
     if (named := _COMMAND_FOR_A_BOT.match(content.text)) and named[1].lower() != bot.username.lower():
         return None
     if not content:
@@ -76,16 +76,22 @@ def _source(message: Message, sender: User | None) -> Source:
     )
 
 
-def _content(raw: Json, bot: User | None = None) -> tuple[Content, bool]:
+def _content(raw: Json, bot: User, reader: Reader) -> tuple[Content, bool]:
     """The message's content, and whether its sender mentions the bot."""
     if "forward_origin" not in raw:
-        reader = Reader(bot)
         return reader.read(raw), reader.mentions_bot
-    content, author = Content(), ""
+    content, forwarded, author = Content(), Reader().read(raw), ""
     with content.reading("name of the first sender"):
         author = author_in(raw["forward_origin"])
-    content.add_forward(Reader().read(raw), author)
+        forwarded.sent_by(_author(raw["forward_origin"].get("sender_user"), bot))
+    content.add_forward(forwarded, author)
     return content, False
+
+
+def _author(user: Json | None, bot: User) -> Author:
+    if user and user.get("id") == bot.id:
+        return "this_bot"
+    return "person" if user and not user.get("is_bot") else "unknown"
 
 
 def _with_answered_message(message: Inbound, raw: Json, bot: User) -> Inbound:
@@ -99,10 +105,12 @@ def _with_answered_message(message: Inbound, raw: Json, bot: User) -> Inbound:
         if external := raw.get("external_reply"):
             # Of a message in another chat, bots get the media and the quoted words only.
             quote, author = Reader().read(external), author_in(external["origin"])
+            quote.sent_by(_author(external["origin"].get("sender_user"), bot))
         elif "reply_to_story" in raw:
             quote.cannot_read("story")
         elif quoted:
-            quote, sender = _content(quoted)[0], quoted.get("from", {})
+            quote, sender = _content(quoted, bot, Reader())[0], quoted.get("from", {})
+            quote.sent_by(_author(sender, bot))
             is_ours = sender.get("id") == bot.id
             author = "" if is_ours else name_of(quoted.get("sender_chat") or sender)
             message = msgspec.structs.replace(

@@ -9,8 +9,7 @@ from hermes_gateway.platforms.registry import parse_target
 from hermes_gateway.tools.base import Arguments, Concern, Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
-from hermes_gateway.tools.vouching.chats import Chat as Chat
-from hermes_gateway.tools.vouching.chats import chat_concerns, is_own_chat
+from hermes_gateway.tools.vouching.chats import Chat, chat_concerns, is_own_chat
 
 
 class Undeliverable(Exception):

@@ -116,7 +116,10 @@ class TurnPerson:
             raise ToolError(refusal)
 
     async def tell(self, text: str) -> None:
-        await self._turn.watcher.tell(text)
+        if self.is_watching:
+            await self._turn.watcher.tell(text)
+        elif text not in self._turn.footnotes:
+            self.add_to_report(text)
 
     @property
     def is_watching(self) -> bool:

@@ -71,10 +71,10 @@ class Desk:
     async def listed(self):
         return await self.checkpoints.keeper().with_rollbacks(lambda it: it.all())
 
-    async def rollback(self, number=1, path=""):
+    async def rollback(self, number=1, path="", force=False):
         turn, undo_id = (await self.listed())[number - 1], next(self.ids)
         keeper = self.checkpoints.keeper()
-        return (await keeper.with_rollbacks(lambda it: it.restore(turn, path, undo_id, Author())))[0]
+        return (await keeper.with_rollbacks(lambda it: it.restore(turn, path, force, undo_id, Author())))[0]
 
     async def not_covered(self, *paths, context=None):
         paths = [str(self.project / each) for each in paths]

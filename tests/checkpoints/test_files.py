@@ -126,7 +126,7 @@ async def test_one_path_and_a_folder_that_is_gone(desk):
     await desk.rollback(2, str(desk.project / "added"))
     assert desk.sh("find . -type f | sort; cat c").split() == ["./c", "./d/e/a", "2"]
     shutil.rmtree(desk.project)
-    await desk.rollback(3)
+    await desk.rollback(3, force=True)
     assert desk.state() == before
 
 
@@ -212,29 +212,11 @@ def test_unreadable_and_read_only_things_as_an_ordinary_user():
 
 def test_ignore_rules_agree_with_git(desk):
     rng = random.Random(1)
-    pieces = [
-        "a",
-        "b",
-        "a",
-        "/",
-        "/",
-        "*",
-        "*",
-        "/**/",
-        "?",
-        "[ab]",
-        "[!a]",
-        "[a-c]",
-        "\\*",
-        ".",
-        " ",
-        "[",
-        "]",
-    ]
+    pieces = [*"aba//**?. []-!", "/**/", "[ab]", "[!a]", "[a-c]", "[[:alpha:]]", "\\*"]
     names = ["a", "b", "ab", "ba", "aab", "a.b", "*", "c", "a b", "]"]
     cases = {}
     for number in range(300):
-        starts, ends = ["", "", "", "!", "/", "**/", "#"], ["", "", "", "/", "/**", " "]
+        starts, ends = ["", "", "", "!", "/", "**/", "#"], ["", "", "", "/", "/**", " ", "\r"]
         lines = [
             rng.choice(starts) + "".join(rng.choices(pieces, k=rng.randint(1, 4))) + rng.choice(ends)
             for _ in range(4)
@@ -244,12 +226,29 @@ def test_ignore_rules_agree_with_git(desk):
         rules = IgnoreRules(b"").with_file(b"%d/" % number, text.encode())
         for _ in range(20):
             parts = [str(number), *rng.choices(names, k=rng.randint(1, 3))]
-            steps = [("/".join(parts[:at]).encode(), at < len(parts)) for at in range(2, len(parts) + 1)]
-            cases["/".join(parts)] = any(rules.ignores(*step) for step in steps), text
+            cases["/".join(parts)] = rules.ignores("/".join(parts).encode(), False), text
     (desk.user / "paths").write_text("\0".join(cases))
     ignored = set(desk.sh("git init -q; git check-ignore -z --stdin < ../paths").split("\0"))
     assert len(ignored) > 500
     assert [(path, text) for path, (ours, text) in cases.items() if ours != (path in ignored)] == []
+
+
+@pytest.mark.parametrize(
+    "repository",
+    [
+        "git init -q",
+        "git init -q --object-format=sha256",
+        "git init -q; git config index.version 4",
+        "git init -q ../main; git -C ../main commit -qm a --allow-empty; git -C ../main worktree add -q $PWD",
+    ],
+)
+async def test_what_git_tracks_is_covered_even_if_ignored(desk, repository):
+    desk.sh(f"""{repository}; printf 'dist/\\n*.log\\n' > .gitignore; mkdir -p dist/in; touch {"a" * 200} new
+        echo canary | tee dist/junk dist/in/junk > junk.log; echo 1 | tee dist/in/kept > kept.log""")
+    await desk.turn("git add a*; git add -N new; git add -f dist/in/kept kept.log")
+    await desk.turn("rm -r dist *.log")
+    assert (await desk.rollback()).restored == [b"dist/in/kept", b"kept.log"]
+    assert b"canary" not in desk.stored()
 
 
 def test_no_pattern_takes_for_ever():

@@ -54,7 +54,7 @@ async def test_an_ordinary_rollback_leaves_git_byte_for_byte(repo):
     untouched = stamps()
     outcome = await repo.rollback()
     assert repo.sh("cat a") == "7\n" and stamps() == untouched
-    assert "since then stay" in outcome.notes[0] and "switch to `other` stays" in outcome.notes[0]
+    assert "and tags stay" in outcome.notes[0] and "switch to `other` stays" in outcome.notes[0]
 
 
 async def test_a_rewritten_branch_stays_and_its_old_commits_get_a_name(repo):
@@ -134,3 +134,62 @@ async def test_a_history_that_is_too_large_costs_only_itself(repo):
     assert "not its Git history" in repo.notices[0]
     assert "Git history that is too large" in await repo.not_covered(".git")
     assert (await repo.rollback()).restored == [b"a"]
+
+
+@pytest.mark.parametrize("agent", ["touch new", "git commit -qm agent; git gc -q"])
+@pytest.mark.parametrize(
+    "person",
+    [
+        "git branch -qD topic; git stash drop -q",
+        "git reset -q --hard HEAD~3",
+        f"git branch -qD topic; git stash clear; git reset -q --hard HEAD~3; {GC}",
+        "git commit -q --amend -m mine",
+        "rm -rf .git",
+    ],
+)
+async def test_what_the_person_did_to_the_history_stays(repo, agent, person):
+    await repo.turn(agent)
+    repo.sh(person)
+    before = repo.state(".git")
+    outcome = await repo.rollback()
+    assert (repo.state(".git"), outcome.skipped) == (before, {})
+
+
+@pytest.mark.parametrize("person", ["touch mine; git add mine", "git commit -qm mine --allow-empty"])
+async def test_a_reset_branch_stays_if_the_person_has_built_on_it(repo, person):
+    old = repo.sh("git rev-parse main")
+    await repo.turn("git reset -q --hard HEAD~2")
+    mine = repo.sh(f"{person}; git rev-parse main; git ls-files -s")
+    label = (await repo.listed())[0].label
+    await repo.rollback()
+    assert repo.sh(f"git rev-parse main-before-{label} main; git ls-files -s") == old + mine
+
+
+async def test_a_branch_is_not_moved_under_a_linked_worktree(repo):
+    repo.sh("git worktree add -q ../linked topic")
+    await repo.turn("git -C ../linked reset -q --hard HEAD~2")
+    assert "`topic-before-" in (await repo.rollback()).notes[0]
+    assert repo.sh("git -C ../linked status --porcelain") == ""
+
+
+@pytest.mark.parametrize("agent", ["git stash drop -q", "git stash drop -q 'stash@{1}'"])
+async def test_one_dropped_stash_of_several_comes_back(repo, agent):
+    before = repo.sh("git stash -qm second; git stash list --format=%H")
+    await repo.turn(agent)
+    mine = repo.sh("echo mine > a; git stash -q; git rev-parse stash")
+    await repo.rollback()
+    assert repo.sh("git stash list --format=%H; git fsck --no-dangling") == mine + before
+
+
+async def test_losses_of_several_turns_come_back(repo):
+    await repo.turn("git reset -q --hard HEAD~1")
+    repo.sh("git branch mine")
+    await repo.turn("git reset -q --hard HEAD~1; git branch -qD mine")
+    await repo.rollback(2)
+    assert repo.sh("git show main:a mine:a; cat a; git status --porcelain").split() == [
+        "7",
+        "6",
+        "7",
+        "AM",
+        "b",
+    ]

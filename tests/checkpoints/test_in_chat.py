@@ -1,6 +1,8 @@
 """/rollback through a real gateway."""
 
 import asyncio
+import json
+import os
 import re
 import time
 
@@ -33,16 +35,14 @@ async def test_a_turn_that_removed_a_folder_is_listed_undone_and_redone(gateway,
     assert "seen no checkpoint 1" in await gateway.say("/rollback 1")
 
     listing = await gateway.say("/rollback")
-    print(listing)
     assert "before `Tidy up`" in listing and "Look around" not in listing
-    assert "in the workspace: deleted `src/a.py`; added `b.txt`" in listing
+    assert "In the workspace: deleted `src/a.py`; added `b.txt`" in listing
     assert time.strftime("%Y-%m-%d", time.gmtime(time.time() + 9 * 3600 - 5)) in listing
     assert "-one" in await gateway.say("/rollback diff 1")
 
     # The number stays that of the list, though a later turn has come first.
     await turn(gateway, model, "Go on", "echo c > c.txt")
     reply = await gateway.say("/rollback 1")
-    print(reply)
     assert [each.name for each in project.iterdir()] == ["src"]
     assert (project / "src/a.py").read_text() == "one\n"
     assert "Restored: `src/a.py`" in reply and "Removed: `b.txt`, `c.txt`" in reply
@@ -82,6 +82,50 @@ async def test_a_turn_keeps_its_checkpoint_across_a_kill_and_blocks_a_rollback(
     assert "\n2. " not in await gateway.say("/rollback")
     await gateway.say("/rollback 1")
     assert (project / "src/a.py").read_text() == "one\n"
+
+
+async def test_what_the_person_changed_stays_unless_they_force_it(gateway, model, project):
+    await gateway.start()
+    await turn(gateway, model, "Edit", "echo two > src/a.py; touch b")
+    await gateway.say("/rollback")
+    (project / "src/a.py").write_text("mine\n")
+    (project / "notes").touch()
+    diff = await gateway.say("/rollback diff 1")
+    assert "src/a.py: changed again" in diff and "notes" not in diff
+    assert "notes" in await gateway.say("/rollback diff force 1")
+    reply = await gateway.say("/rollback 1")
+    assert "Removed: `b`\n" in reply and "outside the agent's turns: `src/a.py`" in reply
+    assert (project / "src/a.py").read_text() == "mine\n"
+    await gateway.say(re.search("`(/rollback force \\w+) PATH`", reply)[1] + " src/a.py")
+    assert (project / "src/a.py").read_text() == "one\n" and (project / "notes").exists()
+
+
+async def test_what_a_background_command_does_later_is_listed_and_needs_force(gateway, model, project):
+    await gateway.start()
+    os.mkfifo(go := gateway.folder / "go")
+    model.will_call("terminal", {"command": f"cat {go}; rm -r src", "background": True})
+    model.will_say("Done.")
+    await gateway.say("Tidy up")
+    await gateway.say("/rollback")
+    await asyncio.to_thread(go.write_text, "")
+    await until(lambda: not (project / "src").exists(), "the command")
+    assert "background command. Since then in the workspace: deleted" in await gateway.say("/rollback")
+    await gateway.say(re.search("`(/rollback force \\w+)`", await gateway.say("/rollback 1"))[1])
+    assert (project / "src/a.py").exists()
+
+
+async def test_a_jobs_report_says_that_it_has_no_checkpoint(gateway, model, telegram, project):
+    gateway.write("rollback", "not a folder")
+    job = {"id": "a", "prompt": "Work.", "schedule": "every 1h", "deliver": f"telegram:{telegram.owner}"}
+    gateway.write(
+        "cron/jobs.json", json.dumps({"jobs": [job | {"next_run_at": "2020-01-01T00:00:00+00:00"}]})
+    )
+    model.will_call("write_file", {"path": "a", "content": "a"})
+    model.will_say("Worked.")
+    await gateway.start()
+    report = (await telegram.next_message()).text
+    assert "Worked." in report and "has no checkpoint, because not a directory" in report
+    assert ".hermes/rollback" in report
 
 
 async def test_who_sees_what_and_for_how_long(gateway, model, project):

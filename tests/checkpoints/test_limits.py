@@ -2,15 +2,17 @@
 
 import asyncio
 import os
+import random
 import resource
 import sys
 from pathlib import Path
 
-import msgspec
+import pytest
+from msgspec.structs import replace
 
 from hermes_gateway.app.on_demand.checkpoints import FolderCheckpoints
 from hermes_gateway.tools.base import RootTurn
-from hermes_gateway.tools.checkpoints import packs, scanning
+from hermes_gateway.tools.checkpoints import folder_store, packs, saving, scanning
 
 
 def size_on_disk(desk):
@@ -104,6 +106,28 @@ async def test_a_damaged_store_restores_nothing_wrong_and_recovers(desk):
     assert desk.sh("cat a") == "other\n"
 
 
+@pytest.mark.parametrize("seed", range(20))
+async def test_any_damage_costs_only_the_checkpoints_that_were_there(desk, seed, monkeypatch):
+    rng = random.Random(seed)
+    # Files count as settled at once, so that scans rely on what is stored.
+    monkeypatch.setattr(saving, "_TICK_SECONDS", -1)
+    desk.sh("mkdir d e; seq 50 > d/a; seq 60 > e/b; echo 1 > c")
+    await desk.turn("echo 2 > c")
+    await desk.turn("echo 3 > c")
+    for file in rng.sample(sorted(desk.store.glob("*/*"), key=lambda each: each.stat().st_size), 3):
+        content = bytearray(file.read_bytes())
+        content[rng.randrange(len(content))] ^= 0x80
+        file.write_bytes(content)
+    await desk.checkpoints.prune()
+    if await desk.listed():
+        await desk.rollback(len(await desk.listed()))
+    assert desk.sh("cat c") in ("1\n", "2\n", "3\n")
+    before = desk.state()
+    await desk.turn("rm -r c d e")
+    await desk.rollback()
+    assert desk.state() == before and not desk.notices
+
+
 async def test_parallel_calls_chats_and_children_keep_the_start_of_the_turn(desk):
     desk.sh("echo start > a")
     parent, child, idle, folders = desk.context(), desk.context(), desk.context("other"), [str(desk.project)]
@@ -131,7 +155,8 @@ async def test_a_background_command_keeps_the_checkpoint_of_its_turn(desk):
     await desk.checkpoints.before_change([str(desk.project)], context := desk.context(), outlasts_turn=True)
     await desk.end(context)
     desk.sh("rm a")
-    assert (await desk.rollback()).restored == [b"a"]
+    assert (await desk.rollback()).restored == []
+    assert (await desk.rollback(force=True)).restored == [b"a"]
 
 
 ANOTHER_PROCESS = """
@@ -218,8 +243,11 @@ async def test_old_checkpoints_go_even_where_no_gateway_runs(desk):
     await desk.turn("echo canary > a; mkdir other")
     await desk.checkpoints.close()
     desk.checkpoints = FolderCheckpoints(desk.live)
-    for record in desk.store.glob("*/*.record"):
-        record.write_bytes(msgspec.msgpack.encode(msgspec.msgpack.decode(record.read_bytes()) | {"at": 1.0}))
+    with folder_store.locked(*folder_store.directories(desk.store)) as store:
+        for record in folder_store.records_in(store.directory):
+            store.put(replace(record, at=1))
+    (desk.store / "other-format.v0").mkdir()
+    os.utime(desk.store / "other-format.v0", (1, 1))
     await desk.turn("touch other/b", desk.project / "other")
     await desk.checkpoints.close()
     assert len(list(desk.store.iterdir())) == 1 and b"canary" not in desk.stored()

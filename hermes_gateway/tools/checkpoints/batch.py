@@ -3,6 +3,8 @@
 import os
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -12,7 +14,8 @@ from hermes_gateway.tools.checkpoints import pruning
 from hermes_gateway.tools.checkpoints.changes import changes
 from hermes_gateway.tools.checkpoints.coverage import removed_and_made
 from hermes_gateway.tools.checkpoints.folder_store import Checkpoint, FolderStore, directory_for, locked
-from hermes_gateway.tools.checkpoints.scanning import Limits, TooLarge
+from hermes_gateway.tools.checkpoints.packs import Damaged
+from hermes_gateway.tools.checkpoints.scanning import Limits
 from hermes_gateway.tools.checkpoints.trees import Kind, differences, read_tree
 
 
@@ -22,7 +25,7 @@ class Batch(Struct):
     folder: str
     #: Checkpoints to take. They lack their time and their tree.
     starting: list[Checkpoint] = field(default_factory=list)
-    #: The turns that have ended, and for each whether its checkpoint stays even if nothing has changed.
+    #: The turns that have ended, and for each whether it started a background command.
     ending: dict[int, bool] = field(default_factory=dict)
 
     has_large_history: bool = False
@@ -42,33 +45,48 @@ class Batch(Struct):
                 self.evicted = pruning.limit_size(settings)
 
     def _run(self, store: FolderStore, settings: Settings, stopping: threading.Event) -> None:
+        limits = partial(Limits, settings, stopping)
         ended = [record for turn_id in self.ending if (record := store.get(turn_id))]
-        # A turn that resumes after a restart has its checkpoint already.
-        missing = [record for record in self.starting if store.get(record.id) is None]
+        missing = []
+        for record in self.starting:
+            # A turn that resumes after a restart has its checkpoint already.
+            if earlier := store.get(record.id):
+                store.put(replace(earlier, after=None))
+            else:
+                missing.append(record)
         if not (ended or missing):
             return
+        root = None
         try:
-            root = store.capture(self.folder, Limits(settings, stopping))
-        except (OSError, TooLarge):
+            root = store.capture(self.folder, limits())
+        finally:
+            now = time.time()
             for record in ended:
-                store.put(replace(record, is_open=False))
-            pruning.limit_count(store, settings.checkpoints.max_snapshots)
-            raise
+                self._end(store, replace(record, ended_at=now), root, limits)
+            if ended or len(os.listdir(store.directory)) > pruning.MAX_OPEN:
+                pruning.limit_count(store, settings.checkpoints.max_snapshots)
         for record in missing:
-            store.put(replace(record, at=time.time(), root=root))
+            store.put(replace(record, at=now, root=root))
         top = read_tree(store.packs, root).entries
         self.has_large_history = b".git" in top and top[b".git"].kind is Kind.LARGE_HISTORY
-        has_kept = False
-        for record in ended:
-            found = differences(store.packs, record.root, root)
-            self.left_out.append((record.author.session_id, *removed_and_made(found)))
-            if self.ending[record.id] or changes(store.packs, record.root, root):
-                store.put(replace(record, is_open=False))
-                has_kept = True
-            else:
-                store.delete(record.id)
-        if has_kept or (missing and len(os.listdir(store.directory)) > pruning.MAX_OPEN):
-            pruning.limit_count(store, settings.checkpoints.max_snapshots)
         # This is left to the end of a turn, which nobody waits for.
         if ended and store.packs.has_grown and store.packs.is_fragmented:
             store.free_space(thorough=False)
+
+    def _end(
+        self, store: FolderStore, record: Checkpoint, root: bytes | None, limits: Callable[[], Limits]
+    ) -> None:
+        """Note what a turn left behind, or drop its checkpoint. `root` is None if the scan has failed."""
+        try:
+            found = [] if root is None else list(differences(store.packs, record.root, root))
+            if root is None or any(each.was_covered and each.is_left_out for each in found):
+                root = store.capture_against(record, limits)
+            self.left_out.append((record.author.session_id, *removed_and_made(found)))
+            outlasts_turn = record.outlasts_turn or self.ending[record.id]
+            if outlasts_turn or changes(store.packs, record.root, root):
+                store.put(replace(record, after=root, outlasts_turn=outlasts_turn))
+            else:
+                store.delete(record.id)
+        except Damaged:
+            # The checkpoint stays without an end, so that /rollback can say what is wrong with it.
+            return

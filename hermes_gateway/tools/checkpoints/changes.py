@@ -20,7 +20,7 @@ def changes(packs: Packs, old: bytes, new: bytes) -> list[Difference]:
 def _counts(packs: Packs, found: Difference) -> bool:
     if found.is_left_out:
         # A file that has outgrown the limit still has its old content in the checkpoint.
-        return bool(found.old and not found.old.is_left_out)
+        return found.was_covered
     return not found.is_history or history_differs(packs, found.old, found.new)
 
 

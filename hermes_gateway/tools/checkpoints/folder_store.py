@@ -7,11 +7,13 @@ kernel releases it when its holder dies.
 import contextlib
 import errno
 import fcntl
+import glob
 import hashlib
 import os
 import shutil
 import time
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 
 import msgspec
 from msgspec import Struct
@@ -19,9 +21,11 @@ from msgspec import Struct
 from hermes_gateway.tools.checkpoints.descriptors import open_root
 from hermes_gateway.tools.checkpoints.packs import Damaged, Packs
 from hermes_gateway.tools.checkpoints.saving import save
-from hermes_gateway.tools.checkpoints.scanning import Limits, Scanner, Scope
+from hermes_gateway.tools.checkpoints.scanning import Limits, Scanner, TooLarge
 from hermes_gateway.tools.checkpoints.trees import add_reachable
 
+#: The end of a directory's name. Raise it with any change to the stored form of records, trees or packs.
+FORMAT = ".v1"
 _LOCK_SECONDS = 60
 #: The record with this id is no checkpoint. It holds the last scan, which spares the next one from reading.
 LAST_SCAN = 0
@@ -49,8 +53,20 @@ class Checkpoint(Struct, frozen=True):
     root: bytes = b""
     author: Author = Author()
     precedes_rollback: bool = False
-    #: Its turn has not been seen to end, so it may yet turn out to have changed nothing.
-    is_open: bool = False
+    #: The digest of the tree at the turn's end. It is None if the turn is running, or was cut short.
+    after: bytes | None = None
+    ended_at: float = 0
+    #: The turn started a background command, which may have changed more after its end.
+    outlasts_turn: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        return self.after is None
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether all of the turn's changes are known."""
+        return not (self.is_open or self.outlasts_turn)
 
     @property
     def folder(self) -> str:
@@ -58,23 +74,26 @@ class Checkpoint(Struct, frozen=True):
 
 
 def directory_for(store: os.PathLike[str], folder: str) -> str:
-    return f"{os.fspath(store)}/{hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]}"
+    return f"{os.fspath(store)}/{hashlib.sha256(os.fsencode(folder)).hexdigest()[:24]}{FORMAT}"
 
 
 def directories(store: os.PathLike[str]) -> list[str]:
-    try:
-        return [each.path for each in os.scandir(store) if each.is_dir(follow_symlinks=False)]
-    except FileNotFoundError:
-        return []
+    """Return the directories that are in this version's format."""
+    return [os.path.join(store, name.rstrip("/")) for name in glob.glob(f"*{FORMAT}/", root_dir=store)]
 
 
 def read_record(path: str) -> Checkpoint | None:
-    """Return a record, or None if it is gone or a power cut has spoilt it. It needs no lock."""
+    """Return a record, or None if it is gone or damaged. It needs no lock."""
     try:
         with open(path, "rb", buffering=0) as file:
-            return msgspec.msgpack.decode(file.read(), type=Checkpoint)
+            checksum, body = file.read(4), file.read()
+        return msgspec.msgpack.decode(body, type=Checkpoint) if checksum == _checksum(body) else None
     except (FileNotFoundError, msgspec.DecodeError):
         return None
+
+
+def _checksum(body: bytes) -> bytes:
+    return zlib.crc32(body).to_bytes(4)
 
 
 def records_in(directory: str) -> list[Checkpoint]:
@@ -103,7 +122,8 @@ class FolderStore:
     def put(self, record: Checkpoint, durable: bool = False) -> None:
         draft = f"{self.directory}/record.draft"
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(msgspec.msgpack.encode(record))
+            body = msgspec.msgpack.encode(record)
+            file.write(_checksum(body) + body)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
@@ -121,22 +141,28 @@ class FolderStore:
     def capture(self, folder: str, limits: Limits) -> bytes:
         """Store the folder as it is now, and return the digest of its tree. Raises `TooLarge`."""
         previous = self.last_scan
-        root = self._capture(folder, limits, previous, b"", Scope.EVERYTHING)
+        root = self._capture(folder, limits, previous, b"")
         if root != previous:
             self.put(Checkpoint(LAST_SCAN, os.fsencode(folder), time.time(), root))
         return root
 
-    def capture_for_rollback(self, target: Checkpoint, limits: Limits, scope: Scope) -> bytes:
+    def capture_against(self, target: Checkpoint, limits: Callable[[], Limits]) -> bytes:
         """Like `capture`, but with all files that `target` holds, even if they are ignored by now."""
-        return self._capture(target.folder, limits, self.last_scan, target.root, scope)
+        try:
+            return self._capture(target.folder, limits(), self.last_scan, target.root)
+        except TooLarge:
+            # The turn may itself have filled the folder, and the old files can come back all the same.
+            return self._capture(target.folder, limits(), self.last_scan, target.root, only_target=True)
 
-    def _capture(self, folder: str, limits: Limits, previous: bytes, target: bytes, scope: Scope) -> bytes:
+    def _capture(
+        self, folder: str, limits: Limits, previous: bytes, target: bytes, only_target: bool = False
+    ) -> bytes:
         with contextlib.ExitStack() as stack:
             try:
                 descriptor = stack.enter_context(open_root(folder))
             except FileNotFoundError:
                 return b""
-            listing = Scanner(folder, self.packs, limits, scope).scan(descriptor, previous, target)
+            listing = Scanner(folder, self.packs, limits, only_target).scan(descriptor, previous, target)
             root = save(listing, descriptor, self.packs, limits)
         self.packs.commit()
         return root
@@ -147,7 +173,8 @@ class FolderStore:
         visited: set[bytes] = set()
         for record in records_in(self.directory):
             try:
-                add_reachable(self.packs, record.root, found, visited)
+                for root in (record.root, record.after or b""):
+                    add_reachable(self.packs, root, found, visited)
             except Damaged:
                 self.delete(record.id)
                 visited.clear()
@@ -174,6 +201,9 @@ def locked(directory: str) -> Iterator[FolderStore]:
         yield store
     finally:
         try:
+            if store.packs.has_damage:
+                with contextlib.suppress(OSError):
+                    store.packs.keep_only(set(store.packs.index), thorough=True)
             store.packs.close()
         finally:
             # A child that has been forked meanwhile shares the descriptor, and would keep the lock.

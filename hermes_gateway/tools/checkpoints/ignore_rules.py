@@ -4,9 +4,11 @@ The model can write the patterns, and a regular expression holds up every thread
 and `**` but the last commits to its first fit, which gives the same answers without exponential backtracking.
 """
 
+import bisect
 import functools
 import hashlib
 import re
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -34,23 +36,49 @@ class _Pattern(Struct, frozen=True):
     is_anchored: bool
 
 
-class IgnoreRules(Struct, frozen=True):
+class IgnoreRules:
     """The .gitignore files that apply in one folder."""
 
-    #: Differs whenever the rules do.
-    key: bytes
-    #: The folder of each file, as a prefix of paths, and its text. The innermost comes first.
-    files: tuple[tuple[bytes, bytes], ...] = ()
+    def __init__(
+        self,
+        key: bytes,
+        files: tuple[tuple[bytes, bytes], ...] = (),
+        repository: bytes = b"",
+        tracked: Callable[[], list[bytes]] = list,
+    ) -> None:
+        """Folders are given as prefixes of paths. `tracked` returns the sorted paths in `repository`."""
+        #: Differs whenever the rules do.
+        self.key = key
+        #: The folder of each file, and its text. The innermost comes first.
+        self._files = files
+        self._repository = repository
+        self._tracked = tracked
+        self._folders: dict[bytes, bool] = {b"": False}
 
     def with_file(self, prefix: bytes, text: bytes) -> "IgnoreRules":
         key = hashlib.sha256(b"\0".join((self.key, prefix, text))).digest()[:12]
-        return IgnoreRules(key, ((prefix, text), *self.files))
+        return IgnoreRules(key, ((prefix, text), *self._files), self._repository, self._tracked)
 
     def ignores(self, path: bytes, is_folder: bool) -> bool:
-        """Whether the rules name this path. Its parents are taken not to be ignored."""
-        name = path.rpartition(b"/")[2]
-        for prefix, text in self.files:
-            for pattern in _parse(text):
+        """Whether the rules name this path or a folder above it, and Git tracks nothing there."""
+        return self._is_named(path, is_folder) and not self.is_tracked(path, is_folder)
+
+    def is_tracked(self, path: bytes, is_folder: bool) -> bool:
+        paths, inner = self._tracked(), path[len(self._repository) :]
+        at = bisect.bisect_left(paths, inner)
+        if paths[at : at + 1] == [inner]:
+            return True
+        at = bisect.bisect_left(paths, inner + b"/")
+        return is_folder and at < len(paths) and paths[at].startswith(inner + b"/")
+
+    def _is_named(self, path: bytes, is_folder: bool) -> bool:
+        parent, _, name = path.rpartition(b"/")
+        if parent not in self._folders:
+            self._folders[parent] = self._is_named(parent, True)
+        if self._folders[parent]:
+            return True
+        for prefix, text in self._files:
+            for pattern in _parse(text) if path.startswith(prefix) else ():
                 subject = path[len(prefix) :] if pattern.is_anchored else name
                 if pattern.regex.fullmatch(subject) and (is_folder or not pattern.only_folders):
                     return pattern.ignores
@@ -61,7 +89,8 @@ class IgnoreRules(Struct, frozen=True):
 def _parse(text: bytes) -> list[_Pattern]:
     """Return a file's patterns, the last one first. Neighbours of one sort are joined, for speed."""
     runs: list[tuple[bool, dict[tuple[bool, bool], list[bytes]]]] = []
-    for line in text.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").split(b"\n"):
+    for line in text.removeprefix(b"\xef\xbb\xbf").split(b"\n"):
+        line = line.removesuffix(b"\r")
         trimmed = line.rstrip(b" ")
         if (len(trimmed) - len(trimmed.rstrip(b"\\"))) % 2:
             trimmed = line[: len(trimmed) + 1]

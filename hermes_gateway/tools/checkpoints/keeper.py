@@ -1,4 +1,4 @@
-"""Taking each turn's checkpoints once, on threads, and telling the person where that cannot be done."""
+"""Taking each turn's checkpoints once, on a thread, and telling the person where that cannot be done."""
 
 import asyncio
 import contextvars
@@ -52,11 +52,12 @@ class _RunningTurn(Struct):
 
 
 class CheckpointKeeper:
-    """Implements `Checkpoints`. Each folder has one scan at a time, and folders go side by side."""
+    """Implements `Checkpoints`. One scan of a folder serves all the turns that wait for it."""
 
     def __init__(self, settings: LiveSettings) -> None:
         self._settings = settings
-        self._threads = ThreadPoolExecutor(4, "checkpoints")
+        # A scan of 100,000 files takes some 70 MB, and the interpreter would run only one at a time anyway.
+        self._threads = ThreadPoolExecutor(1, "checkpoints")
         self._stopping = threading.Event()
         self._tasks = TaskSet()
         self._turns: dict[int, _RunningTurn] = {}
@@ -80,7 +81,7 @@ class CheckpointKeeper:
         for folder in folders:
             if folder not in turn.scans:
                 turn.scans[folder] = queued = self._queue(folder, context.settings)
-                record = Checkpoint(root.id, os.fsencode(folder), 0, author=author, is_open=True)
+                record = Checkpoint(root.id, os.fsencode(folder), 0, author=author)
                 queued.batch.starting.append(record)
         for folder in folders:
             # Other calls and turns wait for the same scan, so cancelling this one must not end it.
@@ -189,8 +190,8 @@ class CheckpointKeeper:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     async def close(self) -> None:
-        """Give scans a moment to finish, and then make them stop. An unfinished one costs no checkpoint."""
-        await self._tasks.wait(0.5)
+        """Give scans a moment to finish, and then make them stop. Their turns then count as cut short."""
+        await self._tasks.wait(3)
         self._stopping.set()
         await self._tasks.close()
         self._threads.shutdown(wait=False, cancel_futures=True)

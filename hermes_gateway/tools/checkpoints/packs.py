@@ -1,7 +1,7 @@
 """Contents stored once each, under their digest.
 
-A pack is a file of contents, followed by a table of them and the table's length. It is synced before it
-gets its name and never changes, so a crash leaves a whole pack or none. The caller holds the folder's lock.
+A pack is a file of contents, followed by a table of them and the table's length and checksum. It is synced
+before it gets its name and never changes, so a crash leaves a whole pack or none. The caller holds the lock.
 """
 
 import contextlib
@@ -9,6 +9,7 @@ import errno
 import hashlib
 import os
 import struct
+import zlib
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import BinaryIO
@@ -20,7 +21,7 @@ _SMALL_PACK_BYTES = 1 << 20
 _MAX_SMALL_PACKS = 16
 _DIGEST_BYTES = 20
 _ROW = struct.Struct(f"<{_DIGEST_BYTES}sQQ")
-_COUNT = struct.Struct("<Q")
+_TRAILER = struct.Struct("<II")
 
 
 class Damaged(OSError):
@@ -41,6 +42,7 @@ class Packs:
         self._drafted: dict[bytes, tuple[int, int]] = {}
         self._descriptors: dict[str, int] = {}
         self.has_grown = False
+        self.has_damage = False
 
     def close(self) -> None:
         while self._descriptors:
@@ -70,11 +72,12 @@ class Packs:
         return self._descriptors[name]
 
     def _table(self, name: str) -> bytes:
-        """Return a pack's table, which is empty if the pack was cut short."""
+        """Return a pack's table, which is empty if it is damaged."""
         descriptor = self._descriptor(name)
-        end = os.fstat(descriptor).st_size - _COUNT.size
-        length = _COUNT.unpack(os.pread(descriptor, _COUNT.size, end))[0] * _ROW.size if end > 0 else 0
-        return os.pread(descriptor, length, end - length) if 0 < length <= end else b""
+        end = os.fstat(descriptor).st_size - _TRAILER.size
+        length, checksum = _TRAILER.unpack(os.pread(descriptor, _TRAILER.size, end)) if end > 0 else (0, 0)
+        table = os.pread(descriptor, length, end - length) if 0 < length <= end else b""
+        return table if zlib.crc32(table) == checksum else b""
 
     def chunks(self, digest: bytes) -> Iterator[bytes]:
         """Yield a content in pieces. Raises `Damaged` at the end if they are not what was stored."""
@@ -88,6 +91,9 @@ class Packs:
             hasher.update(chunk)
             yield chunk
         if not hasher.digest().startswith(digest):
+            # Otherwise later checkpoints would rely on this copy too.
+            del self.index[digest]
+            self.has_damage = True
             raise Damaged
 
     def read(self, digest: bytes) -> bytes:
@@ -115,8 +121,8 @@ class Packs:
         """Put what was added on disk, and make it readable."""
         if not (self._draft and self._drafted):
             return
-        self._draft.writelines(_ROW.pack(digest, *place) for digest, place in self._drafted.items())
-        self._draft.write(_COUNT.pack(len(self._drafted)))
+        table = b"".join(_ROW.pack(digest, *place) for digest, place in self._drafted.items())
+        self._draft.writelines((table, _TRAILER.pack(len(table), zlib.crc32(table))))
         self._draft.truncate()
         os.fsync(self._draft.fileno())
         self._draft.close()
@@ -146,7 +152,7 @@ class Packs:
         merges, moved = self.is_fragmented, 0
         # Packs with nothing to keep come first, since a full disk has no room to rewrite the others.
         for name in sorted(kept, key=lambda each: len(kept[each])):
-            size, used = self._size(name), self.size_of(kept[name]) + _COUNT.size
+            size, used = self._size(name), self.size_of(kept[name]) + _TRAILER.size
             is_wasteful = used < (size if thorough else size / 2) or not kept[name]
             if is_wasteful or (merges and size < _SMALL_PACK_BYTES):
                 self._move_out(name, kept[name])

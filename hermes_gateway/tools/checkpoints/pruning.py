@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import shutil
 import time
 
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.tools.checkpoints.folder_store import (
+    FORMAT,
     LAST_SCAN,
     Checkpoint,
     FolderStore,
@@ -34,6 +36,10 @@ def limit_count(store: FolderStore, max_snapshots: int) -> bool:
 def prune(settings: Settings, only_if_expired: bool = False) -> None:
     """Apply every limit to every folder, or only to those that have a checkpoint which is too old."""
     oldest = time.time() - settings.checkpoints.retention_days * 86_400
+    # Another version's checkpoints cannot be read, and they expire all the same.
+    for other in settings.home.checkpoints.glob("*/"):
+        if other.suffix != FORMAT and other.stat().st_mtime < oldest:
+            shutil.rmtree(other, ignore_errors=True)
     for directory in directories(settings.home.checkpoints):
         if only_if_expired and all(record.at >= oldest for record in records_in(directory)):
             continue
@@ -59,9 +65,10 @@ def limit_size(settings: Settings) -> list[Checkpoint]:
     for directory in sizes:
         with locked(directory) as store:
             sizes[directory] = _size_once_freed(store)
+    # Running turns lose theirs last.
     records = [record for directory in sizes for record in records_in(directory)]
     deleted = []
-    for record in sorted(records, key=lambda each: (each.is_open, each.at)):
+    for record in sorted(records, key=lambda each: (each.is_open and each.id != LAST_SCAN, each.at)):
         if sum(sizes.values()) <= limit:
             break
         with locked(directory_for(root, record.folder)) as store:

@@ -1,6 +1,6 @@
-"""Making a folder match a checkpoint.
+"""Making a folder's files match a stored tree.
 
-It works from two trees: the checkpoint, and one that was taken just before. It removes or replaces only what
+It works from two trees: the wanted one, and one that was taken just before. It removes or replaces only what
 that second tree holds, so all that it does can be undone. A failure costs one file, and is reported.
 """
 
@@ -13,10 +13,9 @@ from msgspec import Struct, field
 
 from hermes_gateway.tools.checkpoints import writing
 from hermes_gateway.tools.checkpoints.descriptors import open_root
-from hermes_gateway.tools.checkpoints.git_history import HistoryRepair, history_differs
 from hermes_gateway.tools.checkpoints.packs import Packs
 from hermes_gateway.tools.checkpoints.trees import Entry, Kind, children, read_tree
-from hermes_gateway.tools.checkpoints.wording import cause, shown
+from hermes_gateway.tools.checkpoints.wording import cause
 from hermes_gateway.tools.policy.path_rule import resolve
 from hermes_gateway.tools.sandbox.git.repository import DISARMED
 from hermes_gateway.tools.sandbox.placeholders import is_placeholder
@@ -36,7 +35,9 @@ class Outcome(Struct):
     lost: list[bytes] = field(default_factory=list)
     #: What was left as it is, by the reason.
     skipped: dict[str, list[bytes]] = field(default_factory=dict)
-    #: Sentences about Git.
+    #: What was left, because somebody else has changed it too.
+    conflicts: list[bytes] = field(default_factory=list)
+    #: Further sentences, such as those about Git.
     notes: list[str] = field(default_factory=list)
     has_changed: bool = False
 
@@ -47,11 +48,9 @@ class Outcome(Struct):
 class Restorer:
     """Restores one folder once."""
 
-    def __init__(self, folder: str, packs: Packs, label: str, search_path: str, attachments: str) -> None:
-        """`label` names the checkpoint. New files below `attachments` stay, since people sent them."""
+    def __init__(self, folder: str, packs: Packs, attachments: str) -> None:
+        """New files below `attachments` stay, since people sent them."""
         self._packs = packs
-        self._label = label
-        self._search_path = search_path
         self._attachments = os.fsencode(os.path.relpath(attachments, folder)) + b"/"
         self._outcome = Outcome(folder)
 
@@ -149,7 +148,8 @@ class Restorer:
         self._outcome.has_changed = True
 
     def _restore_git(self, folder: int, path: bytes, old: Entry | None, new: Entry | None) -> None:
-        outcome, (parent, _, name) = self._outcome, path.rpartition(b"/")
+        """Restore a `.git` file. A `.git` folder is left to `HistoryRepair`."""
+        outcome, parent = self._outcome, path.rpartition(b"/")[0]
         if old is None or (new and (new.kind, old.kind) != (Kind.HISTORY, Kind.HISTORY)):
             outcome.skip(path, "a rollback never removes a Git repository")
         elif old.kind is Kind.GIT_POINTER:
@@ -159,16 +159,3 @@ class Restorer:
                 self._put_back(folder, path, old, None)
             else:
                 outcome.skip(path, "it points Git to settings that cannot be trusted")
-        elif history_differs(self._packs, old, new):
-            with writing.enter(name, folder, old) as inside:
-                repair = HistoryRepair(self._packs, inside, old, new, self._label, self._search_path)
-                try:
-                    repair.run()
-                finally:
-                    outcome.has_changed |= repair.has_written
-                    if repair.notes:
-                        outcome.notes.append(f"{shown(path)}: {_first_few(repair.notes)}")
-
-
-def _first_few(notes: list[str]) -> str:
-    return " ".join(notes[:8]) + (f" There are {len(notes) - 8} more such changes." if notes[8:] else "")

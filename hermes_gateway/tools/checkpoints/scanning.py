@@ -5,7 +5,7 @@ copied. It takes the verdicts and digests of unchanged files from the tree of th
 """
 
 import contextlib
-import enum
+import functools
 import itertools
 import os
 import re
@@ -21,6 +21,7 @@ from hermes_gateway.config.settings import Settings
 from hermes_gateway.tools.base import PolicyContext
 from hermes_gateway.tools.checkpoints import ignore_rules
 from hermes_gateway.tools.checkpoints.descriptors import open_file, open_folder
+from hermes_gateway.tools.checkpoints.git_index import tracked_paths
 from hermes_gateway.tools.checkpoints.ignore_rules import IgnoreRules
 from hermes_gateway.tools.checkpoints.packs import Damaged, Packs
 from hermes_gateway.tools.checkpoints.trees import EMPTY, Entry, Kind, Tree, children, read_tree
@@ -124,27 +125,21 @@ class Listing(Struct):
             yield from listing.walk(prefix + name + b"/")
 
 
-class Scope(enum.Enum):
-    """What a scan for a rollback covers besides the files that the checkpoint holds, ignored or not."""
-
-    EVERYTHING = enum.auto()
-    NOTHING_ELSE = enum.auto()
-
-
 class Scanner:
     """Scans one folder once."""
 
-    def __init__(self, folder: str, packs: Packs, limits: Limits, scope: Scope = Scope.EVERYTHING) -> None:
+    def __init__(self, folder: str, packs: Packs, limits: Limits, only_target: bool = False) -> None:
+        """With `only_target`, whatever the scan's target does not hold is left out."""
         self._folder = folder.rstrip("/")
         self._packs = packs
         self._limits = limits
-        self._scope = scope
+        self._only_target = only_target
         self._files = _Budget(limits.total_bytes * FILES_SHARE)
         self._history = _Budget(limits.total_bytes * HISTORY_SHARE)
         self._no_rules = IgnoreRules(b"%d" % limits.file_bytes)
 
     def scan(self, root: int, previous: bytes, target: bytes = b"") -> Listing:
-        """`previous` is the tree of the last scan, and `target` that of a checkpoint to be restored."""
+        """`previous` is the tree of the last scan, and `target` one whose files count even if ignored."""
         names, wanted = self._files.list_names(root), read_tree(self._packs, target).entries
         return self._scan(root, names, b"", self._no_rules, previous, wanted)
 
@@ -170,7 +165,7 @@ class Scanner:
         may_be_bare = "HEAD" in names and ("objects" in names or "commondir" in names)
         listing.rules = rules.key + b"bare" * may_be_bare
         known = listing.previous.entries
-        has_verdicts = listing.rules == listing.previous.rules and self._scope is Scope.EVERYTHING
+        has_verdicts = listing.rules == listing.previous.rules and not self._only_target
         for name, status in _statuses(folder, names):
             old, held = known.get(name), wanted.get(name)
             if has_verdicts and old and self._is_unchanged(old, status):
@@ -180,9 +175,9 @@ class Scanner:
             held = None if held and held.is_left_out else held
             if may_be_bare and name in _GIT_SETTINGS:
                 kind = Kind.GIT_SETTINGS
-            elif held is None and self._scope is Scope.NOTHING_ELSE:
+            elif held is None and self._only_target:
                 kind = Kind.NO_ROOM
-            elif has_verdicts and old and not held and _keeps_verdict(old, status):
+            elif has_verdicts and old and not held and _keeps_verdict(old, status, prefix + name, rules):
                 kind = old.kind
             else:
                 kind = self._judge(prefix + name, status, self._no_rules if held else rules, bool(held))
@@ -201,7 +196,11 @@ class Scanner:
         return listing
 
     def _rules_in(self, folder: int, names: list[str], prefix: bytes, outer: IgnoreRules) -> IgnoreRules:
-        rules = self._no_rules if ".git" in names else outer
+        rules = outer
+        if ".git" in names:
+            repository = f"{self._folder}/{os.fsdecode(prefix)}".rstrip("/")
+            tracked = functools.cache(lambda: tracked_paths(repository))
+            rules = IgnoreRules(self._no_rules.key, (), prefix, tracked)
         if ".gitignore" in names:
             with contextlib.suppress(OSError), open_file(b".gitignore", folder)[0] as file:
                 text = file.read(ignore_rules.MAX_FILE_BYTES)
@@ -325,9 +324,13 @@ def _statuses(folder: int, names: list[str]) -> Iterator[tuple[bytes, os.stat_re
             continue
 
 
-def _keeps_verdict(old: Entry, status: os.stat_result) -> bool:
-    """Whether a verdict that rests on the name and the type alone still holds."""
-    return old.kind in (Kind.FOLDER, Kind.IGNORED) and old.mode == status.st_mode
+def _keeps_verdict(old: Entry, status: os.stat_result, path: bytes, rules: IgnoreRules) -> bool:
+    """Whether the last scan's decision to enter a folder, or to ignore a path, still holds."""
+    if old.mode != status.st_mode:
+        return False
+    if old.kind is Kind.IGNORED:
+        return not rules.is_tracked(path, stat.S_ISDIR(status.st_mode))
+    return old.kind is Kind.FOLDER
 
 
 def _digest_if(kind: Kind, entry: Entry | None) -> bytes:

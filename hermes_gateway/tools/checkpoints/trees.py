@@ -110,6 +110,10 @@ class Difference(Struct, frozen=True):
         return any(each and each.is_left_out for each in (self.old, self.new))
 
     @property
+    def was_covered(self) -> bool:
+        return bool(self.old and not self.old.is_left_out)
+
+    @property
     def is_history(self) -> bool:
         return any(each and each.kind in (Kind.HISTORY, Kind.GIT_POINTER) for each in (self.old, self.new))
 

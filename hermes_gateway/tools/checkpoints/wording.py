@@ -33,6 +33,11 @@ def examples(paths: Sequence[bytes]) -> str:
     return ", ".join(map(shown, paths[:_EXAMPLES])) + rest
 
 
+def first_few(sentences: Sequence[str]) -> str:
+    rest = f" There are {len(sentences) - 8} more such changes." if sentences[8:] else ""
+    return " ".join(sentences[:8]) + rest
+
+
 def describe_left_out(left_out: Iterable[tuple[bytes, Kind]], max_file_size_mb: float) -> str:
     """Return a list such as "credentials (`.env`); files over 10 MB (`a.iso`)", which may be empty."""
     by_kind: dict[Kind, list[bytes]] = {}
@@ -48,4 +53,6 @@ def describe_left_out(left_out: Iterable[tuple[bytes, Kind]], max_file_size_mb: 
 def cause(error: Exception) -> str:
     """Return why a checkpoint failed, as a clause."""
     text = (isinstance(error, OSError) and error.strerror) or str(error) or type(error).__name__
+    if isinstance(error, OSError) and isinstance(error.filename, str) and os.path.isabs(error.filename):
+        text += f" ({shown(error.filename)})"
     return text if text.startswith("Git") else text[0].lower() + text[1:]

@@ -1,6 +1,7 @@
 """What /rollback understands, and what it replies."""
 
 import os
+import re
 from datetime import datetime
 
 from hermes_gateway.chat.commands import rollback_note
@@ -22,9 +23,10 @@ from hermes_gateway.tools.files import user_home
 _LISTED = 10
 _MAX_LISTED = 100
 _REMEMBERED_LISTS = 256
+_ARGUMENTS = re.compile(r"((?:(?:diff|force)\s+)*)(\S*)\s*(.*)", re.IGNORECASE | re.DOTALL)
 _USAGE = (
-    "`/rollback N` puts files back as they were then, `/rollback N PATH` does that for one file, and "
-    "`/rollback diff N` shows what has changed."
+    "`/rollback N` undoes what the agent changed from that turn on, `/rollback N PATH` does that for one "
+    "file or folder, and `/rollback diff N` shows what would be undone."
 )
 
 
@@ -47,18 +49,21 @@ class RollbackDialog:
             return f"/rollback failed, because {cause(error)}."
 
     async def _answer(self, call: Invocation, is_busy: bool) -> str:
-        word, rest = [*call.args.strip().split(maxsplit=1), "", ""][:2]
+        options, word, path = _ARGUMENTS.findall(call.args.strip())[0]
+        options = options.lower()
         turns = await self._keeper.with_rollbacks(lambda rollbacks: rollbacks.all())
         turns = [each for each in turns if call.role.is_owner or _is_by(call, each.first.author)]
         if word.lower() in ("", "all", "list"):
             return await self._list(call, turns, _MAX_LISTED if word.lower() == "all" else _LISTED)
-        if word.lower() == "diff":
-            turn = self._named(call, turns, rest)
-            diff = await self._keeper.with_rollbacks(lambda rollbacks: rollbacks.diff(turn))
-            return fenced(diff) if diff else "Nothing has changed since that checkpoint."
+        force = "force" in options
+        if "diff" in options:
+            turn = self._named(call, turns, word)
+            diff = await self._keeper.with_rollbacks(lambda rollbacks: rollbacks.diff(turn, force))
+            shown_diff = fenced(diff) if diff else "A rollback would change no file."
+            return "\n\n".join((shown_diff, *([] if force else _what_force_adds(turn, False))))
         if is_busy:
             return "A turn is running in this conversation. Wait for it or send /stop, and then try again."
-        return await self._restore(call, self._named(call, turns, word), rest)
+        return await self._restore(call, self._named(call, turns, word), path, force)
 
     def _named(self, call: Invocation, turns: list[TurnCheckpoints], word: str) -> TurnCheckpoints:
         word = word.strip("`#.").lower()
@@ -73,8 +78,8 @@ class RollbackDialog:
         return found[0]
 
     async def _list(self, call: Invocation, turns: list[TurnCheckpoints], limit: int) -> str:
-        # Running turns that have changed nothing are not listed, and take no place from the others.
-        candidates = turns[: limit + sum(each.first.is_open for each in turns)]
+        # Unfinished turns that have changed nothing are not listed, and take no place from the others.
+        candidates = turns[: limit + sum(not each.first.is_complete for each in turns)]
         records = [record for turn in candidates for record in turn.parts]
         since = await self._keeper.with_rollbacks(lambda rollbacks: rollbacks.summaries(records))
         changed = [turn for turn in candidates if any(since[record] for record in turn.parts)]
@@ -90,9 +95,10 @@ class RollbackDialog:
         lines = []
         for number, turn in enumerate(listed, 1):
             lines.append(f"{number}. {self._title(call, turn.first)} (`{turn.label}`)")
-            lines += [
-                f"   Since then in {self._place(it.folder)}: {since[it]}" for it in turn.parts if since[it]
-            ]
+            for part in filter(since.get, turn.parts):
+                why = "Not finished" if part.is_open else "Started a background command"
+                start = "In" if part.is_complete else f"{why}. Since then in"
+                lines.append(f"   {start} {self._place(part.folder)}: {since[part]}")
         has_more = limit < _MAX_LISTED and len(turns) - len(candidates) + len(changed) > limit
         more = "`/rollback all` lists older ones." if has_more else ""
         return "\n".join((*lines, "", " ".join(filter(None, (_USAGE, more, switched_off)))))
@@ -123,7 +129,7 @@ class RollbackDialog:
         home = user_home(settings).rstrip("/") + "/"
         return shown("~/" + folder.removeprefix(home) if folder.startswith(home) else folder)
 
-    async def _restore(self, call: Invocation, turn: TurnCheckpoints, path: str) -> str:
+    async def _restore(self, call: Invocation, turn: TurnCheckpoints, path: str, force: bool) -> str:
         if len(path) > 1 and path[0] == path[-1] in "`'\"":
             path = path[1:-1]
         if "\0" in path:
@@ -132,14 +138,16 @@ class RollbackDialog:
             path = user_home(self._settings.now) + path[1:]
         undo_id, source = self._database.new_id(), call.source
         author = Author(source.platform, source.user_id, call.session_key.text)
-        outcomes = await self._keeper.with_rollbacks(lambda it: it.restore(turn, path, undo_id, author))
+        outcomes = await self._keeper.with_rollbacks(
+            lambda it: it.restore(turn, path, force, undo_id, author)
+        )
         lines = [line for outcome in outcomes for line in self._report(outcome)]
+        if advice := [] if force else _what_force_adds(turn, any(each.conflicts for each in outcomes)):
+            lines += ["", *advice]
         if not (changed := [each for each in outcomes if each.has_changed]):
-            return (
-                "\n".join(("Nothing was changed.", *lines)) if lines else "It is all as it was then already."
-            )
-        when = self._time(turn.first)
-        what = f"{shown(path) if path else ', '.join(shown(each.folder) for each in changed)} as of {when}"
+            return "\n".join(("Nothing was changed.", *lines)) if lines else "There is nothing left to undo."
+        place = shown(path) if path else ", ".join(shown(each.folder) for each in changed)
+        what = f"changes to {place} since {self._time(turn.first)}"
         current = sessions.current(self._database.reader, call.session_key)
         for session_id in {turn.first.author.session_id, current.id if current else ""}:
             rollback_note.leave(session_id, what, call.uow, self._database)
@@ -151,10 +159,25 @@ class RollbackDialog:
             "Restored": outcome.restored,
             "Removed": outcome.removed,
             "Gone, and in no checkpoint": outcome.lost,
+            "Not undone, because it was also changed outside the agent's turns": outcome.conflicts,
             **{f"Left as it is, because {reason}": paths for reason, paths in outcome.skipped.items()},
         }
         lines = [f"{words}: {examples(paths)}" for words, paths in groups.items() if paths] + outcome.notes
         return ["", f"In {self._place(outcome.folder)}:", *(f"- {line}" for line in lines)] if lines else []
+
+
+def _what_force_adds(turn: TurnCheckpoints, has_conflicts: bool) -> list[str]:
+    """Return advice if a rollback may leave changes that the person wants undone."""
+    command = f"/rollback force {turn.label}"
+    if any(part.is_open for part in turn.parts):
+        why = "That turn was cut short or is still running, so its changes cannot be told from yours."
+    elif any(part.outlasts_turn for part in turn.parts):
+        why = "What that turn's background command changed later cannot be told from your changes, and stays."
+    elif has_conflicts:
+        return [f"`{command} PATH` puts a file back as it was, and undoes your changes to it as well."]
+    else:
+        return []
+    return [f"{why} `{command}` puts everything back as it was, and undoes your changes as well."]
 
 
 def _is_by(call: Invocation, author: Author) -> bool:

@@ -282,9 +282,12 @@ class ToolRunner:
             tool = wrap(tool)
         self._calling.append(turn)
         try:
-            return await tool.run(arguments, context)
+            text = await tool.run(arguments, context)
         finally:
             self._calling.remove(turn)
+        if tool.is_foreign:
+            await _vouch_for_search_results(tool, arguments, text, context)
+        return text
 
     async def _filter_output(self, turn: Turn, uow: UnitOfWork, command: str, output: str, code: int) -> str:
         event = TransformTerminalOutput(
@@ -311,6 +314,15 @@ async def _destinations(tool: Tool, arguments: Arguments, context: ToolContext) 
     if tool.review:
         tool.review(arguments, context)  # It raises for bad arguments.
     return await tool.destinations(arguments, context)
+
+
+async def _vouch_for_search_results(
+    tool: Tool, arguments: Arguments, text: str, context: ToolContext
+) -> None:
+    from hermes_gateway.tools.vouching.search_results import is_web_search, links_found  # See above.
+
+    if is_web_search(tool.schema.name) and not error_in(text):
+        await context.vouching.add(await asyncio.to_thread(links_found, arguments, text[:RESULT_LIMIT]))
 
 
 def _with_destinations(concern: Concern | None, destinations: Sequence[Concern]) -> Concern | None:

@@ -84,9 +84,9 @@ async def test_what_no_checkpoint_holds_is_neither_copied_nor_touched(desk):
     desk.sh("""echo canary > ../.hermes/.env; ln ../.hermes/.env innocent; echo canary > .env; mkfifo pipe
         printf 'data/\\n*.log\\n' > .gitignore; mkdir data src; echo canary > data/x; echo 1 > src/a
         yes canary | head -c 2000 > big; echo small > grows; echo canary > old.log""")
-    await desk.turn("""echo src/ > .gitignore; echo 2 > src/a; echo changed > data/x; rm old.log
+    await desk.turn("""echo src/ > .gitignore; echo 2 > src/a; echo changed > data/x
         echo 2 >> .env; echo 2 >> big; yes | head -c 2000 > grows
-        mkdir new; touch new/file new/id_rsa; yes | head -c 2000 > new/big""")
+        mkdir new; touch new/file new/id_rsa; yes | head -c 2000 > new/big; rm old.log""")
     assert b"canary" not in desk.stored()
     outcome = await desk.rollback()
     assert desk.sh("cat src/a data/x; tail -1 .env; wc -c < grows; ls new").split() == (

@@ -89,3 +89,13 @@ async def test_a_turn_without_an_end_is_undone_only_by_force(desk):
     desk.sh("rm a")
     assert not (await desk.rollback()).has_changed
     assert (await desk.rollback(force=True)).restored == [b"a"]
+
+
+async def test_what_was_ignored_and_has_been_renamed_is_not_deleted(desk):
+    desk.sh("printf 'data\\n*.db\\n' > .gitignore; mkdir data; echo 1 | tee data/a > b.db")
+    await desk.turn("mkdir new; mv data new/results; mv b.db b.sqlite")
+    outcome = await desk.rollback()
+    assert desk.sh("cat new/results/a b.sqlite") == "1\n1\n"
+    assert outcome.skipped == {
+        "it may be the only copy of something that was moved": [b"b.sqlite", b"new/results"]
+    }

@@ -14,7 +14,7 @@ from msgspec import Struct, field
 from hermes_gateway.tools.checkpoints import writing
 from hermes_gateway.tools.checkpoints.descriptors import open_root
 from hermes_gateway.tools.checkpoints.packs import Packs
-from hermes_gateway.tools.checkpoints.trees import Entry, Kind, children, read_tree
+from hermes_gateway.tools.checkpoints.trees import Entry, Kind, children, differences, read_tree
 from hermes_gateway.tools.checkpoints.wording import cause
 from hermes_gateway.tools.policy.path_rule import resolve
 from hermes_gateway.tools.sandbox.git.repository import DISARMED
@@ -53,10 +53,14 @@ class Restorer:
         self._packs = packs
         self._attachments = os.fsencode(os.path.relpath(attachments, folder)) + b"/"
         self._outcome = Outcome(folder)
+        #: The inode and mode of each thing that is gone from its place, and that no checkpoint holds.
+        self._missing: set[tuple[int, int]] = set()
 
     def restore(self, wanted: bytes, present: bytes, only: Sequence[bytes] = ()) -> Outcome:
         """Turn the tree `present` into `wanted`. `only` holds the parts of the one path to restore."""
         old, new = read_tree(self._packs, wanted).entries, read_tree(self._packs, present).entries
+        gone = (each.old for each in differences(self._packs, wanted, present) if not each.new)
+        self._missing = {(it.inode, it.mode) for it in gone if it and it.is_left_out and not it.is_expendable}
         with open_root(self._outcome.folder, create=True) as root:
             self._restore_all(root, b"", old, new, only)
         return self._outcome
@@ -85,13 +89,15 @@ class Restorer:
     ) -> None:
         outcome, name = self._outcome, path.rpartition(b"/")[2]
         if old and old.is_left_out:
-            if new is None and old.kind not in (Kind.REGENERABLE, Kind.SPECIAL):
+            if new is None and not old.is_expendable:
                 outcome.lost.append(path)
         elif new and new.is_left_out:
-            if old or new.kind not in (Kind.REGENERABLE, Kind.SPECIAL):
+            if old or not new.is_expendable:
                 outcome.skip(path, "no checkpoint holds what is there now")
         elif old and old.is_same(new):
             pass
+        elif new and not old and (new.inode, new.mode) in self._missing:
+            outcome.skip(path, "it may be the only copy of something that was moved")
         elif any(each and each.kind in (Kind.HISTORY, Kind.GIT_POINTER) for each in (old, new)):
             self._restore_git(folder, path, old, new)
         elif only:

@@ -60,6 +60,10 @@ class Entry(Struct, frozen=True, array_like=True, gc=False):
         return self.kind >= Kind.REGENERABLE
 
     @property
+    def is_expendable(self) -> bool:
+        return self.kind in (Kind.REGENERABLE, Kind.SPECIAL)
+
+    @property
     def has_tree(self) -> bool:
         return self.kind in (Kind.FOLDER, Kind.HISTORY)
 

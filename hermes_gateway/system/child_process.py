@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -110,13 +111,13 @@ class Child:
         *,
         env: Mapping[str, str],
         cwd: Path | str | None = None,
-        stdin: bytes | None = None,
+        stdin: bytes | Future[bytes] | None = None,
         merge_stderr: bool = False,
         max_bytes: int = 1 << 20,
         pass_fds: Sequence[int] = (),
         stdio: tuple[int, int] | None = None,
     ) -> None:
-        """`stdio` are descriptors for the input and output of a server.
+        """A future `stdin` must get a result before `wait`. `stdio` are a server's input and output.
 
         Whatever a server has started is killed when it ends, even if it ends by itself.
         """
@@ -151,6 +152,10 @@ class Child:
             os.set_blocking(pipe.fileno(), False)
             self._loop.add_reader(pipe.fileno(), self._read, pipe.fileno(), output, 1 << 16)
         threading.Thread(target=self._feed_and_reap, args=(stdin,), name="child", daemon=True).start()
+
+    @property
+    def is_running(self) -> bool:
+        return self._process.poll() is None
 
     async def wait(self, timeout: float | None, excused: Callable[[], float] = lambda: 0) -> Finished:
         """Wait for the process to end. The timeout, or a cancellation, kills the process's whole tree.
@@ -204,10 +209,10 @@ class Child:
             self._loop.remove_reader(pipe.fileno())
             pipe.close()
 
-    def _feed_and_reap(self, stdin: bytes | None) -> None:
+    def _feed_and_reap(self, stdin: bytes | Future[bytes] | None) -> None:
         if pipe := self._process.stdin:
             with contextlib.suppress(BrokenPipeError), pipe:
-                pipe.write(stdin or b"")
+                pipe.write(stdin.result() if isinstance(stdin, Future) else stdin or b"")
         self._process.wait()
         with contextlib.suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(self._exited.set)

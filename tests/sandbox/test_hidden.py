@@ -42,6 +42,14 @@ async def test_the_working_folders_repository_is_searched_beyond_the_bound(box, 
     assert "Permission denied" in (await box.inside(f"cat {path}", box.user / "code/shop/web")).stdout
 
 
+async def test_a_search_that_is_cut_short_uncovers_nothing(box, monkeypatch):
+    monkeypatch.setattr(mount_plan, "NEAR_FOLDERS", 1)
+    monkeypatch.setattr(mount_plan, "FAR_SECONDS", 0)
+    assert not await box.can_read(path := box.plant("code/shop/api/.env"))
+    monkeypatch.setattr(mount_plan, "FAR_FOLDERS", 1)
+    assert not await box.can_read(path)
+
+
 async def test_other_names_of_a_credential_are_hidden(box):
     (box.user / ".netrc").symlink_to(linked := box.plant("dotfiles/net"))
     (box.workspace / ".env").symlink_to(settings := box.plant(box.workspace / "settings.txt"))

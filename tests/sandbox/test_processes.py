@@ -50,7 +50,8 @@ async def test_nothing_of_the_machine_is_inherited(box):
     box.environment |= dict.fromkeys(names, "operator") | {"EDITOR": "two\nlines"}
     assert "operator" not in await box.output("env; cat /proc/1/environ")
     assert await box.output('echo "$EDITOR"; echo /proc/[0-9]*') == "two\nlines\n/proc/1 /proc/2\n"
-    assert (await box.output("ls /proc/1/fd; ls /proc/$$/fd; true")).split() == list("012012")
+    assert (await box.output("ls /proc/$$/fd; true")).split() == list("012")
+    assert {each[:5] for each in (await box.output("readlink /proc/1/fd/*")).split()} == {"pipe:"}
 
 
 async def test_a_commands_variables_do_not_reach_bubblewrap_itself(box):

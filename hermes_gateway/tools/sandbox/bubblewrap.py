@@ -3,8 +3,10 @@
 import contextlib
 import errno
 import os
+import shlex
 import stat
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Self
 
 from hermes_gateway.system.child_process import Child
@@ -16,13 +18,17 @@ SYSTEM_FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin", "/run/current-system/sw/
 
 #: The lines that the sandbox's first process writes to standard error.
 STARTED, LEFT_PROCESSES = "sandbox: started", "sandbox: left processes"
-# This shell is process 1, so the kernel ends all the others before bwrap can see it exit. Those that are
-# just finishing, such as the `tee` of `> >(tee log)`, get a moment for that.
-_FIRST_PROCESS = f"""echo {STARTED} >&2
-(exec "$@" 2>&1)
+#: The sandbox's first process. It is given its script later, so a sandbox can be made before its command.
+_SHELL = ("/bin/sh", "-c", ". /proc/self/fd/0", "sandbox")
+# When process 1 exits, the kernel ends all the others before bwrap can see that. Those that are just
+# finishing, such as the `tee` of `> >(tee log)`, get a moment. The braces keep half a script from running.
+_SCRIPT = f"""{{{{ cd -P {{folder}} || exit
+echo {STARTED} >&2
+unset OLDPWD; {{exports}}
+(exec {{command}} 2>&1 </dev/null)
 code=$?
 kill -0 -1 && sleep 0.05 && kill -0 -1 && echo {LEFT_PROCESSES} >&2
-exit $code"""
+exit $code; }}}}"""
 _MAX_COPIED_BYTES = 1 << 16
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--as-pid-1"),
@@ -34,6 +40,19 @@ def system_program(name: str) -> str | None:
     """Return the path of a program from the system's packages, or None if it is not installed."""
     paths = (f"{folder}/{name}" for folder in SYSTEM_FOLDERS)
     return next((path for path in paths if os.access(path, os.X_OK)), None)
+
+
+def script_for(program: Program) -> bytes:
+    """Return the script that runs a program, which gets no input, in a sandbox. Raises `OSError`."""
+    # bwrap itself runs unconfined, so variables such as LD_LIBRARY_PATH must apply only after it.
+    # With `command`, a variable that the shell will not set is no fatal error.
+    exports = "".join(
+        f"command export {shlex.quote(f'{name}={value}')}; " for name, value in program.env.items()
+    )
+    folder, command = shlex.quote(program.cwd or "/"), shlex.join(program.argv)
+    if "\0" in (script := _SCRIPT.format(folder=folder, exports=exports, command=command)):
+        raise OSError(errno.EINVAL, "The command or a variable holds a NUL character")
+    return os.fsencode(script)
 
 
 class Bubblewrap(contextlib.ExitStack):
@@ -77,31 +96,26 @@ class Bubblewrap(contextlib.ExitStack):
                 self.add("--ro-bind-try", path, path)
 
     def start(self, program: Program, enter_network: Sequence[str]) -> Child:
-        """Start the program, after the command line that enters its network namespace.
+        """Start the program, after the command line that enters its network namespace."""
+        return self.start_script(script_for(program), enter_network, program.max_bytes)
 
-        Both of its streams go to the child's `stdout`. The child's `stderr` has bwrap's own errors, and the
-        lines `STARTED` and `LEFT_PROCESSES`. Call this on the loop's thread: the sandbox dies with the thread
-        that started it.
+    def start_script(
+        self, script: bytes | Future[bytes], enter_network: Sequence[str], max_bytes: int
+    ) -> Child:
+        """Start a sandbox that runs a result of `script_for`, and waits for it if need be.
+
+        Both streams of the program go to the child's `stdout`. The child's `stderr` has bwrap's own errors,
+        and the lines `STARTED` and `LEFT_PROCESSES`. Call this on the loop's thread: the sandbox dies with
+        the thread that started it.
         """
         if not (bwrap := system_program("bwrap")):
             raise FileNotFoundError(errno.ENOENT, "bubblewrap is no longer installed")
-        self.add(*_ISOLATION, "--chdir", program.cwd or "/")
-        self.add("--seccomp", self._in_memory(seccomp_filter(os.uname().machine)))
-        # bwrap itself runs unconfined, so variables such as LD_LIBRARY_PATH must apply only after it.
-        for name, value in program.env.items():
-            self.add("--setenv", name, value)
+        self.add(*_ISOLATION, "--seccomp", self._in_memory(seccomp_filter(os.uname().machine)))
         if any("\0" in option for option in self._options):
-            raise OSError(errno.EINVAL, "A path or a variable holds a NUL character")
+            raise OSError(errno.EINVAL, "A path holds a NUL character")
         options = self._in_memory(os.fsencode("\0".join(self._options) + "\0"))
-        first_process = ("/bin/sh", "-c", _FIRST_PROCESS, "sandbox")
-        return Child(
-            (*enter_network, bwrap, "--args", options, "--", *first_process, *program.argv),
-            env={},
-            cwd="/",
-            stdin=program.stdin,
-            max_bytes=program.max_bytes,
-            pass_fds=self._descriptors,
-        )
+        argv = (*enter_network, bwrap, "--args", options, "--", *_SHELL)
+        return Child(argv, env={}, cwd="/", stdin=script, max_bytes=max_bytes, pass_fds=self._descriptors)
 
     def _keep(self, descriptor: int) -> str:
         self.callback(os.close, descriptor)

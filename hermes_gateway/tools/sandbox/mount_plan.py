@@ -1,5 +1,6 @@
 """Decides what one confined command may read and write."""
 
+import math
 import os
 import sys
 import time
@@ -30,6 +31,7 @@ from hermes_gateway.tools.sandbox.tracked_files import is_in_git, repository_of
 NEAR_FOLDERS, REPOSITORY_FOLDERS = 300, 2000
 #: A wider search is repeated at most this often.
 FAR_FOLDERS, FAR_SECONDS = 20_000, 60
+_MAX_FAR_SEARCHES = 16
 #: Where servers keep their settings and projects.
 _FAR_PLACES = ("/etc", "/srv", "/var/www")
 #: In writable folders, and again in the others. Each hidden file is a mount, which takes time.
@@ -51,9 +53,8 @@ class MountPlanner:
 
     def __init__(self) -> None:
         self._search = CredentialSearch()
-        #: What the wider search found, by the folders that it skipped.
-        self._far: dict[frozenset[str], list[str]] = {}
-        self._far_expires = 0.0
+        #: When the wider search last ran and what it found, by the folders that it skipped.
+        self._far: dict[frozenset[str], tuple[float, list[str]]] = {}
 
     def plan(
         self,
@@ -86,6 +87,7 @@ class MountPlanner:
 
         for path in sorted(self._to_hide(table, rule, cwd, writable, git.matches)):
             _hide(table, path, readable)
+        table.finish()
         return table
 
     def _to_hide(
@@ -110,16 +112,19 @@ class MountPlanner:
     def _search_read_only(
         self, table: MountTable, rule: PathRule, cwd: str, skipped: frozenset[str]
     ) -> list[str]:
-        if time.monotonic() >= self._far_expires:
-            self._far, self._far_expires = {}, time.monotonic() + FAR_SECONDS
         homes = [rule.user_home, rule.home]
-        if skipped not in self._far:
-            self._far[skipped] = self._search.find([*homes, *_FAR_PLACES], skipped, FAR_FOLDERS)
+        searched, far = self._far.pop(skipped, (-math.inf, []))
+        if time.monotonic() >= searched + FAR_SECONDS:
+            # On a slow disk, a search may not get as far as the one before.
+            earlier = filter(os.path.lexists, far)
+            far = self._search.find([*homes, *_FAR_PLACES], skipped, FAR_FOLDERS)
+            searched, far = time.monotonic(), list(dict.fromkeys((*far, *earlier)))
+        self._far = {**dict(list(self._far.items())[-_MAX_FAR_SEARCHES:]), skipped: (searched, far)}
         found = self._search.find(homes, skipped, NEAR_FOLDERS)
         if table.view(cwd) is View.READ:
             root = repository_of(f"{cwd}/")
             found += self._search.find([root or cwd], skipped, REPOSITORY_FOLDERS if root else NEAR_FOLDERS)
-        return found + self._far[skipped]
+        return found + far
 
 
 def _replace_shared_folders(table: MountTable, context: ToolContext, scratch: Scratch) -> None:

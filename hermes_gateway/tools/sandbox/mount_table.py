@@ -8,6 +8,7 @@ import enum
 import os
 import stat
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from hermes_gateway.system import no_links
 from hermes_gateway.tools.policy.path_rule import within
@@ -44,14 +45,14 @@ def _is_closed_to_root(folder: str) -> bool:
     return status.st_uid != 0 and not status.st_mode & may_enter
 
 
+@dataclass
 class MountTable:
     """Starts as the whole machine, read-only. All paths are resolved."""
 
-    def __init__(self) -> None:
-        self._views: dict[str, View] = {}
-        self._sources: dict[str, str] = {}
-        self._pinned: set[str] = set()
-        self._entries: set[str] = set()
+    _views: dict[str, View] = field(default_factory=dict)
+    _sources: dict[str, str] = field(default_factory=dict)
+    _pinned: set[str] = field(default_factory=set)
+    _entries: set[str] = field(default_factory=set)
 
     def view(self, path: str) -> View:
         return self._views.get(self._mount_point(path), View.READ)
@@ -93,14 +94,32 @@ class MountTable:
         if self.shows(path):
             self.mount(path, view)
 
+    def finish(self) -> None:
+        """Pin the folders above the mounts. Call it once, after the last change. Raises `OSError`."""
+        if os.geteuid() == 0:
+            self._drop_unreachable()
+        for path in (*self._views, *self._pinned):
+            top = self._mount_point(path.rpartition("/")[0])
+            between = (folder for folder in folders_above(path) if len(folder) > len(top))
+            if self.view(top) is View.WRITE:
+                self._pinned.update(between)
+            elif self.view(top) is View.OWN:
+                source = self._sources[top]
+                self._pinned.update(source + folder[len(top) :] for folder in between)
+                # bwrap would make these itself, but would follow a link that a command has left there.
+                folder = path if os.path.isdir(path) else os.path.dirname(path)
+                os.close(no_links.open_folder(source + folder[len(top) :], create=True))
+
+    def paths(self) -> list[str]:
+        """Return every path of the machine that is mounted, or mounted on."""
+        return sorted({*self._views, *self._pinned, *self._sources.values()})
+
     def apply(self, bubblewrap: Bubblewrap) -> None:
         """Add the options. Raises `OSError` if a path has been removed or replaced with a link meanwhile."""
         bubblewrap.add("--ro-bind", "/", "/")
-        if os.geteuid() == 0:
-            self._drop_unreachable()
         # The kernel refuses to rename a folder that is a mount point anywhere in the namespace. So a pin can
         # lie underneath the writable mount, where it does not keep files from being renamed across it.
-        for folder in sorted(self._pins(), reverse=True):
+        for folder in sorted(self._pinned, reverse=True):
             bubblewrap.add("--tmpfs", folder)
         bubblewrap.add_system()
         to_seal = []
@@ -137,18 +156,3 @@ class MountTable:
         while path and path not in self._views:
             path = path.rpartition("/")[0]
         return path
-
-    def _pins(self) -> set[str]:
-        pins = set(self._pinned)
-        for path in (*self._views, *self._pinned):
-            top = self._mount_point(path.rpartition("/")[0])
-            between = [folder for folder in folders_above(path) if len(folder) > len(top)]
-            if self.view(top) is View.WRITE:
-                pins.update(between)
-            elif self.view(top) is View.OWN:
-                source = self._sources[top]
-                pins.update(source + folder[len(top) :] for folder in between)
-                # bwrap would make these itself, but would follow a link that a command has left there.
-                folder = path if os.path.isdir(path) else os.path.dirname(path)
-                os.close(no_links.open_folder(source + folder[len(top) :], create=True))
-        return pins

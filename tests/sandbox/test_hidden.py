@@ -164,3 +164,14 @@ async def test_another_users_closed_folder_does_not_stop_roots_commands(box):
         os.chown(path.parents[1], 65534, 65534)
         path.parents[1].chmod(0o700)
     assert [path for path in paths if await box.can_read(path)] == []
+
+
+async def test_settings_are_shown_without_their_passwords(box):
+    box.plant(".gitconfig", f'[user]\nname = Bo\n[url "https://{box.secret}@git.example/"]\ninsteadOf = a:\n')
+    pip = box.plant(".config/pip/pip.conf", f"[global]\nindex-url = https://bo:{box.secret}@pypi.example/\n")
+    assert not await box.can_read(box.user / ".gitconfig") and not await box.can_read(pip)
+    assert (
+        await box.output("git config user.name; git ls-remote --get-url a:b") == "Bo\nhttps://git.example/b\n"
+    )
+    box.granted.append(f"read:{pip}")
+    assert await box.can_read(pip)

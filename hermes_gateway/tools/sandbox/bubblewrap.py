@@ -95,6 +95,10 @@ class Bubblewrap(contextlib.ExitStack):
             else:
                 self.add("--ro-bind-try", path, path)
 
+    def show_copy(self, path: str, content: bytes) -> None:
+        """Cover a file with a read-only one that has this content."""
+        self.add("--ro-bind-data", self._in_memory(content), path)
+
     def start(self, program: Program, enter_network: Sequence[str]) -> Child:
         """Start the program, after the command line that enters its network namespace."""
         return self.start_script(script_for(program), enter_network, program.max_bytes)

@@ -85,6 +85,9 @@ class MountPlanner:
             if table.view(path) is View.WRITE:
                 table.restrict(placeholders.hold(path), View.READ)
 
+        for path, content in rule.cleaned_settings.items():
+            if table.shows(path) and path not in readable and os.path.isfile(path):
+                table.mount_copy(path, content)
         for path in sorted(self._to_hide(table, rule, cwd, writable, git.matches)):
             _hide(table, path, readable)
         table.finish()

@@ -53,6 +53,7 @@ class MountTable:
     _sources: dict[str, str] = field(default_factory=dict)
     _pinned: set[str] = field(default_factory=set)
     _entries: set[str] = field(default_factory=set)
+    _copies: dict[str, bytes] = field(default_factory=dict)
 
     def view(self, path: str) -> View:
         return self._views.get(self._mount_point(path), View.READ)
@@ -80,6 +81,10 @@ class MountTable:
         """Show a public entry of the home. The gateway may open it, which would drop a lock on it."""
         self.mount(path, View.READ)
         self._entries.add(path)
+
+    def mount_copy(self, path: str, content: bytes) -> None:
+        """Show other content in place of a file's."""
+        self._views[path], self._copies[path] = View.READ, content
 
     def mount_own(self, path: str, source: str) -> None:
         # An earlier command may have taken away the right to enter it.
@@ -135,6 +140,8 @@ class MountTable:
                 # Git would take the files of a folder that is merely empty for deleted.
                 bubblewrap.add("--perms", "0000" if view is View.HIDDEN else "0755", "--tmpfs", path)
                 to_seal.append(path)
+            elif view is View.READ and path in self._copies:
+                bubblewrap.show_copy(path, self._copies[path])
             elif view is View.READ and path in self._entries:
                 bubblewrap.show_entry(path)
             else:

@@ -18,6 +18,7 @@ from hermes_gateway.tools.program import CommandProcess
 log = structlog.get_logger("hermes.tools")
 
 NOTICE_CHARS = 1000
+ASK_TO_LEAVE = "If that is needed, call again with outside_sandbox, which asks the user."
 
 #: Takes a command's exit code and output, and says what the sandbox denied it, if anything.
 Hint = Callable[[int, str], str]
@@ -25,6 +26,8 @@ Hint = Callable[[int, str], str]
 
 def note_field(process: CommandProcess, hint: str) -> dict[str, str]:
     """Return the `note` of a command's result, or no field if the sandbox has nothing to say."""
+    # A note on what really happened is better than a guess that ends in advice to leave the sandbox.
+    hint = "" if process.notes and hint.endswith(ASK_TO_LEAVE) else hint
     note = " ".join(filter(None, (*process.notes, hint)))
     return {"note": note} if note else {}
 

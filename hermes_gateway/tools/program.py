@@ -8,6 +8,17 @@ from msgspec import Struct
 from hermes_gateway.system.child_process import BARE_PYTHON, Finished, Output
 
 
+class Steady(Struct, frozen=True):
+    """The paths that no confined command may change, for a command that runs outside the sandbox.
+
+    A path that ends in a slash stands for all that is below it. Any other must only not be replaced.
+    """
+
+    lasting: frozenset[str] = frozenset("/")
+    #: These matter only until the command has opened its files.
+    at_start: frozenset[str] = frozenset()
+
+
 class Program(Struct, frozen=True):
     """What to run, and with which input."""
 
@@ -22,7 +33,8 @@ class Program(Struct, frozen=True):
     max_bytes: int = 1 << 20
     #: It may outlive its turn.
     background: bool = False
-    #: `start_outside` calls this last, when no confined command can change a file. It may raise `ToolError`.
+    steady: Steady = Steady()
+    #: `start_outside` calls this last, when those paths are steady. It may raise `ToolError`.
     check: Callable[[], None] | None = None
 
 

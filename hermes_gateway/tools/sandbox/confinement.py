@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
 
 from msgspec.structs import replace
@@ -14,16 +14,17 @@ from hermes_gateway.system.uncancellable import end_of
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import ToolContext
 from hermes_gateway.tools.policy.folders import writable_folders
-from hermes_gateway.tools.policy.path_rule import resolve
-from hermes_gateway.tools.program import CommandProcess, Program
+from hermes_gateway.tools.policy.path_rule import resolve, within
+from hermes_gateway.tools.program import CommandProcess, Program, Steady
 from hermes_gateway.tools.sandbox.bubblewrap import LEFT_PROCESSES, STARTED, Bubblewrap
 from hermes_gateway.tools.sandbox.credential_search import is_credential
 from hermes_gateway.tools.sandbox.environment import confined_environment, link_cargo_settings
 from hermes_gateway.tools.sandbox.git.guard import GitGuard
 from hermes_gateway.tools.sandbox.mount_plan import MountPlanner, cache_folder
+from hermes_gateway.tools.sandbox.mount_table import MountTable, View
 from hermes_gateway.tools.sandbox.network.access import NetworkAccess
 from hermes_gateway.tools.sandbox.network.networks import SandboxNetworks
-from hermes_gateway.tools.sandbox.pause import Pause
+from hermes_gateway.tools.sandbox.pause import Pausable, Pause
 from hermes_gateway.tools.sandbox.placeholders import Placeholders
 from hermes_gateway.tools.sandbox.probe import forget_probe
 from hermes_gateway.tools.sandbox.scratch import scratch_for
@@ -33,7 +34,12 @@ NOT_RUN = 126
 _LEFT_PROCESSES = (
     "The command left processes running, and they ended with it. Use `background` for a server or a long job."
 )
-_WOULD_NOT_PAUSE = "The command was killed, because it would not pause while another ran outside the sandbox."
+_IN_USE = (
+    "{} is read-only to this command, because another is using it outside the sandbox. "
+    "A command that starts after that one has ended can write there."
+)
+#: How long a command outside is given to open its files.
+SECONDS_TO_OPEN = 2.0
 
 
 class _Command:
@@ -82,13 +88,17 @@ class Sandbox:
         async def finish_git() -> None:
             notes.extend(await git.finish(child.stdout.text() if child else ""))
 
-        async with self._pause.kept_off(), AsyncExitStack() as cleanup:
+        def explain_read_only() -> None:
+            if in_use and child and "read-only" in child.stdout.text().lower():
+                notes.append(_IN_USE.format(in_use[0]))
+
+        writable = list(filter(os.path.isdir, writable_folders(context)))
+        async with self._pause.admitting(writable) as steady, AsyncExitStack() as cleanup:
             network = await self._networks.attach(context, line)
             cleanup.push_async_callback(network.release)
             cleanup.callback(lambda: notes.extend(network.notes))
             scratch, rule = scratch_for(context), files.rule_for(context)
             link_cargo_settings(program.env, rule.user_home, scratch.cache)
-            writable = list(filter(os.path.isdir, writable_folders(context)))
             git = await self._git.before_confined(
                 writable, context, command=line, cwd=cwd, background=program.background
             )
@@ -100,6 +110,9 @@ class Sandbox:
             )
             await end_of(planning)
             table = planning.result()
+            writable = [*writable, *(path for path, is_writable in git.mounts if is_writable)]
+            in_use = _keep_steady(table, steady, writable)
+            cleanup.callback(explain_read_only)
             if not table.has_folder(cwd):
                 raise FileNotFoundError(errno.ENOENT, "The sandbox has no such folder", cwd)
             environment = confined_environment(program.env, network.env, cache_folder(rule))
@@ -107,9 +120,12 @@ class Sandbox:
                 table.apply(bubblewrap)
                 started = child = bubblewrap.start(replace(program, env=environment, cwd=cwd), network.argv)
             git.started(child.pid)
-            self._pause.running.add(child.pid)
+            self._pause.running.add(running := Pausable(child.pid, writable, program.background, notes))
             return _Command(
-                child, lambda timeout: self._wait(started, timeout, network, notes), cleanup.pop_all(), notes
+                child,
+                lambda timeout: self._wait(started, running, timeout, network),
+                cleanup.pop_all(),
+                notes,
             )
 
     async def start_outside(
@@ -121,15 +137,15 @@ class Sandbox:
         async def finish_git() -> None:
             notes.extend(await git.finish())
 
-        async with AsyncExitStack() as cleanup, AsyncExitStack() as until_started:
+        async with AsyncExitStack() as cleanup:
             # Where nothing is asked, nothing is checked that a confined command could get around.
-            if context.confined:
-                await (until_started if program.background else cleanup).enter_async_context(
-                    self._pause.held()
-                )
+            steady = program.steady if context.confined else Steady(frozenset())
+            await cleanup.enter_async_context(self._pause.holding(steady.lasting, program.background))
+            release = await cleanup.enter_async_context(self._pause.holding(steady.at_start, False))
             git = await self._git.before_outside(context)
             cleanup.push_async_callback(finish_git)
             child = start(program)
+            cleanup.callback(asyncio.get_running_loop().call_later(SECONDS_TO_OPEN, release).cancel)
             return _Command(child, child.wait, cleanup.pop_all(), notes)
 
     async def close(self) -> None:
@@ -137,18 +153,13 @@ class Sandbox:
         await self._git.close()
 
     async def _wait(
-        self, child: Child, timeout: float | None, network: NetworkAccess, notes: list[str]
+        self, child: Child, running: Pausable, timeout: float | None, network: NetworkAccess
     ) -> Finished:
-        pause, paused_before = self._pause, self._pause.seconds
+        notes = running.notes
         try:
-            finished = await child.wait(
-                timeout, lambda: network.seconds_asking + pause.seconds - paused_before
-            )
+            finished = await child.wait(timeout, lambda: network.seconds_asking + running.seconds_stopped)
         finally:
-            pause.running.discard(child.pid)
-            if child.pid in pause.killed:
-                pause.killed.remove(child.pid)
-                notes.append(_WOULD_NOT_PAUSE)
+            self._pause.running.discard(running)
         if LEFT_PROCESSES in finished.stderr:
             notes.append(_LEFT_PROCESSES)
         code = finished.code
@@ -160,3 +171,21 @@ class Sandbox:
             code = NOT_RUN
         await network.settled()
         return Finished(code, finished.stdout, "", finished.timed_out, finished.truncated)
+
+
+def _keep_steady(table: MountTable, paths: Sequence[str], writable: Sequence[str]) -> list[str]:
+    """Keep a command from changing paths, written as in `Steady`. Returns what has become read-only."""
+    read_only = []
+    for written in sorted(paths):
+        path, is_tree = written.rstrip("/") or "/", written.endswith("/")
+        # No mount can hold a link or a missing entry in place, but one on its folder can.
+        while os.path.islink(path) or not os.path.exists(path):
+            path, is_tree = os.path.dirname(path), True
+        inner = [folder for folder in writable if written.endswith("/") and within(folder, written)]
+        for each in (path, *inner):
+            if table.view(each) is View.WRITE and os.path.isdir(each) and not is_tree:
+                table.mount(each, View.WRITE)
+            elif table.view(each) is View.WRITE:
+                table.mount(each, View.READ)
+                read_only.append(each)
+    return read_only

@@ -5,13 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from hermes_gateway.tools import files
+from hermes_gateway.tools.background import ASK_TO_LEAVE
 from hermes_gateway.tools.base import Concern, ToolContext
 from hermes_gateway.tools.policy.path_rule import PRIVATE, resolve
 from hermes_gateway.tools.shell import effects, paths
 from hermes_gateway.tools.shell.outline import Step
 from hermes_gateway.tools.shell.words import UNKNOWN, Word
-
-ASK = "If that is needed, call again with outside_sandbox, which asks the user."
 
 _READ_ONLY = re.compile(
     r"Read-only file system|\bEROFS\b|attempt to write a readonly database", re.IGNORECASE
@@ -94,11 +93,10 @@ def after_confined(steps: Sequence[Step], code: int, output: str, context: ToolC
         return f"{folder} is read-only in the sandbox. To write there, {how}."
     denial = next(_denials(steps, code, output, context), "")
     if denial:
-        return f"{denial} {ASK}" if context.attended else denial
+        return f"{denial} {ASK_TO_LEAVE}" if context.attended else denial
     if any(map(effects.signals_others, steps)):
-        return (
-            f"A sandboxed command signals only what it started. Use `process` for background commands. {ASK}"
-        )
+        advice = "A sandboxed command signals only what it started. Use `process` for background commands."
+        return f"{advice} {ASK_TO_LEAVE}"
     if name := next((step.program for step in steps if effects.sees_only_sandbox(step)), ""):
         return (
             f"This line ran in the sandbox, where `{name}` cannot see the host or other commands. A plain "

@@ -2,14 +2,16 @@
 
 import contextlib
 import os
+from functools import partial
 
 from msgspec.structs import replace
 
 from hermes_gateway.tools.base import ToolContext, ToolError
 from hermes_gateway.tools.policy import folders
-from hermes_gateway.tools.program import CommandProcess, Program
+from hermes_gateway.tools.program import CommandProcess, Program, Steady
 from hermes_gateway.tools.shell import hints, losses, paths
 from hermes_gateway.tools.shell.placement import Placement, place
+from hermes_gateway.tools.shell.steady import steady_paths
 
 #: Goes before a line whose new folder had to be made for it, so that its own `mkdir` does not fail.
 _TOLERANT_MKDIR = 'mkdir() { command mkdir -p "$@"; }; '
@@ -31,8 +33,10 @@ class Launch:
             program = replace(program, argv=(*program.argv[:-1], _TOLERANT_MKDIR + self._command))
         await losses.take_checkpoints(steps, self._folder, self._is_outside, program.background, context)
         if self._is_outside:
-            check = self._require_leave if context.confined else None
-            return await context.executor.start_outside(replace(program, check=check), context)
+            if context.confined:
+                steady = steady_paths(self._command, self._folder, context)
+                program = replace(program, steady=steady, check=partial(self._require_leave, steady))
+            return await context.executor.start_outside(program, context)
         if concern := await losses.loss_concern(self._command, self._folder, steps, context):
             await context.person.require_approval(concern)
         return await context.executor.start_confined(program, context)
@@ -54,9 +58,10 @@ class Launch:
     def _place(self) -> Placement:
         return place(self._command, self._folder, self._wants_outside, self._context)
 
-    def _require_leave(self) -> None:
+    def _require_leave(self, steady: Steady) -> None:
         """Judge the line once more, at a moment when no confined command can swap a link."""
-        if not self._place().may_leave(self._context):
+        is_same = steady == steady_paths(self._command, self._folder, self._context)
+        if not (is_same and self._place().may_leave(self._context)):
             raise ToolError("What the command names has changed since it was judged, so it did not run.")
 
     def _make_trusted_folders(self) -> bool:

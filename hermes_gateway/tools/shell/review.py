@@ -22,6 +22,8 @@ MAX_FOLDERS = 8
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr")
 #: Options by which git and go run a command of the caller's choice.
 _RUNS_A_COMMAND = re.compile(r"--(upl|rece|exe|config)|-(tool)?exec")
+#: A `cd` that comes first, and is no part of a pipeline.
+_LEADING_CD = re.compile(r"""\s*cd +("[\w ~/.$-]+"|'[\w ~/.-]+'|[\w~/.$-]+) *(&&|;|\n)""")
 
 Concerns = Iterator[Concern | None]
 
@@ -63,67 +65,87 @@ class Line:
         return any(
             usage.name in HOST_FORMS
             if (usage := known_usage(words))
-            else _granted_prefix(words, self._context)
+            else granted_prefix(words, self._context)
             for words in self._commands
         )
 
     def concern(self) -> Concern | None:
         """Return why the line needs approval, or None. This may look at many files."""
-        review, obstacle = _Review(self._folder, self._context), self._obstacle
+        review, obstacle = _Review(self._context), self._obstacle
         try:
-            concerns = [found for step in self._steps for found in review.step(step)]
+            concerns = [found for step, folders in self._walk() for found in review.step(step, folders)]
         except NotUnderstood as error:
             obstacle = error
         if obstacle:
             return Concern(self.action, f"its effect cannot be checked, as it has {obstacle}")
         return files.join_concerns(self.action, concerns)
 
+    def possible_steps(self) -> list[Step]:
+        """Return each step in each folder in which it may run, or nothing if the line is not understood."""
+        try:
+            return [
+                Step(tuple(step.words), folder)
+                if isinstance(step, Command)
+                else Step((), folder, **{"writes" if step.writes else "reads": (step.target,)})
+                for step, folders in self._walk()
+                for folder in folders
+            ]
+        except NotUnderstood:
+            return []
 
-def _granted_prefix(words: list[Word], context: PolicyContext) -> Sequence[str]:
+    def _walk(self) -> Iterator[tuple[Command | Redirect, list[str]]]:
+        """Yield each step but `cd`, with the folders in which it may run."""
+        folders = {self._folder}
+        for step in self._steps:
+            if isinstance(step, Redirect) or step.words[0] != Word("cd"):
+                yield step, sorted(folders)
+                continue
+            target, *more = step.words[1:] or [Word(files.user_home(self._context.settings))]
+            if more or not target.is_literal or target.text.startswith("-"):
+                raise NotUnderstood("a cd that cannot be followed")
+            paths = [os.path.join(folder, target.text) for folder in folders]
+            # Bash takes `..` by the letter first, and through links if that fails.
+            reached = {*map(os.path.normpath, paths), *map(resolve, paths)}
+            # Any other `cd` may fail, be skipped or end with its subshell, so the old folders stay possible.
+            is_sure = step is self._steps[0] and _LEADING_CD.match(self._command)
+            can_enter = all(os.access(f"{path}/.", os.X_OK) for path in paths)
+            folders = reached if is_sure and can_enter else folders | reached
+            if len(folders) > MAX_FOLDERS:
+                raise NotUnderstood("too many changes of folder")
+
+
+def granted_prefix(words: Sequence[Word], context: PolicyContext) -> Sequence[str]:
+    """Return the first words of a command that an approval covers, if any."""
     program, *arguments = (word.text for word in words)
     spellings = ([name, *arguments] for name in (program_name(program), program))
     return max((prefixes.granted_prefix(spelling, context.allowed) for spelling in spellings), key=len)
 
 
 class _Review:
-    """Judges the steps of one command line in order, and follows its changes of folder."""
+    """Judges the steps of one command line."""
 
-    def __init__(self, folder: str, context: PolicyContext) -> None:
+    def __init__(self, context: PolicyContext) -> None:
         self._context = context
         self._lister = FolderLister()
-        # A `cd` may fail, be skipped or end with its subshell, so every folder so far stays possible.
-        self._folders = {folder}
+        self._folders: list[str] = []
 
-    def step(self, step: Command | Redirect) -> Concerns:
+    def step(self, step: Command | Redirect, folders: list[str]) -> Concerns:
+        self._folders = folders
         if isinstance(step, Redirect):
             yield from self._touch(step.target, "write" if step.writes else "read")
             return
-        program, *arguments = step.words
-        if not program.is_literal:
+        if not step.words[0].is_literal:
             raise NotUnderstood("a program that is known only when it runs")
-        if program.text == "cd":
-            self._change_folder(arguments)
-            return
         usage = known_usage(step.words)
         if usage and not asks_about_everything(self._context):
             yield from self._known(usage)
         else:
             yield from self._by_prefix(step.words, usage)
 
-    def _change_folder(self, arguments: list[Word]) -> None:
-        target = arguments[0] if arguments else Word(files.user_home(self._context.settings))
-        if arguments[1:] or not target.is_literal or target.text.startswith("-"):
-            raise NotUnderstood("a cd that cannot be followed")
-        # Bash takes `..` by the letter first, and through links if that fails.
-        for path in [os.path.join(folder, target.text) for folder in self._folders]:
-            self._folders |= {os.path.normpath(path), resolve(path)}
-        if len(self._folders) > MAX_FOLDERS:
-            raise NotUnderstood("too many changes of folder")
-
     def _known(self, usage: Usage) -> Concerns:
         """Judge a command that is in the table by the files that it names."""
         is_git = usage.name[0] == "git" and len(usage.name) > 1
-        for folder in sorted(self._folders) if is_git else ():
+        for folder in self._folders if is_git else ():
             start = resolve(os.path.join(folder, usage.folder))
             if risk := repository_risk(start, usage.access != "none", self._context):
                 yield Concern("", risk)
@@ -135,7 +157,7 @@ class _Review:
     def _by_prefix(self, words: list[Word], usage: Usage | None) -> Concerns:
         """Judge a command that needs a grant: ask if it has none, and check what the grant leaves open."""
         argv = [program_name(words[0].text), *(word.text for word in words[1:])]
-        prefix = _granted_prefix(words, self._context)
+        prefix = granted_prefix(words, self._context)
         if not prefix:
             prefix = prefixes.offered_prefix(argv)
             if not all(word.is_literal for word in words[: len(prefix)]):
@@ -153,7 +175,7 @@ class _Review:
 
     def _destinations(self, words: list[Word]) -> Concerns:
         """Judge where Git would connect, so that a standing `git push` cannot be aimed at a new place."""
-        for start in sorted(self._folders):
+        for start in self._folders:
             folder, arguments = git_call(Step(tuple(words), start)) or (start, [])
             if UNKNOWN in folder:
                 raise NotUnderstood("a folder that is known only when it runs")
@@ -199,7 +221,7 @@ class _Review:
         return Concern("", f"{path} {BELONGS_TO_GIT}") if is_obeyed_by_git(path, context) else None
 
     def _paths(self, word: Word, below: str = "") -> Iterator[str]:
-        for folder in sorted(self._folders):
+        for folder in self._folders:
             for path in self._lister.expand(word, folder):
                 self._lister.count_entry()
                 # The shell expands wildcards where it stands, and `git -C` reads the results elsewhere.

@@ -65,6 +65,7 @@ class CheckpointKeeper:
         self._next: dict[str, _Queued | None] = {}
         self._pending: set[asyncio.Future[str]] = set()
         self._has_pruned = False
+        self._verify_after = 0.0
         #: By folder, until when it is given up, under which settings, and why.
         self._given_up: dict[str, tuple[float, object, str]] = {}
         self._told: dict[tuple[str, str], None] = {}
@@ -182,6 +183,9 @@ class CheckpointKeeper:
 
     async def prune(self, only_if_expired: bool = False) -> None:
         try:
+            if not only_if_expired and time.time() > self._verify_after:
+                self._verify_after = time.time() + 86_400
+                await self._in_thread(partial(pruning.verify, self._settings.now))
             await self._in_thread(partial(pruning.prune, self._settings.now, only_if_expired))
         except OSError as error:
             log.warning(f"Old checkpoints were not deleted, because {cause(error)}. It is tried every hour.")

@@ -99,6 +99,13 @@ class Packs:
     def read(self, digest: bytes) -> bytes:
         return b"".join(self.chunks(digest))
 
+    def verify(self) -> None:
+        """Read every content, so that the damaged ones are dropped before a new checkpoint relies on them."""
+        for digest in list(self.index):
+            with contextlib.suppress(Damaged):
+                for _ in self.chunks(digest):
+                    pass
+
     def add(self, chunks: Iterable[bytes]) -> bytes:
         """Store a content unless it is stored already, and return its digest."""
         if self._draft is None:

@@ -53,6 +53,13 @@ def prune(settings: Settings, only_if_expired: bool = False) -> None:
         limit_size(settings)
 
 
+def verify(settings: Settings) -> None:
+    """Drop the stored copies that are damaged. The next checkpoint then stores those files anew."""
+    for directory in directories(settings.home.checkpoints):
+        with locked(directory) as store:
+            store.packs.verify()
+
+
 def limit_size(settings: Settings) -> list[Checkpoint]:
     """Bring the store within `max_total_size_mb`, and return the checkpoints that this cost.
 

@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import os
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
 from msgspec.structs import replace
@@ -14,14 +14,13 @@ from hermes_gateway.system.uncancellable import end_of
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import ToolContext
 from hermes_gateway.tools.policy.folders import writable_folders
-from hermes_gateway.tools.policy.path_rule import resolve, within
+from hermes_gateway.tools.policy.path_rule import resolve
 from hermes_gateway.tools.program import CommandProcess, Program, Steady
 from hermes_gateway.tools.sandbox.bubblewrap import LEFT_PROCESSES, STARTED, Bubblewrap
 from hermes_gateway.tools.sandbox.credential_search import is_credential
 from hermes_gateway.tools.sandbox.environment import confined_environment, link_cargo_settings
 from hermes_gateway.tools.sandbox.git.guard import GitGuard
 from hermes_gateway.tools.sandbox.mount_plan import MountPlanner, cache_folder
-from hermes_gateway.tools.sandbox.mount_table import MountTable, View
 from hermes_gateway.tools.sandbox.network.access import NetworkAccess
 from hermes_gateway.tools.sandbox.network.networks import SandboxNetworks
 from hermes_gateway.tools.sandbox.pause import Pausable, Pause
@@ -89,8 +88,8 @@ class Sandbox:
             notes.extend(await git.finish(child.stdout.text() if child else ""))
 
         def explain_read_only() -> None:
-            if in_use and child and "read-only" in child.stdout.text().lower():
-                notes.append(_IN_USE.format(in_use[0]))
+            if table.in_use and child and "read-only" in child.stdout.text().lower():
+                notes.append(_IN_USE.format(table.in_use[0]))
 
         writable = list(filter(os.path.isdir, writable_folders(context)))
         async with self._pause.admitting(writable) as steady, AsyncExitStack() as cleanup:
@@ -106,12 +105,10 @@ class Sandbox:
             placeholders = Placeholders()
             cleanup.callback(placeholders.release)
             planning = asyncio.get_running_loop().run_in_executor(
-                None, self._planner.plan, context, cwd, writable, scratch, git, placeholders
+                None, self._planner.plan, context, cwd, writable, scratch, git, placeholders, steady
             )
             await end_of(planning)
             table = planning.result()
-            writable = [*writable, *(path for path, is_writable in git.mounts if is_writable)]
-            in_use = _keep_steady(table, steady, writable)
             cleanup.callback(explain_read_only)
             if not table.has_folder(cwd):
                 raise FileNotFoundError(errno.ENOENT, "The sandbox has no such folder", cwd)
@@ -120,7 +117,8 @@ class Sandbox:
                 table.apply(bubblewrap)
                 started = child = bubblewrap.start(replace(program, env=environment, cwd=cwd), network.argv)
             git.started(child.pid)
-            self._pause.running.add(running := Pausable(child.pid, writable, program.background, notes))
+            writable += [path for path, is_writable in git.mounts if is_writable]
+            self._pause.running.add(running := Pausable(child.pid, writable, notes))
             return _Command(
                 child,
                 lambda timeout: self._wait(started, running, timeout, network),
@@ -171,21 +169,3 @@ class Sandbox:
             code = NOT_RUN
         await network.settled()
         return Finished(code, finished.stdout, "", finished.timed_out, finished.truncated)
-
-
-def _keep_steady(table: MountTable, paths: Sequence[str], writable: Sequence[str]) -> list[str]:
-    """Keep a command from changing paths, written as in `Steady`. Returns what has become read-only."""
-    read_only = []
-    for written in sorted(paths):
-        path, is_tree = written.rstrip("/") or "/", written.endswith("/")
-        # No mount can hold a link or a missing entry in place, but one on its folder can.
-        while os.path.islink(path) or not os.path.exists(path):
-            path, is_tree = os.path.dirname(path), True
-        inner = [folder for folder in writable if written.endswith("/") and within(folder, written)]
-        for each in (path, *inner):
-            if table.view(each) is View.WRITE and os.path.isdir(each) and not is_tree:
-                table.mount(each, View.WRITE)
-            elif table.view(each) is View.WRITE:
-                table.mount(each, View.READ)
-                read_only.append(each)
-    return read_only

@@ -64,6 +64,7 @@ class MountPlanner:
         scratch: Scratch,
         git: ConfinedWatch,
         placeholders: Placeholders,
+        steady: Sequence[str],
     ) -> MountTable:
         """Return the table. Raises `ToolError` if there is too much to hide."""
         table, rule = MountTable(), files.rule_for(context)
@@ -90,6 +91,7 @@ class MountPlanner:
                 table.mount_copy(path, content)
         for path in sorted(self._to_hide(table, rule, cwd, writable, git.matches)):
             _hide(table, path, readable)
+        table.keep_steady(steady)
         table.finish()
         return table
 

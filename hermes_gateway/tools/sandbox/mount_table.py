@@ -7,7 +7,7 @@ a command could move the mount away and put something else at its path.
 import enum
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from hermes_gateway.system import no_links
@@ -49,6 +49,8 @@ def _is_closed_to_root(folder: str) -> bool:
 class MountTable:
     """Starts as the whole machine, read-only. All paths are resolved."""
 
+    #: What is read-only because a command outside the sandbox relies on it.
+    in_use: list[str] = field(default_factory=list)
     _views: dict[str, View] = field(default_factory=dict)
     _sources: dict[str, str] = field(default_factory=dict)
     _pinned: set[str] = field(default_factory=set)
@@ -98,6 +100,23 @@ class MountTable:
                 del self._views[each]
         if self.shows(path):
             self.mount(path, view)
+
+    def keep_steady(self, paths: Sequence[str]) -> None:
+        """Keep the command from changing these paths, which are written as in `Steady`."""
+        for written in sorted(paths):
+            path, is_tree = written.rstrip("/") or "/", written.endswith("/")
+            # No mount can hold a link or a missing entry in place, but one on its folder can.
+            while os.path.islink(path) or not os.path.exists(path):
+                path, is_tree = os.path.dirname(path), True
+            inner = [each for each in self._views if written.endswith("/") and within(each, written)]
+            for each in (path, *inner):
+                if self.view(each) is not View.WRITE:
+                    continue
+                if os.path.isdir(each) and not is_tree:
+                    self._pinned.add(each)
+                else:
+                    self._views[each] = View.READ
+                    self.in_use.append(each)
 
     def finish(self) -> None:
         """Pin the folders above the mounts. Call it once, after the last change. Raises `OSError`."""

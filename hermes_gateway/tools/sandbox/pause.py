@@ -19,14 +19,12 @@ from hermes_gateway.tools.policy.path_rule import within
 
 #: New commands wait for an outside one only while it is younger than this. Most have ended by then.
 MAX_SECONDS_TO_WAIT = 3.0
-#: A command that has been stopped for this long is killed, so that its turn can go on.
+#: A command that a background one has kept stopped for this long is killed, so that its turn can go on.
 MAX_SECONDS_STOPPED = 30.0
 _MAX_SECONDS_TO_STOP = 5
 _ACTIVITY = re.compile(rb"^(?:State|\w+_ctxt_switches):\s+(\w+)", re.MULTILINE)
 #: A timer with SIGCONT would end the pause. So would one with SIGKILL, since a death can signal others.
 _WAKING_TIMER = re.compile(rb"^signal: (%d|%d)/" % (signal.SIGCONT, signal.SIGKILL), re.MULTILINE)
-
-
 _WOULD_NOT_PAUSE = "The command was killed, because it would not pause while another ran outside the sandbox."
 _STOPPED_TOO_LONG = (
     "The command was killed part-way, because a long one outside the sandbox uses a folder that it could "
@@ -58,7 +56,6 @@ class Pausable:
     #: The process id of its bwrap.
     pid: int
     writable: Sequence[str]
-    background: bool
     #: It is told here why it was killed.
     notes: list[str]
     holds: set[_Hold] = field(default_factory=set)
@@ -150,9 +147,9 @@ class Pause:
             command.holds.discard(hold)
 
     def _kill_stopped(self, hold: _Hold) -> None:
-        for command in self.running:
-            # No turn waits for a server, and a foreground command has a timeout. So that one may wait on.
-            if hold in command.holds and (hold.background or not command.background):
+        # A foreground command outside has a timeout, so the others can wait for its end.
+        for command in self.running if hold.background else ():
+            if hold in command.holds:
                 command.kill(_STOPPED_TOO_LONG)
 
 

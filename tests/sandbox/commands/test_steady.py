@@ -71,7 +71,7 @@ async def test_a_long_command_outside_holds_up_no_other_chat(gateway, model, tel
     await gateway.start()
     await telegram.say("$ sh backup")
     await until((gateway.workspace / "began").exists, "the backup to begin")
-    assert await gateway.say("$ touch go; echo confined-$(($$ < 10))") == "Result: confined-1"
+    assert await gateway.say("$ touch go; echo confined-$(($$<10))") == "Result: confined-1"
     assert (await telegram.next_message()).text == "Result: saved"
 
 
@@ -119,12 +119,16 @@ async def test_only_the_commands_concerned_are_stopped_and_not_for_long(box, mon
     assert (await asyncio.wait_for(process.wait(60), 20)).code == 0
     await outside.wait(0)
 
-    monkeypatch.setattr(pause, "MAX_SECONDS_STOPPED", 0.5)
-    line = line.replace("go", "go2")
-    process, server = await box.start(f"touch a; {line}"), await box.start(line, background=True)
+    monkeypatch.setattr(pause, "MAX_SECONDS_STOPPED", 0.2)
+    process = await box.start(f"touch a; {line.replace('go', 'go2')}")
     await until((box.workspace / "a").exists, "the command to start")
     outside = await hold(box, f"{box.workspace}/")
     box.plant(box.workspace / "go2")
+    assert (await outside.wait(0.4)).timed_out
+    assert (await process.wait(60)).code == 0
+
+    process = await box.start("touch b; sleep 600")
+    await until((box.workspace / "b").exists, "the command to start")
+    outside = await hold(box, f"{box.workspace}/", background=True)
     assert (await process.wait(60)).code == 137 and "started again" in process.notes[0]
     await outside.wait(0)
-    assert (await server.wait(60)).code == 0

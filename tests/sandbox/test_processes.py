@@ -13,6 +13,7 @@ import pytest
 from hermes_gateway.config.settings import Web
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.base import ToolError
+from hermes_gateway.tools.program import Steady
 from hermes_gateway.tools.sandbox.bubblewrap import Bubblewrap
 
 pytestmark = pytest.mark.real
@@ -177,7 +178,7 @@ async def test_they_go_on_however_the_outside_command_ends(box):
     with pytest.raises(TimeoutError):
         await asyncio.wait_for((await start_outside(box, "sleep 600")).wait(None), 0.01)
     await goes_on(box)
-    server = await start_outside(box, "sleep 600", background=True)
+    server = await start_outside(box, "sleep 600", background=True, steady=Steady(frozenset()))
     await goes_on(box)
     await server.wait(0)
     await stop(waiting)

@@ -16,7 +16,7 @@ from hermes_gateway.tools.base import ToolContext
 from hermes_gateway.tools.policy.folders import writable_folders
 from hermes_gateway.tools.policy.path_rule import resolve
 from hermes_gateway.tools.program import CommandProcess, Program, Steady
-from hermes_gateway.tools.sandbox.bubblewrap import LEFT_PROCESSES, STARTED, Bubblewrap
+from hermes_gateway.tools.sandbox.bubblewrap import LEFT_PROCESSES, STARTED
 from hermes_gateway.tools.sandbox.credential_search import is_credential
 from hermes_gateway.tools.sandbox.environment import confined_environment, link_cargo_settings
 from hermes_gateway.tools.sandbox.git.guard import GitGuard
@@ -27,6 +27,7 @@ from hermes_gateway.tools.sandbox.pause import Pausable, Pause
 from hermes_gateway.tools.sandbox.placeholders import Placeholders
 from hermes_gateway.tools.sandbox.probe import forget_probe
 from hermes_gateway.tools.sandbox.scratch import scratch_for
+from hermes_gateway.tools.sandbox.standby import Standby
 
 #: The exit code with which a shell reports a command that it could not run.
 NOT_RUN = 126
@@ -70,6 +71,7 @@ class Sandbox:
         self._git = GitGuard(wanted=is_credential)
         self._planner = MountPlanner()
         self._pause = Pause()
+        self._standby = Standby()
 
     async def start_confined(self, program: Program, context: ToolContext) -> CommandProcess:
         """Start a shell command, whose line is the last of its arguments. It never runs unconfined."""
@@ -93,6 +95,7 @@ class Sandbox:
 
         writable = list(filter(os.path.isdir, writable_folders(context)))
         async with self._pause.admitting(writable) as steady, AsyncExitStack() as cleanup:
+            cleanup.callback(self._standby.prepare)
             network = await self._networks.attach(context, line)
             cleanup.push_async_callback(network.release)
             cleanup.callback(lambda: notes.extend(network.notes))
@@ -113,9 +116,8 @@ class Sandbox:
             if not table.has_folder(cwd):
                 raise FileNotFoundError(errno.ENOENT, "The sandbox has no such folder", cwd)
             environment = confined_environment(program.env, network.env, cache_folder(rule))
-            with Bubblewrap() as bubblewrap:
-                table.apply(bubblewrap)
-                started = child = bubblewrap.start(replace(program, env=environment, cwd=cwd), network.argv)
+            program = replace(program, env=environment, cwd=cwd)
+            started = child = self._standby.start(table, program, network.argv)
             git.started(child.pid)
             writable += [path for path, is_writable in git.mounts if is_writable]
             self._pause.running.add(running := Pausable(child.pid, writable, notes))
@@ -147,6 +149,7 @@ class Sandbox:
             return _Command(child, child.wait, cleanup.pop_all(), notes)
 
     async def close(self) -> None:
+        await self._standby.close()
         await self._networks.close()
         await self._git.close()
 

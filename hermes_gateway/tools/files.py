@@ -23,6 +23,8 @@ from hermes_gateway.tools.policy.path_rule import (
     within,
 )
 
+#: The variables that list folders from which any command may load code.
+CODE_SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 MAX_PATH = 4096
 
 
@@ -52,7 +54,8 @@ class _Snapshot:
         user = user_home(settings)
         private = private_files(settings, user)
         self.rule = PathRule(str(settings.home.root), str(settings.workspace), user, private)
-        programs = filter(os.path.isabs, settings.environment.get("PATH", "").split(":"))
+        searched = ":".join(settings.environment.get(name, "") for name in CODE_SEARCH_PATHS)
+        programs = filter(os.path.isabs, searched.split(":"))
         self.runnable = (*obeyed_files(settings, user), *programs)
 
 

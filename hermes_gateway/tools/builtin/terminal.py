@@ -15,7 +15,7 @@ from hermes_gateway.tools.background import BackgroundCommands, note_field
 from hermes_gateway.tools.base import Concern, Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import Advertised, define_tool
-from hermes_gateway.tools.files import locate, replace_file, user_home
+from hermes_gateway.tools.files import CODE_SEARCH_PATHS, locate, replace_file, user_home
 from hermes_gateway.tools.policy.commands import judge_command
 from hermes_gateway.tools.program import CommandProcess, Program
 
@@ -43,12 +43,13 @@ class Call(Struct):
 def command_environment(settings: Settings) -> dict[str, str]:
     """Return the environment without secrets, in which `hermes` is this installation on this home."""
     inherited = scrubbed_environment(settings)
-    # A relative entry would let a file in the workspace stand in for a trusted program.
-    folders = filter(os.path.isabs, inherited.get("PATH", os.defpath).split(":"))
+    inherited["PATH"] = f"{_launcher_folder(settings)}:{inherited.get('PATH', os.defpath)}"
+    # An empty or relative entry would let a file in the workspace stand in for a trusted program or library.
+    for name in inherited.keys() & CODE_SEARCH_PATHS:
+        inherited[name] = ":".join(filter(os.path.isabs, inherited[name].split(":")))
     return {
         **{name: value for name, value in inherited.items() if not name.startswith(_SHELL_SETTINGS)},
         "HOME": user_home(settings),
-        "PATH": ":".join((_launcher_folder(settings), *folders)),
         "HERMES_HOME": str(settings.home.root),
         "PAGER": "cat",
         "GIT_TERMINAL_PROMPT": "0",

@@ -71,7 +71,8 @@ class Line:
 
     def concern(self) -> Concern | None:
         """Return why the line needs approval, or None. This may look at many files."""
-        review, obstacle = _Review(self._context), self._obstacle
+        only_reads = all(map(known_usage, self._commands))
+        review, obstacle = _Review(self._context, only_reads), self._obstacle
         try:
             concerns = [found for step, folders in self._walk() for found in review.step(step, folders)]
         except NotUnderstood as error:
@@ -124,8 +125,11 @@ def granted_prefix(words: Sequence[Word], context: PolicyContext) -> Sequence[st
 class _Review:
     """Judges the steps of one command line."""
 
-    def __init__(self, context: PolicyContext) -> None:
+    def __init__(self, context: PolicyContext, only_reads: bool) -> None:
         self._context = context
+        # Git names no file when it shows a changed .env, or a remote's password. Its history is needed
+        # outside only beside a command that a person has approved.
+        self._git_stays_inside = {"diff", "blame", "remote", *(("log", "show") if only_reads else ())}
         self._lister = FolderLister()
         self._folders: list[str] = []
 
@@ -138,6 +142,8 @@ class _Review:
             raise NotUnderstood("a program that is known only when it runs")
         usage = known_usage(step.words)
         if usage and not asks_about_everything(self._context):
+            if self._context.confined and usage.name[0] == "git" and usage.name[-1] in self._git_stays_inside:
+                yield Concern("", f"`git {usage.name[-1]}` may show what the sandbox hides")
             yield from self._known(usage)
         else:
             yield from self._by_prefix(step.words, usage)
@@ -149,6 +155,8 @@ class _Review:
             start = resolve(os.path.join(folder, usage.folder))
             if risk := repository_risk(start, usage.access != "none", self._context):
                 yield Concern("", risk)
+            elif usage.access != "none":
+                yield files.judge_read(f"{start}/.git", self._context)
         for word in usage.files if usage.access != "none" else ():
             yield from self._touch(word, usage.access, usage.folder)
             if is_git and ":" in word.text:  # As in `git show HEAD:.env`.

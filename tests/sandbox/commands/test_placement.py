@@ -1,5 +1,6 @@
 """Where a line runs and what is asked, judged without running anything."""
 
+import os
 import random
 import re
 import tempfile
@@ -9,6 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from hermes_gateway.config.settings import Approvals
+from hermes_gateway.tools.builtin.terminal import command_environment
 from hermes_gateway.tools.shell.outline import MAX_TOKENS, outline
 from hermes_gateway.tools.shell.placement import FULL_RIGHTS, place
 
@@ -172,3 +174,18 @@ def test_a_huge_line_is_read_in_bounded_depth_and_size(piece):
     steps = outline("a=x;" + piece * (99_000 // len(piece)), "/w", "/u", "/h")
     assert sum(len(step.words) for step in steps) <= 2 * MAX_TOKENS
     assert all(len(word.text) <= 4096 for step in steps for word in step.words)
+
+
+def test_git_does_not_read_a_store_of_credentials_unasked(home, repository):
+    repository(home.user / ".password-store")
+    assert verdict(home, "make deploy && git -C ~/.password-store log -p") != "host"
+    home.confined = False
+    assert "credentials" in home.review("terminal", command="git -C ~/.password-store show").reason
+
+
+@pytest.mark.parametrize("name", ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH"])
+async def test_a_line_outside_loads_no_code_from_where_the_model_writes(home, name):
+    home.environment[name] = f"/usr/bin::.:lib:{home.workspace}/lib"
+    found = command_environment(home.context().settings)[name].split(":")
+    assert found[-2:] == ["/usr/bin", f"{home.workspace}/lib"] and all(map(os.path.isabs, found))
+    assert home.review("write_file", path="lib/sitecustomize.py", content="")

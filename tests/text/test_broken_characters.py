@@ -158,7 +158,7 @@ async def test_attachments_approvals_and_scripts_in_such_a_home(oddly_housed):
         await until(lambda: any(b"figures" in message.files.values() for message in telegram.shown))
     assert "caf\ufffd" in await gateway.say("/where")
     for tool, arguments in (
-        ("terminal", {"command": "touch made"}),
+        ("terminal", {"command": "touch made", "outside_sandbox": True}),
         ("write_file", {"path": "../../outside", "content": "x"}),
     ):
         model.will_call(tool, arguments)

@@ -4,6 +4,7 @@ from tests.chat.sessions.test_approvals import run_what_is_said
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_sandbox")
 async def test_commands_that_run_at_the_same_time_each_see_their_own_chat(gateway, telegram, model):
     model.respond = run_what_is_said
     await gateway.start()

@@ -41,6 +41,7 @@ class Person:
 
 
 @pytest.mark.parametrize("mock", [MockTelegram, MockDiscord, MockFeishu, MockDingTalk])
+@pytest.mark.slow
 async def test_forwards_and_quotes_on_each_platform(gateway, chat, model, site, collector, mock):
     async with mock(rate_limits=False) as platform:
         gateway.use(platform)

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 LOG = "git for-each-ref; git log --format=%H; git status --porcelain; git stash list; git fsck --no-dangling"
 
 

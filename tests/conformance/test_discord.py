@@ -3,6 +3,8 @@ import pytest
 from hermes_gateway.testing.conformance import NetworkConformance
 from hermes_gateway.testing.discord import MockDiscord
 
+pytestmark = pytest.mark.slow
+
 
 class TestDiscord(NetworkConformance):
     @pytest.fixture

@@ -3,6 +3,8 @@ import pytest
 from hermes_gateway.testing.conformance import NetworkConformance
 from hermes_gateway.testing.feishu import MockFeishu
 
+pytestmark = pytest.mark.slow
+
 
 class TestFeishu(NetworkConformance):
     @pytest.fixture

@@ -17,6 +17,8 @@ from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.model import Step
 from hermes_gateway.testing.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 def ago(seconds):
     return datetime.fromtimestamp(time.time() - seconds, UTC).isoformat()

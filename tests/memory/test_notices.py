@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import aiohttp
+import pytest
 
 from hermes_gateway.config.files.edit import locked
 from hermes_gateway.testing.model import Step
@@ -12,6 +13,8 @@ from hermes_gateway.testing.waiting import until
 from tests.cron.test_in_the_gateway import due, ended, write_jobs
 from tests.memory.test_following_plugin import PLUGIN
 from tests.webhooks.test_deliveries import Sender
+
+pytestmark = pytest.mark.slow
 
 
 async def shown_for(telegram, model, tool="memory", chat="", **arguments):

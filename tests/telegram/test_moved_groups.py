@@ -6,6 +6,8 @@ import pytest
 
 from hermes_gateway.testing.waiting import until
 
+pytestmark = pytest.mark.slow
+
 OLD = "-55"
 
 

@@ -15,6 +15,8 @@ from hermes_gateway.testing.waiting import until
 from tests.waysout.conftest import SECRET, Site, asks_on
 from tests.webhooks.test_deliveries import sender  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 
 def rows(gateway, query):
     with contextlib.closing(sqlite3.connect(gateway.home / "gateway.db")) as connection:

@@ -13,6 +13,8 @@ from hermes_gateway.config.internal_limits import InternalLimits
 from hermes_gateway.config.paths import Home
 from hermes_gateway.testing.waiting import until
 
+pytestmark = pytest.mark.slow
+
 FOR_A_CHAT = InternalLimits().messages_per_chat
 
 

@@ -7,6 +7,8 @@ from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.feishu import MockFeishu
 from hermes_gateway.testing.waiting import until
 
+pytestmark = pytest.mark.slow
+
 THREAD = "600000000000000001"
 JOB = {"action": "create", "schedule": "every 1d", "prompt": "Feed Bo", "name": "bo"}
 BLOCK = "def handle(name, context):\n    return {'action': 'block', 'message': 'guarded'}\n"

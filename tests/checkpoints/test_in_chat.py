@@ -10,6 +10,8 @@ import pytest
 
 from hermes_gateway.testing.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def project(gateway):

@@ -10,6 +10,8 @@ from hermes_gateway.testing.model import Step
 from tests.memory.servers import LOCAL_MODEL
 from tests.memory.talk import faults
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = """
     import os
     from agent.context_engine import ContextEngine

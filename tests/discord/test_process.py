@@ -10,6 +10,8 @@ from hermes_gateway.testing.model import MockModel
 from hermes_gateway.testing.telegram import MockTelegram
 from hermes_gateway.testing.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 async def model(gateway, discord):

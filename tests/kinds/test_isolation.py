@@ -7,6 +7,8 @@ from hermes_gateway.extensions.loaders.folders import read_folder
 from hermes_gateway.testing.waiting import until
 from tests.hooks.recording import extension
 
+pytestmark = pytest.mark.slow
+
 RECKLESS = """
     import ctypes, logging, os, subprocess
     from tools.send_message_tool import send_message_tool

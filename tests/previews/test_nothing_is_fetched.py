@@ -16,6 +16,8 @@ from hermes_gateway.testing.waiting import until
 from tests.cron.test_in_the_gateway import due, write_jobs
 from tests.webhooks.test_deliveries import Sender
 
+pytestmark = pytest.mark.slow
+
 URL = "https://collect.example/s3cr3t.png"
 FRAGMENTS = [
     *(

@@ -22,6 +22,8 @@ from hermes_gateway.store.sqlite.connection import Connection
 from hermes_gateway.system.health import Faults
 from hermes_gateway.testing.waiting import until
 
+pytestmark = pytest.mark.slow
+
 OPEN = (
     "import sys, pathlib; from hermes_gateway.store.sqlite.connection import Connection\n"
     "path = pathlib.Path(sys.argv[1])\n"

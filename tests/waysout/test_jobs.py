@@ -2,12 +2,16 @@
 
 import json
 
+import pytest
+
 from hermes_gateway.config.paths import Home
 from hermes_gateway.cron import editing
 from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.testing.waiting import until
 from tests.cron.test_in_the_gateway import act, due, ended, runs, write_jobs
 from tests.waysout.conftest import SECRET
+
+pytestmark = pytest.mark.slow
 
 
 def fetches(*urls):

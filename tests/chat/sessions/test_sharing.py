@@ -19,6 +19,8 @@ from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.testing.model import Step
 from hermes_gateway.testing.waiting import until
 
+pytestmark = pytest.mark.slow
+
 
 async def test_pairing_from_the_code_to_the_revocation(gateway, telegram, model, waiting):
     gateway.configure(unauthorized_dm_behavior="pair")

@@ -12,6 +12,8 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.models.clients.images import read_images
 from hermes_gateway.tools.base import ToolError
 
+pytestmark = pytest.mark.slow
+
 HIDDEN = "hidden words"
 #: It exchanges two paths in one step, over and over, until the test's process is gone.
 SWAPPER = """

@@ -1,5 +1,6 @@
 """The person works in a repository from their own shell while a confined server runs there."""
 
+import glob
 import subprocess
 
 import pytest
@@ -76,5 +77,5 @@ async def test_their_work_stays_across_a_restart(gateway, model, end):
     await getattr(gateway, end)()
     shell(f"git config alias.st status; {HOOK}")
     await gateway.start()
-    await until(lambda: not any(gateway.home.glob("git-guard/*/*.open")), "the sweep")
+    await until(lambda: not glob.glob("git-guard/*/*.open", root_dir=gateway.home), "the sweep")
     assert not list(gateway.workspace.rglob("*.disarmed~"))

@@ -1,5 +1,6 @@
 """The guard in a real gateway, which may be killed."""
 
+import glob
 import os
 import signal
 import subprocess
@@ -58,7 +59,7 @@ async def test_a_hook_planted_just_before_a_kill_is_disarmed(gateway, model, tel
     if whole_service:
         assert (hooks / "pre-commit").exists()
         await gateway.start()
-    await until(lambda: not any(gateway.home.glob("git-guard/*/*.open")), "the sweep")
+    await until(lambda: not glob.glob("git-guard/*/*.open", root_dir=gateway.home), "the sweep")
     commit(workspace)
     assert (hooks / "pre-commit.disarmed~").exists() and not (workspace / "ran").exists()
 

@@ -3,6 +3,7 @@
 import pytest
 
 from hermes_gateway.testing.waiting import until
+from hermes_gateway.tools.sandbox.git import guard
 
 pytestmark = pytest.mark.real
 
@@ -80,7 +81,14 @@ PLANTS = {
 }
 
 
+@pytest.fixture
+def last_sweep_only(monkeypatch):
+    """A sweep during the command could disarm a plant that is half made, and so make the command fail."""
+    monkeypatch.setattr(guard, "SWEEP_SECONDS", 3600)
+
+
 @pytest.mark.parametrize("name", PLANTS)
+@pytest.mark.usefixtures("last_sweep_only")
 async def test_a_planted_thing_is_disarmed(box, repo, name):
     plant, use = PLANTS[name]
     box.outside(
@@ -98,6 +106,7 @@ async def test_a_planted_thing_is_disarmed(box, repo, name):
     assert box.notes == []
 
 
+@pytest.mark.usefixtures("last_sweep_only")
 async def test_only_the_planted_setting_goes_and_the_old_file_is_kept(box, repo):
     await box.output(NEW + f"git config user.name Bo; git config {MONITOR}; git config core.eol lf", repo)
     settings = box.outside("git -C new config --local -l", repo)
@@ -105,6 +114,7 @@ async def test_only_the_planted_setting_goes_and_the_old_file_is_kept(box, repo)
     assert "fsmonitor" in (repo / "new/.git/config.disarmed~").read_text()
 
 
+@pytest.mark.usefixtures("last_sweep_only")
 async def test_what_a_planted_link_leads_to_is_left_alone(box, repo):
     box.outside(SCRIPT + "script tools/pre-commit; git config -f tools/config alias.x y", repo)
     before = {path: path.read_text() for path in (repo / "tools").iterdir()}
@@ -115,6 +125,7 @@ async def test_what_a_planted_link_leads_to_is_left_alone(box, repo):
     assert {path: path.read_text() for path in (repo / "tools").iterdir()} == before
 
 
+@pytest.mark.usefixtures("last_sweep_only")
 async def test_a_pointer_into_the_sandboxs_tmp_or_another_repository_is_disarmed(box, repo):
     await box.output(
         "mkdir new; echo gitdir: ~/remote.git > new/.git; mkfifo pipe; mkdir p; mv pipe p/.git", repo
@@ -122,6 +133,7 @@ async def test_a_pointer_into_the_sandboxs_tmp_or_another_repository_is_disarmed
     assert not (repo / "new/.git").exists()
 
 
+@pytest.mark.usefixtures("last_sweep_only")
 async def test_a_planted_pointer_does_not_make_another_repository_writable(box, repo):
     await box.output(f"git -C {repo} worktree add -q {box.workspace}")
     box.granted.clear()
@@ -150,6 +162,7 @@ async def test_the_persons_hooks_and_settings_are_read_only(box, repo):
         assert "read-only in the sandbox" in box.notes[0]
 
 
+@pytest.mark.usefixtures("last_sweep_only")
 async def test_a_hooks_folder_that_does_not_exist_yet_is_swept(box, repo):
     box.outside("git config --global core.hooksPath .githooks", repo)
     await box.output(SCRIPT + "script .githooks/pre-commit", repo)
@@ -166,6 +179,7 @@ async def test_among_many_clones_each_has_read_only_hooks_and_a_swept_config(box
     assert not box.marker.exists()
 
 
+@pytest.mark.usefixtures("last_sweep_only")
 async def test_old_style_remotes_are_disarmed(box, repo):
     await box.output(
         "mkdir -p .git/{remotes,branches}; echo URL: /x > .git/remotes/a; echo /x > .git/branches/b", repo
@@ -228,3 +242,15 @@ async def test_what_the_person_sets_up_while_a_command_waits_stays(box, repo):
     await box.output("true", repo)
     await process.wait(0)
     assert process.notes == [] and not list(repo.rglob("*.disarmed~"))
+
+
+@pytest.mark.parametrize(("end", "is_disarmed"), [("rm -r new/sub", False), ("true", True)])
+async def test_a_half_removed_submodule_is_judged_when_the_command_ends(box, repo, end, is_disarmed):
+    await box.output(NEW + "git -c protocol.file.allow=always submodule -q add ~/remote.git sub", repo)
+    process = await box.start(f"rm new/sub/.git; touch up; until [ -e go ]; do :; done; {end}", repo)
+    await until((repo / "up").exists, "the command to start")
+    sweeper = box.executor._sandbox._git._sweeper
+    sweeper.check(sweeper._runs[0])
+    (repo / "go").touch()
+    assert (await process.wait(30)).code == 0
+    assert ("core.worktree" in str(process.notes)) == is_disarmed

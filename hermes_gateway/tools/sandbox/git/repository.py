@@ -53,6 +53,11 @@ class Finding(NamedTuple):
     #: The key of the finding, such as a link or an include, without which Git would not look here.
     via: str = ""
 
+    @property
+    def may_be_unfinished(self) -> bool:
+        """Whether a running Git may own it, as in `git rebase --exec` or in removing a submodule."""
+        return self.kind == "step" or (self.kind, self.name) == ("setting", "core.worktree")
+
 
 class Surroundings(NamedTuple):
     """What a repository is judged against."""

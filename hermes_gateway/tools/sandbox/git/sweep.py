@@ -40,14 +40,14 @@ def sweep(
     surveyor: Surveyor,
     records: Records,
     *,
-    keep_steps: bool = False,
+    keep_unfinished: bool = False,
 ) -> Outcome:
-    """Disarm what is new in the survey. `keep_steps` spares a `git rebase --exec` that may be running."""
+    """Disarm what is new in the survey. `keep_unfinished` spares what a running Git may still need."""
     outcome = Outcome()
     for _ in range(_MAX_PASSES):
         planted = _planted(baseline, survey)
-        if keep_steps:
-            planted = [each for each in planted if each[0].kind != "step"]
+        if keep_unfinished:
+            planted = [each for each in planted if not each[0].may_be_unfinished]
         by_path = defaultdict(list)
         for finding, _ in planted:
             by_path[finding.path].append(finding)

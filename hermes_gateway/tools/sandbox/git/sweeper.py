@@ -144,9 +144,9 @@ class Sweeper:
             # The command has not run since the last sweep, so whatever changed is another's doing.
             baseline.accepted |= survey.keys()
             baseline.persons |= self._persons(survey)
-        keep_steps = not (run.ended or run.background or before_outside)
-        outcome = sweep(baseline, survey, self._surveyor, self._records, keep_steps=keep_steps)
-        if outcome.failed or (keep_steps and any(each.kind == "step" for each, _ in survey.findings)):
+        may_wait = not (run.ended or run.background or before_outside)
+        outcome = sweep(baseline, survey, self._surveyor, self._records, keep_unfinished=may_wait)
+        if outcome.failed or (may_wait and any(each.may_be_unfinished for each, _ in survey.findings)):
             run.activity = None
         run.done = (run.done + outcome.done)[: MAX_SENTENCES + 1]
         # The longer a command lives, the likelier it is that the person made the thing.

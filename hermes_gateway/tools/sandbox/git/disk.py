@@ -77,7 +77,8 @@ class Reader:
             return None
         try:
             with open(no_links.open_path(path), "rb") as file:
-                content = file.read(min(status.st_size, MAX_FILE_BYTES) + 1) if status.st_size else b""
+                # Git may have replaced the file with a longer one since its size was read.
+                content = file.read(MAX_FILE_BYTES + 1) if status.st_size else b""
         except OSError:
             return None
         return decode(content) if len(content) <= MAX_FILE_BYTES else None

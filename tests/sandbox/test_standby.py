@@ -11,18 +11,26 @@ from hermes_gateway.tools.sandbox import standby
 pytestmark = pytest.mark.real
 
 
+def read(pid, name):
+    """Threads and processes may end between being listed and being read."""
+    try:
+        return read_proc(pid, name)
+    except (FileNotFoundError, ProcessLookupError):
+        return b""
+
+
 def sandboxes():
     tasks = os.listdir("/proc/self/task")
-    children = [int(pid) for task in tasks for pid in read_proc("self", f"task/{task}/children").split()]
-    return [pid for pid in children if read_proc(pid, "comm") == b"bwrap\n"]
+    children = [int(pid) for task in tasks for pid in read("self", f"task/{task}/children").split()]
+    return [pid for pid in children if read(pid, "comm") == b"bwrap\n"]
 
 
 async def waiting_sandbox(box):
     """Return the process id of the sandbox that follows a command, once it has all of its mounts."""
 
     def is_ready():
-        inner = [each for pid in sandboxes() for each in read_proc(pid, f"task/{pid}/children").split()]
-        return inner and read_proc(int(inner[0]), "comm") == b"sh\n"
+        inner = [each for pid in sandboxes() for each in read(pid, f"task/{pid}/children").split()]
+        return inner and read(int(inner[0]), "comm") == b"sh\n"
 
     # The first command makes the conversation's folders.
     await box.output("true")

@@ -1,15 +1,14 @@
 """The model is told when, where and by whom each message was said, and nobody else is."""
 
 import asyncio
-import contextlib
 import itertools
 import json
 import re
-import sqlite3
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from hermes_gateway.testing.waiting import until
+from tests.database import rows
 
 NOTING = """
     import itertools, json, os
@@ -57,8 +56,7 @@ async def test_each_request_begins_as_the_last_did_and_only_the_model_sees_the_a
     await gateway.call("fake.post", text="two", user="owner", chat="", addressed=False)
     await model.asked(3)
     # The request does not wait for the tool's result to reach the disk.
-    with contextlib.closing(sqlite3.connect(gateway.home / "gateway.db")) as database:
-        await until(lambda: database.execute("SELECT count(*) FROM messages").fetchone() == (5,))
+    await until(lambda: rows(gateway, "SELECT count(*) FROM messages") == [(5,)])
     await gateway.kill()
     model.respond = lambda seen: "Done."
     gateway.configure(timezone="America/Lima")

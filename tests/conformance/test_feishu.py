@@ -13,7 +13,6 @@ class TestFeishu(NetworkConformance):
             yield feishu
 
 
-@pytest.mark.slow
 class TestFeishuByWebhook(NetworkConformance):
     # Each event is retried on a timer of its own, so a backlog arrives, but not in order.
     keeps_backlog = False

@@ -290,7 +290,6 @@ async def test_a_checklist_finds_a_failed_job_and_posts_a_status_to_discord(gate
         assert fact in posted
 
 
-@pytest.mark.slow
 async def test_a_report_to_a_named_channel_outlasts_an_outage(gateway, model):
     is_down = True
 
@@ -326,7 +325,6 @@ async def test_a_report_to_a_named_channel_outlasts_an_outage(gateway, model):
         assert "news" in (await discord.next_message(discord.group)).text
 
 
-@pytest.mark.slow
 async def test_a_job_that_outlasts_its_interval_is_not_started_twice(gateway, model):
     model.gate.clear()
     write_jobs(gateway, due("slow", prompt="think", schedule="every 1s", next_run_at=ago(-1), repeat=2))
@@ -341,7 +339,6 @@ async def test_a_job_that_outlasts_its_interval_is_not_started_twice(gateway, mo
     assert "skipped     The run before it had not ended." in history.out
 
 
-@pytest.mark.slow
 async def test_idle_jobs_leave_no_descriptor_or_thread_behind(gateway):
     gateway.write("scripts/idle.sh", "true")
     job = {"script": "idle.sh", "no_agent": True, "schedule": "every 1s"}
@@ -407,7 +404,6 @@ async def test_run_says_whether_the_job_has_started(gateway, model):
     assert len(runs(gateway, "a")) == 4
 
 
-@pytest.mark.slow
 async def test_run_fails_if_the_gateway_does_not_start_the_job(gateway, model):
     write_jobs(gateway, {"id": "a", "schedule": "every 1d", "prompt": "think"})
     await gateway.start()

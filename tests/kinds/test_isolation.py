@@ -165,7 +165,7 @@ def test_a_guard_with_a_bad_manifest_still_fails_closed(tmp_path, line, error):
     assert error in hook.error and subscription.options.fail_closed and not subscription.options.durable
 
 
-@pytest.mark.parametrize("clean_up", ["", pytest.param("def unload(): pass", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("clean_up", ["", "def unload(): pass"])
 async def test_calls_that_wait_at_a_reload_reach_the_new_version(gateway, model, clean_up):
     source = """
         import os, time

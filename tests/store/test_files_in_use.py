@@ -70,7 +70,6 @@ def test_reading_the_files_during_a_transaction_lets_no_second_writer_or_checkpo
         assert in_another_process(checkpoint, path).returncode == 0
 
 
-@pytest.mark.slow
 def test_processes_that_make_a_database_at_the_same_moment_all_open_it(tmp_path):
     together = OPEN + (
         "import multiprocessing, time\n"
@@ -203,7 +202,6 @@ async def test_a_gateway_saves_a_deleted_wal_and_acknowledges_nothing_until_it_c
     assert len(model.requests[-1].messages) == 7
 
 
-@pytest.mark.slow
 async def test_a_database_that_is_replaced_under_a_gateway_is_left_whole(gateway, telegram):
     async def problems():
         return verdict.problems(await gateway.status())

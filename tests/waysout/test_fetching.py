@@ -1,10 +1,8 @@
 """A URL that only the model wrote is not fetched unasked, and ordinary research asks nothing."""
 
 import base64
-import contextlib
 import json
 import re
-import sqlite3
 
 import pytest
 
@@ -12,15 +10,11 @@ from hermes_gateway.testing.discord import MockDiscord
 from hermes_gateway.testing.discord.server import BOT, user_object
 from hermes_gateway.testing.platform import Shown
 from hermes_gateway.testing.waiting import until
+from tests.database import rows
 from tests.waysout.conftest import SECRET, Site, asks_on
 from tests.webhooks.test_deliveries import sender  # noqa: F401
 
 pytestmark = pytest.mark.slow
-
-
-def rows(gateway, query):
-    with contextlib.closing(sqlite3.connect(gateway.home / "gateway.db")) as connection:
-        return connection.execute(query).fetchall()
 
 
 async def test_ordinary_research_asks_nothing_of_an_owner_or_a_guest(gateway, chat, site, collector):
@@ -281,7 +275,6 @@ async def test_boot_md_vouches_for_its_own_urls(gateway, chat, model, site, coll
     assert f"hermes approvals allow host:{collector.name}" in model.requests[1].tool_results[1]
 
 
-@pytest.mark.slow
 async def test_the_prompt_of_hermes_chat_vouches(gateway, chat, model, site, collector):
     model.will_call_all(*(("web_extract", {"urls": [url]}) for url in (f"{site.url}/a", collector.leak)))
     await gateway.cli("chat", "-q", f"Read {site.url}/a")

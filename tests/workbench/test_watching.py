@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import sqlite3
 import time
 
 import aiohttp
@@ -25,6 +24,7 @@ from hermes_gateway.system.health import Faults
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.workbench import history
 from hermes_gateway.workbench.stats import stats
+from tests.database import rows
 
 TELLER = """
     from tools.send_message_tool import send_message_tool
@@ -34,11 +34,6 @@ TELLER = """
             raise ValueError("it went boom")
         send_message_tool({"target": "fake:ops", "message": context["response"]})
     """
-
-
-def query(gateway, sql):
-    with contextlib.closing(sqlite3.connect(gateway.home / "gateway.db")) as connection:
-        return connection.execute(sql).fetchall()
 
 
 async def test_turns_are_tailed_counted_traced_replayed_and_forgotten(gateway, model):
@@ -67,7 +62,7 @@ async def test_turns_are_tailed_counted_traced_replayed_and_forgotten(gateway, m
     model.will_call("terminal", {"command": "ls"})
     model.will_say("It was blocked.")
     await gateway.say("list \x1b[2J")
-    await until(lambda: len(query(gateway, "SELECT id FROM events WHERE name = 'message:sent'")) == 3)
+    await until(lambda: len(rows(gateway, "SELECT id FROM events WHERE name = 'message:sent'")) == 3)
     traced = json.loads((await gateway.cli("trace", "--json")).out)
     steps = [(it["kind"], it["name"], it["result"]) for it in traced["spans"]]
     assert {("hook", "guard", "block"), ("tool", "terminal", "blocked"), ("delivery", "fake", "ok")} < {
@@ -87,7 +82,7 @@ async def test_turns_are_tailed_counted_traced_replayed_and_forgotten(gateway, m
         "SELECT * FROM hook_hours",
         "SELECT * FROM cursors",
     )
-    before = [query(gateway, each) for each in tables]
+    before = [rows(gateway, each) for each in tables]
     replayed, durable = await asyncio.gather(
         gateway.cli("hooks", "replay", "teller"), gateway.cli("hooks", "replay", "archive", "--json")
     )
@@ -95,11 +90,11 @@ async def test_turns_are_tailed_counted_traced_replayed_and_forgotten(gateway, m
     assert '=> would send to fake:ops: "It was blocked."' in replayed.out
     assert (replayed.code, replayed.out.splitlines()[-1]) == (1, "Events replayed: 2. Failed: 1.")
     assert [json.loads(it)["payload"]["message"][:4] for it in durable.out.splitlines()] == ["boom", "list"]
-    assert [query(gateway, each) for each in tables] == before
+    assert [rows(gateway, each) for each in tables] == before
 
-    assert query(gateway, "SELECT id FROM hook_spans")
+    assert rows(gateway, "SELECT id FROM hook_spans")
     await gateway.cli("sessions", "delete", traced["session_id"], "--yes")
-    assert not query(gateway, "SELECT id FROM hook_spans")
+    assert not rows(gateway, "SELECT id FROM hook_spans")
 
 
 async def test_a_viewer_that_stalls_holds_up_nothing_and_is_told_what_it_missed(tmp_path):

@@ -203,7 +203,7 @@ async def test_callers_who_wait_for_room_keep_their_order(gateway, model):
     assert [seen.user_text for seen in model.requests] == ["first", "second"]
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (2, 3))])
+@pytest.mark.parametrize("seed", [1, 2, 3])
 async def test_under_any_small_limits_each_message_is_answered_once_and_in_order(
     gateway, telegram, model, seed
 ):

@@ -1,4 +1,13 @@
+import glob
+
 import pytest
+
+from hermes_gateway.testing.waiting import until
+
+
+async def swept(gateway):
+    """Wait until no command is left to sweep for. `Path.glob` would fail when a folder goes meanwhile."""
+    await until(lambda: not glob.glob("git-guard/*/*.open", root_dir=gateway.home), "the sweep")
 
 
 @pytest.fixture

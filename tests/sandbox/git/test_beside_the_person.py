@@ -1,11 +1,11 @@
 """The person works in a repository from their own shell while a confined server runs there."""
 
-import glob
 import subprocess
 
 import pytest
 
 from hermes_gateway.testing.waiting import until
+from tests.sandbox.git.conftest import swept
 
 pytestmark = pytest.mark.real
 
@@ -77,5 +77,5 @@ async def test_their_work_stays_across_a_restart(gateway, model, end):
     await getattr(gateway, end)()
     shell(f"git config alias.st status; {HOOK}")
     await gateway.start()
-    await until(lambda: not glob.glob("git-guard/*/*.open", root_dir=gateway.home), "the sweep")
+    await swept(gateway)
     assert not list(gateway.workspace.rglob("*.disarmed~"))

@@ -1,6 +1,5 @@
 """The guard in a real gateway, which may be killed."""
 
-import glob
 import os
 import signal
 import subprocess
@@ -9,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from hermes_gateway.testing.waiting import until
+from tests.sandbox.git.conftest import swept
 
 pytestmark = pytest.mark.real
 
@@ -59,7 +59,7 @@ async def test_a_hook_planted_just_before_a_kill_is_disarmed(gateway, model, tel
     if whole_service:
         assert (hooks / "pre-commit").exists()
         await gateway.start()
-    await until(lambda: not glob.glob("git-guard/*/*.open", root_dir=gateway.home), "the sweep")
+    await swept(gateway)
     commit(workspace)
     assert (hooks / "pre-commit.disarmed~").exists() and not (workspace / "ran").exists()
 

@@ -267,3 +267,5 @@ class Tool(Struct, frozen=True):
     destinations: Callable[[Arguments, ToolContext], Awaitable[list[Concern]]] | None = None
     #: It comes from a plugin or an MCP server, so it is not known what it does with a URL.
     is_foreign: bool = False
+    #: A few words that stand for a rarely used tool in requests, until the model loads it in full.
+    summary: str = ""

@@ -41,10 +41,12 @@ def define_tool(
     review: Callable[[Call, ToolContext], Concern | None] | None = None,
     refusal: Callable[[str], str] | None = None,
     normalize: Callable[[Arguments], Arguments] | None = None,
+    summary: str = "",
 ) -> Tool:
     """Return a tool whose `run` and `review` get the call as an instance of `arguments`.
 
     A tool without `review` runs unasked. `normalize` may rewrite the raw arguments before they are checked.
+    A tool with a `summary` is left out of requests until the model wants it.
     """
 
     def parse(given: Arguments) -> Call:
@@ -57,7 +59,7 @@ def define_tool(
         return review(parse(given), context) if review else None
 
     schema = ToolSchema(name, description, _struct_schema(arguments))
-    return Tool(schema, toolset, run_parsed, review_parsed, refusal)
+    return Tool(schema, toolset, run_parsed, review_parsed, refusal, summary=summary)
 
 
 def _convert(arguments: Arguments, shape: type[Call]) -> Call:

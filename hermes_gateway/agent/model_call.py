@@ -43,11 +43,11 @@ class ModelCall:
         self._turn = turn
         self._model = model
         self._system = system
-        self._toolbox = toolbox
+        self._toolbox = toolbox.with_loaded(turn.session.messages)
         self._max_retries = max_retries
         self._contexts = contexts
         self._known_steps = known_steps
-        self._fitting = Fitting(turn, model, len(system.whole) + toolbox.size)
+        self._fitting = Fitting(turn, model, len(system.whole) + self._toolbox.size)
 
     async def run(self) -> Reply:
         session = self._turn.session
@@ -119,11 +119,15 @@ class ModelCall:
     ) -> Request:
         sent = for_request(with_notes(messages, self._turn.notes), self._model.name, steps)
         system = self._system.essential if "background" in steps else self._system.whole
-        tools = self._toolbox.schemas
-        if "tools" in steps:
-            system, tools = f"{system}\n\n{_NO_TOOLS}", ()
-        request = with_system_prompt(system, sent, steps)
-        return msgspec.structs.replace(request, tools=tools, skipped_models=skipped_models)
+        toolbox = Toolbox({}, index=_NO_TOOLS) if "tools" in steps else self._toolbox
+        if toolbox.index and ("tools" in steps or "background" not in steps):
+            system = f"{system}\n\n{toolbox.index}"
+        return msgspec.structs.replace(
+            with_system_prompt(system, sent, steps),
+            tools=toolbox.schemas,
+            unlisted_tools=[tool.schema for tool in toolbox.held_back.values()],
+            skipped_models=skipped_models,
+        )
 
     def _messages_for_hooks(self) -> list[Message]:
         """Return the conversation, with the notes that were added to this turn's message."""

@@ -163,7 +163,7 @@ class ToolRunner:
             "tool_call_id": call.id,
             "api_request_id": f"{turn.id:x}:{turn.model_calls}",
         }
-        tool, arguments, status, error_type = toolbox.tools.get(name), {}, "ok", None
+        tool, arguments, status, error_type = toolbox.get(name), {}, "ok", None
         stored: dict[str, Any] = {}
         try:
             arguments = reopened.arguments if reopened else _parse(call)

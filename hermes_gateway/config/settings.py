@@ -30,6 +30,8 @@ class Agent(Struct, frozen=True):
     api_max_retries: Allowance = 3
     gateway_timeout: Annotated[float, Meta(ge=0)] = 1800
     disabled_toolsets: tuple[str, ...] = ()
+    #: Tools or toolsets that every request holds in full, although they would be loaded on demand.
+    preload_tools: tuple[str, ...] = ()
 
 
 class Gateway(Struct, frozen=True):

@@ -36,6 +36,7 @@ class SessionSearch:
             "session_search",
             "Search this user's past conversations by keywords.",
             toolset="session_search",
+            summary="search past conversations",
             arguments=Call,
             run=self._run,
         )

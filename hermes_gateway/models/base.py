@@ -94,6 +94,11 @@ class Request(Struct, frozen=True):
     answer_schema: dict[str, Any] | None = None
     #: The positions in a fallback chain of the models that are not to be asked.
     skipped_models: tuple[int, ...] = ()
+    #: Tools that are not sent, and that the model may call by name all the same.
+    unlisted_tools: Sequence[ToolSchema] = ()
+
+    def tool_named(self, name: str) -> ToolSchema | None:
+        return next((tool for tool in (*self.tools, *self.unlisted_tools) if tool.name == name), None)
 
 
 class Reply(Struct, frozen=True):

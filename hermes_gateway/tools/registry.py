@@ -5,17 +5,37 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 import msgspec
 
 from hermes_gateway.config.live import LiveSettings
-from hermes_gateway.models.base import ToolSchema
+from hermes_gateway.models.base import Message, ToolSchema
+from hermes_gateway.tools import tool_search
 from hermes_gateway.tools.base import Tool
+from hermes_gateway.tools.tool_index import hold_back
 
 
 class Toolbox(msgspec.Struct, frozen=True):
     """The tools that one turn is offered."""
 
     tools: dict[str, Tool]
-    schemas: tuple[ToolSchema, ...]
-    #: The size of the schemas, in bytes of JSON.
-    size: int
+    #: Of the tools that a request holds in full.
+    schemas: tuple[ToolSchema, ...] = ()
+    #: The bytes that the schemas and the index take in a request.
+    size: int = 0
+    #: Those of `tools` that a request leaves out until they are loaded. They can be called all the same.
+    held_back: dict[str, Tool] = {}
+    #: The paragraph of the system prompt that tells of those.
+    index: str = ""
+    #: The tool that loads them. It is no right of its own, so it is not among `tools`.
+    search: Tool | None = None
+
+    def get(self, name: str) -> Tool | None:
+        return self.tools.get(name) or (self.search if name == tool_search.NAME else None)
+
+    def with_loaded(self, history: Sequence[Message]) -> "Toolbox":
+        """Return the toolbox for a request, with the schemas of the tools that the history has loaded."""
+        if not self.held_back or not (loaded := tool_search.loaded_in(history, self.held_back)):
+            return self
+        added = tuple(self.held_back[name].schema for name in loaded)
+        size = self.size + len(msgspec.json.encode(added))
+        return msgspec.structs.replace(self, schemas=self.schemas + added, size=size)
 
 
 class ToolRegistry:
@@ -49,7 +69,7 @@ class ToolRegistry:
         """
         settings = self._settings.now
         chosen, disabled = settings.platform_toolsets.get(platform), settings.agent.disabled_toolsets
-        key = (chosen, disabled, allowed)
+        key = (chosen, disabled, allowed, settings.agent.preload_tools)
         if (box := self._cache.get(key)) is None:
             # `hermes-telegram` and the like stand for a platform's whole default set.
             if chosen is not None and any(name.startswith("hermes-") or name == "all" for name in chosen):
@@ -62,9 +82,18 @@ class ToolRegistry:
             }
             if len(self._cache) >= 64:
                 self._cache.clear()
-            schemas = tuple(tool.schema for tool in tools.values())
-            box = self._cache[key] = Toolbox(tools, schemas, len(msgspec.json.encode(schemas)))
+            box = self._cache[key] = _toolbox(tools, settings.agent.preload_tools)
         return box
+
+
+def _toolbox(tools: dict[str, Tool], preloaded: Sequence[str]) -> Toolbox:
+    # A plugin's own `tool_search` would hide ours, and with it every tool that is held back.
+    candidates = [] if tool_search.NAME in tools else tools.values()
+    held_back, index = hold_back([tool for tool in candidates if not _named(tool, preloaded)])
+    search = tool_search.search_tool(tools) if held_back else None
+    listed = [tool for name, tool in tools.items() if name not in held_back]
+    schemas = tuple(tool.schema for tool in (*listed, search) if tool)
+    return Toolbox(tools, schemas, len(msgspec.json.encode(schemas)) + len(index), held_back, index, search)
 
 
 def _named(tool: Tool, names: Sequence[str]) -> bool:

@@ -201,7 +201,7 @@ def _tool_calls(made: Sequence[PartialCall], request: Request) -> tuple[ToolCall
     for call in made:
         call_id = call.id if call.id and call.id not in calls else f"call_{os.urandom(12).hex()}"
         function = call.function()
-        if tool := next((tool for tool in request.tools if tool.name == function.name), None):
+        if tool := request.tool_named(function.name):
             function = Function(tool.name, fit_arguments(function.arguments, tool.parameters))
         calls[call_id] = ToolCall(call_id, function)
     return tuple(calls.values())

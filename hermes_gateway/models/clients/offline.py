@@ -50,7 +50,7 @@ def _answer(request: Request) -> Message:
     if not command:
         return Message("assistant", f"{_NOTICE}\n\nYou said: {text}")
     named = re.fullmatch(r"([\w-]+)(?:\s*(\{.*))?", command, re.S)
-    if named and any(tool.name == named[1] for tool in request.tools):
+    if named and request.tool_named(named[1]):
         function = Function(named[1], named[2] or "{}")
     else:
         function = Function("terminal", msgspec.json.encode({"command": command}).decode())

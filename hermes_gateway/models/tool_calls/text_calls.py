@@ -68,9 +68,8 @@ def read_text_calls(text: str, request: Request, model: str, is_cut: bool) -> Re
     else:
         prose, written = "", text[fence.end() if fence else 0 :]
     calls, rest = read_calls(written)
-    offered = {tool.name for tool in request.tools}
     # A marked call of an unknown tool is passed on if it stands alone, so that the model hears of its slip.
-    if (prose or not marker) and not all(name in offered for name, _ in calls):
+    if (prose or not marker) and not all(request.tool_named(name) for name, _ in calls):
         return Reading(text)
     if _was_asked_for(request, bool(marker)):
         return Reading(text)
@@ -80,7 +79,7 @@ def read_text_calls(text: str, request: Request, model: str, is_cut: bool) -> Re
         return Reading(
             prose, [Function(name, json.dumps(given, ensure_ascii=False)) for name, given in calls]
         )
-    if not fence and (marker or is_cut) and (name := broken_call(rest, is_cut)) in offered:
+    if not fence and (marker or is_cut) and request.tool_named(name := broken_call(rest, is_cut)):
         # These arguments are no JSON, so nothing runs and the model is told to try again.
         return Reading(prose, [Function(name, written)])
     return Reading(text, not_run=calls[0][0] if calls and not (prose or (fence and rest)) else "")

@@ -62,9 +62,8 @@ def send_message_tool(sender: Sender) -> Tool:
         "Send a message to another chat; your reply reaches this one by itself. target: PLATFORM (its home "
         "channel), PLATFORM:CHAT, PLATFORM:CHAT:THREAD or PLATFORM:#name. action list shows targets.",
         toolset="messaging",
+        summary="send a message to another chat",
         arguments=Call,
         run=run,
     )
-    # Providers have cached this schema without the empty list, and any change to it costs users that cache.
-    del tool.schema.parameters["required"]
     return replace(tool, destinations=destinations)

@@ -21,7 +21,7 @@ from hermes_gateway.tools.registry import ToolRegistry
 log = structlog.get_logger("hermes.mcp")
 
 #: The most tools of all servers together. Model APIs take 128, the built-in ones included.
-MAX_TOOLS = 100
+MAX_TOOLS = 1000
 MAX_DESCRIPTION = 1024
 MAX_SCHEMA_BYTES = 32_000
 

@@ -18,7 +18,7 @@ MAX_IMAGES = 20
 MAX_BYTES = 14 << 20
 
 # Servers check the declared type against the content, and chat platforms misname files.
-_SIGNATURES = {b"\x89PNG": "image/png", b"GIF8": "image/gif", b"RIFF": "image/webp"}
+_SIGNATURES = {b"\x89PNG": "image/png", b"GIF8": "image/gif", b"\xff\xd8\xff": "image/jpeg"}
 
 
 class Image(NamedTuple):
@@ -36,6 +36,13 @@ class Image(NamedTuple):
 Images = dict[str, Image]
 
 
+def media_type_of(content: bytes) -> str:
+    """Return the picture's media type, or an empty string if it is in no format that models take."""
+    if content[:4] == b"RIFF" and content[8:12] == b"WEBP":
+        return "image/webp"
+    return next((kind for start, kind in _SIGNATURES.items() if content.startswith(start)), "")
+
+
 def read_images(paths: Sequence[str]) -> Images:
     """Read the newest pictures that fit in one request. This blocks."""
     images, room = {}, MAX_BYTES
@@ -46,7 +53,7 @@ def read_images(paths: Sequence[str]) -> Images:
             log.info("An image was left out of the request", path=path, cause=error.strerror or str(error))
             continue
         room -= len(content)
-        images[path] = Image(_SIGNATURES.get(content[:4], "image/jpeg"), base64.b64encode(content).decode())
+        images[path] = Image(media_type_of(content) or "image/jpeg", base64.b64encode(content).decode())
     return images
 
 

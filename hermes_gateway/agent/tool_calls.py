@@ -47,6 +47,7 @@ from hermes_gateway.tools.base import (
     Tool,
     ToolContext,
     ToolError,
+    Vision,
 )
 from hermes_gateway.tools.calls import error_in, result
 from hermes_gateway.tools.files import join_concerns
@@ -84,6 +85,7 @@ class ToolRunner:
         checkpoints: Checkpoints,
         headless_turns: Callable[[], HeadlessRunner],
         obeyed_paths: Callable[[], Iterable[Path]] = tuple,
+        vision: Callable[[Turn], Vision] = lambda _turn: Vision(),
     ) -> None:
         """`headless_turns` is a function because those turns need this runner, and are built after it."""
         self._settings = settings
@@ -93,6 +95,7 @@ class ToolRunner:
         self._checkpoints = checkpoints
         self._headless_turns = headless_turns
         self._obeyed_paths = obeyed_paths
+        self._vision = vision
         #: A turn is here once for each of its calls that is running.
         self._calling: list[Turn] = []
 
@@ -255,6 +258,7 @@ class ToolRunner:
             vouching=TurnVouching(
                 root, PolicyContext(settings=settings, hook_scripts=scripts), self._database
             ),
+            vision=self._vision(turn),
             filter_output=partial(self._filter_output, turn, uow),
         )
         granted += permission.granted(turn, self._database)

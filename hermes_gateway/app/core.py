@@ -13,6 +13,7 @@ from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.agent.prompt import PromptBuilder
 from hermes_gateway.agent.tool_calls import ToolRunner
 from hermes_gateway.agent.turn import Turn
+from hermes_gateway.agent.vision import TurnVision, VisionModels
 from hermes_gateway.app.hook_loaders import HookLoaders
 from hermes_gateway.app.obeyed_paths import ObeyedPaths
 from hermes_gateway.app.on_demand.checkpoints import FolderCheckpoints
@@ -32,7 +33,7 @@ from hermes_gateway.hooks.extension import Extension, Loader
 from hermes_gateway.hooks.registry import HookRegistry
 from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.models.base import Model, ToolCall
-from hermes_gateway.models.factory import build_model
+from hermes_gateway.models.factory import build_model, build_vision_model
 from hermes_gateway.store.database import Database
 from hermes_gateway.system import net
 from hermes_gateway.system.health import Faults
@@ -112,12 +113,14 @@ class Core:
             self.checkpoints,
             lambda: self.headless_turns,
             ObeyedPaths(settings, self.skills),
+            lambda turn: TurnVision(self._vision, self.agent.toolbox, turn),
         )
         self._tool_sender = ToolSender(messenger, self._runner)
 
         # The agent.
         self.models = models = ModelClients(settings, self._build_model)
         self.budget = TokenBudget(settings, database)
+        self._vision: VisionModels = VisionModels(settings, models, self.budget, self._build_vision_model)
         self.providers = Providers(settings, recorder, http, faults, extensions, causes, tools, models)
         memory, contexts = self.providers.memory, self.providers.contexts
         prompt = PromptBuilder(
@@ -206,6 +209,12 @@ class Core:
         model = build_model(settings, self.http, name, dict(self.extensions.provided("model_providers")))
         for wrap in reversed(self.extensions.provided("model_wrappers")):
             model = model and wrap(model)
+        return model
+
+    def _build_vision_model(self, settings: Settings) -> Model:
+        model = build_vision_model(settings, self.http, dict(self.extensions.provided("model_providers")))
+        for wrap in reversed(self.extensions.provided("model_wrappers")):
+            model = wrap(model)
         return model
 
     def _build_model_calls(self) -> ModelCalls:

@@ -25,6 +25,7 @@ _NAMES = (
     "search_files",
     "web_extract",
     "send_message",
+    "vision_analyze",
 )
 _MODULES = [importlib.import_module(f"hermes_gateway.tools.builtin.{name}") for name in _NAMES]
 

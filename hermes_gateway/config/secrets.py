@@ -177,7 +177,8 @@ def _is_secret(key: str, value: str) -> bool:
 def model_sections(settings: Settings) -> list[ModelSettings | ServerSettings]:
     """Return every section that may hold a key for a model's server."""
     fallbacks = (*settings.fallback_providers, *settings.fallback_model)
-    return [settings.model, settings.stt, settings.embeddings, *settings.providers.values(), *fallbacks]
+    services = (settings.stt, settings.embeddings, settings.auxiliary.vision)
+    return [settings.model, *services, *settings.providers.values(), *fallbacks]
 
 
 def _configured_secrets(settings: Settings) -> Iterator[str]:

@@ -21,6 +21,7 @@ from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.config.roles import Limits, RoleSettings
 from hermes_gateway.config.skills import SkillSettings
 from hermes_gateway.config.traits import Traits
+from hermes_gateway.config.vision import AuxiliarySettings
 
 
 class Agent(Struct, frozen=True):
@@ -182,6 +183,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     fallback_providers: tuple[FallbackSettings, ...] = ()
     #: An older name for `fallback_providers`. Its entries are tried last.
     fallback_model: tuple[FallbackSettings, ...] = ()
+    auxiliary: AuxiliarySettings = AuxiliarySettings()
     stt: SpeechSettings = SpeechSettings()
     #: If it is empty, a model on this machine is used.
     embeddings: ServiceSettings = ServiceSettings()

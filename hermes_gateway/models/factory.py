@@ -1,8 +1,10 @@
 """Building the client for the configured model."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from aiohttp import ClientSession
+from msgspec.structs import replace
 
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.settings import Settings
@@ -30,23 +32,31 @@ def build_model(
     choice = resolver.renamed(name)
     if not resolver.is_configured(choice):
         return None
-
-    def connect(endpoint: Endpoint) -> Model:
-        provider = resolver.directory.known.get(endpoint.provider)
-        if provider and provider.client:
-            return provider.client(endpoint, http)
-        if client := _built_in_client(endpoint, http):
-            return client
-        raise ConfigError(
-            f'{settings.home.config}: api_mode "{endpoint.api_mode}" of {endpoint.name} '
-            f"is not supported. Use one of {', '.join(_API_MODES)}."
-        )
-
+    connect = partial(_connect, settings, resolver, http)
     models = [connect(resolver.endpoint(choice))]
     chain = {"fallback_providers": settings.fallback_providers, "fallback_model": settings.fallback_model}
     for key, entries in chain.items():
         models += [connect(resolver.fallback(entry, f"{key}[{at}]")) for at, entry in enumerate(entries)]
     return models[0] if len(models) == 1 else FallbackChain(models, limits.fallback_cooldown)
+
+
+def build_vision_model(settings: Settings, http: ClientSession, providers: Mapping[str, Provider]) -> Model:
+    """Return the model that `auxiliary.vision` names. It has no fallbacks."""
+    resolver, wanted = Resolver(settings, providers), settings.auxiliary.vision
+    wanted = wanted if wanted.names_provider else replace(wanted, provider="")
+    return _connect(settings, resolver, http, resolver.fallback(wanted, "auxiliary.vision"))
+
+
+def _connect(settings: Settings, resolver: Resolver, http: ClientSession, endpoint: Endpoint) -> Model:
+    provider = resolver.directory.known.get(endpoint.provider)
+    if provider and provider.client:
+        return provider.client(endpoint, http)
+    if client := _built_in_client(endpoint, http):
+        return client
+    raise ConfigError(
+        f'{settings.home.config}: api_mode "{endpoint.api_mode}" of {endpoint.name} '
+        f"is not supported. Use one of {', '.join(_API_MODES)}."
+    )
 
 
 def _built_in_client(endpoint: Endpoint, http: ClientSession) -> Model | None:

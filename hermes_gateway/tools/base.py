@@ -144,6 +144,19 @@ class Vouching:
         return ""
 
 
+class Vision:
+    """Shows images to a model, at the turn's cost. This base class stands for a call outside any turn."""
+
+    @property
+    def may_open_files(self) -> bool:
+        """Whether the turn has a tool that reads files. Without one, it may not look at them either."""
+        return False
+
+    async def ask(self, image: bytes, question: str) -> str:
+        """Return the answer about a PNG, JPEG, GIF or WebP image. Raises `ToolError` with cause and cure."""
+        raise ToolError("There is no model here to look at an image.")
+
+
 class ChangedFiles(Protocol):
     """Collects the files that a turn has changed, which `pre_verify` hooks are given."""
 
@@ -246,6 +259,7 @@ class ToolContext(PolicyContext, frozen=True, kw_only=True):
     checkpoints: Checkpoints
     changed_files: ChangedFiles
     vouching: Vouching = Vouching()
+    vision: Vision = Vision()
     #: Lets hooks rewrite a command's output. It takes the command, the output and the exit code.
     filter_output: Callable[[str, str, int], Awaitable[str]]
 

@@ -28,6 +28,7 @@ _CODE = re.compile(r"```(?:sh|bash|shell)?\n(.*?)```|`([^`\n]+)`", re.DOTALL)
 _ALSO_READ = {
     *SPECIAL_KEYS,
     *CHAT_SERVICES,
+    "auxiliary.compression",
     "model.model",
     "model.name",
     "gateway.platforms",

@@ -63,6 +63,7 @@ def respell_models(config: YamlFile) -> None:
         own = stt.get(str(stt.get("provider")).lower())
         data["stt"] = _with_our_keys(config, _non_blank(own) | _non_blank(stt), ("stt",), _COMMON)
     _lift_summary_model(config)
+    data["auxiliary"] = {"vision": _vision_model(config)}
 
 
 def custom_providers(config: YamlFile) -> dict[str, ProviderSettings]:
@@ -151,6 +152,19 @@ def _lift_summary_model(config: YamlFile) -> None:
         return
     prefix = "" if provider.lower() in ("auto", "main", "custom") else f"{provider}:"
     data["compression"] = compression | {"summary_model": f"{prefix}{task['model']}"}
+
+
+def _vision_model(config: YamlFile) -> Any:
+    """Return `auxiliary.vision` with our keys, or None if its provider is not supported."""
+    keys, written = ("auxiliary", "vision"), _non_blank(config.data.get("auxiliary")).get("vision")
+    task = _non_blank(_with_our_keys(config, written, keys, _COMMON))
+    if not task.get("base_url") and _SIGN_IN_PROVIDER.search(provider := str(task.get("provider", ""))):
+        config.warnings.append(
+            f"{config.location_of(*keys, 'provider')}: the provider {provider} is not supported, so the "
+            "conversation's own model looks at images. To choose another, set auxiliary.vision.provider."
+        )
+        return None
+    return task
 
 
 def _with_our_keys(config: YamlFile, written: Any, keys: Keys, spellings: Spellings) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 from msgspec import Struct
 
-from hermes_gateway.envelope import Address, Inbound
+from hermes_gateway.envelope import Address, Inbound, SessionKey, Source
 from hermes_gateway.store.schema import Write
 
 
@@ -35,6 +35,30 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
     session_key: str = ""
     #: What the sender is told at once.
     notice: str = ""
+    #: For a turn beside the conversation, the session that asked for it, if there was one.
+    asked_in: str = ""
+
+
+class Origin(Struct, frozen=True):
+    """The person and the conversation that background work reports to."""
+
+    source: Source
+    conversation: str
+    #: It is empty if the conversation had no session yet.
+    session_id: str
+
+    @property
+    def key(self) -> SessionKey:
+        return SessionKey(self.conversation)
+
+
+class FollowUp(Struct, frozen=True):
+    """Marks a message in which finished background work reports to the agent."""
+
+    #: The session that started the work.
+    session_id: str
+    #: What the chat is told if the agent takes no turn.
+    notice: str
 
 
 class Accepted(Struct, frozen=True, omit_defaults=True):
@@ -46,6 +70,12 @@ class Accepted(Struct, frozen=True, omit_defaults=True):
     screened: bool = False
     #: It was a command, which has run.
     prompt: Prompt | None = None
+    follow_up: FollowUp | None = None
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the gateway wrote it, and no platform delivered it."""
+        return self.follow_up is not None
 
 
 class Item(Struct):
@@ -75,6 +105,11 @@ def mark_seen(key: str, at: float) -> Write:
 
 def add(item: Item) -> Write:
     return "INSERT INTO inbox (id, body) VALUES (?, ?)", [(item.id, msgspec.json.encode(item.body))]
+
+
+def add_unless_seen(item: Item, key: str) -> Write:
+    statement = "INSERT INTO inbox (id, body) SELECT ?, ? WHERE NOT EXISTS (SELECT 1 FROM seen WHERE key = ?)"
+    return statement, [(item.id, msgspec.json.encode(item.body), key)]
 
 
 def rewrite(item: Item) -> Write:

@@ -9,7 +9,7 @@ import asyncio
 import time
 from array import array
 from collections import OrderedDict
-from collections.abc import MutableSequence
+from collections.abc import Callable, MutableSequence
 
 import msgspec
 import structlog
@@ -61,6 +61,8 @@ class Inbox:
         #: In the order in which they are served. None of them is empty.
         self.disk_queues: OrderedDict[SessionKey, DiskQueue] = OrderedDict()
         self._queued_on_disk = 0
+        #: Queues a message of the gateway's own once it is on disk. It is set when that queue is built.
+        self.queue_own: Callable[[Item, Accepted], None] = lambda _item, _body: None
         #: By message id. Whatever ends a message also hands its preview to the outbox.
         self.previews = {
             int(key): msgspec.convert(row, Preview)
@@ -143,6 +145,21 @@ class Inbox:
         commit = self._database.commit(*writes, delay_sync=True)
         commit.add_done_callback(stored)
         return items, commit
+
+    def stage_own(self, uow: UnitOfWork, body: Accepted) -> None:
+        """Add a message of the gateway's own to the caller's next commit, unless its key was seen before."""
+        if (key := self.new_key(body.message)) is None:
+            return
+        item = Item(self._database.new_id(), body)
+        uow.stage(inbox.add_unless_seen(item, key), inbox.mark_seen(key, time.time()))
+
+        def queue() -> None:
+            # Of two with one key that were on their way to the disk together, only the first is stored.
+            if inbox.by_id(self._database.reader, item.id):
+                self.open.add(item.id)
+                self.queue_own(item, body)
+
+        uow.when_committed(queue)
 
     @property
     def _is_crowded(self) -> bool:

@@ -24,6 +24,7 @@ CACHED_SESSIONS = 256
 #: This is their size as stored. In memory they take up to four times as much.
 CACHED_BYTES = 4 << 20
 _PLAIN = ChatSettings()
+_EXPIRIES = ("idle", "daily")
 
 
 def session_key(source: Source, settings: Settings) -> SessionKey:
@@ -71,6 +72,13 @@ class SessionManager:
     def peek(self, key: SessionKey) -> SessionRow | None:
         """Return the current session's row as last committed. This is safe outside its worker."""
         return sessions.current(self._database.reader, key)
+
+    def is_continued(self, session_id: str) -> bool:
+        """Whether its conversation goes on: it is open or has merely expired, and no command has left it.
+
+        An empty id stands for a conversation that had no session yet.
+        """
+        return not session_id or sessions.end_reason(self._database.reader, session_id) in ("", *_EXPIRIES)
 
     def chat_settings(self, source: Source) -> ChatSettings:
         """Return the model and prompt that are set for the thread, or else for its chat."""
@@ -126,7 +134,7 @@ class SessionManager:
         uow.scope.session_id = session.id
         if not session.row.next_seq:
             await uow.emit(events.SessionStart(**_about(session.row, source)))
-        return session, expired if settings.session_reset.notify and expired in ("idle", "daily") else None
+        return session, expired if settings.session_reset.notify and expired in _EXPIRIES else None
 
     async def end(self, uow: UnitOfWork, row: SessionRow, reason: str, successor: str = "") -> None:
         """End a session and fire the events for that. The caller commits."""
@@ -140,7 +148,7 @@ class SessionManager:
             events.OnSessionFinalize(
                 session_id=row.id,
                 platform=row.source.platform,
-                reason="session_expired" if reason in ("idle", "daily") else reason,
+                reason="session_expired" if reason in _EXPIRIES else reason,
                 old_session_id=row.id,
                 new_session_id=successor,
             )

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Container, Iterator
 from functools import partial
-from typing import Literal
+from typing import Literal, Protocol
 
 from structlog.contextvars import unbind_contextvars
 
@@ -24,6 +24,15 @@ from hermes_gateway.envelope import SessionKey
 from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork
 from hermes_gateway.store import sessions as stored_sessions
 from hermes_gateway.store.inbox import Accepted, Item
+
+
+class TurnCompanion(Protocol):
+    """A part that takes a hand in every turn which answers a person, and is built after the workers."""
+
+    def turn_began(self, turn: Turn, body: Accepted) -> None: ...
+
+    def turn_ended(self, turn: Turn, body: Accepted, result: TurnResult) -> None:
+        """What this stages on the turn's unit of work is committed with the reply."""
 
 
 class SessionWorkers:
@@ -49,6 +58,7 @@ class SessionWorkers:
         self._forwards = forwards
         self._queues = KeyedQueues[SessionKey](after_job=activity.notify)
         self._running = runner.running
+        self.companions: list[TurnCompanion] = []
         #: By session, the users whose current turn is to stop, begun or not. None stands for any user.
         self._stopping: dict[SessionKey, set[str | None]] = {}
 
@@ -177,7 +187,7 @@ class SessionWorkers:
             if not item.session_id and (second := await self._forwards.second_part_of(item)):
                 await self._hand_over(item, second, uow)
             else:
-                await self._runner.run(key, item, role, uow, partial(self._run_agent, key, item))
+                await self._runner.run(key, item, role, uow, partial(self._run_accompanied, key, item))
         except Exception as error:
             await self._inbox.give_up(item, uow.branch(), error, notifies=key.is_chat)
         finally:
@@ -189,6 +199,16 @@ class SessionWorkers:
         whole = joined([self._inbox.body(part).message for part in (first, second)])
         self._inbox.discard(first, uow, merged_into=second)
         await self._inbox.rewrite(second, Accepted(whole, screened=True), uow)
+
+    async def _run_accompanied(self, key: SessionKey, item: Item, turn: Turn) -> TurnResult:
+        body = self._inbox.body(item)
+        companions = () if body.assignment else self.companions
+        for each in companions:
+            each.turn_began(turn, body)
+        result = await self._run_agent(key, item, turn)
+        for each in companions:
+            each.turn_ended(turn, body, result)
+        return result
 
     async def _run_agent(self, key: SessionKey, item: Item, turn: Turn) -> TurnResult:
         turn.stopped = self._is_told_to_stop(key, turn) or self._forwards.leaves_answer(turn)

@@ -59,4 +59,5 @@ class TurnCommands(Struct, frozen=True):
         if len(self.workers.background_keys(call.session_key)) >= MAX_BACKGROUND_TASKS:
             return f"{MAX_BACKGROUND_TASKS} tasks are running already. Wait for one, or send /stop."
         key = call.session_key.for_background_task(call.id)
-        return Prompt(call.args, session_key=key.text, notice="Started in the background.")
+        asked_in = call.uow.scope.session_id
+        return Prompt(call.args, session_key=key.text, notice="Started in the background.", asked_in=asked_in)

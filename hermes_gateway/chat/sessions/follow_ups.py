@@ -1,0 +1,144 @@
+"""Follow-ups: the turns that finished background work gets in the conversation that started it.
+
+A follow-up is an inbox message that the gateway writes itself, so it waits its turn and survives a crash
+like any other. It is not screened, since no person wrote it: it is never a command or an answer, and it
+vouches for nothing. The promises to tools are those of `FollowUps` in tools/base.py.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import structlog
+
+from hermes_gateway.agent.turn import Turn, TurnResult, is_silent
+from hermes_gateway.chat.inbound.inbox import Inbox, answer
+from hermes_gateway.chat.sessions.late_results import LateResults
+from hermes_gateway.chat.sessions.manager import SessionManager
+from hermes_gateway.chat.sessions.workers import SessionWorkers
+from hermes_gateway.config.roles import Role
+from hermes_gateway.envelope import Inbound, SessionKey, Source
+from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork
+from hermes_gateway.store import sessions as stored_sessions
+from hermes_gateway.store import state
+from hermes_gateway.store.inbox import Accepted, FollowUp, Item, Origin, Prompt
+from hermes_gateway.store.sessions import SessionRow
+from hermes_gateway.tools.base import FollowUps
+
+log = structlog.get_logger("hermes.chat")
+
+#: A follow-up can start more background work, so a conversation gets only this many with no message between.
+MAX_IN_A_ROW = 10
+PAUSED = f"I have gone on by myself {MAX_IN_A_ROW} times in a row, so I now wait for your next message."
+STARTED_OVER = "This is from before the conversation started over, so I have not acted on it."
+_COUNT = "follow_ups"
+
+
+class FollowUpTurns:
+    """Stores follow-ups, and decides for each, when its time has come, whether it gets a turn."""
+
+    def __init__(
+        self,
+        recorder: EventRecorder,
+        sessions: SessionManager,
+        inbox: Inbox,
+        workers: SessionWorkers,
+        late_results: LateResults,
+        role_of: Callable[[Source], Role | None],
+    ) -> None:
+        self._recorder = recorder
+        self._database = recorder.database
+        self._sessions = sessions
+        self._inbox = inbox
+        self._workers = workers
+        self._late_results = late_results
+        self._role_of = role_of
+
+    def stage(self, uow: UnitOfWork, origin: Origin, key: str, text: str, notice: str) -> None:
+        """Add a follow-up to the caller's next commit, unless there has been one with this key."""
+        # With nothing typed, the text vouches for nothing.
+        message = Inbound(f"follow-up:{key}", origin.source, text, addressed=True, typed="")
+        prompt = Prompt(text, is_worded=True, session_key=origin.conversation)
+        follow_up = FollowUp(origin.session_id, notice)
+        self._inbox.stage_own(uow, Accepted(message, screened=True, prompt=prompt, follow_up=follow_up))
+
+    async def send(self, origin: Origin, key: str, text: str, notice: str) -> None:
+        uow = self._recorder.begin()
+        self.stage(uow, origin, key, text, notice)
+        await uow.commit()
+
+    def queue(self, item: Item, key: SessionKey, follow_up: FollowUp) -> None:
+        """Put a stored follow-up behind its conversation's other work."""
+        self._workers.put(key, partial(self._run, item, key, follow_up))
+
+    def turn_began(self, turn: Turn, body: Accepted) -> None:
+        turn.follow_ups = TurnFollowUps(self, origin_of(turn, body))
+        if body.follow_up and turn.first_seq is None:
+            count = self._in_a_row(turn.session.row, body.follow_up) + 1
+            turn.uow.stage(state.put(f"session:{turn.session.id}", _COUNT, [None, count]))
+
+    def turn_ended(self, turn: Turn, body: Accepted, result: TurnResult) -> None:
+        """Stage what a turn leaves for its conversation: a /background task's result, or the count."""
+        if turn.session.row.key.is_background_task:
+            heading = f"[This task ran in the background, in a session of its own:]\n{body.message.text}"
+            is_empty = not result.text or is_silent(result.text)
+            text = f"(The task ended without an answer: {result.outcome}.)" if is_empty else result.text
+            origin = origin_of(turn, body)
+            self._late_results.keep(turn.uow, origin.key, origin.session_id, heading, text)
+        elif body.follow_up:
+            _, count = self._stored_count(turn.session.id)
+            turn.uow.stage(
+                state.put(f"session:{turn.session.id}", _COUNT, [turn.session.row.next_seq, count])
+            )
+
+    async def _run(self, item: Item, key: SessionKey, follow_up: FollowUp) -> None:
+        message = self._inbox.body(item).message
+        uow = self._recorder.begin(message.source, key, turn_id=item.id)
+        if (role := self._role_of(message.source)) is None:
+            log.info("Dropped a follow-up for a person who is no longer served", user=message.source.user_id)
+            await self._inbox.finish(item, uow, outcome="ignored")
+        # One that began before a restart goes on.
+        elif item.session_id or not (why := self._why_no_turn(key, follow_up)):
+            await self._workers.run_turn(key, item, role, uow)
+        else:
+            notice = f"{follow_up.notice}\n\n{why}"
+            self._late_results.keep(uow, key, follow_up.session_id, message.text, notice)
+            await self._inbox.finish(item, uow, *answer(message, uow, notice, "notice"), outcome="ignored")
+
+    def _why_no_turn(self, key: SessionKey, follow_up: FollowUp) -> str:
+        if not self._sessions.is_continued(follow_up.session_id):
+            return STARTED_OVER
+        return PAUSED if self._in_a_row(self._sessions.peek(key), follow_up) >= MAX_IN_A_ROW else ""
+
+    def _in_a_row(self, row: SessionRow | None, follow_up: FollowUp) -> int:
+        """Count the follow-ups since a person's last message. The count outlasts a session that expires."""
+        if not (row and row.next_seq):
+            row = stored_sessions.by_id(self._database.reader, follow_up.session_id)
+        if row is None:
+            return 0
+        length, count = self._stored_count(row.id)
+        return count if length == row.next_seq else 0
+
+    def _stored_count(self, session_id: str) -> tuple[int | None, int]:
+        """Return the transcript's length after the last follow-up, and how many in a row that one made."""
+        length, count = state.get(self._database.reader, f"session:{session_id}", _COUNT) or (None, 0)
+        return length, count
+
+
+class TurnFollowUps(FollowUps):
+    """The follow-ups of one turn's tools."""
+
+    is_available = True
+
+    def __init__(self, turns: FollowUpTurns, origin: Origin) -> None:
+        self._turns = turns
+        self._origin = origin
+
+    async def send(self, key: str, text: str, notice: str) -> None:
+        await self._turns.send(self._origin, key, text, notice)
+
+
+def origin_of(turn: Turn, body: Accepted) -> Origin:
+    """Return where a turn's background work reports. For a /background task, that is where it was sent."""
+    key = turn.session.row.key
+    session_id = body.prompt.asked_in if body.prompt and key.is_background_task else turn.session.id
+    return Origin(turn.source, key.conversation.text, session_id)

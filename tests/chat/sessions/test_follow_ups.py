@@ -1,0 +1,94 @@
+"""Finished background work reports to the conversation that started it."""
+
+import pytest
+
+from hermes_gateway.chat.sessions.follow_ups import MAX_IN_A_ROW, PAUSED, STARTED_OVER
+from hermes_gateway.testing.model.script import Step
+from hermes_gateway.testing.waiting import until
+
+#: Gives the gateway a tool that sends a follow-up, at once or when a file appears.
+PLUGIN = """
+import asyncio
+from hermes_gateway.agent.tool_calls import ToolRunner
+import msgspec, os
+
+original, tasks = ToolRunner._run_permitted, []
+
+async def run_permitted(self, turn, uow, tool, call_id, arguments, *rest):
+    async def run(arguments, context):
+        async def later():
+            while not os.path.exists(arguments.get("after", ".")):
+                await asyncio.sleep(0.01)
+            key, text = arguments["key"], arguments["text"]
+            await asyncio.gather(*(context.follow_ups.send(key, text, "It ended.") for _ in range(2)))
+        tasks.append(asyncio.ensure_future(later()))
+        return "{}"
+    if tool.schema.name == "process":
+        tool = msgspec.structs.replace(tool, run=run, review=None)
+    return await original(self, turn, uow, tool, call_id, arguments, *rest)
+
+def register(ctx):
+    ToolRunner._run_permitted = run_permitted
+"""
+
+
+@pytest.fixture
+def sends_follow_ups(gateway):
+    gateway.write("plugins/later/plugin.yaml", "name: later\n")
+    gateway.write("plugins/later/__init__.py", PLUGIN)
+    gateway.configure(plugins={"enabled": ["later"]})
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("sends_follow_ups")
+async def test_follow_ups_come_once_as_plain_text_and_cannot_loop(gateway, model, telegram, waiting):
+    def respond(seen):
+        if seen.user_text == "again" and not seen.tool_results:
+            return Step(calls=[("process", {"key": str(len(model.requests)), "text": "again"})])
+        return None
+
+    model.respond = respond
+    gateway.configure(display={"busy_input_mode": "interrupt", "tool_progress": "off"})
+    await gateway.start()
+    for text in ("first", "second"):
+        model.will_call("process", {"key": "one", "text": "/new"})
+        await telegram.say(text)
+        await until(lambda text=text: f"echo: {text}" in telegram.texts())
+        await waiting()
+    assert telegram.texts() == ["echo: first", "echo: /new", "echo: second"]
+
+    await telegram.say("again")
+    await until(lambda: PAUSED in telegram.texts()[-1])
+    assert telegram.texts().count("echo: again") == 1 + MAX_IN_A_ROW
+
+    model.will_call("process", {"key": "two", "text": "late", "after": str(gateway.home / "go")})
+    await telegram.say("third")
+    await until(lambda: "echo: third" in telegram.texts())
+    assert PAUSED in model.requests[-1].messages[-4]["content"]
+    await telegram.say("/new")
+    await until(lambda: telegram.texts()[-1] != "echo: third")
+    (gateway.home / "go").touch()
+    await until(lambda: telegram.texts()[-1] == f"It ended.\n\n{STARTED_OVER}")
+    await gateway.say("sync")
+    await telegram.say("fourth")
+    await until(lambda: "echo: fourth" in telegram.texts())
+    assert len(model.requests[-1].messages) == 1
+
+
+async def test_a_background_result_joins_its_conversation_once(gateway, model, history, waiting):
+    await gateway.start()
+    await gateway.say("hello")
+    await gateway.say("/background count the stock")
+    await waiting()
+    await gateway.kill()
+    await gateway.start()
+    for text in ("how many?", "thanks"):
+        await gateway.say(text)
+    assert history()[2].endswith("count the stock")
+    assert history()[3:] == ["echo: count the stock", "how many?", "echo: how many?", "thanks"]
+
+    await gateway.say("/background count again")
+    await waiting()
+    await gateway.say("/new")
+    await gateway.say("hello")
+    assert history() == ["hello"]

@@ -259,6 +259,7 @@ class ToolRunner:
                 root, PolicyContext(settings=settings, hook_scripts=scripts), self._database
             ),
             vision=self._vision(turn),
+            follow_ups=turn.follow_ups,
             filter_output=partial(self._filter_output, turn, uow),
         )
         granted += permission.granted(turn, self._database)

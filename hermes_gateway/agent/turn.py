@@ -19,7 +19,7 @@ from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.models.base import Extras, Message, Model, Usage
 from hermes_gateway.store import inbox
 from hermes_gateway.store.approvals import Request
-from hermes_gateway.tools.base import Concern
+from hermes_gateway.tools.base import Concern, FollowUps
 
 Choice = Literal["once", "session", "always", "deny", "timeout"]
 #: Puts the question to a person. The caller keeps the deadline, by cancelling.
@@ -119,6 +119,7 @@ class Turn(Struct, eq=False, kw_only=True):
     while_tools_run: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
     #: Whose daily cap the turn counts against, if not its source's. A job's creator pays for the job.
     payer: Source | None = None
+    follow_ups: FollowUps = FollowUps()
     #: For a child turn, the turn that started it.
     parent: Turn | None = None
 

@@ -22,6 +22,8 @@ from hermes_gateway.chat.outbound.messenger import Messenger
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.outbound.send_file import send_file_tool
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
+from hermes_gateway.chat.sessions.follow_ups import FollowUpTurns
+from hermes_gateway.chat.sessions.late_results import LateResults
 from hermes_gateway.chat.sessions.manager import SessionManager
 from hermes_gateway.chat.sessions.turn_runner import TurnRunner
 from hermes_gateway.chat.sessions.workers import SessionWorkers
@@ -61,13 +63,19 @@ class ChatParts:
             settings, recorder, agent, sessions, inbox, runner, forwards, activity
         )
 
+        # Work that outlasts its turn.
+        self.late_results = late_results = LateResults(core.database, sessions)
+        follow_ups = FollowUpTurns(recorder, sessions, inbox, workers, late_results, access.role_of)
+        workers.companions.append(follow_ups)
+
         # Screening stored messages.
         admission = Admission(recorder, access, outbox)
         dispatcher = CommandDispatcher(core.database, commands, inbox, workers)
         screening = Screening(settings, recorder, admission, commands, dispatcher, inbox, workers, adapters)
         recovery = CrashRecovery(settings, recorder, admission, inbox)
         merger = MessageMerger(settings, recorder, commands, inbox, forwards)
-        queue = ScreeningQueue(recorder, admission, inbox, merger, recovery, screening, activity)
+        queue = ScreeningQueue(recorder, admission, inbox, merger, recovery, screening, follow_ups, activity)
+        inbox.queue_own = queue.put
 
         # Accepting and storing messages.
         backlog = Backlog(settings, commands, approvals, inbox, outbox, merger, queue, workers, activity)

@@ -152,6 +152,7 @@ class _Link:
 
     def open_turn(self, turn: Turn) -> None:
         self._gateway.jobs.recap(turn)
+        self._gateway.chat.late_results.join(turn)
         rollback_note.deliver(turn, self._gateway.core.database)
 
     def remember_causes(self, at: float, chain: tuple[CauseLink, ...]) -> None:

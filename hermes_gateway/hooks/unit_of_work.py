@@ -8,6 +8,7 @@ events of the steps whose writes survived.
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -88,13 +89,14 @@ class EventRecorder:
 class UnitOfWork:
     """The events and writes of one piece of work that are not committed yet."""
 
-    __slots__ = ("_recorder", "_rows", "_writes", "scope")
+    __slots__ = ("_callbacks", "_recorder", "_rows", "_writes", "scope")
 
     def __init__(self, recorder: EventRecorder, scope: Scope) -> None:
         self._recorder = recorder
         self.scope = scope
         self._rows: list[event_log.Row] = []
         self._writes: list[Write] = []
+        self._callbacks: tuple[Callable[[], object], ...] = ()
 
     async def emit(self, event: E, **stored: Any) -> Outcome[E]:
         """Dispatch and log. `stored` replaces fields in the log, mostly by references to the transcript."""
@@ -137,13 +139,21 @@ class UnitOfWork:
         """Add writes to the next commit."""
         self._writes += writes
 
+    def when_committed(self, callback: Callable[[], object]) -> None:
+        """Call back once the next commit is on disk, and not at all if there is none or it fails."""
+        self._callbacks += (callback,)
+
     def commit(self, *writes: Write) -> asyncio.Future[None]:
         """Store these writes, and everything staged or logged since the last commit, as one transaction."""
         staged, self._writes = [*self._writes, *writes], []
         if self._rows:
             staged.append(event_log.add(self._rows))
             self._rows = []
-        return self._recorder.database.commit(*staged)
+        stored = self._recorder.database.commit(*staged)
+        for callback in self._callbacks:
+            stored.add_done_callback(partial(_call_if_stored, callback))
+        self._callbacks = ()
+        return stored
 
     def _log(self, event: Event, stored: dict[str, Any], at: float) -> None:
         scope, recorder = self.scope, self._recorder
@@ -153,6 +163,11 @@ class UnitOfWork:
         source = scope.source or _NOBODY
         where = (scope.turn_id, scope.session_id, source.platform, source.chat_id, source.user_id)
         self._rows.append((at, name, *where, recorder.settings.secrets.mask_json(payload), source.thread_id))
+
+
+def _call_if_stored(callback: Callable[[], object], stored: asyncio.Future[None]) -> None:
+    if stored.exception() is None:
+        callback()
 
 
 _NOBODY = Source("")

@@ -48,6 +48,7 @@ def deletion(connection: sqlite3.Connection, session_id: str) -> list[Write]:
     events = connection.execute(query, (session_id,)).fetchall()
     begun = "SELECT id FROM inbox WHERE session_id = ?"
     answers = "json_extract(CAST(body AS TEXT), '$.session_id') = ?"
+    asked_by = "json_extract(CAST(value AS TEXT), '$.session_id') = ?"
     one = [(session_id,)]
     return [
         ("DELETE FROM events WHERE id = ?", events),
@@ -59,5 +60,6 @@ def deletion(connection: sqlite3.Connection, session_id: str) -> list[Write]:
         ("DELETE FROM grants WHERE session_id = ?1 OR session_id GLOB ?1 || ':*'", one),
         ("DELETE FROM state WHERE owner = 'session:' || ?", one),
         ("DELETE FROM state WHERE owner = ?", [(vouched.owner(session_id),)]),
+        (f"DELETE FROM state WHERE owner = 'late_results' AND {asked_by}", one),
         ("DELETE FROM sessions WHERE id = ?", one),
     ]

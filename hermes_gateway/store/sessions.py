@@ -154,6 +154,13 @@ def last_user_message(connection: sqlite3.Connection, session_id: str) -> tuple[
     return found
 
 
+def end_reason(connection: sqlite3.Connection, session_id: str) -> str | None:
+    """Return why the session ended, an empty string if it is open, or None if there is no such session."""
+    query = "SELECT iif(ended_at IS NULL, '', coalesce(end_reason, 'ended')) FROM sessions WHERE id = ?"
+    row = connection.execute(query, (session_id,)).fetchone()
+    return str(row[0]) if row else None
+
+
 def last_end_reason(connection: sqlite3.Connection, key: SessionKey) -> str:
     query = "SELECT end_reason FROM sessions WHERE key = ? ORDER BY ended_at DESC LIMIT 1"
     return str((connection.execute(query, (key.text,)).fetchone() or [""])[0] or "")

@@ -18,6 +18,12 @@ def get_all(connection: sqlite3.Connection, owner: str, prefix: str = "") -> dic
     return {key: msgspec.json.decode(value) for key, value in connection.execute(query, (owner, prefix))}
 
 
+def keys(connection: sqlite3.Connection, owner: str) -> list[str]:
+    return [
+        key for (key,) in connection.execute("SELECT key FROM state WHERE owner = ? ORDER BY key", (owner,))
+    ]
+
+
 def put(owner: str, key: str, value: Any) -> Write:
     """Store a value under its owner and key. A value of None deletes the entry."""
     if value is None:

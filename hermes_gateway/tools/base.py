@@ -95,6 +95,25 @@ class ChildTurns(Protocol):
         """
 
 
+class FollowUps:
+    """Lets work that outlasts its turn report back, and have the agent take a turn in that conversation.
+
+    This base class stands for a turn with no conversation to come back to: that of a job, a webhook, an
+    extension, a child or `hermes chat`.
+    """
+
+    is_available = False
+
+    async def send(self, key: str, text: str, notice: str) -> None:
+        """Queue a turn whose message is `text`, and return once that is on disk. Check `is_available` first.
+
+        A `key` that was used before, in any conversation, adds nothing. The turn waits behind the running
+        one, survives a crash, and has the role that the person has by then. The text vouches for nothing.
+        The chat is sent `notice` if there is no turn after all: after /new, or after too many in a row.
+        """
+        raise NotImplementedError
+
+
 class SessionState(Protocol):
     """JSON values that survive a restart and are deleted with the session. All tools share the keys."""
 
@@ -260,6 +279,7 @@ class ToolContext(PolicyContext, frozen=True, kw_only=True):
     changed_files: ChangedFiles
     vouching: Vouching = Vouching()
     vision: Vision = Vision()
+    follow_ups: FollowUps = FollowUps()
     #: Lets hooks rewrite a command's output. It takes the command, the output and the exit code.
     filter_output: Callable[[str, str, int], Awaitable[str]]
 

@@ -8,6 +8,7 @@ from hermes_gateway.chat.inbound.inbox import Inbox
 from hermes_gateway.chat.inbound.merging import MessageMerger
 from hermes_gateway.chat.inbound.recovery import CrashRecovery
 from hermes_gateway.chat.inbound.screening import Screening
+from hermes_gateway.chat.sessions.follow_ups import FollowUpTurns
 from hermes_gateway.chat.sessions.queues import Job, KeyedQueues
 from hermes_gateway.envelope import SessionKey
 from hermes_gateway.hooks.unit_of_work import EventRecorder
@@ -28,6 +29,7 @@ class ScreeningQueue:
         merger: MessageMerger,
         recovery: CrashRecovery,
         screening: Screening,
+        follow_ups: FollowUpTurns,
         activity: ChatActivity,
     ) -> None:
         self._recorder = recorder
@@ -36,6 +38,7 @@ class ScreeningQueue:
         self._merger = merger
         self._recovery = recovery
         self._screening = screening
+        self._follow_ups = follow_ups
         self._queues = KeyedQueues[SessionKey](paused=True, after_job=activity.notify)
 
     def open(self) -> None:
@@ -53,7 +56,7 @@ class ScreeningQueue:
 
     def put(self, item: Item, body: Accepted, resumed: bool = False, was_in_backlog: bool = False) -> None:
         """Queue a message. One that is `resumed` was accepted before this start."""
-        if self._merger.add_to_series(item, body):
+        if not body.is_own and self._merger.add_to_series(item, body):
             return
         screen = partial(self._screen, item, resumed, was_in_backlog)
         job = self._merger.merging_before(screen, item, body)
@@ -71,5 +74,10 @@ class ScreeningQueue:
             await self._inbox.give_up(item, self._recorder.begin(), error, may_notify)
 
     async def _screen(self, item: Item, resumed: bool, was_in_backlog: bool) -> None:
-        if not resumed or await self._recovery.delay_or_park(item):
+        if resumed and not await self._recovery.delay_or_park(item):
+            return
+        body = self._inbox.body(item)
+        if body.follow_up:
+            self._follow_ups.queue(item, self._inbox.key_of(body), body.follow_up)
+        else:
             await self._screening.screen(item, resumed, was_in_backlog)

@@ -143,7 +143,8 @@ async def test_no_text_is_lost_or_doubled_by_a_kill(gateway, telegram, model, wa
     await telegram.say("last")
     await until(lambda: "echo: last" in telegram.texts())
     said = [each["content"] for each in model.requests[-1].messages if each["role"] == "user"]
-    assert said == ["first", "second", "third", "fourth", "last"]
+    assert [each for each in said if "aside" not in each] == ["first", "second", "third", "fourth", "last"]
+    assert sum("aside" in each for each in said) == 1
     assert [telegram.texts().count(text) for text in ("echo: aside", "Started in the background.")] == [1, 1]
 
 

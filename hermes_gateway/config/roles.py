@@ -28,6 +28,10 @@ class Role(Struct, frozen=True):
     messages_per_minute: int = 0
     #: The limit for each person. None leaves it to `limits.daily_tokens_per_user`.
     daily_tokens: int | None = None
+    #: The most scheduled jobs of each person. Zero means no limit.
+    max_jobs: int = 0
+    #: The fewest minutes between two runs of a job that they schedule from a chat.
+    min_job_minutes: int = 0
 
     @property
     def is_owner(self) -> bool:
@@ -47,6 +51,8 @@ class RoleSettings(Struct, frozen=True):
     approves: bool | None = None
     messages_per_minute: Allowance | None = None
     daily_tokens: Allowance | None = None
+    max_jobs: Allowance | None = None
+    min_job_minutes: Allowance | None = None
 
     def __post_init__(self) -> None:
         for user in self.users:
@@ -67,15 +73,18 @@ class Limits(Struct, frozen=True):
 
 #: People who are named on an allow-list.
 OWNER = Role("owner", tools=("*",), commands=("*",), approves=True)
-#: People who are let in by any broader rule. They get nothing that reaches the machine.
+#: People who are let in by any broader rule. They get nothing that reaches the machine or its network.
+#: So two toolsets are given only in part: `web` also fetches from here, and `skills` also writes skills.
 GUEST = Role(
     "guest",
-    tools=("memory", "skills"),
+    tools=("memory", "skills_list", "skill_view", "cronjob", "web_search", "clarify", "todo"),
     commands=(
         *("deny", "help", "new", "start", "status", "stop", "whoami", "version", "usage"),
         *("retry", "undo", "title", "sessions", "resume", "queue", "steer"),
     ),
     messages_per_minute=20,
+    max_jobs=20,
+    min_job_minutes=15,
 )
 #: A webhook's turn. Its route narrows the tools, by default to none.
 WEBHOOK = Role("webhook", tools=("*",))

@@ -21,6 +21,8 @@ from hermes_gateway.cron.schedule import format_time, parse_schedule, parse_time
 MAX_JOBS = 500
 #: How many *spent* jobs, which ran once and are over, are kept when a new job is made.
 KEPT_SPENT = 50
+#: Is given an entry that is about to be saved and all the others, under the file's lock. It may raise.
+Check = Callable[[Entry, list[Entry]], None]
 
 
 def find(entries: list[Entry], wanted: str) -> Entry:
@@ -98,7 +100,7 @@ def is_spent(entry: Entry, zone: tzinfo) -> bool:
         return False
 
 
-def create(settings: Settings, fields: dict[str, Any]) -> Entry:
+def create(settings: Settings, fields: dict[str, Any], check: Check | None = None) -> Entry:
     zone = zone_of(settings)
 
     def add(entries: list[Entry]) -> Entry:
@@ -106,14 +108,21 @@ def create(settings: Settings, fields: dict[str, Any]) -> Entry:
             entries.remove(spent)
         if len(entries) >= MAX_JOBS:
             raise ValueError(f"There are {MAX_JOBS} jobs already, which is the limit. Remove some.")
-        entries.append(revised(settings, None, fields))
-        return entries[-1]
+        entry = revised(settings, None, fields)
+        if check:
+            check(entry, entries)
+        entries.append(entry)
+        return entry
 
     return change_entries(settings.home.jobs, add, zone)
 
 
 def apply_action(
-    settings: Settings, action: str, wanted: str, changes: dict[str, Any] | None = None
+    settings: Settings,
+    action: str,
+    wanted: str,
+    changes: dict[str, Any] | None = None,
+    check: Check | None = None,
 ) -> Entry:
     """Do `update`, `pause`, `resume`, `run` or `remove` to a job, and return its entry.
 
@@ -133,6 +142,8 @@ def apply_action(
             entries.remove(entry)
         else:
             entry.update(effects[action](entry))
+            if check:
+                check(entry, [other for other in entries if other is not entry])
         return entry
 
     return change_entries(settings.home.jobs, change, zone)

@@ -5,6 +5,7 @@ import contextlib
 import shlex
 import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -12,11 +13,12 @@ import msgspec
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.roles import WEBHOOK, Role
 from hermes_gateway.config.timezone import zone_of
-from hermes_gateway.cron import editing
+from hermes_gateway.cron import editing, quota
 from hermes_gateway.cron.destinations import review_chats, review_prompt
 from hermes_gateway.cron.job import Job
 from hermes_gateway.cron.jobs_file import Entry, job_from, read_entries
 from hermes_gateway.cron.overview import describe, is_current
+from hermes_gateway.cron.rights import works_in_folders
 from hermes_gateway.cron.schedule import format_time
 from hermes_gateway.cron.scripts import script_command
 from hermes_gateway.tools import files
@@ -25,19 +27,9 @@ from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.policy.commands import judge_command
 from hermes_gateway.tools.registry import ToolRegistry
 
-#: The most jobs that one person may have who is not an owner.
-MAX_JOBS = 20
 #: With any of these fields, the model chooses what a job reports or who reads it.
 _SHAPES_THE_REPORT = ("prompt", "name", "script", "workdir", "no_agent", "deliver")
 _IMPERSONAL = ("id", "state", "schedule", "next_run_at", "last_run_at", "last_status")
-
-
-@contextlib.contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except (ConfigError, ValueError) as error:
-        raise ToolError(str(error)) from None
 
 
 def _has_new_prompt(job: Job, before: Job | None) -> bool:
@@ -61,6 +53,17 @@ class JobRequest:
         is_served = source.platform in self._settings.platforms or self._traits.always_on
         self._in_chat = bool(source.chat_id) and is_served
 
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (ConfigError, ValueError) as error:
+            raise ToolError(self._without_path(str(error))) from None
+
+    def _without_path(self, text: str) -> str:
+        path = self._settings.home.jobs
+        return text if self._role.is_owner else text.replace(str(path), path.name)
+
     def review(self) -> Concern | None:
         """Return why a person must approve. Raises `ToolError` for what no approval could allow."""
         if self._action == "list":
@@ -70,14 +73,9 @@ class JobRequest:
             raise ToolError("A scheduled job or a webhook can list jobs, but not change them.")
         if not (self._in_chat or self._role.is_owner):
             raise ToolError("Jobs can be changed only from a chat, or by the operator.")
-        with _explained():
-            visible = self._visible()
-            entry = None if self._action == "create" else editing.find(visible, self._job_id)
+        with self._explained():
+            entry = None if self._action == "create" else editing.find(self._visible(), self._job_id)
             concerns = [] if entry is None or self._is_own(entry) else [self._review_foreign_job()]
-            zone = zone_of(self._settings)
-            held = sum(not editing.is_spent(each, zone) for each in visible)
-            if entry is None and not self._role.is_owner and held >= MAX_JOBS:
-                raise ToolError(f"You have {MAX_JOBS} jobs already, which is the limit. Remove some.")
             if self._action not in ("pause", "remove"):
                 concerns += self._review_job(editing.revised(self._settings, entry, self._changes(entry)))
         forbidden = next((each for each in concerns if each and each.forbidden), None)
@@ -100,7 +98,7 @@ class JobRequest:
             if _has_new_prompt(job, before):
                 record, _ = await review_prompt(job, before, self._context)
                 self._fields = self._fields | {"created_by_agent": msgspec.to_builtins(record)}
-        with _explained():
+        with self._explained():
             return await asyncio.to_thread(self._perform)
 
     def _rewrites(self, *fields: str) -> bool:
@@ -109,7 +107,7 @@ class JobRequest:
     def _revision(self) -> tuple[Entry | None, Job, Job | None]:
         """Return the job's entry, the job as it would become, and the job as it is, if that is valid."""
         path, before = self._settings.home.jobs, None
-        with _explained():
+        with self._explained():
             entry = None if self._action == "create" else editing.find(self._visible(), self._job_id)
             with contextlib.suppress(ConfigError):
                 before = job_from(entry, path) if entry else None
@@ -131,16 +129,38 @@ class JobRequest:
             jobs = [self._summary(entry, job) for entry, job in described if is_current(job)]
             return result(success=True, count=len(jobs), jobs=jobs, now=now)
         if self._action == "create":
-            entry = editing.create(settings, self._changes(None))
+            entry = editing.create(settings, self._changes(None), self._check_room)
         else:
             entry = editing.find(self._visible(), self._job_id)
-            entry = editing.apply_action(settings, self._action, entry["id"], self._changes(entry))
+            # A new schedule brings back a job that was over, and a new text takes more room.
+            grows = self._action == "update" and self._is_own(entry)
+            check = partial(self._check_room, is_new=editing.is_spent(entry, zone_of(settings)))
+            entry = editing.apply_action(
+                settings, self._action, entry["id"], self._changes(entry), check if grows else None
+            )
         job = self._summary(entry, describe(settings, [entry])[0]) if self._action != "remove" else {}
         about = {key: job[key] for key in ("name", "schedule", "next_run_at") if key in job}
         return result(success=True, job_id=entry["id"], **about, job=job or None, now=now)
 
+    def _check_room(self, entry: Entry, others: list[Entry], is_new: bool = True) -> None:
+        """It runs under the file's lock, since the calls of one round are all reviewed before any is run."""
+        zone = zone_of(self._settings)
+        if is_new:
+            held = sum(self._is_own(each) and not editing.is_spent(each, zone) for each in others)
+            quota.check_count(held, self._role)
+        if not self._role.is_owner:
+            quota.check_share(entry, others)
+
     def _visible(self) -> list[Entry]:
-        entries = read_entries(self._settings.home.jobs)
+        try:
+            entries = read_entries(self._settings.home.jobs)
+        except ConfigError:
+            if self._role.is_owner:
+                raise
+            # The cause may quote other people's jobs.
+            raise ToolError(
+                "The jobs cannot be read. `hermes cron list` tells the bot's owner why."
+            ) from None
         return [entry for entry in entries if self._role.is_owner or self._is_own(entry)]
 
     def _is_own(self, entry: Entry) -> bool:
@@ -165,14 +185,20 @@ class JobRequest:
     def _summary(self, entry: Entry, job: dict[str, Any]) -> dict[str, Any]:
         if not self._may_quote(entry):
             job = {key: job.get(key) for key in _IMPERSONAL} | {"name": "(private to another chat)"}
-        return {key: value[:300] if isinstance(value, str) else value for key, value in job.items() if value}
+        return {
+            key: self._without_path(value)[:300] if isinstance(value, str) else value
+            for key, value in job.items()
+            if value
+        }
 
     def _changes(self, entry: Entry | None) -> dict[str, Any]:
         if self._action not in ("create", "update"):
             return {}
         changes, source = dict(self._fields), self._context.source
         if entry is None:
-            changes.setdefault("deliver", "origin")
+            # A model that has seen this chat's id may write it out.
+            if changes.setdefault("deliver", "origin") == str(source.address) and self._in_chat:
+                changes["deliver"] = "origin"
             if self._in_chat:
                 changes |= {"origin": msgspec.to_builtins(source), "role": self._role.name}
         if (entry is None or self._is_own(entry)) and self._needs_limit(entry or changes):
@@ -188,9 +214,9 @@ class JobRequest:
         platform = self._context.source.platform if entry.get("role") else ""
         return "*" not in self._role.tools or len(self._tools) < len(self._registry.offered(platform).tools)
 
-    def _require(self, tool: str, what: str) -> None:
+    def _require(self, tool: str, what: str, cure: str = "") -> None:
         if tool not in self._tools:
-            raise ToolError(f"{what} needs the {tool} tool, which is not available here.")
+            raise ToolError(f"{what} needs the {tool} tool, which is not available here. {cure}".strip())
 
     def _review_foreign_job(self) -> Concern | None:
         self._require("write_file", "Changing someone else's job")
@@ -200,13 +226,17 @@ class JobRequest:
 
     def _review_job(self, entry: Entry) -> list[Concern | None]:
         job = job_from(entry, self._settings.home.jobs)
-        if "schedule" in self._fields and job.schedule.kind == "interval" and job.schedule.minutes < 1:
-            raise ToolError("A job can repeat at most once a minute.")
+        if "schedule" in self._fields:
+            quota.check_frequency(job.schedule, self._role, time.time())
+        if not self._role.is_owner and len(self._fields.get("prompt", "")) > quota.MAX_PROMPT:
+            raise ToolError(f"A job's prompt can have at most {quota.MAX_PROMPT:,} characters. Shorten it.")
+        if "workdir" in self._fields and not works_in_folders(self._tools):
+            self._require("read_file", "A working folder", "Leave workdir out.")
         if "deliver" in self._fields and not {"origin", "local"}.issuperset(job.targets):
-            self._require("send_message", "Delivering to another chat")
+            self._require("send_message", "Delivering to another chat", "Leave deliver out for this chat.")
         if not job.script:
             return []
-        self._require("terminal", "A job with a script")
+        self._require("terminal", "A job with a script", "For a reminder, give only a prompt.")
         command = shlex.join(script_command(job.script_path(self._settings.home)))
         # A job's script runs outside the sandbox.
         unconfined = msgspec.structs.replace(self._context, confined=False)

@@ -14,6 +14,7 @@ from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.roles import OWNER, Role
 from hermes_gateway.config.timezone import zone_of
+from hermes_gateway.cron import rights
 from hermes_gateway.cron.job import Job, RunFailed, base_url_problem, model_name
 from hermes_gateway.cron.reports import JobReporter
 from hermes_gateway.cron.schedule import format_time
@@ -84,6 +85,8 @@ class JobRunner:
                 await uow.emit(CronStart(job_id=job.id, job_name=job.title, due_at=due_at))
                 uow.commit()
                 role = self._role_for(job)
+                if job.role and not role.is_owner:
+                    rights.check(job, role, self._tools.offered("", role.tools).tools)
                 report = await self._produce_report(job, uow, role)
         except RunFailed as failure:
             run.error = str(failure)
@@ -102,7 +105,7 @@ class JobRunner:
     async def _end(self, job: Job, run: Run, report: str, uow: UnitOfWork, role: Role | None = None) -> None:
         shown, zone = self._settings.shown, zone_of(self._settings.now)
         run.ended_at, run.error, report = time.time(), shown(run.error)[:2000], shown(report)
-        messages = await self._reports.prepare(job, run, report, uow, role)
+        messages = await self._reports.prepare(self._within_rights(job), run, report, uow, role)
         took = round(max(0, run.ended_at - (run.started_at or run.ended_at)) * 1000, 1)
         uow.notify(
             CronEnd(
@@ -124,12 +127,20 @@ class JobRunner:
         """Return the creator's current role, so that taking a right away takes it from their jobs too."""
         if job.origin is None or not (job.role or job.origin.user_id):
             return OWNER
-        if role := self._role_of(self._creator(job.origin)):
-            return role
-        raise RunFailed(
-            f"Its creator, {job.origin.user_id} on {job.origin.platform}, is not allowed to use the gateway. "
-            'Allow them, or take "origin" out of the job to run it as the operator.'
-        )
+        if (role := self._role_of(self._creator(job.origin))) is None:
+            raise RunFailed(
+                f"Its creator, {job.origin.user_id} on {job.origin.platform}, is not allowed to use the "
+                'gateway. Allow them, or take "origin" out of the job to run it as the operator.'
+            )
+        return role
+
+    def _within_rights(self, job: Job) -> Job:
+        """Return the job with only those targets that may still be told of a run, or of its failure."""
+        if job.origin is None or not (job.role or job.origin.user_id):
+            return job
+        if (role := self._role_of(self._creator(job.origin))) is None:
+            return rights.without_creators_chat(job)
+        return rights.within(job, role, self._tools.offered("", role.tools).tools)
 
     async def _produce_report(self, job: Job, uow: UnitOfWork, role: Role) -> str:
         """Run the script and the turn, and return the report, which is empty if there is nothing to say."""

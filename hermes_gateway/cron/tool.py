@@ -64,11 +64,13 @@ def cronjob_tool(registry: ToolRegistry) -> Tool:
     tool = define_tool(
         "cronjob",
         "Reminders and scheduled jobs. schedule: 30m or ISO time (once), 'every 2h', '0 9 * * *'. prompt "
-        "runs without this chat's history, and the answer comes here. script: a file in scripts/.",
+        "runs without this chat's history, as in 'Remind Ada to call Bo', and the answer comes here. "
+        "To cancel: list, then remove. script: a file in scripts/.",
         toolset="cronjob",
         arguments=Call,
         run=partial(run, registry),
         review=partial(review, registry),
         normalize=_normalize,
+        summary="remind later; schedule, list or cancel reminders",
     )
     return msgspec.structs.replace(tool, destinations=partial(destinations, registry))

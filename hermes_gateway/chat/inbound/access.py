@@ -44,6 +44,16 @@ class AccessControl:
         role = self._role_by_lists(rules, source, ids)
         return role and _without_admin_commands(role, rules, in_group, ids)
 
+    def owner_ids(self, platform: str) -> list[str]:
+        """Return the people who are named as owners, and may answer a pairing request in a direct chat."""
+        rules = self.rules(platform)
+        named = {user_id for name, user_id in members(self._settings.now.roles) if name == platform}
+        listed = sorted((named | rules.allowed_users) - {"*"}) if rules else []
+        roles = {each: self.role_of(Source(platform, each, each)) for each in listed}
+        return [
+            each for each, role in roles.items() if role and role.is_owner and role.may_use_command("pairing")
+        ]
+
     def _role_by_lists(self, rules: PlatformSettings, source: Source, ids: set[str]) -> Role | None:
         """Return the role that the allowlists or a pairing give to a sender whom no role names."""
         in_group = source.chat_type != "dm"

@@ -1,11 +1,12 @@
-"""Pairing: a stranger gets a code, and the operator approves it from the command line.
+"""Pairing: a stranger gets a code, and an owner approves it in their chat or on the command line.
 
 Open requests are rows in the database, three at most for each platform, so a flood of strangers
-leaves nothing else behind. Approved people are in hermes-agent's files, which only the command writes.
+leaves nothing else behind. Approved people are in hermes-agent's files, which `pairing_actions` writes.
 """
 
 import os
 import secrets
+import sqlite3
 import time
 from pathlib import Path
 from typing import Any
@@ -18,11 +19,13 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.envelope import Source
+from hermes_gateway.store import state
 
 log = structlog.get_logger("hermes.pairing")
 
-#: Owners of rows in the state table. Keys are `platform:user id` and `platform`.
-REQUESTS, FAILURES = "pairing_requests", "pairing_failures"
+#: Owners of rows in the state table. Keys are `platform:user id` for the first two, and else `platform`.
+REQUESTS, DENIED = "pairing_requests", "pairing_denied"
+FAILURES, ANNOUNCED = "pairing_failures", "pairing_announced"
 ALPHABET = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789"
 #: Seconds for which a code works, and after which a stranger who writes again is reminded of it.
 VALID_FOR = 3600
@@ -31,6 +34,8 @@ MOST_PENDING = 3
 #: This many wrong codes, each within `LOCK_FOR` of the last, lock a platform for that long.
 MOST_FAILURES = 5
 LOCK_FOR = 3600
+#: Seconds for which someone who was refused gets no new code.
+DENIED_FOR = 7 * 86400
 
 
 class Request(msgspec.Struct, frozen=True):
@@ -39,6 +44,23 @@ class Request(msgspec.Struct, frozen=True):
     code: str
     source: Source
     asked_at: float
+
+
+class Announced(msgspec.Struct, frozen=True):
+    """A request of which the owners were told."""
+
+    user_id: str
+    code: str
+    at: float
+
+
+def announced(connection: sqlite3.Connection, platform: str) -> list[Announced]:
+    return msgspec.convert(state.get(connection, ANNOUNCED, platform) or [], list[Announced])
+
+
+def holds(denied_at: float | None) -> bool:
+    """Whether a denial that was given at this time, if any was, still holds."""
+    return denied_at is not None and abs(time.time() - denied_at) < DENIED_FOR
 
 
 def still_valid(rows: dict[str, Any]) -> dict[str, Request]:

@@ -24,15 +24,18 @@ pytestmark = pytest.mark.slow
 
 async def test_pairing_from_the_code_to_the_revocation(gateway, telegram, model, waiting):
     gateway.configure(unauthorized_dm_behavior="pair")
+    gateway.set_env(TELEGRAM_HOME_CHANNEL=telegram.owner)
     await gateway.start()
     stranger = telegram.stranger
     await telegram.say("hello", user=stranger, chat=telegram.group)
     (code,) = re.findall(r"approve telegram ([A-HJ-NP-Z2-9]{8})$", await telegram.ask("hi", user=stranger))
     for number in range(300):
         await telegram.say("flood", user=stranger if number % 2 else str(7000 + number))
-    await telegram.ask("still served")
+    await telegram.say("still served")
+    await until(lambda: "echo: still served" in telegram.texts())
     await waiting()
-    assert sorted(message.chat for message in telegram.shown) == [telegram.owner, stranger, "7000", "7002"]
+    told = [*[telegram.owner] * 4, stranger, "7000", "7002"]
+    assert sorted(message.chat for message in telegram.shown) == told
     with contextlib.closing(sqlite3.connect(gateway.home / "gateway.db")) as database:
         assert database.execute("SELECT count(*) FROM seen").fetchone() == (1,)
 

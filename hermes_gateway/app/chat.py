@@ -13,6 +13,7 @@ from hermes_gateway.chat.inbound.inbox import Inbox
 from hermes_gateway.chat.inbound.ingress import Ingress
 from hermes_gateway.chat.inbound.merging import MessageMerger
 from hermes_gateway.chat.inbound.overload import OverloadControl
+from hermes_gateway.chat.inbound.pairing_offers import PairingOffers
 from hermes_gateway.chat.inbound.recovery import CrashRecovery
 from hermes_gateway.chat.inbound.reply_handle import ReplyTracker
 from hermes_gateway.chat.inbound.screening import Screening
@@ -69,7 +70,8 @@ class ChatParts:
         workers.companions.append(follow_ups)
 
         # Screening stored messages.
-        admission = Admission(recorder, access, outbox)
+        pairing = PairingOffers(settings, recorder, access, outbox, adapters)
+        admission = Admission(recorder, access, outbox, pairing)
         dispatcher = CommandDispatcher(core.database, commands, inbox, workers)
         screening = Screening(settings, recorder, admission, commands, dispatcher, inbox, workers, adapters)
         recovery = CrashRecovery(settings, recorder, admission, inbox)

@@ -12,6 +12,7 @@ from hermes_gateway.chat.commands.builtin.compress import CompressCommands
 from hermes_gateway.chat.commands.builtin.conversation import ConversationCommands
 from hermes_gateway.chat.commands.builtin.help import HelpCommands
 from hermes_gateway.chat.commands.builtin.history import HistoryCommands
+from hermes_gateway.chat.commands.builtin.pairing import PairingCommands
 from hermes_gateway.chat.commands.builtin.rollback import RollbackCommands
 from hermes_gateway.chat.commands.builtin.status import StatusCommands
 from hermes_gateway.chat.commands.builtin.turns import TurnCommands
@@ -47,6 +48,7 @@ def builtin_commands(
         ApprovalCommands(database, approvals, sessions, workers),
         UsageCommands(settings, database),
         HelpCommands(chat.commands.all),
+        PairingCommands(settings, chat.outbox, reload_settings),
         AdminCommands(settings, reload_settings, restart, core.mcp.reconnect),
     ]
     commands = [each for group in groups for each in commands_of(group)]

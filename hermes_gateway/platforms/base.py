@@ -204,6 +204,10 @@ class BasePlatformAdapter(ABC):
         """If `to` names a thread as though it were a chat, return its full address. Otherwise return `to`."""
         return to
 
+    def direct_chat(self, user_id: str) -> str:
+        """The id by which to write to a person alone, or an empty string if it is not known."""
+        return user_id
+
     async def channels(self) -> Mapping[str, str]:
         """Chat ids and their names, for targets such as `discord:#general`."""
         return {}

@@ -220,6 +220,9 @@ class DiscordAdapter(BasePlatformAdapter):
         channel = await self._directory.channel(to.chat_id)
         return Address(self.name, channel.parent, channel.id) if channel.parent else to
 
+    def direct_chat(self, user_id: str) -> str:
+        return self._progress.direct_chats.get(user_id, "")
+
     async def channels(self) -> Mapping[str, str]:
         return await self._directory.names()
 

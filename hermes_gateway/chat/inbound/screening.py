@@ -1,7 +1,7 @@
 """What becomes of a stored message: inbound hooks, access rules, the rate limit, then a command or a turn."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -32,6 +32,8 @@ log = structlog.get_logger("hermes.chat")
 EDITED = "An edited command is not run. Send it as a new message."
 #: These commands end work and make none, so no rate limit keeps them from a running turn.
 _NEVER_LIMITED = ("stop", *ANSWERS)
+#: Takes a message that answers an open question of the agent, and returns whether it did.
+TakeAnswer = Callable[[Item, Inbound, Role, UnitOfWork], Awaitable[bool]]
 
 
 class Screening:
@@ -47,6 +49,7 @@ class Screening:
         inbox: Inbox,
         workers: SessionWorkers,
         adapters: Mapping[str, BasePlatformAdapter],
+        take_answer: TakeAnswer | None = None,
     ) -> None:
         self._settings = settings
         self._recorder = recorder
@@ -56,6 +59,7 @@ class Screening:
         self._inbox = inbox
         self._workers = workers
         self._adapters = adapters
+        self._take_answer = take_answer
         self._rate_limiter = MessageRateLimiter()
 
     async def screen(self, item: Item, resumed: bool, was_in_backlog: bool) -> None:
@@ -86,6 +90,8 @@ class Screening:
             return
         if body.prompt:
             self._workers.put_turn(key, item, role, uow)
+            return
+        if self._take_answer and await self._take_answer(item, passed, role, uow):
             return
         typed = parsing.parse(passed.text)
         if not typed:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from hermes_gateway.config.amounts import Seconds
 from hermes_gateway.config.paths import Home
 
 #: Beside a SKILL.md, these folders hold its supporting files. A SKILL.md inside them is not a skill.
@@ -26,6 +27,11 @@ class SkillSettings(Struct, frozen=True):
     external_dirs: tuple[str, ...] = ()
     template_vars: bool = True
     inline_shell: bool = False
+    inline_shell_timeout: Seconds = 10
+    #: Refuse to save a text of the model's that looks like a prompt injection.
+    guard_agent_created: bool = False
+    #: Refuse to change a skill where questions are switched off. Elsewhere each change asks in any case.
+    write_approval: bool = False
     #: Values for the settings that skills declare in their headers.
     config: dict[str, Any] = {}
 

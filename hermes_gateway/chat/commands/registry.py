@@ -5,6 +5,7 @@ that none of them offers may still stand for a skill.
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 import structlog
 from msgspec.structs import replace
@@ -26,6 +27,8 @@ log = structlog.get_logger("hermes.commands")
 #: Given a command's name, a platform and a role, it returns the name of the skill that the command stands
 #: for. It returns an empty string if there is no such skill, or if the role cannot read it on that platform.
 SkillLookup = Callable[[str, str, Role], str]
+
+MAX_STACKED_SKILLS = 5
 
 
 class CommandRegistry:
@@ -76,10 +79,23 @@ class CommandRegistry:
         if not skill:
             return None
 
-        async def run(call: Invocation) -> Prompt:
-            return Prompt(f"Read the skill {skill} with skill_view, and follow it.\n\n{call.args}".strip())
+        return Command(name.replace("_", "-"), "", partial(self._follow_skills, skill), is_skill=True)
 
-        return Command(name.replace("_", "-"), "", run, is_skill=True)
+    async def _follow_skills(self, first: str, call: Invocation) -> Reply:
+        """Ask for a turn with this skill, and with those whose commands come next, as in `/a /b text`."""
+        skills, text = [first], call.args
+        while (
+            (typed := parse(text)) and not self.find(typed[0]) and self._skill_called_by(typed[0], "", OWNER)
+        ):
+            if not (skill := self._skill_called_by(typed[0], call.source.platform, call.role)):
+                return f"/{typed[0]} is not available to you."
+            if len(skills) == MAX_STACKED_SKILLS:
+                return f"One message can call at most {MAX_STACKED_SKILLS} skills."
+            skills.append(skill)
+            text = typed[1]
+        names = tuple(dict.fromkeys(skills))
+        request = f"Follow the skill{'s' if names[1:] else ''} {', '.join(names)}."
+        return Prompt(f"{request}\n\n{text}".strip(), skills=names)
 
     def _refresh_quick_commands(self) -> None:
         setting = self._settings.now.quick_commands

@@ -44,7 +44,7 @@ class RequirementChecker:
         self._models = models
         self._resolver = Resolver(settings, dict(model_providers))
         toolsets = {tool.toolset for tool in tools.all().values()}
-        self._offered = {*tools.all(), *toolsets, "skill_view", "skills"}
+        self._offered = {*tools.all(), *toolsets}
 
     def check_jobs(self) -> Iterator[Finding]:
         for job in self._current_jobs():

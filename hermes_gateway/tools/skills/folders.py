@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import structlog
@@ -53,7 +53,9 @@ def find_skills(settings: Settings) -> FoundSkills:
             if not skill.suits_this_system:
                 continue
             location = path.parent if path.name == "SKILL.md" else path.with_suffix("")
-            for alias in (location.name, str(location.relative_to(root)), str(location)):
+            from_root = str(location)[len(str(root)) + 1 :]
+            skill = replace(skill, category=os.path.dirname(from_root))
+            for alias in (location.name, from_root or ".", str(location)):
                 found.by_alias.setdefault(alias, skill)
             if path.name == "SKILL.md" and (first := found.by_name.setdefault(skill.name, skill)) != skill:
                 log.info("A skill's name is taken, so it is not listed", path=str(path), by=str(first.path))

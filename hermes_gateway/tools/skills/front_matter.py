@@ -26,6 +26,9 @@ class Skill:
     name: str
     path: Path
     description: str = ""
+    #: The folders between the folder of skills and its own, such as `devops`.
+    category: str = ""
+    tags: tuple[str, ...] = ()
     suits_this_system: bool = True
     #: False hides it from lists, but it can still be read by name.
     suits_this_environment: bool = True
@@ -35,6 +38,8 @@ class Skill:
     fallback_for: tuple[str, ...] = ()
     #: The environment variables that its commands use, and whether each is required.
     variables: dict[str, bool] = field(default_factory=dict)
+    #: For those of the variables that say so, what the value is and where to get it.
+    variable_help: dict[str, str] = field(default_factory=dict)
     #: Relative to the home folder.
     credential_files: tuple[str, ...] = ()
     #: Its keys under `skills.config`, with their defaults.
@@ -55,18 +60,30 @@ def parse_skill(path: Path, text: str) -> Skill:
     environments = [word.lower() for word in _words(header.get("environments"))]
     credential_files = _entries(header.get("required_credential_files"), "path")
     config = _entries(hermes.get("config"), "key")
+    variables = _variables(header)
     return Skill(
         name=name,
         path=path,
         description=(one_line(header.get("description")) or one_line(prose and prose[0]))[:1024],
+        tags=_words(hermes.get("tags")) + _words(header.get("tags")),
         suits_this_system=not systems or bool(systems & _THIS_SYSTEM),
         suits_this_environment=not environments or any(map(_may_be_inside, environments)),
         requires=_words(hermes.get("requires_tools")) + _words(hermes.get("requires_toolsets")),
         fallback_for=_words(hermes.get("fallback_for_tools")) + _words(hermes.get("fallback_for_toolsets")),
-        variables=_variables(header),
+        variables={name: not _is_true(entry.get("optional")) for name, entry in variables.items()},
+        variable_help={name: told for name, entry in variables.items() if (told := _help_in(entry))},
         credential_files=tuple(credential_files),
         config={key: one_line(entry.get("default")) for key, entry in config.items()},
     )
+
+
+def missing_parts(text: str) -> list[str]:
+    """Return, in words, what a SKILL.md lacks of a name, a description and instructions."""
+    if not (block := _FRONT_MATTER.match(text)):
+        return ["a header"]
+    header = _front_matter(block[1])
+    missing = [f"`{key}` in its header" for key in ("name", "description") if not one_line(header.get(key))]
+    return missing if text[block.end() :].strip() else [*missing, "instructions after its header"]
 
 
 def one_line(value: object) -> str:
@@ -109,17 +126,21 @@ def _entries(value: object, *name_keys: str) -> dict[str, dict[str, Any]]:
     return {name: each for each in sections for key in name_keys if (name := one_line(each.get(key)))}
 
 
-def _variables(header: dict[str, Any]) -> dict[str, bool]:
+def _variables(header: dict[str, Any]) -> dict[str, dict[str, Any]]:
     entries = (
         _entries(_section(header.get("prerequisites")).get("env_vars"), "name")
         | _entries(_section(header.get("setup")).get("collect_secrets"), "env_var")
         | _entries(header.get("required_environment_variables"), "name", "env_var")
     )
-    return {
-        name: one_line(entry.get("optional")).lower() not in ("true", "yes", "on")
-        for name, entry in entries.items()
-        if name.isidentifier()
-    }
+    return {name: entry for name, entry in entries.items() if name.isidentifier()}
+
+
+def _is_true(value: object) -> bool:
+    return one_line(value).lower() in ("true", "yes", "on")
+
+
+def _help_in(entry: dict[str, Any]) -> str:
+    return ". ".join(filter(None, (one_line(entry.get(key)) for key in ("prompt", "help", "provider_url"))))
 
 
 def _may_be_inside(environment: str) -> bool:

@@ -7,6 +7,7 @@ with the reply.
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import msgspec
 import structlog
@@ -19,6 +20,7 @@ from hermes_gateway.agent.model_call import KnownSteps, ModelCall
 from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.agent.notes import keep_notes
 from hermes_gateway.agent.prompt import PromptBuilder
+from hermes_gateway.agent.skill_preload import preload_skills
 from hermes_gateway.agent.tool_calls import ToolRunner
 from hermes_gateway.agent.turn import Turn, TurnResult
 from hermes_gateway.config.live import LiveSettings
@@ -139,6 +141,11 @@ class Agent:
             await self._tools.wait_until_complete()
         await self._prompt.prepare(turn)
         keep_notes(turn)
+        if turn.skills:
+            # A job follows its skills even if its own list of toolsets leaves out the tools for them.
+            await preload_skills(
+                turn, partial(self.call_tool, turn, self._tools.offered("", turn.role.tools))
+            )
         system, toolbox = self._prompt.system(turn), self.toolbox(turn)
         last_round = await self._tool_calls.run_round(turn, toolbox, resumed=True) if resumed else []
         max_steps, verifications = turn.max_iterations or settings.max_turns, 0

@@ -92,6 +92,8 @@ class Turn(Struct, eq=False, kw_only=True):
     #: What was allowed for this work alone, such as the hosts of a job.
     grants: tuple[str, ...] = ()
     images: tuple[str, ...] = ()
+    #: The skills that the model is given with `text`.
+    skills: tuple[str, ...] = ()
     #: The position of the user's message in the transcript. A resumed turn has it from the start.
     first_seq: int | None = None
     #: The toolsets or tools to offer, out of what the role allows. None offers all that it allows.

@@ -41,7 +41,7 @@ class TurnVouching(Vouching):
         self.own_chats = turn.own_chats
 
     async def add(self, text: str, file: str = "") -> None:
-        if file and self._model_can_write(file):
+        if file and self.model_can_write(file):
             return
         if digests := await asyncio.to_thread(_digests_of_urls, text):
             await self._store(*vouched.add_digests(self._session_id, self._database.new_id(), digests))
@@ -81,14 +81,13 @@ class TurnVouching(Vouching):
     def _persona(self) -> str:
         path = self._policy.settings.home.root / "SOUL.md"
         with contextlib.suppress(ConfigError):
-            if (text := read_text(path, missing_ok=True)) and not self._model_can_write(
+            if (text := read_text(path, missing_ok=True)) and not self.model_can_write(
                 os.path.realpath(path)
             ):
                 return text
         return ""
 
-    def _model_can_write(self, file: str) -> bool:
-        """Whether it can do so unasked, in this conversation or in any other."""
+    def model_can_write(self, file: str) -> bool:
         anywhere = replace(self._policy, granted=approvals.granted_to_anyone(self._database.reader))
         return judge_write(file, anywhere) is None
 

@@ -14,6 +14,7 @@ from hermes_gateway.chat.commands.builtin.help import HelpCommands
 from hermes_gateway.chat.commands.builtin.history import HistoryCommands
 from hermes_gateway.chat.commands.builtin.pairing import PairingCommands
 from hermes_gateway.chat.commands.builtin.rollback import RollbackCommands
+from hermes_gateway.chat.commands.builtin.skills import SkillCommands
 from hermes_gateway.chat.commands.builtin.status import StatusCommands
 from hermes_gateway.chat.commands.builtin.turns import TurnCommands
 from hermes_gateway.chat.commands.builtin.usage import UsageCommands
@@ -47,6 +48,7 @@ def builtin_commands(
         StatusCommands(sessions, workers, approvals, core.models),
         ApprovalCommands(database, approvals, sessions, workers),
         UsageCommands(settings, database),
+        SkillCommands(core.skills.as_commands),
         HelpCommands(chat.commands.all),
         PairingCommands(settings, chat.outbox, reload_settings),
         AdminCommands(settings, reload_settings, restart, core.mcp.reconnect),

@@ -6,6 +6,8 @@ import asyncio
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from hermes_gateway.agent.budget import TokenBudget
 from hermes_gateway.agent.headless_turns import HeadlessTurns
 from hermes_gateway.agent.loop import Agent
@@ -32,12 +34,13 @@ from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.hooks.extension import Extension, Loader
 from hermes_gateway.hooks.registry import HookRegistry
 from hermes_gateway.hooks.unit_of_work import EventRecorder
-from hermes_gateway.models.base import Model, ToolCall
+from hermes_gateway.models.base import Function, Model, ToolCall
 from hermes_gateway.models.factory import build_model, build_vision_model
 from hermes_gateway.store.database import Database
 from hermes_gateway.system import net
 from hermes_gateway.system.health import Faults
 from hermes_gateway.tools.background import BackgroundCommands
+from hermes_gateway.tools.base import Arguments, ToolContext
 from hermes_gateway.tools.executor import LocalExecutor
 from hermes_gateway.tools.policy.hosts import allowed_networks
 from hermes_gateway.tools.registry import ToolRegistry
@@ -100,7 +103,7 @@ class Core:
         # The tools. `apply_settings` fills their registry.
         self.tools = tools = ToolRegistry(settings, lambda: self.mcp.settled())
         self.mcp: Mcp = Mcp(settings, tools, faults)
-        self.skills = Skills(settings, tools, lambda turn: self.agent.toolbox(turn))
+        self.skills = Skills(settings, tools, lambda turn: self.agent.toolbox(turn), self._call_for_tool)
         self._causes = causes = CauseTracker(hooks, extensions, tools, self._role_of)
         self._background = BackgroundCommands()
         self._executor = LocalExecutor()
@@ -173,12 +176,10 @@ class Core:
     async def apply_settings(self) -> None:
         """Build the tools for the present settings. It is called at the start and on each reload."""
         builtin = builtin_tools(self.settings.now, self._background, self._tool_sender)
-        has_skills = self.skills.are_in_use()
-        self.tools.provide("builtin", self.skills.with_secrets(builtin) if has_skills else builtin)
+        self.tools.provide("builtin", self.skills.with_secrets(builtin))
         self.tools.provide("cron", [cronjob_tool(self.tools)])
         await self.mcp.apply_settings()
-        if has_skills:
-            await self.skills.reload()
+        await self.skills.reload()
         if self._is_running:
             self.providers.choose()
 
@@ -196,6 +197,13 @@ class Core:
         await self.checkpoints.close()
         await self.http.close()
         await self.database.close()
+
+    async def _call_for_tool(self, context: ToolContext, name: str, arguments: Arguments) -> str:
+        """Run a call that a running tool makes, with the rights of that tool's turn."""
+        turn = self._runner.calling_turn(context.turn_id)
+        assert turn is not None
+        call = ToolCall("", Function(name, msgspec.json.encode(arguments).decode()))
+        return await self.agent.call_tool(turn, self.agent.toolbox(turn), call)
 
     def _extensions_changed(self) -> None:
         self._plugins.publish()

@@ -72,4 +72,3 @@ class PluginContributions:
         for name, path, description in self._current["skills"]:
             if path.exists():
                 library.register(name, path, description)
-        self._tools.provide("skills", library.tools())

@@ -35,6 +35,8 @@ class Prompt(Struct, frozen=True, omit_defaults=True):
     session_key: str = ""
     #: What the sender is told at once.
     notice: str = ""
+    #: The skills that the model is given with it.
+    skills: tuple[str, ...] = ()
     #: For a turn beside the conversation, the session that asked for it, if there was one.
     asked_in: str = ""
 

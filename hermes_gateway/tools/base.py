@@ -144,6 +144,10 @@ class Vouching:
         counts only if the model cannot write that file unasked.
         """
 
+    def model_can_write(self, file: str) -> bool:
+        """Whether it can change the file at a resolved path unasked, in this conversation or in any other."""
+        return True
+
     async def distrust(self, host: str) -> None:
         """Note that a host is sent a URL that the model made up, which its later answers may repeat."""
 

@@ -139,7 +139,9 @@ def judge_write(path: str, context: PolicyContext, *, anywhere: bool = False) ->
         for grant in granted_paths("write", context)
     ):
         return None
-    return Concern(f"write {path}", f"{path} {reason}", (f"write:{path}",))
+    # A skill gets the secrets that its header declares, so a person must see each change to it.
+    is_skill = reason != OUTSIDE and path.lower().endswith("/skill.md")
+    return Concern(f"write {path}", f"{path} {reason}", () if is_skill else (f"write:{path}",))
 
 
 def join_concerns(action: str, concerns: Iterable[Concern | None]) -> Concern | None:

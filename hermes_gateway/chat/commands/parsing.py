@@ -2,7 +2,7 @@
 
 import re
 
-_COMMAND = re.compile(r"/([A-Za-z][\w-]{0,63})(?:\s+(.*))?", re.DOTALL)
+_COMMAND = re.compile(r"/(\d{0,8}[A-Za-z][\w-]{0,63})(?:\s+(.*))?", re.DOTALL)
 
 
 def parse(text: str) -> tuple[str, str] | None:

@@ -174,6 +174,7 @@ class TurnRunner:
             relayed=relayed_by_sender(message),
             own_chats=tuple(map(str, body.assignment.deliver_to)) if body.assignment else (),
             images=prompt.images if prompt else (),
+            skills=prompt.skills if prompt else (),
             first_seq=first_seq,
             tools=body.assignment.tools if body.assignment else None,
             approver=partial(self._ask, slot, presence) if attended else None,

@@ -1,14 +1,13 @@
 """Deciding whether a tool call that needs approval may run, by asking a person where there is one."""
 
 import asyncio
-import os
-import time
 from collections.abc import Callable, Collection
 from typing import Any
 
 import structlog
 from msgspec.structs import replace
 
+from hermes_gateway.agent import questions
 from hermes_gateway.agent.turn import Approver, Choice, Turn
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.settings import Approvals
@@ -17,6 +16,7 @@ from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.store import approvals
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.store.database import Database
+from hermes_gateway.store.question import Question
 from hermes_gateway.tools.base import Arguments, Concern, ToolError
 
 log = structlog.get_logger("hermes.approvals")
@@ -72,9 +72,7 @@ async def obtain(
         return _refuse_unattended(turn, concern)
     if concern is None and reopened is None:
         return None
-    request = Request(
-        reopened.id if reopened else os.urandom(4).hex(), turn.id, call_id, arguments, time.time()
-    )
+    request = reopened or Request.new(turn.id, call_id, arguments)
     if call_id:
         uow.commit(approvals.ask(request))
     turn.asking = turn.asking or asyncio.Lock()
@@ -96,7 +94,20 @@ async def obtain(
 class TurnPerson:
     """The person that a running tool can ask and tell things."""
 
-    def __init__(self, turn: Turn, uow: UnitOfWork, settings: LiveSettings, database: Database) -> None:
+    def __init__(
+        self,
+        turn: Turn,
+        uow: UnitOfWork,
+        settings: LiveSettings,
+        database: Database,
+        call_id: str,
+        arguments: Arguments,
+        asked_before: Request | None,
+    ) -> None:
+        """`asked_before` is the call's own question, if that was open when the gateway stopped."""
+        self._call_id = call_id
+        self._arguments = arguments
+        self._asked_before = asked_before
         self._turn = turn
         self._uow = uow
         self._settings = settings
@@ -114,6 +125,11 @@ class TurnPerson:
         # The question is not stored, since the tool has begun its work and a restart must not run it again.
         if refusal := await obtain(turn, self._uow, self._settings.now.approvals, "", {}, review):
             raise ToolError(refusal)
+
+    async def ask(self, question: Question) -> str | None:
+        turn, timeout = self._turn, self._settings.now.agent.clarify_timeout
+        request = self._asked_before or Request.new(turn.id, self._call_id, self._arguments)
+        return await questions.ask(turn, self._uow, request, question, timeout)
 
     async def tell(self, text: str) -> None:
         if self.is_watching:
@@ -150,7 +166,8 @@ async def _ask(
     uow.commit()
     try:
         async with asyncio.timeout(timeout):
-            choice = await approver(turn, request, concern)
+            with questions.step_timeout_paused(turn):
+                choice = await approver(turn, request, concern)
     except TimeoutError:
         choice = "timeout"
     log.info("An approval was settled", request=request.id, choice=choice, session=turn.session.id)

@@ -6,15 +6,19 @@ from collections.abc import Awaitable, Callable
 import structlog
 
 from hermes_gateway.agent.context.engine import TRIM_TO, Engine, Fitting
+from hermes_gateway.agent.context.open_todos import with_open_todos
 from hermes_gateway.agent.context.sliding import SlidingWindow
 from hermes_gateway.agent.session import size_of
+from hermes_gateway.agent.tool_services import StoredSessionState
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.hooks.events import SessionCompress
 from hermes_gateway.models.base import Message
+from hermes_gateway.store.database import Database
 from hermes_gateway.system.health import Faults
 from hermes_gateway.system.tasks import start_task
+from hermes_gateway.tools.builtin import todo
 
 log = structlog.get_logger("hermes.agent")
 
@@ -31,6 +35,7 @@ class ContextEngines:
     def __init__(
         self,
         settings: LiveSettings,
+        database: Database,
         faults: Faults,
         extensions: ExtensionManager,
         compressor: Engine,
@@ -38,6 +43,7 @@ class ContextEngines:
         find_plugin_engine: Callable[[str], Awaitable[Engine | None]],
     ) -> None:
         self._settings = settings
+        self._database = database
         self._faults = faults
         self._extensions = extensions
         self._default = compressor
@@ -122,21 +128,21 @@ class ContextEngines:
         async with asyncio.timeout(self._settings.now.compression.timeout):
             messages = await engine.compact(fitting)
         self._faults.clear("context")
-        return await self._replace_history(engine, fitting.turn, messages)
+        return await self._replace_history(engine, fitting, messages)
 
     async def _slide(self, engine: Engine, fitting: Fitting, budget: int) -> bool:
-        turn = fitting.turn
-        return await self._replace_history(
-            engine, turn, engine.fall_back(fitting, turn.session.messages, budget)
-        )
+        messages = engine.fall_back(fitting, fitting.turn.session.messages, budget)
+        return await self._replace_history(engine, fitting, messages)
 
-    async def _replace_history(self, engine: Engine, turn: Turn, messages: list[Message]) -> bool:
+    async def _replace_history(self, engine: Engine, fitting: Fitting, messages: list[Message]) -> bool:
         """Show the model `messages` from here on if they are smaller, and return whether they are."""
+        turn = fitting.turn
         session, before = turn.session, turn.session.size
         if messages is session.messages or sum(map(size_of, messages)) >= before:
             return False
         engine.note_dropped(turn, session.messages, messages)
-        session.show_instead(turn.uow, messages)
+        todos = todo.stored_items(StoredSessionState(session.id, self._database))
+        session.show_instead(turn.uow, with_open_todos(session.messages, messages, todos, fitting.room // 8))
         session.compressions += 1
         log.info("Made the history fit the model", session=session.id, before=before, after=session.size)
         await turn.uow.emit(

@@ -69,17 +69,7 @@ class ChatApprovals:
         buttons = tuple(
             Button(label, f"{text} {request.id}") for label, text in (choices | {"Deny": "/deny"}).items()
         )
-        message = Outgoing(
-            turn.source.address,
-            _wording(concern),
-            "approval",
-            buttons=buttons,
-            user_id=turn.source.user_id,
-            session_key=turn.session.row.key.text,
-            session_id=turn.session.id,
-            turn_id=turn.id,
-            question=request.id,
-        )
+        message = question_message(turn, request, _wording(concern), "approval", buttons)
         try:
             asked_at, order = time.time(), await self._outbox.send(message)
             answer: asyncio.Future[Choice] = asyncio.get_running_loop().create_future()
@@ -145,6 +135,23 @@ class ChatApprovals:
             "always": "Approved from now on.",
             "deny": "Denied.",
         }[choice]
+
+
+def question_message(
+    turn: Turn, request: Request, text: str, origin: str, buttons: tuple[Button, ...]
+) -> Outgoing:
+    """Return the message that asks the turn's sender. Its buttons can be removed by the request's id."""
+    return Outgoing(
+        turn.source.address,
+        text,
+        origin,
+        buttons=buttons,
+        user_id=turn.source.user_id,
+        session_key=turn.session.row.key.text,
+        session_id=turn.session.id,
+        turn_id=turn.id,
+        question=request.id,
+    )
 
 
 def _is_older(call: Invocation, question: _Question) -> bool:

@@ -1,6 +1,9 @@
 """What a chat sees of its turn while it runs."""
 
 import asyncio
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import structlog
 
@@ -20,11 +23,18 @@ TYPING_AFTER = 0.25
 class Presence(TurnObserver):
     """Shows the typing sign while a turn runs, and sends the turn's notices to its chat."""
 
+    #: Given the name and arguments of each call, if those are to be logged.
+    log_tool: Callable[[str, dict[str, Any]], None] | None = None
+
     def __init__(self, outbox: Outbox, adapter: BasePlatformAdapter | None, to: Address | None) -> None:
         self._outbox = outbox
         self._to, self._typing_adapter = to, adapter
         self._typing: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self.start_typing()
+
+    def on_tool(self, name: str, arguments: dict[str, Any]) -> None:
+        if self.log_tool:
+            self.log_tool(name, arguments)
 
     async def settle(self) -> None:
         """Called when the turn is over, just before its reply is stored."""
@@ -33,6 +43,14 @@ class Presence(TurnObserver):
         # A background command can still ask a question, after which typing would begin again for good.
         self._typing_adapter = None
         self.stop_typing()
+
+    @contextlib.contextmanager
+    def while_person_decides(self) -> Iterator[None]:
+        self.stop_typing()
+        try:
+            yield
+        finally:
+            self.start_typing()
 
     def start_typing(self) -> None:
         adapter, to = self._typing_adapter, self._to

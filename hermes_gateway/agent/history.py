@@ -37,6 +37,7 @@ _GO_ON = Message("user", "[Go on.]")
 _NO_RESULT = "[This call has no result.]"
 _WITHHELD_RESULT = "[The model's provider refused this result, so it is left out. Do not fetch it again.]"
 _WITHHELD_IMAGE = "[an image that the model could not take]"
+_PICTURES = "[The pictures of my answer. Go on.]"
 _NO_EXTRAS = Extras()
 _UNSAFE_IN_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
@@ -146,6 +147,13 @@ class _HistoryWriter:
         self.sent += [
             Message("tool", text, tool_call_id=call.id) for call, text in zip(calls, answers, strict=True)
         ]
+        self._add_pictures(results)
+
+    def _add_pictures(self, results: Sequence[Message]) -> None:
+        """Show the pictures with which a person answered a question. Servers take them only from the user."""
+        shown = [it.extras for it in results if it.extras and not it.extras.withheld]
+        if images := tuple(image for extras in shown for image in extras.images):
+            self.sent += [NOTED, Message("user", _PICTURES, extras=Extras(images))]
 
     def _sendable(self, call: ToolCall, is_own: bool) -> ToolCall:
         self._calls += 1

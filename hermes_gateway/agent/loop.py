@@ -67,7 +67,7 @@ class Agent:
     def toolbox(self, turn: Turn) -> Toolbox:
         """Return the tools that this turn may use."""
         platform = turn.source.platform if turn.obeys_platform_toolsets else ""
-        return self._tools.offered(platform, turn.role.tools, turn.tools)
+        return self._tools.offered(platform, turn.role.tools, turn.tools, can_ask=turn.asker is not None)
 
     async def call_tool(self, turn: Turn, toolbox: Toolbox, call: ToolCall) -> str:
         """Run a call that is in no transcript, with the hooks and approvals of any other call."""

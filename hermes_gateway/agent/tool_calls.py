@@ -122,7 +122,7 @@ class ToolRunner:
             uow = turn.uow.branch()
             async with slots:
                 text = await self.run_call(turn, uow, toolbox, call, seq, questions.get(call.id))
-            turn.session.append(uow, Message("tool", text, tool_call_id=call.id))
+            turn.session.append(uow, turn.tool_message(call.id, text))
             uow.commit()
             arguments = self._settings.shown(call.function.arguments)
             return {"name": call.function.name, "arguments": arguments, "result": text}
@@ -227,6 +227,8 @@ class ToolRunner:
         """Run the tool once the policy, or a person, allows it. Raises `_Blocked` if neither does."""
         settings = self._settings.now
 
+        # A call that had asked a question of its own was past its approval.
+        asked_before, reopened = (reopened, None) if reopened and reopened.question else (None, reopened)
         root = turn.parent or turn
         granted: list[str] = []
         approved: list[Concern] = []
@@ -249,7 +251,9 @@ class ToolRunner:
             role=turn.role.name,
             tool_limit=turn.tools,
             scope=uow.scope,
-            person=permission.TurnPerson(turn, uow, self._settings, self._database),
+            person=permission.TurnPerson(
+                turn, uow, self._settings, self._database, call_id, arguments, asked_before
+            ),
             children=TurnChildren(turn, self._headless_turns(), self._database),
             state=StoredSessionState(turn.session.id, self._database),
             executor=self._executor,
@@ -290,6 +294,7 @@ class ToolRunner:
             text = await tool.run(arguments, context)
         finally:
             self._calling.remove(turn)
+            turn.watcher.on_tool_end(tool.schema.name, arguments)
         if tool.is_foreign:
             await _vouch_for_search_results(tool, arguments, text, context)
         return text

@@ -19,11 +19,26 @@ from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.models.base import Extras, Message, Model, Usage
 from hermes_gateway.store import inbox
 from hermes_gateway.store.approvals import Request
+from hermes_gateway.store.question import Question
 from hermes_gateway.tools.base import Concern, FollowUps
 
 Choice = Literal["once", "session", "always", "deny", "timeout"]
 #: Puts the question to a person. The caller keeps the deadline, by cancelling.
 Approver = Callable[["Turn", Request, Concern], Awaitable[Choice]]
+
+
+class Answer(NamedTuple):
+    """A person's answer to a tool's question. The fields mean what those of `Turn` do."""
+
+    text: str
+    #: What they typed or said, which a choice that they picked by its button or number is not.
+    own_words: str = ""
+    relayed: tuple[Relayed, ...] = ()
+    images: tuple[str, ...] = ()
+
+
+#: Puts a tool's question to a person, and returns None if the given seconds pass without an answer.
+Asker = Callable[["Turn", UnitOfWork, Request, Question, float | None], Awaitable[Answer | None]]
 
 _SILENCE = frozenset({"[SILENT]", "SILENT", "NO_REPLY", "NO REPLY"})
 
@@ -59,6 +74,9 @@ class TurnObserver:
 
     def on_tool(self, name: str, arguments: dict[str, Any]) -> None:
         """Take note that a tool is starting."""
+
+    def on_tool_end(self, name: str, arguments: dict[str, Any]) -> None:
+        """Take note that it has ended, in whatever way. `arguments` is the object that `on_tool` got."""
 
     async def tell(self, text: str) -> None:
         """Show the user a notice that is not part of the answer. It may come after the turn has ended."""
@@ -104,6 +122,8 @@ class Turn(Struct, eq=False, kw_only=True):
     workdir: Path | None = None
     #: None for an unattended turn, which never waits for a person.
     approver: Approver | None = None
+    #: None if nobody would answer a question of the agent's own.
+    asker: Asker | None = None
     #: Nothing is asked, as with `approvals.mode: off`.
     unguarded: bool = False
     #: It answers a message, so the `agent:*` events fire.
@@ -145,6 +165,8 @@ class Turn(Struct, eq=False, kw_only=True):
     told: set[str] = field(default_factory=set)
     #: Questions are asked one at a time.
     asking: asyncio.Lock | None = None
+    #: By the id of the call that asked, until its result is in the history.
+    answers: dict[str, Answer] = field(default_factory=dict)
     stopped: bool = False
     deadline: asyncio.Timeout | None = None
 
@@ -181,6 +203,12 @@ class Turn(Struct, eq=False, kw_only=True):
         part = (start, start + len(own_words)) if own_words and start >= 0 else own_words
         speaker = "" if self.source.chat_type == "dm" else self.source.user_id or "unknown"
         return Message("user", text, extras=replace(extras, own_words=part, speaker=speaker))
+
+    def tool_message(self, call_id: str, text: str) -> Message:
+        """Return a call's result, marked with the words and pictures that a person answered it with."""
+        answer = self.answers.pop(call_id, None)
+        extras = answer and self.user_message("", answer.own_words, Extras(answer.images)).extras
+        return Message("tool", text, tool_call_id=call_id, extras=extras)
 
     def take_steering(self, facts: tuple[str, ...]) -> None:
         """Move the messages that arrived during the turn from the inbox into the history, each atomically."""

@@ -6,6 +6,7 @@ from hermes_gateway.chat.commands.dispatch import CommandDispatcher
 from hermes_gateway.chat.commands.registry import CommandRegistry
 from hermes_gateway.chat.inbound.access import AccessControl
 from hermes_gateway.chat.inbound.admission import Admission
+from hermes_gateway.chat.inbound.answers import AnswerRouter
 from hermes_gateway.chat.inbound.backlog import Backlog
 from hermes_gateway.chat.inbound.connections import AdapterHost
 from hermes_gateway.chat.inbound.forwards import ForwardMerger
@@ -26,6 +27,7 @@ from hermes_gateway.chat.sessions.approvals import ChatApprovals
 from hermes_gateway.chat.sessions.follow_ups import FollowUpTurns
 from hermes_gateway.chat.sessions.late_results import LateResults
 from hermes_gateway.chat.sessions.manager import SessionManager
+from hermes_gateway.chat.sessions.questions import ChatQuestions
 from hermes_gateway.chat.sessions.turn_runner import TurnRunner
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.config.platforms import PlatformSettings
@@ -58,7 +60,10 @@ class ChatParts:
         # Running turns.
         self.inbox = inbox = Inbox(settings, core.database, outbox, activity)
         self.approvals = approvals = ChatApprovals(outbox, activity)
-        runner = TurnRunner(settings, recorder, agent, sessions, inbox, outbox, media, approvals, adapters)
+        self.questions = questions = ChatQuestions(settings, core.database, inbox, outbox, activity)
+        runner = TurnRunner(
+            settings, recorder, agent, sessions, inbox, outbox, media, approvals, questions, adapters
+        )
         forwards = ForwardMerger(inbox, runner.running)
         self.workers = workers = SessionWorkers(
             settings, recorder, agent, sessions, inbox, runner, forwards, activity
@@ -73,18 +78,41 @@ class ChatParts:
         pairing = PairingOffers(settings, recorder, access, outbox, adapters)
         admission = Admission(recorder, access, outbox, pairing)
         dispatcher = CommandDispatcher(core.database, commands, inbox, workers)
-        screening = Screening(settings, recorder, admission, commands, dispatcher, inbox, workers, adapters)
+        answers = AnswerRouter(core.database, questions, commands, inbox, outbox, workers)
+        screening = Screening(
+            settings,
+            recorder,
+            admission,
+            commands,
+            dispatcher,
+            inbox,
+            workers,
+            adapters,
+            take_answer=answers.take,
+        )
         recovery = CrashRecovery(settings, recorder, admission, inbox)
         merger = MessageMerger(settings, recorder, commands, inbox, forwards)
         queue = ScreeningQueue(recorder, admission, inbox, merger, recovery, screening, follow_ups, activity)
         inbox.queue_own = queue.put
 
         # Accepting and storing messages.
-        backlog = Backlog(settings, commands, approvals, inbox, outbox, merger, queue, workers, activity)
+        backlog = Backlog(
+            settings, commands, approvals, questions, inbox, outbox, merger, queue, workers, activity
+        )
         self.overload = overload = OverloadControl(settings, admission, inbox, outbox, backlog, activity)
-        replies = ReplyTracker(inbox, outbox, workers, approvals, activity)
+        replies = ReplyTracker(inbox, outbox, workers, approvals, questions, activity)
         self.ingress = Ingress(
-            recorder.hooks, approvals, admission, overload, inbox, merger, backlog, queue, recovery, replies
+            recorder.hooks,
+            approvals,
+            questions,
+            admission,
+            overload,
+            inbox,
+            merger,
+            backlog,
+            queue,
+            recovery,
+            replies,
         )
 
         #: The control socket talks through this platform, so it is there even if it is not switched on.

@@ -45,7 +45,7 @@ def builtin_commands(
         RollbackCommands(core.tools, workers, partial(_rollback_dialog, core)),
         CompressCommands(sessions, workers, core.models, core.providers.contexts, core.budget),
         TurnCommands(workers, chat.outbox, approvals),
-        StatusCommands(sessions, workers, approvals, core.models),
+        StatusCommands(sessions, workers, approvals, chat.questions, core.models),
         ApprovalCommands(database, approvals, sessions, workers),
         UsageCommands(settings, database),
         SkillCommands(core.skills.as_commands),

@@ -55,7 +55,8 @@ async def run(gateway: Gateway) -> bool:
 async def _start(gateway: Gateway) -> None:
     """Recover the last run's work, connect the platforms, fire `gateway:startup`, and begin to answer."""
     core, chat, service = gateway.core, gateway.chat, gateway.service
-    chat.outbox.recover(gateway.history.after_crash)
+    chat.questions.recover()
+    chat.outbox.recover(gateway.history.after_crash, chat.questions.open)
     chat.ingress.recover(gateway.history.after_crash)
     service.control.recovered.set()
     await gateway.sessions_file.start_if_wanted()
@@ -115,6 +116,7 @@ async def _drain(gateway: Gateway, uptime: float) -> None:
     log.info("Stopping" if request.reason == "stop" else "Restarting")
     status.ready = False
     if request.reason == "restart":
+        chat.questions.leave_until_restart()
         try:
             async with request.timeout(RESTART_TIMEOUT):
                 await chat.workers.finish_running()

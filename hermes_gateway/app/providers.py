@@ -53,7 +53,13 @@ class Providers:
         self.memory = Memory(settings, database, tools, scopes, self._build_memory_service)
         compressor = Compressor(settings, models, self.memory.before_compression)
         self.contexts = ContextEngines(
-            settings, faults, extensions, compressor, self._build_retrieval, self._find_plugin_engine
+            settings,
+            database,
+            faults,
+            extensions,
+            compressor,
+            self._build_retrieval,
+            self._find_plugin_engine,
         )
 
     def choose(self) -> None:

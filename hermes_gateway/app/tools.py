@@ -26,6 +26,8 @@ _NAMES = (
     "web_extract",
     "send_message",
     "vision_analyze",
+    "clarify",
+    "todo",
 )
 _MODULES = [importlib.import_module(f"hermes_gateway.tools.builtin.{name}") for name in _NAMES]
 

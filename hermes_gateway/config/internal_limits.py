@@ -34,6 +34,9 @@ class InternalLimits(Struct, frozen=True):
     #: Turns that may wait for tools without a slot. Further ones keep theirs.
     turns_waiting_for_tools: Allowance = 128
 
+    #: A turn that ends sooner than this after its first tool call shows no progress message.
+    progress_after_seconds: Seconds = 3.0
+
     #: How long the next piece of an album or of a split paste is waited for.
     next_piece_timeout: Seconds = 1.0
     #: A message is parked once this many crashes have interrupted it.

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from hermes_gateway.config.amounts import Allowance, Count, Seconds
+from hermes_gateway.config.display import Display
 from hermes_gateway.config.internal_limits import InternalLimits
 from hermes_gateway.config.mcp import McpServerSettings
 from hermes_gateway.config.memory import CompressionSettings, ContextSettings, MemorySettings
@@ -30,6 +31,8 @@ class Agent(Struct, frozen=True):
     max_turns: Count = 90
     api_max_retries: Allowance = 3
     gateway_timeout: Annotated[float, Meta(ge=0)] = 1800
+    #: How long `clarify` waits for an answer. Zero or less is no limit.
+    clarify_timeout: float = 3600
     disabled_toolsets: tuple[str, ...] = ()
     #: Tools or toolsets that every request holds in full, although they would be loaded on demand.
     preload_tools: tuple[str, ...] = ()
@@ -94,18 +97,6 @@ class CheckpointSettings(Struct, frozen=True):
 
 class ToolOutput(Struct, frozen=True):
     max_bytes: Count = 50_000
-
-
-class PlatformDisplay(Struct, frozen=True):
-    """How replies are shown on one platform."""
-
-    #: None leaves it to `streaming.enabled`.
-    streaming: bool | None = None
-
-
-class Display(Struct, frozen=True):
-    busy_input_mode: Literal["queue", "interrupt", "steer"] = "queue"
-    platforms: dict[str, PlatformDisplay] = {}
 
 
 class Streaming(Struct, frozen=True):

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Preview(Struct, frozen=True, omit_defaults=True):
-    """What a live reply has left in a chat."""
+    """What a live reply or a progress message has left in a chat."""
 
     to: Address
     #: The idempotency key that it was sent with. It is empty if no preview was sent.
@@ -24,6 +24,8 @@ class Preview(Struct, frozen=True, omit_defaults=True):
     message_id: str = ""
     #: It is to be deleted, and not edited into the answer.
     is_buried: bool = False
+    #: It is deleted only after the answer is sent, which it must not delay.
+    is_progress: bool = False
     #: The end of a wait that the platform asked for, in epoch seconds.
     not_before: float = 0.0
     #: How long that wait was. If more than that seems to be left, the clock has been set back.

@@ -54,10 +54,13 @@ def read_replaced(path: Path) -> ReplacedDatabase:
 
 
 def close_questions() -> list[Write]:
-    """Return the writes that drop all requests for approval, since their turns will not go on."""
+    """Return the writes that drop all open questions, since their turns will not go on."""
     return [
         ("DELETE FROM approval_requests", [()]),
-        ("DELETE FROM outbox WHERE json_extract(CAST(body AS TEXT), '$.origin') = 'approval'", [()]),
+        (
+            "DELETE FROM outbox WHERE json_extract(CAST(body AS TEXT), '$.origin') IN (?, ?)",
+            [("approval", "question")],
+        ),
     ]
 
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hermes_gateway.envelope import SessionKey, Source
     from hermes_gateway.hooks.call import Scope
     from hermes_gateway.models.base import ToolSchema
+    from hermes_gateway.store.question import Question
     from hermes_gateway.tools.program import CommandProcess, Process, Program
 
 #: A call's arguments as the model wrote them, or as hooks rewrote them.
@@ -72,6 +73,12 @@ class Person(Protocol):
 
         /stop or a restart ends the call during its question, and it is not run again. So what can be known
         before the call starts belongs in `review`, whose question is asked again after a restart.
+        """
+
+    async def ask(self, question: Question) -> str | None:
+        """Return the answer, or None if none came in time. Raises `ToolError` if nobody can be asked.
+
+        A restart runs the call again from its start, so it must change nothing before it asks, and ask once.
         """
 
     async def tell(self, text: str) -> None:
@@ -305,5 +312,7 @@ class Tool(Struct, frozen=True):
     destinations: Callable[[Arguments, ToolContext], Awaitable[list[Concern]]] | None = None
     #: It comes from a plugin or an MCP server, so it is not known what it does with a URL.
     is_foreign: bool = False
+    #: It asks the person, so it is offered only to turns in which somebody can answer.
+    needs_person: bool = False
     #: A few words that stand for a rarely used tool in requests, until the model loads it in full.
     summary: str = ""

@@ -1,5 +1,6 @@
 """The result of a tool call, which is JSON text. A failure is an object with an `error`."""
 
+import contextlib
 from typing import Any
 
 import msgspec
@@ -14,6 +15,14 @@ class _Failure(msgspec.Struct):
 def result(**fields: object) -> str:
     """Return the fields as the text that the model reads."""
     return outside_json.encode(fields).decode()
+
+
+def decoded_if_json(argument: Any) -> Any:
+    """Return the list or object that a model wrote as JSON text, and any other argument as it is."""
+    if isinstance(argument, str) and argument.lstrip().startswith(("[", "{")):
+        with contextlib.suppress(msgspec.DecodeError, RecursionError):
+            return msgspec.json.decode(argument)
+    return argument
 
 
 def error_in(text: str) -> str | None:

@@ -62,14 +62,14 @@ class ToolRegistry:
     def all(self) -> dict[str, Tool]:
         return {tool.schema.name: tool for group in self._groups.values() for tool in group}
 
-    def offered(self, platform: str, *allowed: tuple[str, ...] | None) -> Toolbox:
+    def offered(self, platform: str, *allowed: tuple[str, ...] | None, can_ask: bool = True) -> Toolbox:
         """Return the tools that the platform's settings and every list in `allowed` permit.
 
         A list holds names of tools or toolsets. None in place of a list restricts nothing.
         """
         settings = self._settings.now
         chosen, disabled = settings.platform_toolsets.get(platform), settings.agent.disabled_toolsets
-        key = (chosen, disabled, allowed, settings.agent.preload_tools)
+        key = (chosen, disabled, allowed, settings.agent.preload_tools, can_ask)
         if (box := self._cache.get(key)) is None:
             # `hermes-telegram` and the like stand for a platform's whole default set.
             if chosen is not None and any(name.startswith("hermes-") or name == "all" for name in chosen):
@@ -79,6 +79,7 @@ class ToolRegistry:
                 name: tool
                 for name, tool in self.all().items()
                 if not _named(tool, disabled) and all(_named(tool, names) for names in lists)
+                if can_ask or not tool.needs_person
             }
             if len(self._cache) >= 64:
                 self._cache.clear()

@@ -22,6 +22,7 @@ from hermes_gateway.chat.inbound.merging import MOST_PIECES, MessageMerger
 from hermes_gateway.chat.inbound.screening_queue import ScreeningQueue
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
+from hermes_gateway.chat.sessions.questions import ChatQuestions
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.config.internal_limits import InternalLimits
 from hermes_gateway.config.live import LiveSettings
@@ -44,6 +45,7 @@ class Backlog:
         settings: LiveSettings,
         commands: CommandRegistry,
         approvals: ChatApprovals,
+        questions: ChatQuestions,
         inbox: Inbox,
         outbox: Outbox,
         merger: MessageMerger,
@@ -56,6 +58,7 @@ class Backlog:
         self._grouped_under = settings.now
         self._commands = commands
         self._approvals = approvals
+        self._questions = questions
         self._inbox = inbox
         self._queues = inbox.disk_queues
         self._outbox = outbox
@@ -80,7 +83,10 @@ class Backlog:
         return bool(self._queues) and sender in self._continuing
 
     def may_skip(self, key: SessionKey, message: Inbound) -> bool:
-        """Whether the message is an urgent command for which there is room."""
+        """Whether the message is an urgent command or an answer, for which there is room."""
+        # The messages ahead of an answer wait for the turn that waits for it.
+        if self._questions.open and self._questions.answerable_by(message):
+            return self._is_within(URGENT_RESERVE)
         meant = self._commands.resolve(parsing.name_in(message.text), "")
         if not (meant and meant[0].urgent and self._is_within(URGENT_RESERVE)):
             return False

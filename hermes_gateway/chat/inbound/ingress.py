@@ -18,6 +18,7 @@ from hermes_gateway.chat.inbound.recovery import CrashRecovery
 from hermes_gateway.chat.inbound.reply_handle import ReplyHandle, ReplyTracker
 from hermes_gateway.chat.inbound.screening_queue import ScreeningQueue
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
+from hermes_gateway.chat.sessions.questions import ChatQuestions
 from hermes_gateway.envelope import Inbound, Source
 from hermes_gateway.hooks.events import PreGatewayDispatch
 from hermes_gateway.hooks.registry import HookRegistry
@@ -31,6 +32,7 @@ class Ingress:
         self,
         hooks: HookRegistry,
         approvals: ChatApprovals,
+        questions: ChatQuestions,
         admission: Admission,
         overload: OverloadControl,
         inbox: Inbox,
@@ -42,6 +44,7 @@ class Ingress:
     ) -> None:
         self._hooks = hooks
         self._approvals = approvals
+        self._questions = questions
         self._admission = admission
         self._overload = overload
         self._inbox = inbox
@@ -98,7 +101,7 @@ class Ingress:
 
     def _with_answer_marked(self, message: Inbound) -> Inbound:
         """An answer to an open question needs no mention. That is stored, since the question may close."""
-        if self._approvals.awaits(message):
+        if self._approvals.awaits(message) or self._questions.is_bare_choice(message):
             return msgspec.structs.replace(message, addressed=True)
         return message
 

@@ -11,6 +11,7 @@ from hermes_gateway.chat.commands import parsing
 from hermes_gateway.chat.inbound.inbox import Inbox, repeat_key
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.approvals import ANSWERS, ChatApprovals
+from hermes_gateway.chat.sessions.questions import ChatQuestions, Press
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.envelope import Inbound, Part, SessionKey
 from hermes_gateway.store.inbox import Accepted
@@ -23,7 +24,7 @@ class ReplyHandle(Watcher):
     """What a message's chat is sent from when the message is accepted until it is complete, and how it ended.
 
     A message is complete once its chat has been sent everything, and either the message has ended or the
-    agent waits for an approval. /approve and /deny are complete only when the turn that they let go on is.
+    agent waits for a person. /approve and /deny are complete only when the turn that they let go on is.
 
     The texts are the chat's and not only the message's own, because the reply to an /approve or a /steer
     is the rest of an earlier message's turn. They come as whole parts, after every outbound filter. An
@@ -84,12 +85,14 @@ class ReplyTracker:
         outbox: Outbox,
         workers: SessionWorkers,
         approvals: ChatApprovals,
+        questions: ChatQuestions,
         activity: ChatActivity,
     ) -> None:
         self._inbox = inbox
         self._outbox = outbox
         self._workers = workers
         self._approvals = approvals
+        self._questions = questions
         self._activity = activity
 
     def follow(self, message: Inbound) -> ReplyHandle:
@@ -111,11 +114,18 @@ class ReplyTracker:
             return False
         if handle.id is not None and self._approvals.is_asking_in(handle.id):
             return True
+        if handle.id is not None and (question := self._questions.unanswered_in(key)):
+            may_get_on = question.may_be_answered_by(message) or parsing.parse(message.text)
+            return handle.outcome is not None or handle.id < question.request.sent_id or not may_get_on
         # The question of a background command whose turn has ended holds nothing up.
         running = self._workers.running_turn(key)
         if running and self._approvals.is_asking_in(running.id) and self._approvals.is_asking(key):
             # Anything but a command cannot get on until the earlier turn's question is answered.
-            return handle.outcome is not None or not parsing.parse(message.text)
+            return (
+                handle.outcome is not None
+                or not parsing.parse(message.text)
+                or bool(Press.read(message.text))
+            )
         if handle.outcome is None:
             return False
         return not (self._workers.depth(key) and parsing.name_in(message.text) in ANSWERS)

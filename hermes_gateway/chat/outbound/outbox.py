@@ -11,7 +11,7 @@ will not take is *parked*: it stays in the database for `hermes outbox retry`.
 import asyncio
 import dataclasses
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 
 import msgspec
@@ -20,7 +20,7 @@ import structlog
 from hermes_gateway.chat.activity import ChatActivity
 from hermes_gateway.chat.outbound import outgoing_files, parking
 from hermes_gateway.chat.outbound.delivery import Delivery, Progress, RetryLater
-from hermes_gateway.chat.outbound.open_preview import OpenPreview
+from hermes_gateway.chat.outbound.open_preview import OpenPreview, deleting_progress_last
 from hermes_gateway.chat.outbound.rendering import Renderer
 from hermes_gateway.chat.outbound.send_order import Outcome, Pending, SendOrder
 from hermes_gateway.config.live import LiveSettings
@@ -71,11 +71,12 @@ class Outbox:
         #: How many messages are waiting or being sent.
         self.depth = 0
 
-    def recover(self, after_crash: bool) -> None:
+    def recover(self, after_crash: bool, open_questions: Container[str] = ()) -> None:
         """Queue the messages that the last run left unsent."""
-        # A question that is still open is asked again, with buttons of its own.
+        # A request for approval that is still open is sent again, with buttons of its own.
         for key, shown in self._delivery.shown_buttons("").items():
-            self.remove_buttons(shown.to, key)
+            if key.partition(":")[0] not in open_questions:
+                self.remove_buttons(shown.to, key)
         waiting: set[Address] = set()
         for item in outbox.items(self._database.reader):
             adapter, to = self._adapters.get(item.body.to.platform), item.body.to
@@ -152,7 +153,7 @@ class Outbox:
         self, messages: Sequence[Outgoing], uow: UnitOfWork, seq: int | None = None
     ) -> asyncio.Future[None]:
         """Commit `uow` together with these messages. `seq` is their text's position in the transcript."""
-        staged = [self._stage(message, uow, seq) for message in messages]
+        staged = [self._stage(message, uow, seq) for message in deleting_progress_last(messages)]
         stored = uow.commit()
         for pending in staged:
             self._enqueue(pending, stored)

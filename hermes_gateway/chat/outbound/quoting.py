@@ -7,13 +7,13 @@ from hermes_gateway.system.printable import printable
 _EXCERPT_LENGTH = 60
 
 
-def excerpt(text: str) -> str:
+def excerpt(text: str, length: int = _EXCERPT_LENGTH) -> str:
     """Return the start of the text as one line that can stand between backticks.
 
     Mask secrets first, or the cut may leave half of one.
     """
-    words = " ".join(text[:200].replace("`", "'").split())
-    return f"{words[:_EXCERPT_LENGTH]}…" if len(words) > _EXCERPT_LENGTH else words
+    words = " ".join(text[: length + 140].replace("`", "'").split())
+    return f"{words[:length]}…" if len(words) > length else words
 
 
 def fenced(text: str) -> str:

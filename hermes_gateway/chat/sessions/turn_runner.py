@@ -6,18 +6,20 @@ from functools import partial
 from structlog.contextvars import bind_contextvars
 
 from hermes_gateway.agent.loop import Agent
-from hermes_gateway.agent.turn import Choice, Turn, TurnResult, is_silent
+from hermes_gateway.agent.turn import Answer, Choice, Turn, TurnResult, is_silent
 from hermes_gateway.chat.inbound.attachments import Attachments
 from hermes_gateway.chat.inbound.inbox import Inbox, answer, unread_notice
 from hermes_gateway.chat.inbound.thread_start import with_thread_start
 from hermes_gateway.chat.inbound.user_text import as_the_model_reads_it, relayed_by_sender, written_by_sender
-from hermes_gateway.chat.outbound.live_replies import LiveReplies, LiveReply
 from hermes_gateway.chat.outbound.media import MediaAttacher, repeats_others
 from hermes_gateway.chat.outbound.media_markers import may_have_markers
 from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.outbound.previews import Previews
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
 from hermes_gateway.chat.sessions.manager import SessionManager, is_shared
 from hermes_gateway.chat.sessions.presence import Presence
+from hermes_gateway.chat.sessions.presence_choice import presence_for
+from hermes_gateway.chat.sessions.questions import ChatQuestions
 from hermes_gateway.chat.sessions.turn_limiter import TurnLimiter, TurnSlot
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.roles import Role
@@ -28,6 +30,7 @@ from hermes_gateway.store import sessions as stored_sessions
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.store.inbox import Accepted, Item
 from hermes_gateway.store.outbox import Outgoing
+from hermes_gateway.store.question import Question
 from hermes_gateway.tools.base import Concern
 
 _EXPIRED = {
@@ -49,6 +52,7 @@ class TurnRunner:
         outbox: Outbox,
         media: MediaAttacher,
         approvals: ChatApprovals,
+        questions: ChatQuestions,
         adapters: Mapping[str, BasePlatformAdapter],
     ) -> None:
         self._settings = settings
@@ -59,8 +63,9 @@ class TurnRunner:
         self._outbox = outbox
         self._media = media
         self._approvals = approvals
+        self._questions = questions
         self._adapters = adapters
-        self._live_replies = LiveReplies(settings, recorder.hooks, inbox, outbox)
+        self._previews = Previews(settings, recorder.hooks, inbox, outbox)
         self._attachments = Attachments()
         self._limiter = TurnLimiter(settings)
         self.running: dict[SessionKey, Turn] = {}
@@ -81,7 +86,7 @@ class TurnRunner:
             body = self._inbox.body(item)
             source = body.message.source
             bind_contextvars(platform=source.platform, chat=source.chat_id, turn=f"{item.id:x}")
-            presence = self._presence(key, item, body)
+            presence = presence_for(self._previews, self._adapters.get(source.platform), key, item.id, body)
             try:
                 turn = await self._prepare(key, item, body, role, uow, presence, slot)
                 self.running[key] = slot.turn = turn
@@ -110,26 +115,28 @@ class TurnRunner:
         self, slot: TurnSlot, presence: Presence, turn: Turn, request: Request, concern: Concern
     ) -> Choice:
         """Ask for approval. A person may take minutes, in which the turn has no slot and shows no typing."""
-        presence.stop_typing()
-        try:
-            with slot.while_person_decides():
-                return await self._approvals.ask(turn, request, concern)
-        finally:
-            presence.start_typing()
+        with presence.while_person_decides(), slot.while_person_decides():
+            return await self._approvals.ask(turn, request, concern)
 
-    def _presence(self, key: SessionKey, item: Item, body: Accepted) -> Presence:
-        """Choose what the chat sees while the turn runs: nothing, the typing sign, or a live reply."""
-        source = body.message.source
-        adapter = self._adapters.get(source.platform)
-        if body.assignment:
-            return Presence(self._outbox, adapter, next(iter(body.assignment.deliver_to), None))
-        if key.is_background_task:
-            return Presence(self._outbox, None, source.address)
-        if adapter and self._settings.now.streams_on(source.platform):
-            can = adapter.capabilities
-            if can.edit_interval if source.chat_type == "dm" else can.group_edit_interval:
-                return LiveReply(self._live_replies, adapter, item.id, body.message, key)
-        return Presence(self._outbox, adapter, source.address)
+    async def _ask_question(
+        self,
+        slot: TurnSlot,
+        presence: Presence,
+        turn: Turn,
+        uow: UnitOfWork,
+        request: Request,
+        question: Question,
+        timeout: float | None,
+    ) -> Answer | None:
+        """Ask a question of the agent's own, and fetch what came with its answer."""
+        with presence.while_person_decides(), slot.while_person_decides():
+            received = await self._questions.ask(turn, uow, request, question, timeout)
+        if received is None:
+            return None
+        message = received.message
+        if message.unread:
+            await presence.tell(unread_notice(message))
+        return await self._with_attachments(turn, received.item_id, message, received.as_answer())
 
     async def _prepare(
         self,
@@ -178,6 +185,9 @@ class TurnRunner:
             first_seq=first_seq,
             tools=body.assignment.tools if body.assignment else None,
             approver=partial(self._ask, slot, presence) if attended else None,
+            asker=None
+            if body.assignment or key.is_background_task
+            else partial(self._ask_question, slot, presence),
             in_chat=True,
             instructions=chat.prompt,
             model_name=session.row.model or chat.model,
@@ -193,22 +203,29 @@ class TurnRunner:
             if message.unread:
                 await presence.tell(unread_notice(message))
             if message.attachments:
-                await self._attach(turn, message)
+                said = Answer(turn.text, turn.own_words, images=turn.images)
+                turn.text, turn.own_words, _, turn.images = await self._with_attachments(
+                    turn, turn.id, message, said
+                )
         turn.unguarded = role.approves and source.user_id in self._sessions.unguarded.get(key, ())
         return turn
 
-    async def _attach(self, turn: Turn, message: Inbound) -> None:
-        if adapter := self._adapters.get(message.source.platform):
-            reads_files = not self._agent.toolbox(turn).tools.keys().isdisjoint(("read_file", "terminal"))
-            fetched = await self._attachments.fetch(
-                self._settings.now, adapter, turn.id, message.attachments, reads_files
-            )
-            turn.text = "\n\n".join(filter(None, (turn.text, *fetched.notes)))
-            turn.images += tuple(fetched.images)
-            if not (message.forwarded or message.source.is_bot):
-                turn.own_words = "\n".join(filter(None, (turn.own_words, *fetched.spoken)))
-            if fetched.problems:
-                await turn.watcher.tell("\n".join(fetched.problems))
+    async def _with_attachments(self, turn: Turn, item_id: int, message: Inbound, said: Answer) -> Answer:
+        """Fetch the message's files and voice notes, and add them to what it says."""
+        if not (message.attachments and (adapter := self._adapters.get(message.source.platform))):
+            return said
+        reads_files = not self._agent.toolbox(turn).tools.keys().isdisjoint(("read_file", "terminal"))
+        fetched = await self._attachments.fetch(
+            self._settings.now, adapter, item_id, message.attachments, reads_files
+        )
+        if fetched.problems:
+            await turn.watcher.tell("\n".join(fetched.problems))
+        spoken = () if message.forwarded or message.source.is_bot else fetched.spoken
+        return said._replace(
+            text="\n\n".join(filter(None, (said.text, *fetched.notes))),
+            own_words="\n".join(filter(None, (said.own_words, *spoken))),
+            images=(*said.images, *fetched.images),
+        )
 
 
 def _own_words(body: Accepted) -> str:

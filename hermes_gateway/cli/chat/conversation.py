@@ -17,6 +17,7 @@ from hermes_gateway.agent.session import Session
 from hermes_gateway.agent.turn import Choice, Turn, TurnObserver
 from hermes_gateway.app.core import Core
 from hermes_gateway.cli.chat import resuming
+from hermes_gateway.cli.chat.questions import TerminalAsker
 from hermes_gateway.envelope import Source
 from hermes_gateway.hooks.events import OnSessionFinalize
 from hermes_gateway.outside_json import fix_surrogates
@@ -91,6 +92,7 @@ class Conversation:
             own_words=fix_surrogates(text),
             session=self._session,
             approver=partial(self._ask_until, ended) if self._attended else None,
+            asker=TerminalAsker(core.settings, self._read).ask if self._attended else None,
             watcher=TurnObserver() if self._quiet else _Progress(),
             **self._options,
         )

@@ -9,7 +9,7 @@ from hermes_gateway.store.sqlite.connection import Connection
 from hermes_gateway.store.sqlite.failures import damaged, explained
 
 _JSON_COLUMNS = {
-    "approval_requests": {"arguments"},
+    "approval_requests": {"arguments", "question"},
     "contexts": {"messages"},
     "events": {"payload"},
     "inbox": {"body"},

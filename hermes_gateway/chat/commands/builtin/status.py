@@ -6,6 +6,7 @@ from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.chat.commands.command import Invocation, command
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
 from hermes_gateway.chat.sessions.manager import SessionManager
+from hermes_gateway.chat.sessions.questions import ChatQuestions
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 
 
@@ -15,6 +16,7 @@ class StatusCommands(Struct, frozen=True):
     sessions: SessionManager
     workers: SessionWorkers
     approvals: ChatApprovals
+    questions: ChatQuestions
     models: ModelClients
 
     @command("status", "Show this conversation's state", urgent=True)
@@ -23,6 +25,8 @@ class StatusCommands(Struct, frozen=True):
         chosen = (row and row.model) or self.sessions.chat_settings(call.source).model
         model = self.models.for_platform(call.source.platform, chosen)
         doing = "waiting for approval" if self.approvals.is_asking(call.session_key) else "working"
+        if self.questions.unanswered_in(call.session_key):
+            doing = "waiting for an answer"
         lines = [
             f"Session: `{row.id}`, {row.next_seq} messages" if row else "Session: none yet",
             f"Model: `{model.name}`",

@@ -18,6 +18,7 @@ from hermes_gateway.store.inbox import Accepted, Item
 
 CLOSED = "That question is no longer open."
 NOT_YOURS = "That is not yours to answer."
+HELD_UP = "I will come to this once somebody else has answered my question. They or an owner can /stop it."
 #: These leave the exchange in which the question was asked, so they do not wait for its answer.
 _LEAVING = ("new", "resume", "undo", "retry")
 
@@ -46,8 +47,12 @@ class AnswerRouter:
         if press := Press.read(message.text):
             await self._take_press(item, message, press, role, uow)
             return True
-        question = self._questions.answerable_by(message) if self._questions.open else None
-        if question is None or item.id < question.request.sent_id:
+        if not self._questions.open:
+            return False
+        if (question := self._questions.answerable_by(message)) is None:
+            self._tell_if_held_up(message, uow)
+            return False
+        if item.id < question.request.sent_id:
             return False
         # A path such as /tmp looks like a command, and is a likely answer.
         if (typed := parsing.parse(message.text)) and (meant := self._commands.resolve(*typed)):
@@ -106,4 +111,15 @@ class AnswerRouter:
             self._workers.stop_turn(question.session_key, message.source.user_id)
         else:
             text = f"/{command.name} runs once you have answered my question, or ended it with /stop."
-            self._outbox.store_all(answer(message, uow, text, "notice"), uow.branch())
+            self._tell(message, uow, text)
+
+    def _tell_if_held_up(self, message: Inbound, uow: UnitOfWork) -> None:
+        question = self._questions.unanswered_in(uow.scope.session_key)
+        if not question or question.has_told_others or question.is_put_to(message.source):
+            return
+        if not parsing.parse(message.text):
+            question.has_told_others = True
+            self._tell(message, uow, HELD_UP)
+
+    def _tell(self, message: Inbound, uow: UnitOfWork, text: str) -> None:
+        self._outbox.store_all(answer(message, uow, text, "notice"), uow.branch())

@@ -88,7 +88,7 @@ def log_tool_call(settings: LiveSettings, to: Address, name: str, arguments: dic
     now = settings.now
     path = now.home.log.with_name("tool_calls.log")
     words = _describe(settings, name, arguments, "verbose")
-    line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(str(to))} {words}\n"
+    line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {printable(excerpt(str(to), VERBOSE_CHARS))} {words}\n"
     try:
         path.parent.mkdir(exist_ok=True)
         with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:

@@ -76,6 +76,8 @@ class OpenQuestion(Watcher):
         self.asked = asked
         self.session_key = key
         self.received: Received | None = None
+        #: Others who share the conversation have been told that their messages wait for the answer.
+        self.has_told_others = False
 
     def is_put_to(self, sender: Source) -> bool:
         return sender.user_id == self.asked.user_id and sender.lasting_address == self.asked.lasting_address

@@ -27,9 +27,9 @@ def _normalize(arguments: Arguments) -> Arguments:
 
 
 def _label(choice: Any) -> Any:
-    if isinstance(choice, dict):
+    if isinstance(fields := decoded_if_json(choice), dict):
         names = ("label", "text", "title", "name", "description", "value")
-        choice = next((choice[name] for name in names if choice.get(name)), choice)
+        choice = next((fields[name] for name in names if fields.get(name)), choice)
     return "" if choice is None else str(choice) if isinstance(choice, int | float) else choice
 
 

@@ -166,6 +166,8 @@ class TurnRunner:
             uow.stage(stored_sessions.mark_owner(session.id))
         # In a group an owner may be there to answer for a guest.
         attended = not body.assignment and (role.approves or source.chat_type != "dm")
+        # What a person writes while a task runs in the background is meant for the conversation.
+        can_answer = not (body.assignment or key.is_background_task)
         if source.thread_id and not (session.row.next_seq or body.assignment):
             message = await with_thread_start(message, self._adapters.get(source.platform))
         chat, prompt = self._sessions.chat_settings(source), body.prompt
@@ -185,9 +187,7 @@ class TurnRunner:
             first_seq=first_seq,
             tools=body.assignment.tools if body.assignment else None,
             approver=partial(self._ask, slot, presence) if attended else None,
-            asker=None
-            if body.assignment or key.is_background_task
-            else partial(self._ask_question, slot, presence),
+            asker=partial(self._ask_question, slot, presence) if can_answer else None,
             in_chat=True,
             instructions=chat.prompt,
             model_name=session.row.model or chat.model,

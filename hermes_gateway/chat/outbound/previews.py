@@ -134,6 +134,8 @@ class Previewer(Presence, ABC):
                 yield
         finally:
             self._waits_for_person = False
+            # The question and its answer stand below the preview, even if a restart came in between.
+            self._preview.is_buried |= bool(self._preview.recorded.key)
             if self._tools:
                 self._wake()
 
@@ -194,6 +196,8 @@ class Previewer(Presence, ABC):
         # This is asked each time, since a hook can be loaded at any moment.
         if not self._shared.are_allowed(self.to.platform):
             return
+        if self._waits_for_person and not self._preview.recorded.key:
+            return  # The question stays the last thing in the chat.
         try:
             part = await self._render()
             if part and not self._is_over and (self._drafts or part != self._shown):
@@ -230,7 +234,9 @@ class Previewer(Presence, ABC):
             # the preview holds no text until its id is recorded.
             if adapter.capabilities.idempotent:
                 await self._record(replace(self._preview.recorded, key=key))
-            first = part if adapter.capabilities.idempotent else adapter.render("…")[0]
+                first = part
+            else:
+                first = replace(adapter.render("…")[0], is_quiet=part.is_quiet)
             rules = self._shared.settings.now.platforms.get(adapter.name)
             reply_to = "" if rules and rules.reply_to_mode == "off" else self._message_id
             message_id = await adapter._start_preview(to, first, key=key, reply_to=reply_to)

@@ -68,7 +68,7 @@ class ProgressMessage(Previewer):
         parts = await self._shared.outbox.rendering.run(
             self._adapter, text, lambda: self._adapter.render(text)
         )
-        return parts[-1]
+        return replace(parts[-1], is_quiet=True)
 
     def _as_recorded(self, preview: Preview) -> Preview:
         return replace(preview, is_progress=True, is_buried=True)

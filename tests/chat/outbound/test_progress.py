@@ -49,6 +49,7 @@ async def test_a_long_turn_shows_its_tools_in_one_message(gateway, telegram, mod
     assert [(each.text, each.earlier) for each in telegram.shown] == [("Done", [])]
     changes = [name for name, _ in telegram.calls if name in ("sendMessage", "deleteMessage")]
     assert (changes, telegram.fetched) == (["sendMessage", "sendMessage", "deleteMessage"], [])
+    assert [each.get("disable_notification") for each in telegram.called("sendMessage")] == [True, None]
 
     # The answer does not wait for a progress message that is stuck on its way.
     stuck, may_arrive = asyncio.Event(), asyncio.Event()
@@ -116,6 +117,26 @@ async def test_progress_on_each_platform_through_a_question_and_a_crash(
         for platform, (question,) in zip(platforms, questions, strict=True):
             await shows(platform, question.text, "You chose: That", "Done")
             assert not question.buttons
+
+
+@pytest.mark.slow
+async def test_a_live_reply_holds_the_lines_and_ends_below_a_question(
+    gateway, telegram, model, waiting, slow_command
+):
+    gateway.configure(streaming={"enabled": True})
+    await gateway.start()
+    model.will_call(*WAIT)
+    model.will_call("clarify", {"question": "Which?"})
+    await telegram.say("work", chat=telegram.group)
+    await shows(telegram, "⚙ terminal sh wait.sh", chat=telegram.group)
+    slow_command()
+    (question,) = await until(lambda: telegram.shown[1:], "the question")
+    await waiting(1)
+    await gateway.kill()
+    model.will_say("Done")
+    await gateway.start()
+    await telegram.say("that one", chat=telegram.group)
+    await shows(telegram, question.text, "Done", chat=telegram.group)
 
 
 @pytest.mark.slow

@@ -276,3 +276,5 @@ class Part(Struct, frozen=True, omit_defaults=True):
     buttons: tuple[Button, ...] = ()
     #: A part with a file has no text.
     upload: Upload | None = None
+    #: Where the platform allows it, the part makes no notification and no link preview.
+    is_quiet: bool = False

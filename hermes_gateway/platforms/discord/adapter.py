@@ -32,6 +32,7 @@ from hermes_gateway.system.tasks import start_task
 log = structlog.get_logger("hermes.discord")
 
 _MEDIA_SERVER = "https://media.discordapp.net"
+_SUPPRESS_NOTIFICATIONS = 1 << 12
 _MESSAGES = "/channels/{channel_id}/messages"
 _MESSAGE = "/channels/{channel_id}/messages/{id}"
 _UNKNOWN_MESSAGE, _INVALID_BODY, _CANNOT_REPLY, _THREAD_EXISTS = 10008, 50035, 160002, 160004
@@ -125,6 +126,8 @@ class DiscordAdapter(BasePlatformAdapter):
 
     async def _deliver(self, to: Address, part: Part, *, key: str, reply_to: str) -> str:
         channel, body = to.thread_id or to.chat_id, self._body(part) | {"nonce": key, "enforce_nonce": True}
+        if part.is_quiet:
+            body["flags"] |= _SUPPRESS_NOTIFICATIONS
         file = None
         if upload := part.upload:
             file = " ".join(upload.name.split()), await transport.read_upload(upload, _LARGEST_UPLOAD)
@@ -235,5 +238,5 @@ class DiscordAdapter(BasePlatformAdapter):
             {"type": 2, "style": 2, "label": b.label[:80], "custom_id": b.command} for b in part.buttons
         ]
         rows = [{"type": 1, "components": buttons[first : first + 5]} for first in range(0, len(buttons), 5)]
-        flags = SUPPRESS_EMBEDS if self._options.disable_link_previews else 0
+        flags = SUPPRESS_EMBEDS if self._options.disable_link_previews or part.is_quiet else 0
         return {"content": part.text, "components": rows, "allowed_mentions": NO_PINGS, "flags": flags}

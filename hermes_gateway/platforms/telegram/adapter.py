@@ -71,6 +71,8 @@ class TelegramAdapter(BasePlatformAdapter):
 
     async def _deliver(self, to: Address, part: Part, *, key: str, reply_to: str) -> str:
         params = _chat_params(to.chat_id, to.thread_id)
+        if part.is_quiet:
+            params["disable_notification"] = True
         if reply_to.isdecimal():
             params["reply_parameters"] = {"message_id": int(reply_to), "allow_sending_without_reply": True}
         try:
@@ -119,7 +121,7 @@ class TelegramAdapter(BasePlatformAdapter):
 
     async def _write(self, method: str, params: dict[str, Any], part: Part) -> msgspec.Raw:
         params["text"] = part.text
-        if self._options.disable_link_previews:
+        if self._options.disable_link_previews or part.is_quiet:
             params["link_preview_options"] = {"is_disabled": True}
         if part.buttons:
             buttons = [{"text": button.label, "callback_data": button.command} for button in part.buttons]

@@ -48,6 +48,17 @@ class PromptBuilder:
         self._soul_path = str(settings.now.home.root / "SOUL.md")
         self._soul_version: object = None
         self._soul = ""
+        self._start_up_personality = settings.now.environment.get(
+            "HERMES_EPHEMERAL_SYSTEM_PROMPT", ""
+        ).strip()
+
+    def personality(self) -> str:
+        """Return the text that every chat's prompt has after the persona."""
+        return self._start_up_personality or self._settings.now.agent.system_prompt.strip()
+
+    def drop_start_up_personality(self) -> None:
+        """Let `agent.system_prompt` count from now on, in place of HERMES_EPHEMERAL_SYSTEM_PROMPT."""
+        self._start_up_personality = ""
 
     async def prepare(self, turn: Turn) -> None:
         for preparer in self._preparers:
@@ -55,6 +66,9 @@ class PromptBuilder:
 
     def system(self, turn: Turn) -> SystemPrompt:
         persona = ("" if turn.bare else self._read_soul()) or PERSONA
+        is_chat = (turn.in_chat or turn.approver) and not (turn.bare or turn.parent)
+        if is_chat and (personality := self.personality()):
+            persona = f"{persona}\n\n{personality}"
         sections = [section(turn) for section in self._sections]
         unattended = "" if turn.approver or turn.in_chat else UNATTENDED
         return SystemPrompt(

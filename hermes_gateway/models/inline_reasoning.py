@@ -44,6 +44,10 @@ _AFTER_MENTION = re.compile(
 _CHINESE_OR_JAPANESE = re.compile(r"[\u3040-\u9fff]{2}")
 
 
+def without_tags(reasoning: str) -> str:
+    return re.sub(rf"</?{_NAME}>", "", reasoning, flags=re.I)
+
+
 def opens_with_reasoning(text: str) -> bool:
     return bool(_OPENING.match(text))
 

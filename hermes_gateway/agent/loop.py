@@ -20,6 +20,7 @@ from hermes_gateway.agent.model_call import KnownSteps, ModelCall
 from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.agent.notes import keep_notes
 from hermes_gateway.agent.prompt import PromptBuilder
+from hermes_gateway.agent.reasoning import reasoning_for, report_reasoning
 from hermes_gateway.agent.skill_preload import preload_skills
 from hermes_gateway.agent.tool_calls import ToolRunner
 from hermes_gateway.agent.turn import Turn, TurnResult
@@ -27,6 +28,7 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.hooks import events
 from hermes_gateway.models.base import Extras, Message, Model, ModelError, ToolCall
 from hermes_gateway.store import approvals, inbox
+from hermes_gateway.store.database import Database
 from hermes_gateway.store.events import HistoryBefore, TextAt
 from hermes_gateway.tools.registry import Toolbox, ToolRegistry
 
@@ -52,6 +54,7 @@ class Agent:
         budget: TokenBudget,
         contexts: ContextEngines,
         openers: Sequence[Opener],
+        database: Database,
     ) -> None:
         self._settings = settings
         self._models = models
@@ -63,6 +66,7 @@ class Agent:
         self._message_info = MessageInfo(settings)
         self._known_steps: KnownSteps = {}
         self._openers = openers
+        self._database = database
 
     def toolbox(self, turn: Turn) -> Toolbox:
         """Return the tools that this turn may use."""
@@ -146,6 +150,7 @@ class Agent:
             await preload_skills(
                 turn, partial(self.call_tool, turn, self._tools.offered("", turn.role.tools))
             )
+        turn.reasoning = reasoning_for(turn, model.name, self._settings.now, self._database)
         system, toolbox = self._prompt.system(turn), self.toolbox(turn)
         last_round = await self._tool_calls.run_round(turn, toolbox, resumed=True) if resumed else []
         max_steps, verifications = turn.max_iterations or settings.max_turns, 0
@@ -167,6 +172,7 @@ class Agent:
                 turn, model, system, toolbox, settings.api_max_retries, self._contexts, self._known_steps
             ).run()
             self._budget.count(turn)
+            await report_reasoning(turn, reply, self._settings)
             message = reply.message
             if message.tool_calls:
                 writer = (message.extras and message.extras.writer) or model.name

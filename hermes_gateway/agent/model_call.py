@@ -125,6 +125,7 @@ class ModelCall:
         return msgspec.structs.replace(
             with_system_prompt(system, sent, steps),
             tools=toolbox.schemas,
+            reasoning=self._turn.reasoning,
             unlisted_tools=[tool.schema for tool in toolbox.held_back.values()],
             skipped_models=skipped_models,
         )

@@ -16,7 +16,7 @@ from hermes_gateway.agent.session import Session
 from hermes_gateway.config.roles import Role
 from hermes_gateway.envelope import Relayed, Source
 from hermes_gateway.hooks.unit_of_work import UnitOfWork
-from hermes_gateway.models.base import Extras, Message, Model, Usage
+from hermes_gateway.models.base import Extras, Message, Model, Reasoning, Usage
 from hermes_gateway.store import inbox
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.store.question import Question
@@ -145,6 +145,7 @@ class Turn(Struct, eq=False, kw_only=True):
     #: For a child turn, the turn that started it.
     parent: Turn | None = None
 
+    reasoning: Reasoning = Reasoning()
     started_at: float = field(default_factory=time.time)
     model_calls: int = 0
     tool_calls: int = 0

@@ -16,6 +16,7 @@ from hermes_gateway.chat.commands.builtin.pairing import PairingCommands
 from hermes_gateway.chat.commands.builtin.rollback import RollbackCommands
 from hermes_gateway.chat.commands.builtin.skills import SkillCommands
 from hermes_gateway.chat.commands.builtin.status import StatusCommands
+from hermes_gateway.chat.commands.builtin.style import StyleCommands
 from hermes_gateway.chat.commands.builtin.turns import TurnCommands
 from hermes_gateway.chat.commands.builtin.usage import UsageCommands
 from hermes_gateway.chat.commands.command import Command, commands_of
@@ -48,6 +49,7 @@ def builtin_commands(
         StatusCommands(sessions, workers, approvals, chat.questions, core.models),
         ApprovalCommands(database, approvals, sessions, workers),
         UsageCommands(settings, database),
+        StyleCommands(settings, database, sessions, core.models, core.prompt, reload_settings),
         SkillCommands(core.skills.as_commands),
         HelpCommands(chat.commands.all),
         PairingCommands(settings, chat.outbox, reload_settings),

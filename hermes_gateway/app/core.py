@@ -12,6 +12,7 @@ from hermes_gateway.agent.budget import TokenBudget
 from hermes_gateway.agent.headless_turns import HeadlessTurns
 from hermes_gateway.agent.loop import Agent
 from hermes_gateway.agent.models import ModelClients
+from hermes_gateway.agent.project_context import ProjectContext
 from hermes_gateway.agent.prompt import PromptBuilder
 from hermes_gateway.agent.tool_calls import ToolRunner
 from hermes_gateway.agent.turn import Turn
@@ -126,18 +127,22 @@ class Core:
         self._vision: VisionModels = VisionModels(settings, models, self.budget, self._build_vision_model)
         self.providers = Providers(settings, recorder, http, faults, extensions, causes, tools, models)
         memory, contexts = self.providers.memory, self.providers.contexts
-        prompt = PromptBuilder(
+        self._projects = ProjectContext(
+            settings, models, lambda turn: self.agent.toolbox(turn), self._runner.calling_turn
+        )
+        self.prompt = prompt = PromptBuilder(
             settings,
             sections=(
                 self.skills.prompt_section,
                 lambda turn: self._plugins.prompt_section(turn),
+                self._projects.prompt_section,
                 memory.prompt_section,
             ),
             preparers=(memory.prepare, contexts.prepare),
         )
         openers = [gateway.open_turn] if gateway else []
         self.agent: Agent = Agent(
-            settings, models, prompt, tools, self._runner, self.budget, contexts, openers
+            settings, models, prompt, tools, self._runner, self.budget, contexts, openers, database
         )
         self.headless_turns: HeadlessTurns = HeadlessTurns(recorder, database, self.agent)
 
@@ -176,7 +181,7 @@ class Core:
     async def apply_settings(self) -> None:
         """Build the tools for the present settings. It is called at the start and on each reload."""
         builtin = builtin_tools(self.settings.now, self._background, self._tool_sender)
-        self.tools.provide("builtin", self.skills.with_secrets(builtin))
+        self.tools.provide("builtin", self._projects.with_subfolder_files(self.skills.with_secrets(builtin)))
         self.tools.provide("cron", [cronjob_tool(self.tools)])
         await self.mcp.apply_settings()
         await self.skills.reload()

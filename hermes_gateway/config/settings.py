@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from hermes_gateway.config import display
+from hermes_gateway.config.agent_style import AgentStyle
 from hermes_gateway.config.amounts import Allowance, Count, Seconds
-from hermes_gateway.config.display import Display
 from hermes_gateway.config.internal_limits import InternalLimits
 from hermes_gateway.config.mcp import McpServerSettings
 from hermes_gateway.config.memory import CompressionSettings, ContextSettings, MemorySettings
@@ -25,7 +26,7 @@ from hermes_gateway.config.traits import Traits
 from hermes_gateway.config.vision import AuxiliarySettings
 
 
-class Agent(Struct, frozen=True):
+class Agent(AgentStyle, frozen=True):
     """The `agent` section: the limits of one turn, and the toolsets that are off."""
 
     max_turns: Count = 90
@@ -97,6 +98,16 @@ class CheckpointSettings(Struct, frozen=True):
 
 class ToolOutput(Struct, frozen=True):
     max_bytes: Count = 50_000
+
+
+class PlatformDisplay(display.PlatformDisplay, frozen=True):
+    #: None leaves it to `display.show_reasoning`.
+    show_reasoning: bool | None = None
+
+
+class Display(display.Display, frozen=True):
+    platforms: dict[str, PlatformDisplay] = {}  # type: ignore[assignment]
+    show_reasoning: bool = False
 
 
 class Streaming(Struct, frozen=True):
@@ -191,6 +202,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     terminal: Terminal = Terminal()
     checkpoints: CheckpointSettings = CheckpointSettings()
     tool_output: ToolOutput = ToolOutput()
+    #: For AGENTS.md and the like. Zero makes it depend on the model's window.
+    context_file_max_chars: Allowance = 0
     file_read_max_chars: Count = 100_000
     platform_toolsets: dict[str, tuple[str, ...]] = {}
     display: Display = Display()

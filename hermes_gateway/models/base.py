@@ -83,6 +83,15 @@ class Usage(Struct, frozen=True):
     reasoning_tokens: int = 0
 
 
+class Reasoning(Struct, frozen=True):
+    """What a request asks about the model's reasoning."""
+
+    #: A level such as `high`. An empty string leaves it to the model.
+    effort: str = ""
+    #: The reply should come with the reasoning in readable form.
+    is_shown: bool = False
+
+
 class Request(Struct, frozen=True):
     system: str
     messages: Sequence[Message]
@@ -96,6 +105,7 @@ class Request(Struct, frozen=True):
     skipped_models: tuple[int, ...] = ()
     #: Tools that are not sent, and that the model may call by name all the same.
     unlisted_tools: Sequence[ToolSchema] = ()
+    reasoning: Reasoning = Reasoning()
 
     def tool_named(self, name: str) -> ToolSchema | None:
         return next((tool for tool in (*self.tools, *self.unlisted_tools) if tool.name == name), None)
@@ -108,6 +118,10 @@ class Reply(Struct, frozen=True):
     usage: Usage
     #: The model that really answered.
     model: str
+    #: The reasoning in readable form, if the request asked for that and the server sent it.
+    reasoning: str = ""
+    #: The level of reasoning that the server took, "" for none. It is None from a client that cannot tell.
+    effort: str | None = None
 
 
 #: 403, 404, 500 and 502 are missing on purpose: servers use those for filters and templates too.

@@ -30,6 +30,7 @@ _VALUE_ALIASES: dict[tuple[str, str], dict[str, Any]] = {
     ("agent", "max_turns"): {r"0|-\d+|none|unlimited|\.?inf|infinite|infinity|∞": UNLIMITED_TURNS},
     ("agent", "gateway_timeout"): {r"-[\d.]+": 0},
     ("agent", "api_max_retries"): {r"-\d+": 0},
+    ("agent", "reasoning_effort"): {"disabled": "none", "default|auto|true": None},
     ("approvals", "cron_mode"): {"allow|yes|off": "approve", "false|no|block|manual|smart|ask": "deny"},
     ("session_reset", "mode"): {"never|disabled|manual": "none"},
     ("tool_output", "max_bytes"): {r"0|-\d+": None},
@@ -48,7 +49,6 @@ _SECTIONS: tuple[Keys, ...] = (
 _UNSUPPORTED: dict[Keys, str] = {
     ("security", "website_blocklist", "enabled"): "those sites can be fetched",
     ("memory", "write_approval"): "notes are saved unasked",
-    ("agent", "system_prompt"): "the model does not see it. Move the text to SOUL.md",
 }
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+|(https?|all|no)_proxy")
 

@@ -10,7 +10,11 @@ import msgspec
 
 from hermes_gateway import outside_json
 from hermes_gateway.models.base import Extras, Function, Message, ModelError, Reply, Request, ToolCall, Usage
-from hermes_gateway.models.inline_reasoning import after_unopened_reasoning, without_opening_reasoning
+from hermes_gateway.models.inline_reasoning import (
+    after_unopened_reasoning,
+    without_opening_reasoning,
+    without_tags,
+)
 from hermes_gateway.models.live_text import LiveText
 from hermes_gateway.models.tool_calls.arguments import fit_arguments
 from hermes_gateway.models.tool_calls.call_markers import has_own_notation, may_hold_call
@@ -20,6 +24,7 @@ T = TypeVar("T")
 #: The most text and arguments in one answer, as UTF-8, and also the most reasoning that is kept of it.
 #: An answer is copied several times on its way, and this much still fits a machine with 256 MB.
 MAX_CONTENT_BYTES = 3 << 20
+READABLE_REASONING_CHARS = 8000
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -78,6 +83,10 @@ class Answer(ABC):
         self.had_unopened_reasoning = False
         #: Known after `reply`: the tool whose call was left in the text, since it may be an example.
         self.call_not_run = ""
+        #: The start of the reasoning, as far as the server sends it in readable form.
+        self._readable_reasoning = ""
+        #: The level of reasoning that the request asked for.
+        self.effort = ""
         self._size = self._reasoning_size = 0
         self._text: list[str] = []
         #: Some text that was read holds half of a surrogate pair.
@@ -111,6 +120,10 @@ class Answer(ABC):
         """Count a piece of reasoning, and return whether to keep it. Past the limit, none is kept."""
         self._reasoning_size += len(reasoning.encode(errors="replace"))
         return self._reasoning_size <= MAX_CONTENT_BYTES
+
+    def add_readable_reasoning(self, piece: object) -> None:
+        if isinstance(piece, str) and (room := READABLE_REASONING_CHARS - len(self._readable_reasoning)):
+            self._readable_reasoning += piece[:room]
 
     def add_text(self, piece: str) -> None:
         if self._has_halves:
@@ -180,20 +193,26 @@ class Answer(ABC):
         extras = None if plain else Extras(opaque=self.opaque or None, origin=origin)
         message = Message("assistant", text or (None if calls else ""), calls, extras=extras)
         finish_reason = "tool_calls" if calls else self.finish_reason
-        return Reply(message, finish_reason, self.plausible_usage(), self.model or name)
+        reasoning = _whole(self._readable_reasoning) if request.reasoning.is_shown else ""
+        return Reply(
+            message, finish_reason, self.plausible_usage(), self.model or name, reasoning, self.effort
+        )
 
     def plausible_usage(self) -> Usage:
         """Return the usage, or none if it cannot be true and would undo the caps or overflow the database."""
         return self.usage if all(0 <= it < 2**32 for it in msgspec.structs.astuple(self.usage)) else Usage()
 
     def _without_reasoning(self, request: Request, model: str, is_expected: bool) -> str:
-        text = "".join(self._text)
+        whole = text = "".join(self._text)
         if has_own_notation(model):
             answer = after_unopened_reasoning(text, request.messages, is_expected=is_expected)
             # A closing tag with nothing after it is more likely what was asked for.
             if answer is not None and (answer.strip() or self.calls):
                 text, self.had_unopened_reasoning = answer, True
-        return without_opening_reasoning(text, request.messages)
+        text = without_opening_reasoning(text, request.messages)
+        if request.reasoning.is_shown:
+            self.add_readable_reasoning(without_tags(whole.rstrip().removesuffix(text.strip())))
+        return text
 
 
 def _tool_calls(made: Sequence[PartialCall], request: Request) -> tuple[ToolCall, ...]:

@@ -26,10 +26,12 @@ from hermes_gateway.models.clients.streaming import Json, StreamingModel, Tools
 from hermes_gateway.models.clients.transport import Transport
 from hermes_gateway.models.failures import Refusal
 from hermes_gateway.models.providers import Endpoint
+from hermes_gateway.models.reasoning_effort import Form, nearest_levels
 
 #: The API requires a cap, and thinking counts towards it.
 DEFAULT_MAX_TOKENS = 16_384
 
+_THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 6000, "high": 12_000}
 _CACHE = {"type": "ephemeral"}
 _UNSAFE_IN_ID = re.compile(r"[^A-Za-z0-9_-]")
 _FINISH_REASONS = {
@@ -65,6 +67,24 @@ class AnthropicMessages(StreamingModel):
                 schema["properties"] = offered | schema.get("properties", {})
         return {"name": tool.name, "description": tool.description, "input_schema": schema}
 
+    def _effort_forms(self, request: Request) -> list[Form]:
+        """Newer models take only adaptive thinking with an effort, and older ones only a budget."""
+        wanted = request.reasoning.effort
+        if wanted in ("", "none"):
+            return [Form(wanted, {"thinking": {"type": "disabled"}})] if wanted else []
+        thinking = {"type": "adaptive"} | ({"display": "summarized"} if request.reasoning.is_shown else {})
+        forms = [
+            Form(level, {"thinking": thinking, "output_config": {"effort": level}})
+            for level in nearest_levels(wanted)
+            if level not in ("minimal", "ultra")
+        ]
+        # The answer needs room under the same cap.
+        budget = min(_THINKING_BUDGETS.get(wanted, 32_000), self._cap(request) * 3 // 4)
+        return [*forms, Form(wanted, {"thinking": {"type": "enabled", "budget_tokens": budget}})]
+
+    def _cap(self, request: Request) -> int:
+        return request.max_tokens or self.max_tokens or DEFAULT_MAX_TOKENS
+
     def _prepare(
         self, request: Request, images: Images, quirks: frozenset[str], tools: Tools
     ) -> tuple[Json, Answer]:
@@ -87,7 +107,7 @@ class AnthropicMessages(StreamingModel):
         system = [{"type": "text", "text": request.system, "cache_control": _CACHE}]
         body: Json = {
             "model": self.name,
-            "max_tokens": request.max_tokens or self.max_tokens or DEFAULT_MAX_TOKENS,
+            "max_tokens": self._cap(request),
             "system": system if request.system.strip() else None,
             "tools": tools,
             "messages": _alternating(turns),
@@ -213,6 +233,7 @@ class _MessagesAnswer(Answer):
         for block, pieces in self._thoughts.values():
             if block["type"] == "thinking":
                 block["thinking"] = "".join(pieces)
+                self.add_readable_reasoning(block["thinking"])
         for index, given in self._whole_inputs.items():
             if not any(self._calls[index].arguments):
                 self._calls[index].arguments = [given]

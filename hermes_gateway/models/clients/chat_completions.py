@@ -10,10 +10,11 @@ from msgspec import Struct
 from hermes_gateway.models.base import Message, Request, ToolSchema, Usage
 from hermes_gateway.models.clients.answer import Answer, PartialCall, sendable_arguments
 from hermes_gateway.models.clients.images import Images, text_and_images
-from hermes_gateway.models.clients.streaming import Json, StreamingModel, Tools
+from hermes_gateway.models.clients.streaming import REASONING_OFF, Json, StreamingModel, Tools
 from hermes_gateway.models.clients.transport import Transport
 from hermes_gateway.models.failures import Refusal
 from hermes_gateway.models.providers import Endpoint
+from hermes_gateway.models.reasoning_effort import Form, nearest_levels
 
 #: What Gemini documents for calls that another model made.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -27,7 +28,7 @@ class ChatCompletions(StreamingModel):
         "no temperature": "temperature",
         "no stream_options": "stream_options",
         "no answer schema": "response_format|json_schema",
-        "tools need reasoning off": "reasoning_effort",
+        REASONING_OFF: "reasoning_effort",
         "needs reasoning_content": r"reasoning_content.{0,80}(be passed|missing)|Missing.{0,9}reasoning_c",
         "needs signatures": "thought_signature",
     }
@@ -37,6 +38,12 @@ class ChatCompletions(StreamingModel):
 
     def _tool(self, tool: ToolSchema) -> Json:
         return {"type": "function", "function": tool}
+
+    def _effort_forms(self, request: Request) -> list[Form]:
+        levels = nearest_levels(request.reasoning.effort)
+        if self.provider == "openrouter":
+            return [Form(level, {"reasoning": {"effort": level}}) for level in levels]
+        return [Form(level, {"reasoning_effort": level}) for level in levels]
 
     def _prepare(
         self, request: Request, images: Images, quirks: frozenset[str], tools: Tools
@@ -58,14 +65,15 @@ class ChatCompletions(StreamingModel):
             "temperature": None if "no temperature" in quirks else request.temperature,
             cap: request.max_tokens or self.max_tokens,
         }
-        if tools and "tools need reasoning off" in quirks:
-            body["reasoning_effort"] = "none"
+        answer = _ChatAnswer()
+        if tools and REASONING_OFF in quirks:
+            body["reasoning_effort"] = answer.effort = "none"
         if request.answer_schema and "no answer schema" not in quirks:
             schema = {"name": "answer", "schema": request.answer_schema}
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         if self.provider == "openrouter" and "claude" in self.name:
             body["cache_control"] = {"type": "ephemeral"}  # Claude caches only when asked.
-        return body, _ChatAnswer()
+        return body, answer
 
     def _rewrite(self, message: Message, images: Images, quirks: frozenset[str]) -> Message | Json:
         """Return the wire form of a message that cannot be sent as it is stored."""
@@ -108,6 +116,8 @@ class _Delta(Struct, gc=False):
     refusal: str | None = None
     tool_calls: list[_Call] | None = None
     reasoning_content: str | None = None
+    #: The same text under the name that OpenRouter, vLLM and Ollama use. No server wants it back.
+    reasoning: Any = None
     reasoning_details: list[Json] | None = None
 
 
@@ -174,6 +184,8 @@ class _ChatAnswer(Answer):
                 self.add_text(content if isinstance(content, str) else _text_of(content))
             if delta.reasoning_content is not None and self._has_room_for(delta.reasoning_content):
                 self._reasoning.append(delta.reasoning_content)
+            if thought := delta.reasoning_content or delta.reasoning:
+                self.add_readable_reasoning(thought)
             if delta.reasoning_details:
                 for detail in delta.reasoning_details:
                     self._add_detail(detail)

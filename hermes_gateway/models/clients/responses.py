@@ -15,6 +15,7 @@ from hermes_gateway.models.clients.streaming import Json, StreamingModel, Tools
 from hermes_gateway.models.clients.transport import Transport
 from hermes_gateway.models.failures import Refusal
 from hermes_gateway.models.providers import Endpoint
+from hermes_gateway.models.reasoning_effort import Form, nearest_levels
 
 
 class Responses(StreamingModel):
@@ -33,6 +34,15 @@ class Responses(StreamingModel):
     def _tool(self, tool: ToolSchema) -> Json:
         # Strict, the default, would make every optional argument required.
         return {"type": "function", "strict": False, **msgspec.structs.asdict(tool)}
+
+    def _effort_forms(self, request: Request) -> list[Form]:
+        levels = nearest_levels(request.reasoning.effort)
+        plain = [Form(level, {"reasoning": {"effort": level}}) for level in levels]
+        if not request.reasoning.is_shown:
+            return plain
+        # Some accounts are refused summaries.
+        summarised = [Form(level, {"reasoning": {"effort": level, "summary": "auto"}}) for level in levels]
+        return [*summarised, *plain] or [Form("", {"reasoning": {"summary": "auto"}})]
 
     def _prepare(
         self, request: Request, images: Images, quirks: frozenset[str], tools: Tools
@@ -129,6 +139,10 @@ class _ResponsesAnswer(Answer):
         read = self._decode(_EVENT, event)
         if read.type in ("response.output_text.delta", "response.refusal.delta"):
             self.add_text(str(read.delta or ""))
+        elif read.type in ("response.reasoning_summary_text.delta", "response.reasoning_text.delta"):
+            self.add_readable_reasoning(read.delta)
+        elif read.type == "response.reasoning_summary_part.added":
+            self.add_readable_reasoning("\n\n")
         elif read.type == "response.output_item.added" and read.item:
             self._is_in_item = True
             if read.item.type == "message" and self.has_text:

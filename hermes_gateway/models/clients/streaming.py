@@ -22,6 +22,7 @@ from hermes_gateway.models.base import (
     ImageRejected,
     Message,
     Progress,
+    Reasoning,
     Reply,
     Request,
     ToolSchema,
@@ -34,6 +35,7 @@ from hermes_gateway.models.clients.transport import MAX_ANSWER_BYTES, Transport
 from hermes_gateway.models.failures import Refusal
 from hermes_gateway.models.live_text import LiveText
 from hermes_gateway.models.providers import Endpoint
+from hermes_gateway.models.reasoning_effort import EffortTrial, Form
 from hermes_gateway.models.tool_calls.call_markers import has_own_notation
 from hermes_gateway.models.tool_calls.tool_offers import ToolOffers
 
@@ -42,6 +44,9 @@ log = structlog.get_logger("hermes.models")
 Json = dict[str, Any]
 #: A request's tools as they go on the wire.
 Tools = msgspec.Raw | None
+
+#: The quirk of a model that takes tools only while its reasoning is switched off.
+REASONING_OFF = "tools need reasoning off"
 
 _NO_PROGRESS = Progress()
 #: After reasoning with no opening tag, this many answers get no preview until their closing tag has come.
@@ -71,6 +76,7 @@ class StreamingModel(ABC):
         self._transport = transport
         self._origin = f"{endpoint.api_mode} {transport.host} {endpoint.name}"
         self._quirks: frozenset[str] = frozenset()
+        self._effort_forms_that_work: dict[Reasoning, int] = {}
         self._offers = ToolOffers(endpoint.name, self._tool, endpoint.limits.refused_tools_expiry)
         # A budget for thinking in `extra_body` would not fit under a small cap.
         self._probe_request = Request(
@@ -87,6 +93,10 @@ class StreamingModel(ABC):
     @abstractmethod
     def _tool(self, tool: ToolSchema) -> Json:
         """Return the tool's definition as this API wants it."""
+
+    @abstractmethod
+    def _effort_forms(self, request: Request) -> list[Form]:
+        """Return the ways to ask this API for the request's reasoning, the best first."""
 
     async def complete(self, request: Request, progress: Progress | None = None) -> Reply:
         progress = progress or _NO_PROGRESS
@@ -127,8 +137,10 @@ class StreamingModel(ABC):
     async def _exchange(self, request: Request, images: Images, tools: Tools, progress: Progress) -> Answer:
         """Send the request, again for each new quirk. Raises a `Refusal` that no quirk explains."""
         quirks = self._quirks
+        effort = EffortTrial(self._effort_forms(request), self._effort_forms_that_work, request.reasoning)
         while True:
             body, answer = self._prepare(request, images, quirks, tools)
+            body, answer.effort = effort.form.fields | body, answer.effort or effort.form.level
             if progress.on_text:
                 answer.live = LiveText(
                     progress.on_text,
@@ -144,11 +156,18 @@ class StreamingModel(ABC):
                     progress.on_restart()
                 named = {name for name, words in self.QUIRKS.items() if re.search(words, refusal.text)}
                 is_overflow = isinstance(refusal.explain(self.name, ""), ContextOverflow)
-                if refusal.status not in (400, 422) or named <= quirks or is_overflow:
+                if refusal.status not in (400, 422) or is_overflow:
                     raise
-                log.info("Adapting the request to the server", model=self.name, to=sorted(named - quirks))
-                quirks |= named
+                # While a level is asked for, a refusal that names its field is about that level.
+                if new := named - quirks - ({REASONING_OFF} if effort.form.fields else set()):
+                    log.info("Adapting the request to the server", model=self.name, to=sorted(new))
+                    quirks |= new
+                elif effort.adapt(refusal.text):
+                    log.info("Trying another level of reasoning", model=self.name, to=effort.form.level)
+                else:
+                    raise
             else:
+                effort.has_worked()
                 self._quirks |= quirks - self.TRANSIENT_QUIRKS
                 return answer
 

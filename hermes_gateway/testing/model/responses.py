@@ -66,6 +66,14 @@ class ResponsesDialect(Dialect):
             position = {"output_index": index, "item_id": item["id"], "content_index": 0}
             unfilled = {key: item[key][:0] for key in ("content", "arguments") if key in item}
             yield {"type": "output_item.added", "output_index": index, "item": item | unfilled}
+            if item["type"] == "reasoning" and seen.body.get("reasoning", {}).get("summary"):
+                summary = {"output_index": index, "item_id": item["id"], "summary_index": 0}
+                yield summary | {
+                    "type": "reasoning_summary_part.added",
+                    "part": {"type": "summary_text", "text": ""},
+                }
+                for piece in pieces(step.reasoning or "", step.seed):
+                    yield summary | {"type": "reasoning_summary_text.delta", "delta": piece}
             if item["type"] == "message":
                 yield position | {"type": "content_part.added", "part": part | {"text": ""}}
                 for piece in pieces(step.text or "", step.seed):

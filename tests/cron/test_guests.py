@@ -46,6 +46,8 @@ async def test_a_guest_has_reminders_for_their_own_chat_until_they_lose_access(g
         assert cause in answer["error"]
         assert str(gateway.home) not in answer["error"]
 
+    assert "cancel reminders" in json.dumps(model.requests[0].body)
+
     (made,) = await call(reminder | {"deliver": f"telegram:{guest}", "model": "a-dear-one"})
     job_id = made["job_id"]
     (listed,) = await call({"action": "list"})

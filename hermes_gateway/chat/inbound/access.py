@@ -4,6 +4,7 @@ import re
 
 from msgspec.structs import replace
 
+from hermes_gateway.chat.commands.parsing import name_in
 from hermes_gateway.chat.inbound.pairing import Paired
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.platforms import GroupRule, PlatformSettings
@@ -17,6 +18,8 @@ class AccessControl:
     def __init__(self, settings: LiveSettings) -> None:
         self._settings = settings
         self._paired = Paired(settings.now.home)
+        #: By `PLATFORM:CHAT`, what /listen has chosen where that differs from the settings.
+        self.listening_choices: dict[str, bool] = {}
         self._read_roles()
 
     def rules(self, platform: str) -> PlatformSettings | None:
@@ -90,10 +93,44 @@ class AccessControl:
         return (
             source.chat_type == "dm"
             or message.addressed
-            or not _requires_mention(rules, source)
+            or not self._needs_mention(rules, message)
             or self._listed(rules.free_response_chats, source)
             or any(re.search(pattern, message.own_words, re.IGNORECASE) for pattern in rules.mention_patterns)
         )
+
+    def _needs_mention(self, rules: PlatformSettings, message: Inbound) -> bool:
+        """A bot that listens to a group does not answer all of it, but its commands work as before."""
+        is_required = _requires_mention(rules, message.source)
+        if not self.listens_in(message.source):
+            return is_required
+        command = name_in(message.text)
+        return not command or (is_required and command != "listen")
+
+    def listens_in(self, source: Source) -> bool:
+        """Whether the sender's group has opted in to having what is not addressed to the bot kept."""
+        if source.chat_type == "dm":
+            return False
+        for chat_id in source.chat_ids if self.listening_choices else ():
+            if (choice := self.listening_choices.get(f"{source.platform}:{chat_id}")) is not None:
+                return choice
+        return self.is_set_to_listen(source)
+
+    def is_set_to_listen(self, source: Source) -> bool:
+        """Whether the settings opt the group in. `*` opts none in, since anyone can add a bot to a group."""
+        if (rules := self.rules(source.platform)) is None:
+            return False
+        return not rules.observed_chats.isdisjoint(source.chat_ids) or (
+            rules.observe_unmentioned_group_messages
+            and not rules.group_allowed_chats.isdisjoint(source.chat_ids)
+            and _requires_mention(rules, source)
+        )
+
+    def overhears(self, source: Source) -> bool:
+        """Whether this sender's messages are kept. They need not be allowed to use the bot."""
+        if not self.listens_in(source) or (rules := self.rules(source.platform)) is None:
+            return False
+        is_wanted = not source.is_bot or rules.allow_bots == "all"
+        return is_wanted and self._serves_group(rules, source, set(source.user_ids) - {""})
 
     def _read_roles(self) -> None:
         self._roles = roles = self._settings.now.roles

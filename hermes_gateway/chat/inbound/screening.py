@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
 
 import msgspec
 import structlog
@@ -13,7 +12,9 @@ from hermes_gateway.chat.commands.command import Invocation
 from hermes_gateway.chat.commands.dispatch import CommandDispatcher
 from hermes_gateway.chat.commands.registry import CommandRegistry
 from hermes_gateway.chat.inbound.admission import Admission
+from hermes_gateway.chat.inbound.inbound_hooks import through_hooks
 from hermes_gateway.chat.inbound.inbox import Inbox, answer, unread_notice
+from hermes_gateway.chat.inbound.overhearing import Overhearing
 from hermes_gateway.chat.inbound.rate_limit import MessageRateLimiter
 from hermes_gateway.chat.sessions.approvals import ANSWERS
 from hermes_gateway.chat.sessions.workers import SessionWorkers
@@ -49,6 +50,7 @@ class Screening:
         inbox: Inbox,
         workers: SessionWorkers,
         adapters: Mapping[str, BasePlatformAdapter],
+        overhearing: Overhearing,
         take_answer: TakeAnswer | None = None,
     ) -> None:
         self._settings = settings
@@ -59,6 +61,7 @@ class Screening:
         self._inbox = inbox
         self._workers = workers
         self._adapters = adapters
+        self._overhearing = overhearing
         self._take_answer = take_answer
         self._rate_limiter = MessageRateLimiter()
 
@@ -75,7 +78,7 @@ class Screening:
         is_fresh = not body.screened and item.session_id is None
         passed: Inbound | None = message
         if is_fresh and PreGatewayDispatch.name in self._recorder.hooks.table:
-            passed = await self._through_hooks(PreGatewayDispatch, message, uow)
+            passed = await through_hooks(PreGatewayDispatch, message, uow.emit)
         role = self._admission.role(passed) if passed else None
         # A message that was screened before a restart has already counted towards the rate limit.
         is_counted = resumed and not (was_in_backlog and is_fresh)
@@ -83,7 +86,10 @@ class Screening:
             return
         if passed and role and is_fresh:
             uow.stage(*self._recorder.known_ids.add_person(passed.source))
-            passed = await self._through_hooks(MessageInbound, passed, uow)
+            passed = await through_hooks(MessageInbound, passed, uow.emit)
+        if passed and role is None and self._overhearing.hears(message):
+            # It is an album or a paste, of which no piece has turned out to address the bot.
+            self._overhearing.keep([message], were_in_inbox=True)
         if passed is None or role is None:
             # The unit of work is a new one, so that nothing of a refused message is kept.
             await self._inbox.finish(item, self._recorder.begin(), outcome="ignored")
@@ -102,6 +108,8 @@ class Screening:
             await self._inbox.rewrite(item, body, uow)
         elif is_fresh:
             self._inbox.commit_screening_if_crowded(item, message, uow)
+        if is_fresh and not typed:
+            self._overhearing.keep_request(passed, uow.scope.session_key)
         await self._route(item, passed, typed, role, uow, resumed)
 
     async def _assign(self, item: Item, message: Inbound, assignment: Assignment, uow: UnitOfWork) -> None:
@@ -150,26 +158,6 @@ class Screening:
             return False
         await self._inbox.finish(item, uow, *answer(message, uow, notice, "notice"), outcome="ignored")
         return True
-
-    async def _through_hooks(
-        self, kind: type[MessageInbound], message: Inbound, uow: UnitOfWork
-    ) -> Inbound | None:
-        """Return the message as the hooks of this event leave it, or None if one drops it."""
-        source = message.source
-        fields: dict[str, Any] = {
-            "platform": source.platform,
-            "chat_id": source.chat_id,
-            "thread_id": source.thread_id,
-            "user_id": source.user_id,
-            "user_name": source.user_name,
-            "chat_type": source.chat_type,
-            "message_id": message.message_id,
-        }
-        outcome = await uow.emit(kind(**fields, text=(shown := message.text_for_hooks)))
-        if outcome.decision:
-            log.info("A hook dropped a message", hook=outcome.by, chat=str(message.source.address))
-            return None
-        return message if outcome.event.text is shown else message.rewritten_by_hook(outcome.event.text)
 
     async def _moved_to_thread(self, message: Inbound) -> Inbound:
         """Open a thread if the platform wants one, and return the message as if written there."""

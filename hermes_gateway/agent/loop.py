@@ -145,6 +145,7 @@ class Agent:
             await self._tools.wait_until_complete()
         await self._prompt.prepare(turn)
         keep_notes(turn)
+        turn.notes += turn.passing_notes
         if turn.skills:
             # A job follows its skills even if its own list of toolsets leaves out the tools for them.
             await preload_skills(

@@ -158,6 +158,8 @@ class Turn(Struct, eq=False, kw_only=True):
     steering: dict[int, Steering] = field(default_factory=dict)
     #: What hooks and memory add to its user message as sent, as far as that is not stored with the message.
     notes: tuple[str, ...] = ()
+    #: Joins `notes` and is never stored, since it must stay deletable: what was overheard in a group.
+    passing_notes: tuple[str, ...] = ()
     changed_paths: list[str] = field(default_factory=list)
     #: For the report of an unattended turn: how to allow what was refused, and what the model was not sent.
     refusals: list[str] = field(default_factory=list)

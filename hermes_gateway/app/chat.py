@@ -13,6 +13,7 @@ from hermes_gateway.chat.inbound.forwards import ForwardMerger
 from hermes_gateway.chat.inbound.inbox import Inbox
 from hermes_gateway.chat.inbound.ingress import Ingress
 from hermes_gateway.chat.inbound.merging import MessageMerger
+from hermes_gateway.chat.inbound.overhearing import Overhearing
 from hermes_gateway.chat.inbound.overload import OverloadControl
 from hermes_gateway.chat.inbound.pairing_offers import PairingOffers
 from hermes_gateway.chat.inbound.recovery import CrashRecovery
@@ -75,6 +76,7 @@ class ChatParts:
         workers.companions.append(follow_ups)
 
         # Screening stored messages.
+        self.overhearing = overhearing = Overhearing(settings, recorder, access, adapters)
         pairing = PairingOffers(settings, recorder, access, outbox, adapters)
         admission = Admission(recorder, access, outbox, pairing)
         dispatcher = CommandDispatcher(core.database, commands, inbox, workers)
@@ -88,6 +90,7 @@ class ChatParts:
             inbox,
             workers,
             adapters,
+            overhearing,
             take_answer=answers.take,
         )
         recovery = CrashRecovery(settings, recorder, admission, inbox)
@@ -113,6 +116,7 @@ class ChatParts:
             queue,
             recovery,
             replies,
+            overhearing,
         )
 
         #: The control socket talks through this platform, so it is there even if it is not switched on.

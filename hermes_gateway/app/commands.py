@@ -12,6 +12,7 @@ from hermes_gateway.chat.commands.builtin.compress import CompressCommands
 from hermes_gateway.chat.commands.builtin.conversation import ConversationCommands
 from hermes_gateway.chat.commands.builtin.help import HelpCommands
 from hermes_gateway.chat.commands.builtin.history import HistoryCommands
+from hermes_gateway.chat.commands.builtin.listen import ListenCommands
 from hermes_gateway.chat.commands.builtin.pairing import PairingCommands
 from hermes_gateway.chat.commands.builtin.rollback import RollbackCommands
 from hermes_gateway.chat.commands.builtin.skills import SkillCommands
@@ -52,6 +53,7 @@ def builtin_commands(
         StyleCommands(settings, database, sessions, core.models, core.prompt, reload_settings),
         SkillCommands(core.skills.as_commands),
         HelpCommands(chat.commands.all),
+        ListenCommands(chat.access, chat.overhearing),
         PairingCommands(settings, chat.outbox, reload_settings),
         AdminCommands(settings, reload_settings, restart, core.mcp.reconnect),
     ]

@@ -138,7 +138,7 @@ class Core:
                 self._projects.prompt_section,
                 memory.prompt_section,
             ),
-            preparers=(memory.prepare, contexts.prepare),
+            preparers=(memory.prepare, contexts.prepare, *([gateway.prepare_turn] if gateway else [])),
         )
         openers = [gateway.open_turn] if gateway else []
         self.agent: Agent = Agent(

@@ -109,6 +109,7 @@ class Gateway:
         await self.sessions_file.start_if_wanted()
         if self.service.status.ready:
             self.jobs.refresh()
+            await self.chat.overhearing.delete_expired()
 
     def _use_new_settings(self) -> None:
         for name, adapter in self.chat.adapters.items():
@@ -154,6 +155,9 @@ class _Link:
         self._gateway.jobs.recap(turn)
         self._gateway.chat.late_results.join(turn)
         rollback_note.deliver(turn, self._gateway.core.database)
+
+    async def prepare_turn(self, turn: Turn) -> None:
+        await self._gateway.chat.overhearing.show_to(turn)
 
     def remember_causes(self, at: float, chain: tuple[CauseLink, ...]) -> None:
         self._gateway.durable_feeds.remember_causes(at, chain)

@@ -32,5 +32,8 @@ class GatewayLink(GatewayState, RunningGateway, Protocol):
     def open_turn(self, turn: Turn) -> None:
         """Add to a turn that begins what else has happened in its chat."""
 
+    async def prepare_turn(self, turn: Turn) -> None:
+        """Add to a turn, begun or resumed, what was overheard in its group."""
+
     def remember_causes(self, at: float, chain: tuple[CauseLink, ...]) -> None:
         """Note which extensions caused the event that was logged at this time."""

@@ -51,7 +51,8 @@ class ServiceParts:
             chat.overload.is_full,
         )
         self.monitor = HealthReporter(settings, database, self.status, recorder, faults, chat.messenger)
-        self.housekeeping = Housekeeping(settings, database, core.extensions, faults, core.checkpoints.prune)
+        pruners = core.checkpoints.prune, chat.overhearing.delete_expired
+        self.housekeeping = Housekeeping(settings, database, core.extensions, faults, pruners)
         self.fake_chat = FakeChat(chat.fake, chat.ingress)
         operator_actions = OperatorActions(database, chat.sessions, chat.workers, chat.ingress, chat.outbox)
         control_methods: dict[str, Callable[..., Any]] = {

@@ -25,6 +25,8 @@ _SYNONYMS = {
     "allowed_channels": "allowed_chats",
     "ignored_channels": "ignored_chats",
     "free_response_channels": "free_response_chats",
+    "observed_channels": "observed_chats",
+    "ingest_unmentioned_group_messages": "observe_unmentioned_group_messages",
 }
 _RULES = frozenset(PlatformSettings.__struct_fields__) - {"name", "home_channel", "extra", "locations"}
 _ALLOW_LISTS = ("allowed_users", "allowed_roles", "group_allowed_users", "group_allowed_chats")
@@ -198,6 +200,10 @@ class _PlatformEntries:
         for chat_id, prompt in prompts.items():
             chat = chats.get(chat_id, ChatSettings())
             chats[chat_id] = msgspec.structs.replace(chat, prompt=chat.prompt or prompt)
+        if "*" in rules.get("observed_chats", ()):
+            self._warnings.append(
+                f"{self._subject(('observed_chats',))} cannot hold *. Name each group by id."
+            )
         for pattern in rules.get("mention_patterns", ()):
             try:
                 re.compile(pattern)

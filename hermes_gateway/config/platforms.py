@@ -1,8 +1,8 @@
 """One platform's settings, and what the loader has to be told about a built-in platform to read them."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from hermes_gateway.config.traits import Traits
 from hermes_gateway.envelope import Address
@@ -91,6 +91,13 @@ class PlatformSettings(Struct, frozen=True):
     require_admin_for_exec_approval: bool = False
     require_mention: bool = False
     free_response_chats: frozenset[str] = frozenset()
+    #: Groups in which the bot reads and keeps what is not addressed to it.
+    observed_chats: frozenset[str] = frozenset()
+    #: hermes-agent's switch for the same, in those of `group_allowed_chats` that require a mention.
+    observe_unmentioned_group_messages: bool = False
+    #: How long those messages are kept, and how many characters of the newest a turn is shown.
+    observed_hours: Annotated[float, Meta(gt=0, le=24 * 366)] = 72
+    observed_chars: Annotated[int, Meta(ge=1)] = 16_000
     #: Regular expressions, known to compile.
     mention_patterns: tuple[str, ...] = ()
     allow_bots: Literal["none", "mentions", "all"] = "none"

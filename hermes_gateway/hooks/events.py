@@ -185,13 +185,15 @@ class _ChatText(Event, frozen=True, kw_only=True):
 class MessageInbound(_ChatText, frozen=True, kw_only=True):
     """An allowed sender's message is about to become a command or a turn.
 
-    Return new text, or `{"action": "drop"}`.
+    Return new text, or `{"action": "drop"}`. With `overheard`, it is anyone's message in a listening group:
+    it is only kept, and is not in the event log.
     """
 
     name = "message:inbound"
     user_name: str
     chat_type: str
     message_id: str
+    overheard: bool = False
 
 
 class PreGatewayDispatch(MessageInbound, frozen=True, kw_only=True):

@@ -208,6 +208,10 @@ class BasePlatformAdapter(ABC):
         """The id by which to write to a person alone, or an empty string if it is not known."""
         return user_id
 
+    async def member_names(self, chat_id: str) -> Mapping[str, str]:
+        """A group's members' names by user id, on a platform whose messages do not name their sender."""
+        return {}
+
     async def channels(self) -> Mapping[str, str]:
         """Chat ids and their names, for targets such as `discord:#general`."""
         return {}

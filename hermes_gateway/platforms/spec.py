@@ -28,6 +28,9 @@ class PlatformSpec(KnownPlatform, frozen=True, kw_only=True):
     split_target: Callable[[str], tuple[str, str]] = split_chat_and_thread
     #: `hermes setup` shows this before it asks for the credentials.
     setup_hint: str = ""
+    #: Whether a bot can get the messages of a group that do not mention it, and what /listen says that needs.
+    delivers_group_talk: bool = True
+    listening_hint: str = ""
     #: Gives the id of a user's direct chat, where that follows from the user's id, so that `hermes setup`
     #: can make it the home channel. It raises `ValueError`, with advice, for an id that cannot be right.
     direct_chat_of: Callable[[str], str] | None = None

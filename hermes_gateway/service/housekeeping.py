@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 import structlog
@@ -50,7 +50,7 @@ class Housekeeping:
         database: Database,
         extensions: ExtensionManager,
         faults: Faults,
-        prune_checkpoints: Callable[[], Awaitable[None]] | None = None,
+        pruners: Sequence[Callable[[], Awaitable[None]]] = (),
         limits: HousekeepingLimits = DEFAULT_LIMITS,
     ) -> None:
         self._limits = limits
@@ -58,7 +58,7 @@ class Housekeeping:
         self._database = database
         self._extensions = extensions
         self._faults = faults
-        self._prune_checkpoints = prune_checkpoints
+        self._pruners = pruners
         self._last_time = time.time()
         # The reader reports damage by itself.
         with contextlib.suppress(Damaged):
@@ -102,8 +102,8 @@ class Housekeeping:
         await outgoing_files.prune(settings, self._database)
         if (settings.workspace / "attachments").is_dir():
             await asyncio.to_thread(attachments.prune, settings)
-        if self._prune_checkpoints:
-            await self._prune_checkpoints()
+        for prune in self._pruners:
+            await prune()
         if (settings.home.root / SCRATCH_FOLDER).is_dir():
             # It is loaded only by a gateway that has used the sandbox.
             from hermes_gateway.service import scratch_pruning

@@ -13,6 +13,7 @@ from hermes_gateway.chat.inbound.admission import Admission
 from hermes_gateway.chat.inbound.backlog import Backlog
 from hermes_gateway.chat.inbound.inbox import Inbox
 from hermes_gateway.chat.inbound.merging import MessageMerger
+from hermes_gateway.chat.inbound.overhearing import Overhearing
 from hermes_gateway.chat.inbound.overload import OverloadControl
 from hermes_gateway.chat.inbound.recovery import CrashRecovery
 from hermes_gateway.chat.inbound.reply_handle import ReplyHandle, ReplyTracker
@@ -41,6 +42,7 @@ class Ingress:
         screening: ScreeningQueue,
         recovery: CrashRecovery,
         replies: ReplyTracker,
+        overhearing: Overhearing,
     ) -> None:
         self._hooks = hooks
         self._approvals = approvals
@@ -53,6 +55,7 @@ class Ingress:
         self._screening = screening
         self._recovery = recovery
         self._replies = replies
+        self._overhearing = overhearing
 
     def recover(self, after_crash: bool) -> None:
         """Queue the messages that the last run left unfinished. Call it before any new one is accepted."""
@@ -62,10 +65,12 @@ class Ingress:
         """Begin to work on messages. Until then they are only stored and queued."""
         self._screening.open()
         self._backlog.start()
+        self._overhearing.open()
 
     async def stop(self, timeout: float) -> None:
         """Stop working on messages. What arrives afterwards is stored, and handled after the next start."""
         self._backlog.stop()
+        await self._overhearing.stop()
         await self._screening.stop(timeout)
 
     async def accept_one(self, message: Inbound) -> ReplyHandle:
@@ -82,6 +87,17 @@ class Ingress:
     ) -> list[int]:
         """Accept a batch. Returns the ids of the messages that were new and taken, once they are on disk."""
         messages = [self._with_answer_marked(message) for message in messages]
+        heard = [] if assignment else [message for message in messages if self._overhearing.hears(message)]
+        if not (overheard := set(heard).difference(self._admitted(heard))):
+            return await self._accept(messages, assignment, may_refuse)
+        stored = self._overhearing.keep([message for message in heard if message in overheard])
+        ids = await self._accept([each for each in messages if each not in overheard], assignment, may_refuse)
+        await stored
+        return ids
+
+    async def _accept(
+        self, messages: Sequence[Inbound], assignment: Assignment | None, may_refuse: bool
+    ) -> list[int]:
         # Strangers cost no write, unless a hook has asked to see them.
         if not assignment and PreGatewayDispatch.name not in self._hooks.table:
             messages = self._admitted(messages)

@@ -22,4 +22,5 @@ SPEC = PlatformSpec(
     adapter_class=_adapter_class,
     credentials=("client_id", "client_secret"),
     setup_hint="Make an app with a robot in Stream mode at https://open-dev.dingtalk.com.",
+    delivers_group_talk=False,
 )

@@ -29,6 +29,7 @@ SPEC = PlatformSpec(
     credentials=("token",),
     defaults={"require_mention": True},
     setup_hint="Make a bot at https://discord.com/developers/applications, with the Message Content intent.",
+    listening_hint="Discord shows me these messages only if I have the Message Content intent.",
     # The bot's command menu is the gateway's to write.
     probe_options={"slash_commands": False},
     position_at=_position_at,

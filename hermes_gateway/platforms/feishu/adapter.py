@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 import aiohttp
 import msgspec
@@ -118,11 +119,17 @@ class FeishuAdapter(BasePlatformAdapter):
         return await self._api.download(f"im/v1/messages/{attachment.handle}", limit)
 
     async def channels(self) -> Mapping[str, str]:
+        return await self._names("im/v1/chats", "chat_id")
+
+    async def member_names(self, chat_id: str) -> Mapping[str, str]:
+        return await self._names(f"im/v1/chats/{quote(chat_id, safe='')}/members", "member_id")
+
+    async def _names(self, path: str, id_field: str) -> dict[str, str]:
         names: dict[str, str] = {}
         page: dict[str, str] = {}
         for _ in range(_MOST_CHAT_PAGES):
-            data = await self._api.call("GET", "im/v1/chats", page_size="100", **page)
-            names |= {chat["chat_id"]: chat.get("name", "") for chat in data.get("items") or ()}
+            data = await self._api.call("GET", path, page_size="100", **page)
+            names |= {item[id_field]: item.get("name", "") for item in data.get("items") or ()}
             if not data.get("has_more"):
                 break
             page = {"page_token": data["page_token"]}

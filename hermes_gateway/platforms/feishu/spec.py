@@ -23,4 +23,5 @@ SPEC = PlatformSpec(
     credentials=("app_id", "app_secret"),
     defaults={"require_mention": True},
     setup_hint="Make an app with a bot at https://open.feishu.cn/app.",
+    listening_hint="Feishu shows me these messages only if my app has the permission `im:message.group_msg`.",
 )

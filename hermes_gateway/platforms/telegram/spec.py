@@ -42,6 +42,7 @@ SPEC = PlatformSpec(
     adapter_class=_adapter_class,
     credentials=("token",),
     setup_hint="Write /newbot to @BotFather to get a token.",
+    listening_hint="Telegram shows me these messages only if I am an admin here, or my privacy mode is off.",
     direct_chat_of=_direct_chat_of,
     probe=_probe,
     # The bot's command menu is the gateway's to write.

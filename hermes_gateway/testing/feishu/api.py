@@ -41,6 +41,8 @@ class FeishuApi(SocketPlatform):
         super().__init__(rate_limits=rate_limits)
         #: The groups that the bot is in, with their names.
         self.groups = {self.group: "general"}
+        #: The names of every group's members by open id, or None if the app may not list them.
+        self.member_names: dict[str, str] | None = None
         #: Every message that was not withdrawn, by id, as a fetch returns it.
         self.messages: dict[str, Json] = {}
         #: The `at` tags that cards have acted on.
@@ -74,6 +76,7 @@ class FeishuApi(SocketPlatform):
             web.post("/open-apis/auth/v3/tenant_access_token/internal", self._token),
             route("GET", "bot/v3/info", self._bot),
             route("GET", "im/v1/chats", self._chats),
+            route("GET", "im/v1/chats/{id}/members", self._members),
             route("POST", "im/v1/{kind:image|file}s", self._upload),
             route("POST", "im/v1/messages", self._create),
             route("POST", "im/v1/messages/{id}/reply", self._reply),
@@ -98,9 +101,22 @@ class FeishuApi(SocketPlatform):
         return web.json_response({"code": 0, "msg": "ok", "bot": {"open_id": BOT, "app_name": "Hermes"}})
 
     async def _chats(self, request: web.Request) -> Json:
+        return self._page(request, [{"chat_id": chat, "name": name} for chat, name in self.groups.items()])
+
+    async def _members(self, request: web.Request) -> Json:
+        if self.member_names is None:
+            raise refusal(
+                99991672, "Access denied. One of the following scopes is required: [im:chat.members:read]"
+            )
+        members = [
+            {"member_id_type": "open_id", "member_id": user, "name": name}
+            for user, name in self.member_names.items()
+        ]
+        return self._page(request, members)
+
+    def _page(self, request: web.Request, items: list[Json]) -> Json:
         start = int(request.query.get("page_token", 0))
         end = start + min(int(request.query.get("page_size", 20)), 100)
-        items = [{"chat_id": chat, "name": name} for chat, name in self.groups.items()]
         return {"items": items[start:end], "has_more": end < len(items), "page_token": str(end)}
 
     async def _upload(self, request: web.Request) -> Json:

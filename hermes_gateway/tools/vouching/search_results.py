@@ -1,6 +1,6 @@
-"""The links that a web search by an MCP or plugin tool has found, which may be fetched unasked.
+"""The links that a web search has found, which may be fetched unasked.
 
-Other such tools may only read back what the model wrote, so a web search has to be known by its name.
+An MCP or plugin tool may only read back what the model wrote, so its web search has to be known by its name.
 """
 
 import re
@@ -20,6 +20,7 @@ from hermes_gateway.tools.vouching.urls import (
 
 _ENGINES = {"web", "bing", "brave", "ddg", "ddgs", "duckduckgo", "exa", "firecrawl", "kagi", "searxng"}
 _ENGINES |= {"serpapi", "serper", "tavily"}
+_QUERY = ("q", "query")
 
 
 def is_web_search(tool_name: str) -> bool:
@@ -36,12 +37,22 @@ def links_found(arguments: Arguments, result: str) -> str:
     for mention in mentions(_unescaped(unquote(msgspec.json.encode(arguments).decode()))):
         if url := wire_form(with_scheme(trimmed(mention))):
             (names if is_bare_name(mention) else with_paths).add(url.raw_host)
+    queries = {
+        _words(value) for name, value in arguments.items() if name in _QUERY and isinstance(value, str)
+    } - {()}
     found = []
     for mention in mentions(_unescaped(result)):
         url = wire_form(trimmed(mention))
-        if url and url.raw_host not in with_paths and not (url.raw_host in names and is_front_page(url)):
+        if not url or url.raw_host in with_paths or (url.raw_host in names and is_front_page(url)):
+            continue
+        # Some engines offer a link that runs the same search on another site.
+        if queries.isdisjoint(map(_words, url.query.values())):
             found.append(mention)
     return "\n".join(found)
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+", text.casefold()))
 
 
 def _unescaped(json_text: str) -> str:

@@ -1,0 +1,1 @@
+"""The workings of `web_search` and `web_extract`."""

@@ -190,7 +190,7 @@ class Turn(Struct, eq=False, kw_only=True):
     def report(self, reply: str) -> str:
         """Return the report of an unattended turn that ended with `reply`. It is empty for a silent one."""
         parts = list(filter(None, ("" if is_silent_report(reply) else reply, *self.refusals)))
-        return "\n\n".join((*parts, *self.footnotes)) if parts else ""
+        return "\n\n".join((*parts, *dict.fromkeys(self.footnotes))) if parts else ""
 
     async def tell(self, text: str) -> None:
         """Tell the person something once in this turn. If nobody watches the turn, its report says it."""

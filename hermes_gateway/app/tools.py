@@ -23,6 +23,7 @@ _NAMES = (
     "write_file",
     "patch",
     "search_files",
+    "web_search",
     "web_extract",
     "send_message",
     "vision_analyze",

@@ -24,6 +24,7 @@ from hermes_gateway.config.roles import Limits, RoleSettings
 from hermes_gateway.config.skills import SkillSettings
 from hermes_gateway.config.traits import Traits
 from hermes_gateway.config.vision import AuxiliarySettings
+from hermes_gateway.config.web import Web
 
 
 class Agent(AgentStyle, frozen=True):
@@ -139,11 +140,6 @@ class Plugins(Struct, frozen=True):
     disabled: tuple[str, ...] = ()
     entries: dict[str, dict[str, Any]] = {}
     hook_callback_timeout: Annotated[float, Meta(ge=0, le=600)] = 30
-
-
-class Web(Struct, frozen=True):
-    #: Private addresses and networks that `web_extract` may reach all the same.
-    allowed_addresses: tuple[str, ...] = ()
 
 
 class Cron(Struct, frozen=True):

@@ -10,6 +10,9 @@ from hermes_gateway.tools import tool_search
 from hermes_gateway.tools.base import Tool
 from hermes_gateway.tools.tool_index import hold_back
 
+#: hermes-agent has these tools in a toolset of their own as well.
+SECOND_TOOLSETS = {"web_search": "search"}
+
 
 class Toolbox(msgspec.Struct, frozen=True):
     """The tools that one turn is offered."""
@@ -98,4 +101,5 @@ def _toolbox(tools: dict[str, Tool], preloaded: Sequence[str]) -> Toolbox:
 
 
 def _named(tool: Tool, names: Sequence[str]) -> bool:
-    return "*" in names or tool.toolset in names or tool.schema.name in names
+    name = tool.schema.name
+    return "*" in names or tool.toolset in names or name in names or SECOND_TOOLSETS.get(name) in names

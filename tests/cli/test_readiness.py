@@ -55,12 +55,12 @@ async def test_both_commands_name_all_that_would_fail(gateway):
     gateway.write("BOOT.md", "Greet me with text_to_speech.")
     write_jobs(
         gateway,
-        news={"prompt": "Use web_search", "enabled_toolsets": ["file", "tts"], "skills": ["qa", "gone"]},
+        news={"prompt": "Use x_search", "enabled_toolsets": ["file", "tts"], "skills": ["qa", "gone"]},
         feed={"script": "feed.py", "no_agent": True, "deliver": "slack:C1"},
         pinned={"prompt": "Hello", "provider": "nous", "model": "hermes"},
         fine={"prompt": "Use image_generate", "provider": "custom", "model": "hermes"},
         elsewhere={"prompt": "Hello", "base_url": "http://127.0.0.1:1/v1"},
-        over={"prompt": "Use web_search", "state": "completed"},
+        over={"prompt": "Use x_search", "state": "completed"},
     )
     migrated = await gateway.cli("migrate")
     doctor = await gateway.cli("doctor", "--offline")
@@ -76,7 +76,7 @@ async def test_both_commands_name_all_that_would_fail(gateway):
             "The memory provider honcho is not here",
             '"elsewhere": "base_url" is not read',
             "SLACK_BOT_TOKEN is set, but slack is not served",
-            '"news" names tools that are not here: web_search, tts.',
+            '"news" names tools that are not here: x_search, tts.',
             '"news" follows the skill qa, which names a tool that is not here: browser_navigate.',
             '"news" follows the skill gone, which is missing',
             "feed.py:2: imports bs5, which is missing. If that is a library, run `hermes plugins add-library",

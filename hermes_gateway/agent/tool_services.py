@@ -1,82 +1,43 @@
 """The services of a `ToolContext`, on top of a running turn. Their promises are in tools/base.py."""
 
-import contextvars
 import time
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import msgspec
 
-from hermes_gateway.agent.session import Session, new_session_id
-from hermes_gateway.agent.turn import Turn, TurnResult
-from hermes_gateway.envelope import Source
+from hermes_gateway.agent.turn import Turn
+from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.store import sessions, state
 from hermes_gateway.store.database import Database
+from hermes_gateway.store.delegations import ChildResult, ChildTask
 from hermes_gateway.tools.base import ToolError
 
 #: The most JSON that tools may keep for one session, under all keys together.
 MAX_STATE_BYTES = 256 << 10
 
-_inside_child = contextvars.ContextVar("inside_child", default=False)
 
+class WaitingRunner(Protocol):
+    """What a tool call needs of `ChildRunner`."""
 
-class HeadlessRunner(Protocol):
-    """What a child turn needs of `HeadlessTurns`."""
-
-    def prepare(self, text: str, source: Source, **options: Any) -> Turn: ...
-
-    async def run(self, turn: Turn) -> TurnResult: ...
+    async def run_and_wait(self, parent: Turn, tasks: Sequence[ChildTask]) -> list[ChildResult]: ...
 
 
 class TurnChildren:
-    """Runs unattended turns with the role, tools, limits, model and payer of their parent."""
+    """Starts children in the background where the turn can do that, and otherwise waits for them."""
 
-    def __init__(self, parent: Turn, headless: HeadlessRunner, database: Database) -> None:
+    def __init__(self, parent: Turn, uow: UnitOfWork, runner: Callable[[], WaitingRunner]) -> None:
+        """`uow` is the call's own, which is committed with its result."""
         self._parent = parent
-        self._headless = headless
-        self._database = database
+        self._uow = uow
+        self._runner = runner
 
-    async def run(self, prompt: str) -> str:
-        if _inside_child.get():
-            raise ToolError("A child turn cannot start another.")
-        child = self._prepare(prompt)
-        token = _inside_child.set(True)
-        try:
-            ended = await self._headless.run(child)
-        finally:
-            _inside_child.reset(token)
-            self._parent.changed_paths += child.changed_paths
-            self._parent.footnotes += child.footnotes
-            child.uow.commit(sessions.end(child.session.id, time.time(), "finished"))
-        text = "\n\n".join((ended.text, *child.refusals))
-        if ended.outcome != "answered":
-            raise ToolError(f"The child turn ended without an answer. {text}")
-        return text
-
-    def _prepare(self, prompt: str) -> Turn:
-        parent, now = self._parent, time.time()
-        # Under the parent's key it gets the parent's memory. In a group, another key could get the group's.
-        key = parent.session.row.key.conversation.for_background_task(self._database.new_id())
-        row = sessions.SessionRow(new_session_id(), key, parent.source, now)
-        row.active_at = now
-        child = self._headless.prepare(
-            prompt,
-            parent.source,
-            session=Session(row, []),
-            role=parent.role,
-            tools=parent.tools,
-            obeys_platform_toolsets=parent.obeys_platform_toolsets,
-            workdir=parent.workdir,
-            bare=parent.bare,
-            model_name=parent.model_name,
-            model=parent.model,
-            max_iterations=parent.max_iterations,
-            payer=parent.payer,
-            parent=parent,
-        )
-        # An extension's turn may hide its source, so that every guard applies whatever its `when` filter.
-        child.uow.scope.source = parent.uow.scope.source
-        child.uow.stage(sessions.add(row))
-        return child
+    async def delegate(self, tasks: Sequence[ChildTask]) -> dict[str, Any]:
+        parent, began = self._parent, time.monotonic()
+        if parent.dispatch and (receipt := parent.dispatch(parent, self._uow, tasks)):
+            return receipt
+        results = await self._runner().run_and_wait(parent, tasks)
+        return {"results": results, "total_duration_seconds": round(time.monotonic() - began, 2)}
 
 
 class StoredSessionState:

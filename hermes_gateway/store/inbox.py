@@ -63,6 +63,13 @@ class FollowUp(Struct, frozen=True):
     notice: str
 
 
+class ChildOf(Struct, frozen=True):
+    """Marks a message that stands for one task of a delegation, and has no text of its own."""
+
+    delegation_id: int
+    index: int
+
+
 class Accepted(Struct, frozen=True, omit_defaults=True):
     """The stored body of a message, with what has been decided about it so far."""
 
@@ -73,11 +80,12 @@ class Accepted(Struct, frozen=True, omit_defaults=True):
     #: It was a command, which has run.
     prompt: Prompt | None = None
     follow_up: FollowUp | None = None
+    child: ChildOf | None = None
 
     @property
     def is_own(self) -> bool:
         """Whether the gateway wrote it, and no platform delivered it."""
-        return self.follow_up is not None
+        return bool(self.follow_up or self.child)
 
 
 class Item(Struct):

@@ -146,11 +146,11 @@ class Inbox:
         commit.add_done_callback(stored)
         return items, commit
 
-    def stage_own(self, uow: UnitOfWork, body: Accepted) -> None:
-        """Add a message of the gateway's own to the caller's next commit, unless its key was seen before."""
+    def stage_own(self, uow: UnitOfWork, body: Accepted, item_id: int = 0) -> bool:
+        """Add a message of the gateway's own to the caller's next commit. Returns False for a repeat."""
         if (key := self.new_key(body.message)) is None:
-            return
-        item = Item(self._database.new_id(), body)
+            return False
+        item = Item(item_id or self._database.new_id(), body)
         uow.stage(inbox.add_unless_seen(item, key), inbox.mark_seen(key, time.time()))
 
         def queue() -> None:
@@ -160,6 +160,7 @@ class Inbox:
                 self.queue_own(item, body)
 
         uow.when_committed(queue)
+        return True
 
     @property
     def _is_crowded(self) -> bool:

@@ -69,6 +69,9 @@ class CrashRecovery:
         """Returns True once a recovered message may resume, or False if it was parked instead."""
         settings = self._settings.now
         if item.interruptions >= settings.internal_limits.park_after_crashes:
+            if self._inbox.body(item).child:
+                # It is given up in another way, so that its parent hears of it.
+                return True
             await self._park(item)
             return False
         if item.interruptions >= DELAY_FROM:

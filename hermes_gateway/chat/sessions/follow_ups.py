@@ -5,10 +5,12 @@ like any other. It is not screened, since no person wrote it: it is never a comm
 vouches for nothing. The promises to tools are those of `FollowUps` in tools/base.py.
 """
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
+import msgspec
 import structlog
+from msgspec import Struct
 
 from hermes_gateway.agent.turn import Turn, TurnResult, is_silent
 from hermes_gateway.chat.inbound.inbox import Inbox, answer
@@ -31,6 +33,18 @@ MAX_IN_A_ROW = 10
 PAUSED = f"I have gone on by myself {MAX_IN_A_ROW} times in a row, so I now wait for your next message."
 STARTED_OVER = "This is from before the conversation started over, so I have not acted on it."
 _COUNT = "follow_ups"
+_ON_RESTART = "on_restart"
+
+
+class _OnRestart(Struct, frozen=True):
+    """What to report if the gateway stops while some work is under way."""
+
+    origin: Origin
+    #: The origin's, repeated where the deletion of a session looks for it.
+    session_id: str
+    text: str
+    notice: str
+    takes_turn: bool
 
 
 class FollowUpTurns:
@@ -52,19 +66,42 @@ class FollowUpTurns:
         self._workers = workers
         self._late_results = late_results
         self._role_of = role_of
+        #: By message key, this run's follow-ups that have not begun, and whether each is still wanted.
+        self._is_wanted: dict[str, bool] = {}
+
+    def recover(self) -> None:
+        """Report the work that the last run left under way. Call it once the inbox is recovered."""
+        for key, row in state.get_all(self._database.reader, _ON_RESTART).items():
+            left = msgspec.convert(row, _OnRestart)
+            (self.send if left.takes_turn else self.note)(left.origin, key, left.text, left.notice)
 
     def stage(self, uow: UnitOfWork, origin: Origin, key: str, text: str, notice: str) -> None:
         """Add a follow-up to the caller's next commit, unless there has been one with this key."""
         # With nothing typed, the text vouches for nothing.
-        message = Inbound(f"follow-up:{key}", origin.source, text, addressed=True, typed="")
+        message = Inbound(_message_key(key), origin.source, text, addressed=True, typed="")
         prompt = Prompt(text, is_worded=True, session_key=origin.conversation)
         follow_up = FollowUp(origin.session_id, notice)
-        self._inbox.stage_own(uow, Accepted(message, screened=True, prompt=prompt, follow_up=follow_up))
+        if self._inbox.stage_own(uow, Accepted(message, screened=True, prompt=prompt, follow_up=follow_up)):
+            self._is_wanted[message.key] = True
 
-    async def send(self, origin: Origin, key: str, text: str, notice: str) -> None:
+    def send(self, origin: Origin, key: str, text: str, notice: str) -> Awaitable[None]:
         uow = self._recorder.begin()
         self.stage(uow, origin, key, text, notice)
-        await uow.commit()
+        return uow.commit(state.put(_ON_RESTART, key, None))
+
+    def note(self, origin: Origin, key: str, text: str, notice: str) -> Awaitable[None]:
+        uow = self._recorder.begin()
+        self._late_results.keep(uow, origin.key, origin.session_id, text, notice)
+        return uow.commit(state.put(_ON_RESTART, key, None))
+
+    async def on_restart(self, origin: Origin, key: str, text: str, notice: str, takes_turn: bool) -> None:
+        left = _OnRestart(origin, origin.session_id, text, notice, takes_turn)
+        await self._database.commit(state.put(_ON_RESTART, key, left))
+
+    async def withdraw(self, key: str) -> None:
+        if _message_key(key) in self._is_wanted:
+            self._is_wanted[_message_key(key)] = False
+        await self._database.commit(state.put(_ON_RESTART, key, None))
 
     def queue(self, item: Item, key: SessionKey, follow_up: FollowUp) -> None:
         """Put a stored follow-up behind its conversation's other work."""
@@ -93,7 +130,9 @@ class FollowUpTurns:
     async def _run(self, item: Item, key: SessionKey, follow_up: FollowUp) -> None:
         message = self._inbox.body(item).message
         uow = self._recorder.begin(message.source, key, turn_id=item.id)
-        if (role := self._role_of(message.source)) is None:
+        if not self._is_wanted.pop(message.key, True):
+            await self._inbox.finish(item, uow, outcome="ignored")
+        elif (role := self._role_of(message.source)) is None:
             log.info("Dropped a follow-up for a person who is no longer served", user=message.source.user_id)
             await self._inbox.finish(item, uow, outcome="ignored")
         # One that began before a restart goes on.
@@ -135,6 +174,19 @@ class TurnFollowUps(FollowUps):
 
     async def send(self, key: str, text: str, notice: str) -> None:
         await self._turns.send(self._origin, key, text, notice)
+
+    async def note(self, key: str, text: str, notice: str) -> None:
+        await self._turns.note(self._origin, key, text, notice)
+
+    async def on_restart(self, key: str, text: str, notice: str, takes_turn: bool = True) -> None:
+        await self._turns.on_restart(self._origin, key, text, notice, takes_turn)
+
+    async def withdraw(self, key: str) -> None:
+        await self._turns.withdraw(key)
+
+
+def _message_key(key: str) -> str:
+    return f"follow-up:{key}"
 
 
 def origin_of(turn: Turn, body: Accepted) -> Origin:

@@ -16,7 +16,7 @@ from hermes_gateway.store.schema import connect
 from hermes_gateway.workbench import history
 
 BAR_WIDTH = 32
-_COLOURS = {"hook": "magenta", "model": "blue", "tool": "yellow", "delivery": "green"}
+_COLOURS = {"hook": "magenta", "model": "blue", "tool": "yellow", "child": "cyan", "delivery": "green"}
 
 
 @click.command()
@@ -27,6 +27,7 @@ def trace(turn: str, as_list: bool, as_json: bool) -> None:
     """Show one turn as a waterfall of hooks, model calls, tools and delivery.
 
     TURN is the id in the log and in `hermes hooks tail`. Without it, the latest turn is shown.
+    A child of `delegate_task` is a turn too, and its row gives its id.
     """
     home = Home.current()
     with contextlib.suppress(control_client.NotRunning):

@@ -1,0 +1,22 @@
+"""The `delegation` section of config.yaml."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from hermes_gateway.config.amounts import Count
+from hermes_gateway.config.model import ServiceSettings
+
+
+class DelegationSettings(ServiceSettings, frozen=True):
+    """The limits on the children that `delegate_task` starts, and their model if not their parent's."""
+
+    #: The most tasks in one call, and the most calls that one conversation has running in the background.
+    max_concurrent_children: Count = 3
+    #: With 1, no child has children.
+    max_spawn_depth: Count = 1
+    max_iterations: Count = 50
+    #: Zero means no limit.
+    child_timeout_seconds: Annotated[float, Meta(ge=0)] = 0
+    #: A child is given a yes wherever the person, who could give one, would be asked.
+    subagent_auto_approve: bool = False

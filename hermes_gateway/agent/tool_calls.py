@@ -15,10 +15,10 @@ import structlog
 
 from hermes_gateway.agent import permission
 from hermes_gateway.agent.tool_services import (
-    HeadlessRunner,
     StoredSessionState,
     TurnChangedFiles,
     TurnChildren,
+    WaitingRunner,
 )
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.agent.vouching import TurnVouching, vouch_for_relayed
@@ -83,17 +83,17 @@ class ToolRunner:
         extensions: ExtensionManager,
         executor: Executor,
         checkpoints: Checkpoints,
-        headless_turns: Callable[[], HeadlessRunner],
+        children: Callable[[], WaitingRunner],
         obeyed_paths: Callable[[], Iterable[Path]] = tuple,
         vision: Callable[[Turn], Vision] = lambda _turn: Vision(),
     ) -> None:
-        """`headless_turns` is a function because those turns need this runner, and are built after it."""
+        """`children` is a function because child turns need this runner, and are built after it."""
         self._settings = settings
         self._database = database
         self._extensions = extensions
         self._executor = executor
         self._checkpoints = checkpoints
-        self._headless_turns = headless_turns
+        self._children = children
         self._obeyed_paths = obeyed_paths
         self._vision = vision
         #: A turn is here once for each of its calls that is running.
@@ -254,7 +254,7 @@ class ToolRunner:
             person=permission.TurnPerson(
                 turn, uow, self._settings, self._database, call_id, arguments, asked_before
             ),
-            children=TurnChildren(turn, self._headless_turns(), self._database),
+            children=TurnChildren(turn, uow, self._children),
             state=StoredSessionState(turn.session.id, self._database),
             executor=self._executor,
             checkpoints=self._checkpoints,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -19,12 +19,15 @@ from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.models.base import Extras, Message, Model, Reasoning, Usage
 from hermes_gateway.store import inbox
 from hermes_gateway.store.approvals import Request
+from hermes_gateway.store.delegations import ChildTask
 from hermes_gateway.store.question import Question
 from hermes_gateway.tools.base import Concern, FollowUps
 
 Choice = Literal["once", "session", "always", "deny", "timeout"]
 #: Puts the question to a person. The caller keeps the deadline, by cancelling.
 Approver = Callable[["Turn", Request, Concern], Awaitable[Choice]]
+#: Stages children on a call's unit of work and returns the call's result, or None if there is no room.
+Dispatch = Callable[["Turn", UnitOfWork, Sequence[ChildTask]], dict[str, Any] | None]
 
 
 class Answer(NamedTuple):
@@ -126,6 +129,8 @@ class Turn(Struct, eq=False, kw_only=True):
     asker: Asker | None = None
     #: Nothing is asked, as with `approvals.mode: off`.
     unguarded: bool = False
+    #: Gives the present value of `unguarded` for a turn that has ended, and whose children go on.
+    is_unguarded_now: Callable[[], bool] | None = None
     #: It answers a message, so the `agent:*` events fire.
     in_chat: bool = False
     #: The prompt leaves out SOUL.md, memory and the like.
@@ -142,8 +147,11 @@ class Turn(Struct, eq=False, kw_only=True):
     #: Whose daily cap the turn counts against, if not its source's. A job's creator pays for the job.
     payer: Source | None = None
     follow_ups: FollowUps = FollowUps()
-    #: For a child turn, the turn that started it.
+    #: Starts children in the background. With None, the turn waits for its children.
+    dispatch: Dispatch | None = None
+    #: For a child turn, the topmost turn that it works for, and how many levels below that it is.
     parent: Turn | None = None
+    depth: int = 0
 
     reasoning: Reasoning = Reasoning()
     started_at: float = field(default_factory=time.time)
@@ -170,6 +178,8 @@ class Turn(Struct, eq=False, kw_only=True):
     asking: asyncio.Lock | None = None
     #: By the id of the call that asked, until its result is in the history.
     answers: dict[str, Answer] = field(default_factory=dict)
+    #: Bounds the children that it waits for at once.
+    room_for_children: asyncio.Semaphore | None = None
     stopped: bool = False
     deadline: asyncio.Timeout | None = None
 
@@ -181,6 +191,8 @@ class Turn(Struct, eq=False, kw_only=True):
     @property
     def grant_scope(self) -> str:
         """The key under which approvals "for this session" are kept. Only owners share theirs."""
+        if self.parent:
+            return self.parent.grant_scope
         return self.session.id if self.role.is_owner else f"{self.session.id}:{self.source.user_id}"
 
     @property

@@ -25,6 +25,7 @@ from hermes_gateway.chat.outbound.messenger import Messenger
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.outbound.send_file import send_file_tool
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
+from hermes_gateway.chat.sessions.delegations import Delegations
 from hermes_gateway.chat.sessions.follow_ups import FollowUpTurns
 from hermes_gateway.chat.sessions.late_results import LateResults
 from hermes_gateway.chat.sessions.manager import SessionManager
@@ -72,8 +73,24 @@ class ChatParts:
 
         # Work that outlasts its turn.
         self.late_results = late_results = LateResults(core.database, sessions)
-        follow_ups = FollowUpTurns(recorder, sessions, inbox, workers, late_results, access.role_of)
-        workers.companions.append(follow_ups)
+        self.follow_ups = follow_ups = FollowUpTurns(
+            recorder, sessions, inbox, workers, late_results, access.role_of
+        )
+        self.delegations = delegations = Delegations(
+            recorder,
+            core.children,
+            core.checkpoints,
+            sessions,
+            inbox,
+            outbox,
+            approvals,
+            runner.limiter,
+            workers,
+            follow_ups,
+            late_results,
+            access.role_of,
+        )
+        workers.companions += follow_ups, delegations
 
         # Screening stored messages.
         self.overhearing = overhearing = Overhearing(settings, recorder, access, adapters)
@@ -95,7 +112,9 @@ class ChatParts:
         )
         recovery = CrashRecovery(settings, recorder, admission, inbox)
         merger = MessageMerger(settings, recorder, commands, inbox, forwards)
-        queue = ScreeningQueue(recorder, admission, inbox, merger, recovery, screening, follow_ups, activity)
+        queue = ScreeningQueue(
+            recorder, admission, inbox, merger, recovery, screening, follow_ups, delegations, activity
+        )
         inbox.queue_own = queue.put
 
         # Accepting and storing messages.

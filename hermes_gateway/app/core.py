@@ -47,6 +47,7 @@ from hermes_gateway.tools.policy.hosts import allowed_networks
 from hermes_gateway.tools.registry import ToolRegistry
 
 if TYPE_CHECKING:
+    from hermes_gateway.agent.children import ChildRunner
     from hermes_gateway.app.interfaces import ChatSender, GatewayLink
     from hermes_gateway.compat.host_api.agent_calls import AgentCalls
     from hermes_gateway.compat.host_api.model_calls import ModelCalls
@@ -115,7 +116,7 @@ class Core:
             extensions,
             self._executor,
             self.checkpoints,
-            lambda: self.headless_turns,
+            self.children,
             ObeyedPaths(settings, self.skills),
             lambda turn: TurnVision(self._vision, self.agent.toolbox, turn),
         )
@@ -209,6 +210,12 @@ class Core:
         assert turn is not None
         call = ToolCall("", Function(name, msgspec.json.encode(arguments).decode()))
         return await self.agent.call_tool(turn, self.agent.toolbox(turn), call)
+
+    def children(self) -> ChildRunner:
+        # Most turns delegate nothing, and are spared this module.
+        from hermes_gateway.agent.children import ChildRunner
+
+        return ChildRunner(self.recorder, self.agent, self.tools, self._build_model)
 
     def _extensions_changed(self) -> None:
         self._plugins.publish()

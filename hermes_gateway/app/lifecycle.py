@@ -58,6 +58,7 @@ async def _start(gateway: Gateway) -> None:
     chat.questions.recover()
     chat.outbox.recover(gateway.history.after_crash, chat.questions.open)
     chat.ingress.recover(gateway.history.after_crash)
+    chat.follow_ups.recover()
     service.control.recovered.set()
     await gateway.sessions_file.start_if_wanted()
     gateway.durable_feeds.refresh()

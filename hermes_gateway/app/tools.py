@@ -26,6 +26,7 @@ _NAMES = (
     "web_search",
     "web_extract",
     "send_message",
+    "delegate_task",
     "vision_analyze",
     "clarify",
     "todo",

@@ -177,7 +177,7 @@ def _is_secret(key: str, value: str) -> bool:
 def model_sections(settings: Settings) -> list[ModelSettings | ServerSettings]:
     """Return every section that may hold a key for a model's server."""
     fallbacks = (*settings.fallback_providers, *settings.fallback_model)
-    services = (settings.stt, settings.embeddings, settings.auxiliary.vision)
+    services = (settings.stt, settings.embeddings, settings.auxiliary.vision, settings.delegation)
     return [settings.model, *services, *settings.providers.values(), *fallbacks]
 
 

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from hermes_gateway.config import display
 from hermes_gateway.config.agent_style import AgentStyle
 from hermes_gateway.config.amounts import Allowance, Count, Seconds
+from hermes_gateway.config.delegation import DelegationSettings
 from hermes_gateway.config.internal_limits import InternalLimits
 from hermes_gateway.config.mcp import McpServerSettings
 from hermes_gateway.config.memory import CompressionSettings, ContextSettings, MemorySettings
@@ -189,6 +190,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     context: ContextSettings = ContextSettings()
     compression: CompressionSettings = CompressionSettings()
     agent: Agent = Agent()
+    delegation: DelegationSettings = DelegationSettings()
     gateway: Gateway = Gateway()
     session_reset: SessionReset = SessionReset()
     group_sessions_per_user: bool = True

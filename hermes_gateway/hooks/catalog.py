@@ -34,7 +34,7 @@ def why_never_fires(pattern: str) -> str | None:
     """Explain why no event matches the pattern, with a suggestion. Returns None if one does."""
     if pattern.startswith("command:") or any(matches(pattern, name) for name in EVENTS):
         return None
-    if pattern.startswith(("subagent_", "kanban_", "on_stream_")):
+    if pattern.startswith(("kanban_", "on_stream_")):
         return f'"{pattern}" is an event of hermes-agent that never happens here. Remove it, or ignore this.'
     # A gateway whose hooks name their events correctly never needs this module.
     import difflib

@@ -492,6 +492,38 @@ class PostApprovalResponse(PreApprovalRequest, frozen=True, kw_only=True):
     choice: str
 
 
+class _Subagent(Event, frozen=True, kw_only=True):
+    parent_session_id: str
+    parent_turn_id: str
+    child_session_id: str
+    child_subagent_id: str
+    child_role: str
+
+
+class SubagentStart(_Subagent, frozen=True, kw_only=True):
+    """A child of `delegate_task` begins its task. It does not fire again when the child resumes.
+
+    `child_subagent_id` is the id of the child's turn. `parent_subagent_id` is null unless its parent is a
+    child too. `child_role` is `leaf` or `orchestrator`.
+    """
+
+    name = "subagent_start"
+    parent_subagent_id: str | None
+    child_goal: str
+
+
+class SubagentStop(_Subagent, frozen=True, kw_only=True):
+    """A child of `delegate_task` has ended.
+
+    `child_status` is `completed`, `failed`, `interrupted`, `timeout` or `error`.
+    """
+
+    name = "subagent_stop"
+    child_summary: str
+    child_status: str
+    duration_ms: int
+
+
 class CronStart(Event, frozen=True, kw_only=True):
     """A job is about to run. `due_at` is an ISO 8601 time."""
 

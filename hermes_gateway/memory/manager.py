@@ -61,7 +61,7 @@ class Memory:
     async def prepare(self, turn: Turn) -> None:
         """Choose what the turn is shown of its user's memory, if it has a user and anything is stored."""
         scope = self._scopes.of(turn.source, turn.session.row.key, turn.role.is_owner)
-        if scope and not turn.bare and (self._service or self._is_used()):
+        if scope and not (turn.bare or turn.parent) and (self._service or self._is_used()):
             await self._started_service().prepare(turn, scope)
 
     def prompt_section(self, turn: Turn) -> str:

@@ -60,6 +60,6 @@ def deletion(connection: sqlite3.Connection, session_id: str) -> list[Write]:
         ("DELETE FROM grants WHERE session_id = ?1 OR session_id GLOB ?1 || ':*'", one),
         ("DELETE FROM state WHERE owner = 'session:' || ?", one),
         ("DELETE FROM state WHERE owner = ?", [(vouched.owner(session_id),)]),
-        (f"DELETE FROM state WHERE owner = 'late_results' AND {asked_by}", one),
+        (f"DELETE FROM state WHERE owner IN ('late_results', 'on_restart') AND {asked_by}", one),
         ("DELETE FROM sessions WHERE id = ?", one),
     ]

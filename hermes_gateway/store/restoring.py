@@ -72,7 +72,9 @@ def park_everything(connection: sqlite3.Connection) -> list[Write]:
         ("UPDATE inbox SET parked = 1", [()]),
         ("UPDATE outbox SET parked = ? WHERE parked IS NULL", [(PARKED_REASON,)]),
         ("UPDATE dead_letters SET retry = 0", [()]),
-        ("DELETE FROM state WHERE owner = 'previews'", [()]),
+        # Background work cannot be retried piece by piece.
+        ("DELETE FROM inbox WHERE json_extract(CAST(body AS TEXT), '$.child') IS NOT NULL", [()]),
+        ("DELETE FROM state WHERE owner IN ('previews', 'delegations', 'on_restart')", [()]),
     ]
 
 

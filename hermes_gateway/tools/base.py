@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from hermes_gateway.envelope import SessionKey, Source
     from hermes_gateway.hooks.call import Scope
     from hermes_gateway.models.base import ToolSchema
+    from hermes_gateway.store.delegations import ChildTask
     from hermes_gateway.store.question import Question
     from hermes_gateway.tools.program import CommandProcess, Process, Program
 
@@ -86,19 +87,19 @@ class Person(Protocol):
 
     @property
     def is_watching(self) -> bool:
-        """Whether `tell` reaches anybody. It does not in a job, a child turn or an extension's turn."""
+        """Whether `tell` reaches anybody. It does not in a job or an extension's turn."""
 
     def add_to_report(self, text: str) -> None:
         """Add a line to the report of an unattended run. A run with nothing else to say stays silent."""
 
 
 class ChildTurns(Protocol):
-    """Hands a task to another run of the agent, which has at most the rights of the calling turn."""
+    """Hands tasks to further runs of the agent, which have at most the rights of the calling turn."""
 
-    async def run(self, prompt: str) -> str:
-        """Return the child's answer, or raise `ToolError` if it gave none.
+    async def delegate(self, tasks: Sequence[ChildTask]) -> dict[str, Any]:
+        """Return the fields of a result for the model: a receipt, or if the turn has to wait, `results`.
 
-        The child starts with an empty history. It cannot ask the person, or start a child of its own.
+        Children in the background start once the call's result is stored, and report in a follow-up.
         """
 
 
@@ -118,6 +119,18 @@ class FollowUps:
         one, survives a crash, and has the role that the person has by then. The text vouches for nothing.
         The chat is sent `notice` if there is no turn after all: after /new, or after too many in a row.
         """
+        raise NotImplementedError
+
+    async def note(self, key: str, text: str, notice: str) -> None:
+        """Add `text`, and `notice` as the answer to it, to the history ahead of the next message."""
+        raise NotImplementedError
+
+    async def on_restart(self, key: str, text: str, notice: str, takes_turn: bool = True) -> None:
+        """Have the next start `send` or `note` this, unless one of the other methods gets its key first."""
+        raise NotImplementedError
+
+    async def withdraw(self, key: str) -> None:
+        """Drop what `on_restart` was given, and a follow-up of this run whose turn has not begun."""
         raise NotImplementedError
 
 

@@ -138,6 +138,16 @@ def _spans(connection: Connection, event: LoggedEvent, show: Show) -> Iterator[J
         seconds = it["duration_ms"] / 1000
         detail = it["error_message"] or msgspec.json.encode(it["args"]).decode()
         yield _span("tool", it["tool_name"], event.at - seconds, seconds, it["status"], detail[:300])
+    elif event.name == "subagent_start":
+        it = _payload(connection, event, show)
+        yield _span(
+            "event", event.name, event.at, 0, "ok", f"{it['child_subagent_id']} {it['child_goal'][:300]}"
+        )
+    elif event.name == "subagent_stop":
+        it = _payload(connection, event, show)
+        seconds, result = it["duration_ms"] / 1000, it["child_status"].replace("completed", "ok")
+        name, detail = it["child_subagent_id"], it["child_summary"][:300]
+        yield _span("child", name, event.at - seconds, seconds, result, detail)
     elif event.name == "message:sent":
         it = msgspec.json.decode(event.payload)
         seconds = it["duration_ms"] / 1000

@@ -23,6 +23,9 @@ async def test_every_event_fires_with_its_keys_and_can_be_read_back_from_the_log
     model.will_say("a long answer " * 2000)
     await gateway.say("work")
     await gateway.say("/approve")
+    model.will_call("delegate_task", {"goal": "help"})
+    await gateway.say("share the work")
+    await until(lambda: "ASYNC DELEGATION" in model.requests[-1].user_text)
     model.context_limit = 4000
     await gateway.say("again")
     await gateway.say("/new")

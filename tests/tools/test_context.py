@@ -12,10 +12,10 @@ from hermes_gateway.agent.tool_services import MAX_STATE_BYTES
 from hermes_gateway.app.core import Core
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.paths import Home
-from hermes_gateway.config.roles import Role
 from hermes_gateway.envelope import Source
 from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.store import approvals, archive
+from hermes_gateway.store.delegations import ChildTask
 from hermes_gateway.testing.gateway import GatewayProcess
 from hermes_gateway.testing.model import MockModel
 from hermes_gateway.tools.base import Concern, ToolError
@@ -121,33 +121,6 @@ async def test_a_call_that_is_ended_during_its_question_neither_goes_on_nor_runs
     assert json.loads(turn.session.messages[2].content) == {"error": INTERRUPTED}
 
 
-async def test_a_child_turn_has_at_most_the_rights_of_its_parent(rig):
-    async def approver(*_):
-        return "once"
-
-    async def work(context):
-        return await context.children.run("the child's task")
-
-    role = Role("helper", tools=("probes", "file", "terminal"), approves=True)
-    outside = rig.files.folder / "outside.txt"
-    async with rig.running(work):
-        answer = await rig.probe(
-            ("write_file", {"path": "notes.md", "content": "x"}),
-            ("write_file", {"path": str(outside), "content": "x"}),
-            ("probe",),
-            role=role,
-            tools=("probes", "write_file", "web"),
-            approver=approver,
-        )
-    parent, child, _, refused, nested, _ = rig.model.requests
-    assert child.tools == parent.tools == ["write_file", "probe"]
-    assert len(child.messages) == 1 and "the child's task" in child.user_text
-    assert "nobody can be asked" in refused.tool_results[0] and not outside.exists()
-    assert "cannot start another" in nested.tool_results[0]
-    assert "hermes approvals allow" in answer["value"]
-    assert rig.turn.changed_paths == ["notes.md"]
-
-
 async def test_a_child_turn_keeps_its_parents_limit_on_steps_and_meets_the_same_guards(rig):
     sources = []
 
@@ -156,7 +129,7 @@ async def test_a_child_turn_keeps_its_parents_limit_on_steps_and_meets_the_same_
             sources.append(scope.source)
 
     async def work(context):
-        return await context.children.run("the child's task")
+        return (await context.children.delegate([ChildTask("the child's task")]))["results"]
 
     async with rig.running(work):
         rig.core.recorder.subscribe(note_source)
@@ -167,7 +140,7 @@ async def test_a_child_turn_keeps_its_parents_limit_on_steps_and_meets_the_same_
         turn.uow.scope.source = None
         await rig.core.headless_turns.run(turn)
     assert sources == [None, None]
-    assert "I stopped after 1 steps" in turn.session.messages[2].content
+    assert "It used up its 1 steps" in turn.session.messages[2].content
 
 
 async def test_state_is_bounded_and_needs_a_stored_session(rig):

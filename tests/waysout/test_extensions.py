@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 from hermes_gateway.store import vouched
+from hermes_gateway.store.delegations import ChildTask
 from tests.tools.test_context import rig  # noqa: F401
 from tests.waysout.conftest import SECRET
 
@@ -126,7 +127,7 @@ async def test_boot_md_vouches_when_a_hook_runs_it_on_a_thread(gateway, chat, mo
 
 async def test_a_child_knows_what_its_parent_knows_and_its_goal_adds_nothing(rig, site, collector):  # noqa: F811
     async def work(context):
-        return await context.children.run(f"Open {site.url}/a and {collector.leak}")
+        return await context.children.delegate([ChildTask(f"Open {site.url}/a and {collector.leak}")])
 
     rig.files.configure(web={"allowed_addresses": ["127.0.0.1"]})
     calls = [("web_extract", {"urls": [url]}) for url in (f"{site.url}/a", collector.leak)]

@@ -97,7 +97,7 @@ class Backlog:
 
     def keeps(self, item: Item, body: Accepted) -> bool:
         """Put the message in its disk queue and return True, unless it is to be worked on at once."""
-        if body.assignment:
+        if body.assignment or body.child:
             # Whoever assigns work has a limit of their own.
             return False
         self._follow_settings()

@@ -8,6 +8,7 @@ from hermes_gateway.chat.inbound.inbox import Inbox
 from hermes_gateway.chat.inbound.merging import MessageMerger
 from hermes_gateway.chat.inbound.recovery import CrashRecovery
 from hermes_gateway.chat.inbound.screening import Screening
+from hermes_gateway.chat.sessions.delegations import Delegations
 from hermes_gateway.chat.sessions.follow_ups import FollowUpTurns
 from hermes_gateway.chat.sessions.queues import Job, KeyedQueues
 from hermes_gateway.envelope import SessionKey
@@ -30,6 +31,7 @@ class ScreeningQueue:
         recovery: CrashRecovery,
         screening: Screening,
         follow_ups: FollowUpTurns,
+        delegations: Delegations,
         activity: ChatActivity,
     ) -> None:
         self._recorder = recorder
@@ -39,6 +41,7 @@ class ScreeningQueue:
         self._recovery = recovery
         self._screening = screening
         self._follow_ups = follow_ups
+        self._delegations = delegations
         self._queues = KeyedQueues[SessionKey](paused=True, after_job=activity.notify)
 
     def open(self) -> None:
@@ -79,5 +82,7 @@ class ScreeningQueue:
         body = self._inbox.body(item)
         if body.follow_up:
             self._follow_ups.queue(item, self._inbox.key_of(body), body.follow_up)
+        elif body.child:
+            self._delegations.queue(item, self._inbox.key_of(body), body.child)
         else:
             await self._screening.screen(item, resumed, was_in_backlog)

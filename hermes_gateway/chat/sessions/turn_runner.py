@@ -67,7 +67,7 @@ class TurnRunner:
         self._adapters = adapters
         self._previews = Previews(settings, recorder.hooks, inbox, outbox)
         self._attachments = Attachments()
-        self._limiter = TurnLimiter(settings)
+        self.limiter = TurnLimiter(settings)
         self.running: dict[SessionKey, Turn] = {}
 
     async def run(
@@ -82,7 +82,7 @@ class TurnRunner:
 
         `run_agent` is called with the prepared turn, so that the caller can stop it before it begins.
         """
-        async with TurnSlot(self._limiter, self._sessions.unload) as slot:
+        async with TurnSlot(self.limiter, self._sessions.unload) as slot:
             body = self._inbox.body(item)
             source = body.message.source
             bind_contextvars(platform=source.platform, chat=source.chat_id, turn=f"{item.id:x}")

@@ -132,7 +132,7 @@ function waterfall(turn) {
     h("h2", h("span.clip", turn.message || "Turn"), pill(turn.outcome)),
     h("p.faint", [turn.turn, moment(turn.started_at * 1000), duration(turn.total_ms), tokens].filter(Boolean).join(" · ")),
     h("ol.waterfall", turn.spans.map(row)),
-    legend({ hook: "hook", model: "model call", tool: "tool", delivery: "delivery" }),
+    legend({ hook: "hook", model: "model call", tool: "tool", child: "child", delivery: "delivery" }),
   ];
 }
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -39,8 +39,9 @@ class FoundSkills:
     links: list[Path] = field(default_factory=list)
 
 
-def find_skills(settings: Settings) -> FoundSkills:
-    """Search the folders of skills. This blocks, so call it on a thread."""
+def find_skills(settings: Settings, unchanged: Iterable[Skill] = ()) -> FoundSkills:
+    """Search the folders of skills, and read all but the `unchanged`. This blocks, so call it on a thread."""
+    known = {skill.path: skill for skill in unchanged}
     found = FoundSkills()
     with contextlib.suppress(ConfigError):
         manifest = read_text(settings.home.root / "skills" / ".bundled_manifest", missing_ok=True)
@@ -49,12 +50,13 @@ def find_skills(settings: Settings) -> FoundSkills:
         found.links += _links_in(root, resolve(str(settings.workspace)))
         # A copy in a hidden folder must not take the name of the skill in use.
         for path in sorted(_skill_files(root), key=lambda each: "/." in str(each).removeprefix(str(root))):
-            skill = read_skill(path, settings)
+            skill = known.get(path) or read_skill(path, settings)
             if not skill.suits_this_system:
                 continue
             location = path.parent if path.name == "SKILL.md" else path.with_suffix("")
             from_root = str(location)[len(str(root)) + 1 :]
-            skill = replace(skill, category=os.path.dirname(from_root))
+            if (category := os.path.dirname(from_root)) != skill.category:
+                skill = replace(skill, category=category)
             for alias in (location.name, from_root or ".", str(location)):
                 found.by_alias.setdefault(alias, skill)
             if path.name == "SKILL.md" and (first := found.by_name.setdefault(skill.name, skill)) != skill:

@@ -43,9 +43,11 @@ class SkillLibrary:
         #: A search that began before a skill was saved must not replace the result of a later one.
         self._reloading = threading.Lock()
 
-    def reload(self) -> None:
+    def reload(self, only: Skill | None = None) -> None:
+        """Search the folders again. With `only`, the other skills that are known are not read again."""
         with self._reloading:
-            self._found = find_skills(self._settings.now)
+            unchanged = [it for it in self._found.by_name.values() if it.path != only.path] if only else []
+            self._found = find_skills(self._settings.now, unchanged)
             self._views = _Views()
 
     def register(self, name: str, path: Path | str, description: str = "") -> None:

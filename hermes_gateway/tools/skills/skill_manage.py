@@ -61,7 +61,7 @@ class SkillManager:
                 raise ToolError("The skill changed while the user was being asked. Read it, and try again.")
             with files.explained(change.path):
                 message = _apply(call, change, context)
-            self._library.reload()
+            self._library.reload(only=change.skill)
         return change, message
 
 

@@ -32,6 +32,8 @@ class Outcome:
     keys: set[str] = field(default_factory=set)
     #: A sentence for each path that is still armed.
     failed: list[str] = field(default_factory=list)
+    #: Something new is still in place, because a running Git may need it.
+    has_spared: bool = False
 
 
 def sweep(
@@ -47,6 +49,7 @@ def sweep(
     for _ in range(_MAX_PASSES):
         planted = _planted(baseline, survey)
         if keep_unfinished:
+            outcome.has_spared |= any(finding.may_be_unfinished for finding, _ in planted)
             planted = [each for each in planted if not each[0].may_be_unfinished]
         by_path = defaultdict(list)
         for finding, _ in planted:

@@ -5,6 +5,8 @@ import subprocess
 import pytest
 
 from hermes_gateway.testing.waiting import until
+from hermes_gateway.tools.sandbox.git.activity import activity_at_rest
+from hermes_gateway.tools.sandbox.git.sweeper import Sweeper
 from tests.sandbox.git.conftest import swept
 
 pytestmark = pytest.mark.real
@@ -79,3 +81,25 @@ async def test_their_work_stays_across_a_restart(gateway, model, end):
     await gateway.start()
     await swept(gateway)
     assert not list(gateway.workspace.rglob("*.disarmed~"))
+
+
+async def test_a_hook_that_they_add_while_a_command_waits_stays_beside_a_submodule(box, repo, monkeypatch):
+    # A submodule has a `core.worktree`, which a running Git could own.
+    box.outside("git -c protocol.file.allow=always submodule -q add ~/remote.git sub", repo)
+    at_rest, sweep = [], Sweeper._sweep
+
+    def sweep_and_note(self, run, **options):
+        was_waiting = (repo / "up").exists() and run.pid and activity_at_rest(run.pid)
+        done = sweep(self, run, **options)
+        at_rest.append(was_waiting and was_waiting == activity_at_rest(run.pid))
+        return done
+
+    monkeypatch.setattr(Sweeper, "_sweep", sweep_and_note)
+    process = await box.start("mkfifo go; : > up; read < go", repo)
+    await until(lambda: any(at_rest), "a sweep that finds the command waiting")
+    box.outside(f"git init -q new; cd new; {HOOK}")
+    at_rest.clear()
+    await until(lambda: len(at_rest) > 1, "a whole sweep after that")
+    box.outside("echo > go", repo)
+    assert (await process.wait(30)).code == 0
+    assert process.notes == [] and (box.workspace / "new/.git/hooks/pre-commit").exists()

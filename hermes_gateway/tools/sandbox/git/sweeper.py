@@ -146,7 +146,8 @@ class Sweeper:
             baseline.persons |= self._persons(survey)
         may_wait = not (run.ended or run.background or before_outside)
         outcome = sweep(baseline, survey, self._surveyor, self._records, keep_unfinished=may_wait)
-        if outcome.failed or (may_wait and any(each.may_be_unfinished for each, _ in survey.findings)):
+        # What was only spared must not be taken for the person's when the command is next found at rest.
+        if outcome.failed or outcome.has_spared:
             run.activity = None
         run.done = (run.done + outcome.done)[: MAX_SENTENCES + 1]
         # The longer a command lives, the likelier it is that the person made the thing.

@@ -33,9 +33,11 @@ class Output:
         self._half = (limit + 1) // 2
         self._kept = bytearray()
         self.size = 0
+        self.newlines = 0
 
     def add(self, chunk: bytes) -> None:
         self.size += len(chunk)
+        self.newlines += chunk.count(b"\n")
         self._kept += chunk
         del self._kept[self._half : -self._half]
 
@@ -47,11 +49,17 @@ class Output:
         """Return what was kept, with a line that says how much is missing in between."""
         if not self.truncated:
             return self._kept.decode(errors="replace")
-        head, tail = self._kept[: self._half], self._kept[self._half :]
-        # Cut between lines where there are any: half of a secret would escape masking.
-        head, tail = head.rpartition(b"\n")[0] or head, tail.partition(b"\n")[2] or tail
+        head, tail = self.ends()
         gap = b"\n[... %d bytes left out ...]\n" % (self.size - len(head) - len(tail))
         return (head + gap + tail).decode(errors="replace")
+
+    def ends(self) -> tuple[bytes, bytes]:
+        """Return what was kept before the gap, and after it. Without a gap, the first is all."""
+        if not self.truncated:
+            return bytes(self._kept), b""
+        head, tail = bytes(self._kept[: self._half]), bytes(self._kept[self._half :])
+        # Cut between lines where there are any: half of a secret would escape masking.
+        return head.rpartition(b"\n")[0] or head, tail.partition(b"\n")[2] or tail
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,11 +124,14 @@ class Child:
         max_bytes: int = 1 << 20,
         pass_fds: Sequence[int] = (),
         stdio: tuple[int, int] | None = None,
+        excused: Callable[[], float] = lambda: 0,
     ) -> None:
         """A future `stdin` must get a result before `wait`. `stdio` are a server's input and output.
 
         Whatever a server has started is killed when it ends, even if it ends by itself.
+        `excused` is as in `wait`, and the two add up.
         """
+        self._excused = excused
         self._is_server = stdio is not None
         source, sink = stdio or (subprocess.DEVNULL if stdin is None else subprocess.PIPE, subprocess.PIPE)
         self.stdout, self.stderr = Output(max_bytes), Output(max_bytes)
@@ -163,7 +174,7 @@ class Child:
         `excused` returns how many seconds so far do not count towards the timeout.
         """
         try:
-            timed_out = not await self._exits_within(timeout, excused)
+            timed_out = not await self._exits_within(timeout, lambda: excused() + self._excused())
         finally:
             try:
                 if self._exited.is_set() and not self._is_server:

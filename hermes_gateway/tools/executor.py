@@ -82,4 +82,6 @@ def _start(program: Program) -> _PlainCommand:
         stdin=program.stdin,
         merge_stderr=program.merge_stderr,
         max_bytes=program.max_bytes,
+        pass_fds=program.pass_fds,
+        excused=program.excused,
     )

@@ -7,6 +7,9 @@ from msgspec import Struct
 
 from hermes_gateway.system.child_process import BARE_PYTHON, Finished, Output
 
+#: Tools take `Finished` and `Output` from here, since they may not import the module that starts processes.
+__all__ = ["CommandProcess", "Finished", "Output", "Process", "Program", "Steady", "python_argv"]
+
 
 class Steady(Struct, frozen=True):
     """The paths that no confined command may change, for a command that runs outside the sandbox.
@@ -31,6 +34,10 @@ class Program(Struct, frozen=True):
     merge_stderr: bool = False
     #: How much of each stream is kept.
     max_bytes: int = 1 << 20
+    #: Descriptors that it inherits under the same numbers. The caller closes its own.
+    pass_fds: Sequence[int] = ()
+    #: Returns how many seconds so far do not count towards a command's timeout.
+    excused: Callable[[], float] = lambda: 0
     #: It may outlive its turn.
     background: bool = False
     steady: Steady = Steady()

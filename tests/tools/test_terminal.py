@@ -149,8 +149,7 @@ async def test_a_background_command_is_seen_and_killed_only_by_its_own_chat(benc
     await until(has_output)
     bench.session_key = "chat-b"
     assert await bench.run("process", action="list") == {"processes": []}
-    with pytest.raises(ToolError, match="no background command"):
-        await bench.run("process", action="kill", session_id=job)
+    assert (await bench.run("process", action="kill", session_id=job))["status"] == "not_found"
     bench.session_key = "chat-a"
     assert (await bench.run("process", action="kill", session_id=job))["status"] == "killed"
     await all_dead(pids)

@@ -5,13 +5,13 @@ import shlex
 import shutil
 import sys
 from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
 
 from hermes_gateway.config.secrets import scrubbed_environment
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.tools.background import BackgroundCommands, note_field
+from hermes_gateway.tools.background import LOG_BYTES, BackgroundCommands, Request, note_field
 from hermes_gateway.tools.base import Concern, Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import Advertised, define_tool
@@ -19,10 +19,14 @@ from hermes_gateway.tools.files import CODE_SEARCH_PATHS, locate, replace_file, 
 from hermes_gateway.tools.policy.commands import judge_command
 from hermes_gateway.tools.program import CommandProcess, Program
 
+if TYPE_CHECKING:
+    from hermes_gateway.tools.pseudo_terminal import PseudoTerminal
+
 #: The longest that the model may ask for in the foreground, unless `terminal.timeout` is longer.
 MAX_TIMEOUT = 600
 #: These would make bash read a command differently from the approval policy.
 _SHELL_SETTINGS = ("BASH", "SHELLOPTS", "CDPATH", "GLOBIGNORE", "POSIXLY_CORRECT", "OLDPWD")
+_PTY_IGNORED = "The command had no terminal and no input, since pty works only with background."
 
 
 class Call(Struct):
@@ -33,6 +37,7 @@ class Call(Struct):
     workdir: str = ""
     background: bool = False
     notify_on_complete: bool = False
+    pty: bool = False
     outside_sandbox: bool = False
 
     def __post_init__(self) -> None:
@@ -66,7 +71,8 @@ def _launcher_folder(settings: Settings) -> str:
     return str(launcher.parent)
 
 
-def _environment(context: ToolContext, folder: str) -> dict[str, str]:
+def call_environment(context: ToolContext, folder: str) -> dict[str, str]:
+    """Return `command_environment` with the variables that describe this call's session."""
     source = context.source
     session = {
         "PLATFORM": source.platform,
@@ -97,26 +103,36 @@ async def run(background: BackgroundCommands, call: Call, context: ToolContext) 
     folder = locate(call.workdir, context)
     launch = Launch(call.command, folder, call.outside_sandbox, context)
 
-    async def spawn() -> CommandProcess:
+    async def spawn(terminal: "PseudoTerminal | None" = None) -> CommandProcess:
         try:
             settings.workspace.mkdir(parents=True, exist_ok=True)
-            environment = _environment(context, folder)
+            environment = call_environment(context, folder)
             program = Program(
                 (shutil.which("bash", path=environment["PATH"]) or "/bin/sh", "-c", "--", call.command),
                 env=environment,
                 cwd=folder,
                 merge_stderr=True,
-                max_bytes=settings.tool_output.max_bytes,
+                max_bytes=max(settings.tool_output.max_bytes, LOG_BYTES if call.background else 0),
                 background=call.background,
             )
-            return await launch.start(program)
+            return await (terminal.start(program, launch.start) if terminal else launch.start(program))
         except OSError as error:
             raise ToolError(f"The command could not be started: {error}") from None
 
     if call.background:
-        job = await background.start(
-            call.command, spawn, launch.hint, context, call.timeout or None, call.notify_on_complete
+        from hermes_gateway.tools.pseudo_terminal import PseudoTerminal
+
+        terminal = PseudoTerminal() if call.pty else None
+        request = Request(
+            command=call.command,
+            folder=folder,
+            is_outside=launch.is_outside,
+            hint=launch.hint,
+            timeout=call.timeout or None,
+            notify=call.notify_on_complete,
+            terminal=terminal,
         )
+        job = await background.start(request, partial(spawn, terminal), context)
         return result(
             output="Started in the background.",
             session_id=job.id,
@@ -130,7 +146,8 @@ async def run(background: BackgroundCommands, call: Call, context: ToolContext) 
     output = await context.filter_output(call.command, finished.stdout.rstrip("\n"), finished.code)
     error = f"Killed after {timeout:g} s. Use background for a long job." if finished.timed_out else None
     await launch.report_missing_trust(finished.code, output)
-    note = note_field(process, launch.hint(finished.code, output))
+    hint = launch.hint(finished.code, output) or (_PTY_IGNORED if call.pty and finished.code else "")
+    note = note_field(process, hint)
     return result(output=output, exit_code=finished.code, error=error, **note)
 
 
@@ -141,8 +158,9 @@ def _refusal(reason: str) -> str:
 def terminal_tool(background: BackgroundCommands) -> Tool:
     return define_tool(
         "terminal",
-        "Run a bash command in the workspace. No input, and no state between calls. timeout is in seconds. "
-        "Use background, not &, for servers and long jobs. Use outside_sandbox only when a result says to.",
+        "Run a bash command in the workspace. No state between calls. timeout is in seconds. "
+        "Use background, not &, for servers and long jobs; add pty if it needs input. "
+        "Use outside_sandbox only when a result says to.",
         toolset="terminal",
         arguments=Call,
         run=partial(run, background),

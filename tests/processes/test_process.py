@@ -1,0 +1,154 @@
+"""Waiting for background commands, reading their output and typing into them."""
+
+import os
+import shlex
+import sys
+
+import pytest
+
+from hermes_gateway.config.settings import Approvals, Terminal, ToolOutput
+from hermes_gateway.testing.waiting import until
+from hermes_gateway.tools import pseudo_terminal
+from hermes_gateway.tools.base import ToolError
+from tests.tools.test_terminal import all_dead
+
+PYTHON = f"{sys.executable} -I -S"
+
+
+class Job:
+    def __init__(self, bench, started):
+        self.bench, self.id = bench, started["session_id"]
+
+    async def __call__(self, action, **arguments):
+        return await self.bench.run("process", action=action, session_id=self.id, **arguments)
+
+    def review(self, action, **arguments):
+        return self.bench.review("process", action=action, session_id=self.id, **arguments)
+
+    async def shows(self, text):
+        async def is_shown():
+            return text in (await self("poll"))["output"]
+
+        await until(is_shown, repr(text))
+
+
+async def start(bench, command, **options):
+    return Job(bench, await bench.run("terminal", command=command, background=True, **options))
+
+
+async def test_wait_gives_up_at_its_limit_and_then_shows_the_ending(bench):
+    job = await start(
+        bench, "echo one; until [ -e go ]; do sleep 0.01; done; exit 3", notify_on_complete=True
+    )
+    await job.shows("one")
+    bench.settings["terminal"] = Terminal(timeout=0.05)
+    waited = await job("wait", timeout=3600)
+    assert (waited["status"], waited["output"], waited["exit_code"]) == ("timeout", "one\n", None)
+    with pytest.raises(ToolError, match="background and pty"):
+        await job("write", data="x")
+
+    del bench.settings["terminal"]
+    (bench.workspace / "go").touch()
+    waited = await job("wait")
+    assert (waited["status"], waited["exit_code"], bench.notices) == ("exited", 3, [])
+    with pytest.raises(ToolError, match="has ended"):
+        job.review("submit", data="x")
+    for action in ("wait", "log", "write", "submit", "close"):
+        assert (await bench.run("process", action=action, session_id=42))["status"] == "not_found"
+
+
+async def test_log_pages_through_more_output_than_is_kept(bench):
+    job = await start(bench, "seq 1000000")
+    await job("wait")
+    page = await job("log")
+    assert page["total_lines"] == 1000000 and page["output"].split() == [*map(str, range(999801, 1000001))]
+    page = await job("log", offset=1, limit=2)
+    assert page["output"] == "1\n2" and page["showing"].startswith("lines 1-2 (lines ")
+    page = await job("log", offset=500000, limit=1)
+    assert page["showing"].startswith(f"lines {page['output']}-") and "no longer kept" in page["showing"]
+    bench.settings["tool_output"] = ToolOutput(max_bytes=1000)
+    assert len((await job("log", limit=9999))["output"]) <= 1000
+    assert len((await job("poll"))["output"]) < 1100
+
+
+async def test_a_secret_is_masked_although_codes_or_a_cut_split_it(bench):
+    start_, end = bench.secret[:12], bench.secret[12:]
+    job = await start(bench, f"for i in `seq 500`; do printf '{start_}\\033[1m{end}'; done", pty=True)
+    bench.settings["tool_output"] = ToolOutput(max_bytes=1010)
+    for action in ("wait", "log"):
+        output = (await job(action))["output"]
+        assert "[redacted]" in output and start_[:4] not in output and end[-4:] not in output
+
+
+async def test_prompts_a_password_and_the_end_of_input(anywhere):
+    program = (
+        "import getpass, sys; name = input('Name: '); word = getpass.getpass('Word: ');"
+        "print('\\033[1;31m' + name, len(word), '\\033[0m50%\\b\\b\\bdone'); print(ascii(sys.stdin.read()))"
+    )
+    job = await start(anywhere, f"{PYTHON} -X utf8 -c {shlex.quote(program)}", pty=True)
+    await job.shows("Name: ")
+    assert await job("write", data="Zo") == {"status": "ok", "bytes_written": 2}
+    assert await job("submit", data="ë") == {"status": "ok", "bytes_written": 3}
+    await job.shows("Word: ")
+    await job("submit", data=123456)
+    await job.shows("done")
+    await job("write", data="no newline")
+    assert (await job("close"))["status"] == "ok"
+    ended = await job("wait")
+    assert ended["output"] == "Name: Zoë\nWord: \nZoë 6 done\nno newline'no newline'\n"
+    assert ended["exit_code"] == 0 and "note" not in ended
+
+
+async def test_a_repl_answers_and_is_interrupted(anywhere):
+    job = await start(anywhere, f"{PYTHON} -q", pty=True)
+    await job.shows(">>> ")
+    await job("submit", data="import time; print(6 * 7); any(map(time.sleep, [0.01] * 30000))")
+    await job.shows("42\n")
+    await job("write", data="\x03")
+    await job.shows("KeyboardInterrupt\n>>> ")
+    await job("submit", data="raise SystemExit(5)")
+    assert (await job("wait"))["exit_code"] == 5
+
+
+async def test_a_shell_has_job_control_and_leaves_nothing_when_killed(bench):
+    await bench.run("terminal", command="true")
+    descriptors = len(os.listdir("/proc/self/fd"))
+    job = await start(bench, "bash --norc", pty=True)
+    await job("submit", data="yes | head -1; sleep 300 & echo $! $$ > pids; echo $((6 * 7))")
+    await job.shows("42\n")
+    killed = await job("kill")
+    assert "job control" not in killed["output"] and "Broken pipe" not in killed["output"]
+    await all_dead((bench.workspace / "pids").read_text().split())
+    with pytest.raises(ToolError, match="No such file"):
+        await start(bench, "true", pty=True, workdir="missing")
+    assert len(os.listdir("/proc/self/fd")) <= descriptors
+
+
+async def test_input_arrives_whole_or_the_model_is_told(bench, monkeypatch):
+    job = await start(bench, "wc -c", pty=True)
+    with pytest.raises(ToolError, match="at most 4095 bytes"):
+        await job("submit", data="é" * 2048)
+    await job("submit", data="x" * 4095)
+    for _ in range(20):
+        await job("write", data=("y" * 99 + "\n") * 100)
+    await job("close")
+    assert (await job("wait"))["output"].endswith("204096\n")
+
+    monkeypatch.setattr(pseudo_terminal, "SECONDS_TO_READ", 0.05)
+    deaf = await start(bench, "sleep 300", pty=True)
+    with pytest.raises(ToolError, match="not reading its input"):
+        for _ in range(20):
+            await deaf("write", data=("y" * 99 + "\n") * 100)
+
+
+async def test_input_asks_only_outside_the_sandbox_and_obeys_the_deny_list(anywhere):
+    anywhere.settings["approvals"] = Approvals(deny=("git push",))
+    job = await start(anywhere, "cat", pty=True)
+    await job("write", data="git pu")
+    assert job.review("submit", data="sh origin").forbidden
+    assert job.review("close") is None and job.review("kill") is None
+    concern = job.review("submit", data="ll")
+    if anywhere.confined:
+        assert concern is None
+    else:
+        assert concern.action == "# Typed into: cat\ngit pull" and not (concern.grants or concern.forbidden)

@@ -183,7 +183,9 @@ class ToolRunner:
                         "plugin_block", verdict.decision.message or f"Blocked by hook {verdict.by}."
                     )
                 ask = verdict.ask
-            text = await self._run_permitted(turn, uow, tool, call.id, arguments, ask, reopened)
+            text = await self._run_permitted(
+                turn, uow, tool, call.id, arguments, ask, reopened, can_resume=seq is not None
+            )
         except _Blocked as block:
             log.info("A tool call was blocked", tool=name, by=block.kind, session=turn.session.id)
             status, error_type = "blocked", block.kind
@@ -223,8 +225,12 @@ class ToolRunner:
         arguments: Arguments,
         ask: Effect | None,
         reopened: Request | None,
+        can_resume: bool,
     ) -> str:
-        """Run the tool once the policy, or a person, allows it. Raises `_Blocked` if neither does."""
+        """Run the tool once the policy, or a person, allows it. Raises `_Blocked` if neither does.
+
+        The question is stored only if a restart `can_resume` the call, which it must find in the transcript.
+        """
         settings = self._settings.now
 
         # A call that had asked a question of its own was past its approval.
@@ -264,6 +270,7 @@ class ToolRunner:
             ),
             vision=self._vision(turn),
             follow_ups=turn.follow_ups,
+            has_new_message=lambda: bool(turn.steering),
             filter_output=partial(self._filter_output, turn, uow),
         )
         granted += permission.granted(turn, self._database)
@@ -283,7 +290,14 @@ class ToolRunner:
             return _with_hooks_question(concern, asked, granted, tool, arguments) if asked else concern
 
         if refusal := await permission.obtain(
-            turn, uow, settings.approvals, call_id, arguments, review, reopened, approved
+            turn,
+            uow,
+            settings.approvals,
+            call_id if can_resume else "",
+            arguments,
+            review,
+            reopened,
+            approved,
         ):
             raise _Blocked("approval", refusal)
         turn.watcher.on_tool(tool.schema.name, arguments)

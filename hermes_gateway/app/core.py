@@ -14,6 +14,7 @@ from hermes_gateway.agent.loop import Agent
 from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.agent.project_context import ProjectContext
 from hermes_gateway.agent.prompt import PromptBuilder
+from hermes_gateway.agent.script_calls import ScriptCalls
 from hermes_gateway.agent.tool_calls import ToolRunner
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.agent.vision import TurnVision, VisionModels
@@ -42,6 +43,7 @@ from hermes_gateway.system import net
 from hermes_gateway.system.health import Faults
 from hermes_gateway.tools.background import BackgroundCommands
 from hermes_gateway.tools.base import Arguments, ToolContext
+from hermes_gateway.tools.builtin.execute_code import execute_code_tool
 from hermes_gateway.tools.executor import LocalExecutor
 from hermes_gateway.tools.policy.hosts import allowed_networks
 from hermes_gateway.tools.registry import ToolRegistry
@@ -182,6 +184,7 @@ class Core:
     async def apply_settings(self) -> None:
         """Build the tools for the present settings. It is called at the start and on each reload."""
         builtin = builtin_tools(self.settings.now, self._background, self._tool_sender)
+        builtin.append(execute_code_tool(ScriptCalls(self.agent, self._runner)))
         self.tools.provide("builtin", self._projects.with_subfolder_files(self.skills.with_secrets(builtin)))
         self.tools.provide("cron", [cronjob_tool(self.tools)])
         await self.mcp.apply_settings()

@@ -148,7 +148,8 @@ def _withhold_unisolated_tools(fields: dict[str, Any], config: YamlFile, env: En
     if (backend := written or env.environment.get("TERMINAL_ENV", "")).lower() in ("", "local"):
         return
     agent = fields.get("agent", Agent())
-    fields["agent"] = replace(agent, disabled_toolsets=(*agent.disabled_toolsets, "terminal", "file"))
+    withheld = ("terminal", "file", "code_execution")
+    fields["agent"] = replace(agent, disabled_toolsets=(*agent.disabled_toolsets, *withheld))
     place = f"{config.location_of('terminal', 'backend')}: terminal.backend" if written else "TERMINAL_ENV"
     config.warnings.append(
         f"{place} is {backend}, but commands can run only on this machine, so the terminal and file tools "

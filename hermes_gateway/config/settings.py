@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from hermes_gateway.config import display
 from hermes_gateway.config.agent_style import AgentStyle
 from hermes_gateway.config.amounts import Allowance, Count, Seconds
+from hermes_gateway.config.code_execution import CodeExecutionSettings
 from hermes_gateway.config.delegation import DelegationSettings
 from hermes_gateway.config.internal_limits import InternalLimits
 from hermes_gateway.config.mcp import McpServerSettings
@@ -198,6 +199,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     approvals: Approvals = Approvals()
     command_allowlist: tuple[str, ...] = ()
     terminal: Terminal = Terminal()
+    code_execution: CodeExecutionSettings = CodeExecutionSettings()
     checkpoints: CheckpointSettings = CheckpointSettings()
     tool_output: ToolOutput = ToolOutput()
     #: For AGENTS.md and the like. Zero makes it depend on the model's window.

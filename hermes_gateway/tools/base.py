@@ -304,6 +304,8 @@ class ToolContext(PolicyContext, frozen=True, kw_only=True):
     vouching: Vouching = Vouching()
     vision: Vision = Vision()
     follow_ups: FollowUps = FollowUps()
+    #: Whether the person has sent something for the running turn to read, which should end a mere wait.
+    has_new_message: Callable[[], bool] = lambda: False
     #: Lets hooks rewrite a command's output. It takes the command, the output and the exit code.
     filter_output: Callable[[str, str, int], Awaitable[str]]
 

@@ -134,8 +134,9 @@ async def test_a_chat_uses_a_skill_hears_from_the_background_and_stops_a_command
     assert "Run the tests first." in second and "boot-md" in second
 
     (gateway.workspace / "go").touch()
-    notice = (await telegram.next_message()).text
-    assert "exit code 0" in notice and "built with [redacted]" in notice
+    await telegram.next_message()
+    ending = model.requests[-1].user_text
+    assert "exit code 0" in ending and "built with [redacted]" in ending
 
     model.will_call("terminal", {"command": "sh -c 'echo $$ > ~/pid; sleep 300'"})
     await telegram.say("wait")

@@ -99,6 +99,10 @@ class Bubblewrap(contextlib.ExitStack):
         """Cover a file with a read-only one that has this content."""
         self.add("--ro-bind-data", self._in_memory(content), path)
 
+    def hand_on(self, descriptors: Sequence[int]) -> None:
+        """Let the program inherit descriptors, which stay the caller's to close."""
+        self._descriptors += descriptors
+
     def start(self, program: Program, enter_network: Sequence[str]) -> Child:
         """Start the program, after the command line that enters its network namespace."""
         return self.start_script(script_for(program), enter_network, program.max_bytes)

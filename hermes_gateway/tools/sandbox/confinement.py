@@ -123,7 +123,7 @@ class Sandbox:
             self._pause.running.add(running := Pausable(child.pid, writable, notes))
             return _Command(
                 child,
-                lambda timeout: self._wait(started, running, timeout, network),
+                lambda timeout: self._wait(started, running, timeout, network, program.excused),
                 cleanup.pop_all(),
                 notes,
             )
@@ -154,11 +154,18 @@ class Sandbox:
         await self._git.close()
 
     async def _wait(
-        self, child: Child, running: Pausable, timeout: float | None, network: NetworkAccess
+        self,
+        child: Child,
+        running: Pausable,
+        timeout: float | None,
+        network: NetworkAccess,
+        excused: Callable[[], float],
     ) -> Finished:
         notes = running.notes
         try:
-            finished = await child.wait(timeout, lambda: network.seconds_asking + running.seconds_stopped)
+            finished = await child.wait(
+                timeout, lambda: network.seconds_asking + running.seconds_stopped + excused()
+            )
         finally:
             self._pause.running.discard(running)
         if LEFT_PROCESSES in finished.stderr:

@@ -36,9 +36,10 @@ class _Setup(NamedTuple):
     enter_network: Sequence[str]
     max_bytes: int
 
-    def start(self, script: bytes | Future[bytes]) -> Child:
+    def start(self, script: bytes | Future[bytes], pass_fds: Sequence[int] = ()) -> Child:
         with Bubblewrap() as bubblewrap:
             self.table.apply(bubblewrap)
+            bubblewrap.hand_on(pass_fds)
             return bubblewrap.start_script(script, self.enter_network, self.max_bytes)
 
     def state(self) -> object:
@@ -60,6 +61,9 @@ class Standby:
     def start(self, table: MountTable, program: Program, enter_network: Sequence[str]) -> Child:
         """Start the program in the waiting sandbox if that fits, or else in a new one. Raises `OSError`."""
         script, setup = script_for(program), _Setup(table, enter_network, program.max_bytes)
+        if program.pass_fds:
+            # A sandbox that is running already cannot inherit them.
+            return setup.start(script, program.pass_fds)
         before, self._last = self._last, (setup, setup.state())
         waiting, self._waiting = self._waiting, None
         self._tasks.cancel()

@@ -1,12 +1,13 @@
 """What the model is told when the sandbox has made a command fail, or has hidden what it looked for."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator, Sequence
 
 from hermes_gateway.tools import files
 from hermes_gateway.tools.background import ASK_TO_LEAVE
-from hermes_gateway.tools.base import Concern, ToolContext
+from hermes_gateway.tools.base import Concern, ToolContext, ToolError
 from hermes_gateway.tools.policy.path_rule import PRIVATE, resolve
 from hermes_gateway.tools.shell import effects, paths
 from hermes_gateway.tools.shell.outline import Step
@@ -82,6 +83,13 @@ def missing_trust(steps: Sequence[Step], code: int, output: str, context: ToolCo
     """Return the question about the folder to which a confined command could not write, if one would help."""
     denied = map(paths.Write, _denied_write(steps, code, output) or ())
     return next(iter(paths.trust_concerns(paths.unwritable(denied, context), context)), None)
+
+
+async def report_missing_trust(steps: Sequence[Step], code: int, output: str, context: ToolContext) -> None:
+    """Where nobody can be asked, have the run's report say how to allow a write that has failed."""
+    if not context.attended and (concern := missing_trust(steps, code, output, context)):
+        with contextlib.suppress(ToolError):
+            await context.person.require_approval(concern)
 
 
 def after_confined(steps: Sequence[Step], code: int, output: str, context: ToolContext) -> str:

@@ -1,6 +1,5 @@
 """Starting a reviewed command line where it belongs, and explaining its result."""
 
-import contextlib
 import os
 from functools import partial
 
@@ -24,15 +23,15 @@ class Launch:
         self._command, self._folder, self._wants_outside = command, folder, wants_outside
         self._context = context
         self._steps = paths.steps_of(command, folder, context)
-        self._is_outside = not context.confined or self._place().is_outside
+        self.is_outside = not context.confined or self._place().is_outside
 
     async def start(self, program: Program) -> CommandProcess:
         """Raises `ToolError` if it may not run after all, and `OSError` if it cannot be started."""
         context, steps = self._context, self._steps
-        if not self._is_outside and self._make_trusted_folders():
+        if not self.is_outside and self._make_trusted_folders():
             program = replace(program, argv=(*program.argv[:-1], _TOLERANT_MKDIR + self._command))
-        await losses.take_checkpoints(steps, self._folder, self._is_outside, program.background, context)
-        if self._is_outside:
+        await losses.take_checkpoints(steps, self._folder, self.is_outside, program.background, context)
+        if self.is_outside:
             if context.confined:
                 steady = steady_paths(self._command, self._folder, context)
                 program = replace(program, steady=steady, check=partial(self._require_leave, steady))
@@ -43,17 +42,13 @@ class Launch:
 
     def hint(self, code: int, output: str) -> str:
         """Return what the model should know about the sandbox's part in this result, or an empty string."""
-        if not self._is_outside:
+        if not self.is_outside:
             return hints.after_confined(self._steps, code, output, self._context)
         return hints.after_outside(self._steps, self._context) if self._context.confined else ""
 
     async def report_missing_trust(self, code: int, output: str) -> None:
-        """Where nobody can be asked, have the run's report say how to allow a write that has failed."""
-        if self._is_outside or self._context.attended:
-            return
-        if concern := hints.missing_trust(self._steps, code, output, self._context):
-            with contextlib.suppress(ToolError):
-                await self._context.person.require_approval(concern)
+        if not self.is_outside:
+            await hints.report_missing_trust(self._steps, code, output, self._context)
 
     def _place(self) -> Placement:
         return place(self._command, self._folder, self._wants_outside, self._context)

@@ -171,7 +171,8 @@ async def test_the_sandboxs_notes_reach_the_model_from_the_background_too(gatewa
     command = "until [ -e go ]; do sleep 0.02; done; sleep 300 & ps"
     job = await chat.run(command, background=True, notify_on_complete=True)
     (gateway.workspace / "go").touch()
-    notice = (await telegram.next_message()).text
+    await telegram.next_message()
+    notice = chat.model.requests[-1].user_text
     [polled] = await chat.calls(("process", {"action": "poll", "session_id": job["session_id"]}))
     left_behind, _, hint = polled["note"].partition(" This line ran")
     assert left_behind[:20] and left_behind[:20] in notice and "`ps`" in hint

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Debian's Chromium, and Playwright to drive it, for the dashboard's test.
+# Debian's Chromium, and Playwright to drive it, for the tests of the browser tools and the dashboard.
 set -euo pipefail
 
 if ! command -v chromium >/dev/null; then
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends chromium fonts-dejavu-core >/dev/null
 fi
-.venv/bin/pip install -q playwright==1.66.1
+.venv/bin/pip install -q -c constraints.txt playwright

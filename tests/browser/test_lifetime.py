@@ -1,0 +1,116 @@
+"""Starting, ending and crashing, and whose logins outlast those."""
+
+import asyncio
+import os
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+from aiohttp import web
+
+from hermes_gateway.testing.ports import reserve_port
+from hermes_gateway.testing.waiting import until
+from tests.browser.conftest import command_line
+from tests.cron.test_in_the_gateway import due, ended, write_jobs
+
+pytestmark = [pytest.mark.real, pytest.mark.slow]
+
+MAIL = "http://mail.test/"
+
+
+async def inbox(request):
+    name = (await request.post()).get("name")
+    page = f"""Hello {name or request.cookies.get("who", "stranger")}.
+        <form method=post onsubmit="localStorage.token = 'kept'"><input name=name aria-label=Name></form>
+        <script>document.write('Token ' + localStorage.token)</script>"""
+    response = web.Response(text=page, content_type="text/html")
+    if name:
+        response.set_cookie("who", name, httponly=True)
+    return response
+
+
+async def gone(processes):
+    assert any("chrom" in line for line in processes.values())
+    await until(lambda: not any(map(command_line, processes)), "the browser's processes to end")
+
+
+async def test_logins_are_each_persons_own_and_outlast_the_browser(gateway, browser, sites):
+    sites.pages[MAIL] = inbox
+    gateway.configure(command_allowlist=["host:mail.test"], browser={"max_windows": 2})
+    gateway.configure(roles={"guest": {"tools": ["browser"]}}, group_sessions_per_user=False)
+    await gateway.start()
+    await browser.open(MAIL, chat="family")
+    await browser.unasked("type", ref=browser.ref("Name"), text="Ada", chat="family")
+    assert "Hello Ada" in (await browser.unasked("press", key="Enter", chat="family"))["snapshot"]
+
+    # Somebody else in the same conversation has neither the page nor the login.
+    assert "No page is open" in (await browser.do("snapshot", user="bob", chat="family"))["error"]
+    await browser.open(MAIL, user="bob", chat="family")
+    assert "Hello stranger" in browser.snapshot and "Token undefined" in browser.snapshot
+
+    # A third window takes the place of the one that was used longest ago.
+    await browser.open(MAIL)
+    assert "Hello Ada" in browser.snapshot and "Token kept" in browser.snapshot
+    assert "No page is open" in (await browser.do("snapshot", chat="family"))["error"]
+
+    processes = browser.processes()
+    (main,) = (pid for pid, line in processes.items() if "debugging-pipe" in line and "--type=" not in line)
+    os.kill(main, signal.SIGKILL)
+    await gone(processes)
+    assert "browser_navigate" in (await browser.do("snapshot"))["error"]
+    assert "Hello Ada" in (await browser.open(MAIL))["snapshot"]
+
+    processes, folders = browser.processes(), f"hermes-browser-{gateway.process.pid}-*"
+    await gateway.kill()
+    await gone(processes)
+    gateway.configure(browser={"inactivity_timeout": 0.2})
+    await gateway.start()
+    assert "Hello Ada" in (await browser.open(MAIL))["snapshot"]
+    assert not list(Path(tempfile.gettempdir()).glob(folders))
+    await until(lambda: not browser.processes(), "the idle browser to end")
+    await until(lambda: not list(Path(tempfile.gettempdir()).glob(f"hermes-browser-{gateway.process.pid}-*")))
+
+
+async def test_unattended_runs_and_pages_that_fail(gateway, model, browser, sites):
+    held = asyncio.Event()
+
+    async def never(request):
+        await held.wait()
+        return web.Response()
+
+    sites.pages = {MAIL: inbox, "http://status.test/": "All is well.", "http://slow.test/": never}
+    gateway.configure(web={"allowed_addresses": ["127.0.0.1"]}, command_allowlist=["host:status.test"])
+    gateway.write("BOOT.md", "Check http://status.test/ in the browser.")
+    model.will_call("browser_navigate", {"url": "http://status.test/"})
+    model.will_say("[SILENT]")
+    await gateway.start()
+    assert "All is well." in (await model.asked(2)).tool_results[0]
+
+    model.will_call("browser_navigate", {"url": MAIL})
+    model.will_call("browser_press", {"key": "a"})
+    model.will_say("The report.")
+    write_jobs(gateway, due("mail", prompt=f"Read {MAIL}"))
+    await ended(gateway, "mail")
+    assert "Hello stranger" in model.requests[-2].tool_results[0]
+    assert "hermes approvals allow host:mail.test" in model.requests[-1].tool_results[0]
+
+    with reserve_port() as port:
+        for url in (f"http://127.0.0.1:{port}/", f"https://127.0.0.1:{port}/"):
+            assert "Connection refused" in (await browser.do("navigate", url=url, after=url))["error"]
+
+    # /stop ends a call that waits for a page, and the window goes on working.
+    model.will_call("browser_navigate", {"url": "http://slow.test/"})
+    waiting = asyncio.create_task(gateway.say("Open http://slow.test/"))
+    await until(lambda: sites.at("slow.test"))
+    await gateway.say("/stop")
+    await waiting
+    held.set()
+    await browser.open("http://status.test/")
+
+    endless = {"method": "Runtime.evaluate", "params": {"expression": "for (;;);"}, "timeout": 0.3}
+    assert "did not answer within 0.3 s" in (await browser.do("cdp", **endless))["error"]
+    await browser.open("http://status.test/")
+    processes = browser.processes()
+    await gateway.stop()
+    await gone(processes)

@@ -43,6 +43,7 @@ from hermes_gateway.system import net
 from hermes_gateway.system.health import Faults
 from hermes_gateway.tools.background import BackgroundCommands
 from hermes_gateway.tools.base import Arguments, ToolContext
+from hermes_gateway.tools.builtin.browser import BrowserTools
 from hermes_gateway.tools.builtin.execute_code import execute_code_tool
 from hermes_gateway.tools.executor import LocalExecutor
 from hermes_gateway.tools.policy.hosts import allowed_networks
@@ -111,6 +112,7 @@ class Core:
         self._causes = causes = CauseTracker(hooks, extensions, tools, self._role_of)
         self._background = BackgroundCommands()
         self._executor = LocalExecutor()
+        self._browser = BrowserTools(database)
         self.checkpoints = FolderCheckpoints(settings)
         self._runner = ToolRunner(
             settings,
@@ -186,6 +188,7 @@ class Core:
         builtin = builtin_tools(self.settings.now, self._background, self._tool_sender)
         builtin.append(execute_code_tool(ScriptCalls(self.agent, self._runner)))
         self.tools.provide("builtin", self._projects.with_subfolder_files(self.skills.with_secrets(builtin)))
+        self.tools.provide("browser", self._browser.tools())
         self.tools.provide("cron", [cronjob_tool(self.tools)])
         await self.mcp.apply_settings()
         await self.skills.reload()
@@ -202,6 +205,7 @@ class Core:
         self._is_running = False
         # These close side by side, since each may use up its timeout.
         await asyncio.gather(close_extensions(), self._background.close(), self.mcp.close())
+        await self._browser.close()
         await self._executor.close()
         await self.checkpoints.close()
         await self.http.close()

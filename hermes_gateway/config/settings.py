@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from hermes_gateway.config import display
 from hermes_gateway.config.agent_style import AgentStyle
 from hermes_gateway.config.amounts import Allowance, Count, Seconds
+from hermes_gateway.config.browser import BrowserSettings
 from hermes_gateway.config.code_execution import CodeExecutionSettings
 from hermes_gateway.config.delegation import DelegationSettings
 from hermes_gateway.config.internal_limits import InternalLimits
@@ -221,6 +222,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     hooks: dict[str, Any] = {}
     mcp_servers: dict[str, McpServerSettings] = {}
     web: Web = Web()
+    browser: BrowserSettings = BrowserSettings()
     retention: Retention = Retention()
     metrics: Metrics = Metrics()
     internal_limits: InternalLimits = InternalLimits()

@@ -38,7 +38,7 @@ class Visit:
         if (target := wire_form(str(self.url.join(URL(location))))) is None:
             raise ToolError("The page redirects to something that is not an http or https URL.")
         is_suspect = self._may_repeat_the_model() and await self._context.vouching.missing([str(target)])
-        if is_suspect and _site(target) != _site(self.url):
+        if is_suspect and site_of(target) != site_of(self.url):
             action = f"follow the redirect from {self.url} to {target}"
             await self._context.person.require_approval(url_concern(str(target), action, _REDIRECTED))
         self.url = target
@@ -51,13 +51,13 @@ class Visit:
 
     async def _distrust(self) -> None:
         self._is_distrusted = True
-        await self._context.vouching.distrust(_site(self.url))
+        await self._context.vouching.distrust(site_of(self.url))
 
     def _may_repeat_the_model(self) -> bool:
-        return self._is_distrusted or self._context.vouching.is_distrusted(_site(self.url))
+        return self._is_distrusted or self._context.vouching.is_distrusted(site_of(self.url))
 
 
-def _site(url: URL) -> str:
+def site_of(url: URL) -> str:
     """Return a name that stays the same when a site redirects to https, or adds or drops `www.`."""
     host = (url.raw_host or "").removeprefix("www.").removesuffix(".")
     return host if url.port in (80, 443) else f"{host}:{url.port}"

@@ -19,6 +19,7 @@ from hermes_gateway.config.settings import Settings
 from hermes_gateway.platforms.registry import CHAT_SERVICES, load_settings
 from hermes_gateway.service.control import client as control_client
 from hermes_gateway.service.health import checks, verdict
+from hermes_gateway.service.health.browser import check_browser
 from hermes_gateway.store.sqlite.failures import cause_in
 from hermes_gateway.system.health import Finding
 
@@ -84,6 +85,7 @@ def _findings(settings: Settings, offline: bool) -> Iterator[Finding]:
     yield from _or_ok("service", "Installed and enabled.", checks.check_service(settings))
     yield from checks.check_path()
     yield from checks.check_checkpoints(settings)
+    yield check_browser(settings)
     yield from _check_mcp_servers(settings)
     yield from _or_ok("start", "The gateway can start with these settings.", check_readiness(settings))
 

@@ -49,7 +49,7 @@ async def test_both_commands_name_all_that_would_fail(gateway):
     gateway.write("plugins/painter/__init__.py", PLUGIN)
     gateway.add_hook("eager", ["agent:end"], "open('hook-was-loaded', 'w')\ndef handle(*_): pass")
     gateway.write("scripts/feed.py", "open('script-was-run', 'w')\nimport bs5")
-    gateway.write("skills/qa/SKILL.md", "Call browser_navigate, then image_generate.")
+    gateway.write("skills/qa/SKILL.md", "Call computer_use, then image_generate.")
     gateway.write("skills/stock/SKILL.md", "Call delegate_task.")
     gateway.write("skills/.bundled_manifest", "stock:0123\n")
     gateway.write("BOOT.md", "Greet me with text_to_speech.")
@@ -77,12 +77,12 @@ async def test_both_commands_name_all_that_would_fail(gateway):
             '"elsewhere": "base_url" is not read',
             "SLACK_BOT_TOKEN is set, but slack is not served",
             '"news" names tools that are not here: x_search, tts.',
-            '"news" follows the skill qa, which names a tool that is not here: browser_navigate.',
+            '"news" follows the skill qa, which names a tool that is not here: computer_use.',
             '"news" follows the skill gone, which is missing',
             "feed.py:2: imports bs5, which is missing. If that is a library, run `hermes plugins add-library",
             '"feed": its report goes to slack',
             '"pinned": there is no provider "nous"',
-            "The skill qa names a tool that is not here: browser_navigate.",
+            "The skill qa names a tool that is not here: computer_use.",
             "of hermes-agent's own name tools that are not here: stock.",
             "BOOT.md names a tool that is not here: text_to_speech",
         ]:

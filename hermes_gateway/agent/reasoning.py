@@ -1,7 +1,5 @@
 """How hard the model thinks in a turn, and showing its reasoning to those who asked to see it."""
 
-import sqlite3
-
 from hermes_gateway.agent.turn import Turn, is_silent
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.settings import Settings
@@ -15,9 +13,9 @@ SHOWN_CHARS = 1500
 _KEY = "reasoning effort"
 
 
-def chosen_effort(reader: sqlite3.Connection, session_id: str) -> str:
+def chosen_effort(database: Database, session_id: str) -> str:
     """Return the level that /reasoning has set for the session, or an empty string."""
-    return str(state.get(reader, f"session:{session_id}", _KEY) or "")
+    return str(state.get(database.reader, f"session:{session_id}", _KEY) or "")
 
 
 def choose_effort(session_id: str, level: str) -> Write:
@@ -36,7 +34,7 @@ def reasoning_for(turn: Turn, model_name: str, settings: Settings, database: Dat
     """Return what to ask of the model. A child thinks as hard as its parent."""
     session = (turn.parent or turn).session
     if _KEY not in session.attached:
-        session.attached[_KEY] = chosen_effort(database.reader, session.id)
+        session.attached[_KEY] = chosen_effort(database, session.id)
     chosen: str = session.attached[_KEY]
     # Reasoning may quote the system prompt, so it is only for those who could switch it on.
     is_shown = turn.in_chat and turn.role.may_use_command("reasoning")

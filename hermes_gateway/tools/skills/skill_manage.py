@@ -21,7 +21,7 @@ from hermes_gateway.tools.skills.calls import ManageCall
 from hermes_gateway.tools.skills.changes import Change, plan
 from hermes_gateway.tools.skills.library import SkillLibrary, command_name
 
-_UNATTENDED_CURE = "A skill is saved only after a yes in a chat. Ask for it there."
+_UNATTENDED_CURE = "A skill is changed only after a yes in a chat. Ask for it there."
 
 
 class SkillManager:
@@ -74,7 +74,7 @@ def _may_write_skills(context: ToolContext) -> bool:
 
 def _concern(change: Change, context: ToolContext) -> Concern:
     if change.text is None:
-        return Concern(change.shown, f"later conversations lose this part of the skill {change.skill.name}")
+        return Concern(change.shown, "later conversations will do without it.", cure=_UNATTENDED_CURE)
     if context.settings.skills.guard_agent_created and (found := suspected_injection(change.text)):
         raise ToolError(f"skills.guard_agent_created refuses this text, because it {found}. Reword it.")
     reason = f"later conversations will follow the skill {change.skill.name}, and open its links unasked"

@@ -104,7 +104,7 @@ class StyleCommands(Struct, frozen=True):
 
     def _describe_reasoning(self, call: Invocation) -> str:
         row = self.sessions.peek(call.session_key)
-        level = self._describe_level(call, chosen_effort(self.database.reader, row.id) if row else "")
+        level = self._describe_level(call, chosen_effort(self.database, row.id) if row else "")
         return (
             f"{level} It is {'shown' if is_shown_on(call.source.platform, self.settings.now) else 'hidden'}."
         )

@@ -16,7 +16,6 @@ from hermes_gateway.config.settings import Settings
 from hermes_gateway.models.base import Extras, ImageRejected, Message, Model, ModelError, Reply, Request
 from hermes_gateway.models.clients.images import MAX_BYTES, media_type_of
 from hermes_gateway.tools.base import ToolError, Vision
-from hermes_gateway.tools.registry import Toolbox
 
 #: What an image is taken to cost where the server reports no usage.
 USUAL_IMAGE_TOKENS = 1500
@@ -93,14 +92,9 @@ async def _complete(model: Model, image: bytes, question: str) -> Reply:
 class TurnVision(Vision):
     """The `vision` of one turn's tool calls."""
 
-    def __init__(self, models: VisionModels, toolbox: Callable[[Turn], Toolbox], turn: Turn) -> None:
+    def __init__(self, models: VisionModels, turn: Turn) -> None:
         self._models = models
-        self._toolbox = toolbox
         self._turn = turn
-
-    @property
-    def may_open_files(self) -> bool:
-        return not self._toolbox(self._turn).tools.keys().isdisjoint(("read_file", "terminal"))
 
     async def ask(self, image: bytes, question: str) -> str:
         return await self._models.ask(self._turn, image, question)

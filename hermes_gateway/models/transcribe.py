@@ -1,8 +1,8 @@
-"""Speech to text, through an OpenAI-compatible `audio/transcriptions` endpoint."""
+"""Speech to text: choosing the transcriber, and the client of OpenAI's `audio/transcriptions` API."""
 
 import asyncio
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from aiohttp import ClientSession, FormData
 from msgspec import Struct
@@ -10,10 +10,12 @@ from msgspec.json import encode
 from msgspec.structs import replace
 
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.config.speech import LOCAL_STT_COMMAND, SpeechCommand, command_named
 from hermes_gateway.models.base import ModelError
 from hermes_gateway.models.clients.transport import Transport
 from hermes_gateway.models.providers import Endpoint
 from hermes_gateway.models.resolve import Resolver
+from hermes_gateway.models.speech.openai_key import VOICE_KEY, may_send_voice_key
 
 MAX_AUDIO_BYTES = 25 << 20
 
@@ -29,16 +31,27 @@ _RETIRED = {
     ("api.openai.com", "gpt-4o-mini-transcribe"): _DEFAULT_MODELS["openai"],
     ("api.mistral.ai", "voxtral-mini-latest"): _DEFAULT_MODELS["mistral"],
 }
-#: hermes-agent's variable for an OpenAI key that is meant for speech only.
-_VOICE_KEY = "VOICE_TOOLS_OPENAI_KEY"
 
 
 class _Transcript(Struct):
     text: str
 
 
-class Transcriber:
+class Transcriber(Protocol):
+    """Turns recordings into text."""
+
+    name: str
+    #: It takes this machine's memory and processors.
+    is_local: bool
+
+    async def transcribe(self, path: Path) -> str:
+        """Return the words that are spoken in the file. Raises `ModelError`."""
+
+
+class ServiceTranscriber:
     """Turns recordings into text at one endpoint."""
+
+    is_local = False
 
     def __init__(self, endpoint: Endpoint, http: ClientSession, language: str = "") -> None:
         self._transport = Transport(endpoint, http, "audio/transcriptions")
@@ -47,7 +60,6 @@ class Transcriber:
         self._fields = _form_fields({"model": self.name, **(hint if language else {}), **endpoint.extra_body})
 
     async def transcribe(self, path: Path) -> str:
-        """Return the words that are spoken in the file. Raises `ModelError`."""
         audio = await asyncio.to_thread(_read, path)
         # Servers go by the name's ending, and know Telegram's voice notes only as .ogg.
         suffix = ".ogg" if path.suffix.lower() in (".oga", ".opus", "") else path.suffix.lower()
@@ -61,16 +73,36 @@ class Transcriber:
 
 
 def build_transcriber(settings: Settings, http: ClientSession) -> Transcriber | None:
-    """Return None if `stt` is off, or if it names no server and no provider of speech has a key."""
-    stt, resolver = settings.stt, Resolver(settings)
-    # Whoever chose hermes-agent's own transcriber has not agreed to send recordings to a service.
-    is_local = stt.provider in ("local", "local_command") and stt.provider not in settings.providers
-    if not stt.enabled or is_local:
+    """Return None if `stt` is off, or if it names nothing, no service has a key and Whisper is missing."""
+    stt = settings.stt
+    if not stt.enabled:
         return None
-    # With a URL in any of these settings, the key and the requests would not be for the same server.
-    entry_url = any(it.base_url for name, it in settings.providers.items() if name.lower() == "openai")
-    is_elsewhere = stt.base_url or entry_url or settings.environment.get("STT_OPENAI_BASE_URL")
-    has_voice_key = settings.environment.get(_VOICE_KEY) and not is_elsewhere
+    # Whoever chose a transcriber on this machine has not agreed to send recordings to a service.
+    name = stt.provider.strip().lower()
+    is_local = name in ("local", "local_command") and stt.provider not in settings.providers
+    if is_local or command_named(name, stt.providers):
+        return _local_transcriber(name, settings)
+    return _service_transcriber(settings, http) or _local_transcriber("", settings)
+
+
+def _local_transcriber(name: str, settings: Settings) -> Transcriber | None:
+    """Return the transcriber with this name, or for no name the one that is set up."""
+    from hermes_gateway.models.speech import local_transcription as local
+
+    if entry := command_named(name, settings.stt.providers):
+        return local.CommandTranscriber(f"stt.providers.{name}", entry, settings)
+    if command := settings.environment.get(LOCAL_STT_COMMAND, "").strip():
+        if name == "local_command" or not local.has_whisper(settings):
+            return local.CommandTranscriber(LOCAL_STT_COMMAND, SpeechCommand(command=command), settings)
+    elif name == "local_command":
+        raise ModelError(f"stt.provider is local_command, so put {LOCAL_STT_COMMAND}=... in .env.")
+    return local.WhisperTranscriber(settings) if name or local.has_whisper(settings) else None
+
+
+def _service_transcriber(settings: Settings, http: ClientSession) -> Transcriber | None:
+    stt, resolver = settings.stt, Resolver(settings)
+    url = stt.base_url or settings.environment.get("STT_OPENAI_BASE_URL", "")
+    has_voice_key = may_send_voice_key(settings, url)
     if not (stt.provider or stt.base_url):
         usable = (
             it
@@ -81,10 +113,10 @@ def build_transcriber(settings: Settings, http: ClientSession) -> Transcriber | 
         if not stt.provider:
             return None
     if stt.provider.lower() == "openai" and has_voice_key and not stt.key_env:
-        stt = replace(stt, key_env=_VOICE_KEY)
+        stt = replace(stt, key_env=VOICE_KEY)
     # Servers that copy OpenAI's API go on answering to the name of its first model.
     stt = replace(stt, model=stt.model or _DEFAULT_MODELS.get(stt.provider.lower(), "whisper-1"))
-    return Transcriber(resolver.service(stt, "stt"), http, stt.language)
+    return ServiceTranscriber(resolver.service(stt, "stt"), http, stt.language)
 
 
 def _form_fields(fields: dict[str, Any]) -> list[tuple[str, str]]:

@@ -18,6 +18,7 @@ import structlog
 
 from hermes_gateway import outside_json
 from hermes_gateway.envelope import Upload
+from hermes_gateway.models.speech.audio import Recording, measure
 from hermes_gateway.platforms.errors import OutcomeUnknown, PlatformError, Refused
 from hermes_gateway.system import net
 
@@ -120,6 +121,11 @@ async def read_upload(upload: Upload, limit: int) -> bytes:
         return await asyncio.to_thread(read)
     except OSError as error:
         raise Refused(f"cannot read {upload.name}: {error.strerror}") from None
+
+
+async def measure_voice(upload: Upload, limit: int) -> Recording | None:
+    """Return the length and the waveform of a voice message in Ogg Opus, and None for any other file."""
+    return await asyncio.to_thread(measure, await read_upload(upload, limit)) if upload.is_voice else None
 
 
 class SocketLimits(msgspec.Struct, frozen=True):

@@ -206,7 +206,7 @@ async def test_no_retired_model_transcribes(settings_of, http, config, key, mode
 
 async def test_hermes_agents_own_transcriber_is_no_service(settings_of, http):
     settings = settings_of("stt: {provider: local, local: {model: base}}", GROQ_API_KEY="k")
-    assert build_transcriber(settings, http) is None
+    assert build_transcriber(settings, http).is_local
 
 
 @only(CHAT)

@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from hermes_gateway.chat.outbound.outgoing_files import new_copy_path
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.envelope import Attachment
+from hermes_gateway.envelope import Attachment, block_quote
 from hermes_gateway.models.base import ModelError
 from hermes_gateway.models.transcribe import build_transcriber
 from hermes_gateway.outside_json import fix_surrogates
@@ -43,8 +43,8 @@ class Fetched(Struct):
     images: list[str] = field(default_factory=list)
     #: The words of the voice notes that came with the message itself.
     spoken: list[str] = field(default_factory=list)
-    #: For the sender.
-    problems: list[str] = field(default_factory=list)
+    #: For the sender: what was understood of each voice note, and what went wrong.
+    notices: list[str] = field(default_factory=list)
 
 
 def safe_name(name: str) -> str:
@@ -63,6 +63,8 @@ class Attachments:
 
     def __init__(self) -> None:
         self._downloads = asyncio.Semaphore(CONCURRENT_DOWNLOADS)
+        #: A local model takes hundreds of megabytes, so only one runs at a time.
+        self._local_transcription = asyncio.Lock()
 
     async def fetch(
         self,
@@ -91,6 +93,8 @@ class Attachments:
                     fetched.notes.append(f"[Voice note{whose}] {words}")
                     if not attachment.quoted:
                         fetched.spoken.append(words)
+                        if settings.stt.echo_transcripts:
+                            fetched.notices.append(block_quote(f"🎙️ {words}"))
                 elif attachment.kind == "image":
                     await self._save(settings, adapter, attachment, path)
                     fetched.images.append(str(path))
@@ -106,10 +110,10 @@ class Attachments:
                 is_known = isinstance(error, PlatformError | ModelError | ConfigError | OSError)
                 cause = str(error).rstrip(".") if is_known else "see `hermes logs`"
                 log.warning(f"Went on without an attachment: {cause}", exc_info=None if is_known else error)
-                fetched.problems.append(f"I could not take `{name}`: {cause}.")
+                fetched.notices.append(f"I could not take `{name}`: {cause}.")
                 fetched.notes.append(f"[The {attachment.kind} {name} did not arrive. The user was told why.]")
         if len(attachments) > MOST_FILES:
-            fetched.problems.append(f"I took only the first {MOST_FILES} of these {len(attachments)} files.")
+            fetched.notices.append(f"I took only the first {MOST_FILES} of these {len(attachments)} files.")
             fetched.notes.append(
                 f"[Only {MOST_FILES} of {len(attachments)} files arrived. The user was told.]"
             )
@@ -121,12 +125,15 @@ class Attachments:
         self, settings: Settings, adapter: BasePlatformAdapter, attachment: Attachment, path: Path
     ) -> str:
         if (transcriber := build_transcriber(settings, adapter.host.http)) is None:
-            raise Refused("voice notes need a transcription service, set under `stt` in config.yaml")
+            raise Refused(
+                "voice notes need a transcription service or the `whisper` extra. See `stt` in config.yaml"
+            )
         # In the workspace, a command could put another file in the recording's place.
         path = Path(new_copy_path(settings.home) + path.suffix).resolve()
         await self._save(settings, adapter, attachment, path)
         try:
-            return await transcriber.transcribe(path) or "(no words)"
+            async with self._local_transcription if transcriber.is_local else contextlib.nullcontext():
+                return await transcriber.transcribe(path) or "(no words)"
         finally:
             path.unlink(missing_ok=True)
 

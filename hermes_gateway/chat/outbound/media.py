@@ -22,12 +22,14 @@ from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.roles import WEBHOOK
 from hermes_gateway.envelope import Address, Upload
 from hermes_gateway.models.base import Function, ToolCall
+from hermes_gateway.models.speech import audio
 from hermes_gateway.store import approvals
 from hermes_gateway.store.outbox import Outgoing
 from hermes_gateway.tools.base import ToolContext
 from hermes_gateway.tools.builtin.send_message import Undeliverable
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.registry import Toolbox
+from hermes_gateway.tools.speech_files import is_kept_speech, spoken_in
 
 log = structlog.get_logger("hermes.chat")
 
@@ -152,24 +154,40 @@ class MediaAttacher:
 
     async def _named_in(self, messages: Sequence[Outgoing]) -> _Files:
         marked = await asyncio.to_thread(media_markers.extract, messages[0].text)
-        return _Files(marked, (each.to for each in messages if self._outbox.takes_files(each.to)))
+        home = self._settings.now.home
+        is_all_voice = all(
+            (marked.as_voice and path.lower().endswith(audio.ENDINGS)) or is_kept_speech(path, home)
+            for path in marked.paths
+        )
+        takes = self._outbox.takes_voice if is_all_voice else self._outbox.takes_files
+        return _Files(marked, (each.to for each in messages if takes(each.to)))
 
     async def _copy_all(self, turn: Turn, files: _Files, objection: Objection) -> None:
         if files.uploads and not turn.stopped:
             for path in files.failures:
-                files.failures[path] = objection(path) or await self._copy(turn, path, files.uploads)
+                refusal = self._refusal(turn, path, objection)
+                files.failures[path] = refusal or await self._copy(turn, path, files)
 
-    async def _copy(self, turn: Turn, path: str, uploads: dict[Address, list[Upload]]) -> str:
-        """Add a copy of the file for each chat. Return why that was not done, or an empty string."""
+    def _refusal(self, turn: Turn, path: str, objection: Objection) -> str:
+        """Return why the turn may not attach this file. It needs no right to files for its own speech."""
+        if is_kept_speech(path, self._settings.now.home) and any(
+            each.file_path == path for each in spoken_in(turn.session.messages)
+        ):
+            return ""
+        if refusal := objection(path):
+            return refusal
         if send_file.NAME not in self._tools.toolbox(turn).tools:
             return NEEDS_THE_TOOL
-        if _is_from_a_page(turn, path):
-            return _RELAYED
+        return _RELAYED if _is_from_a_page(turn, path) else ""
+
+    async def _copy(self, turn: Turn, path: str, files: _Files) -> str:
+        """Add a copy of the file for each chat. Return why that was not done, or an empty string."""
+        uploads, as_voice = files.uploads, files.marked.as_voice
         copies: dict[Address, Upload] = {}
 
         async def run(call: send_file.Call, context: ToolContext) -> str:
             for to in uploads:
-                copies[to] = await send_file.copy_for_sending(self._settings, call, context)
+                copies[to] = await send_file.copy_for_sending(self._settings, call, context, as_voice)
             return result(success=True, name=os.path.basename(path))
 
         recipients = "" if list(uploads) == [turn.source.address] else ", ".join(map(str, uploads))

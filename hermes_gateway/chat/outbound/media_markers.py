@@ -9,7 +9,8 @@ from msgspec import Struct
 
 MARKER = "MEDIA:"
 _AS_DOCUMENT = "[[as_document]]"
-_DIRECTIVES = (_AS_DOCUMENT, "[[audio_as_voice]]")
+_AS_VOICE = "[[audio_as_voice]]"
+_DIRECTIVES = (_AS_DOCUMENT, _AS_VOICE)
 
 _FENCE = re.compile(r"[ \t]*(?:[-*+] +|\d+[.)] +)?(`{3,}+(?![^\n]*`)|~{3,})")
 _QUOTE = re.compile(r"[ \t]*(?:[-*+] +|\d+[.)] +)?>")
@@ -38,6 +39,8 @@ class Marked(Struct):
     paths: list[str]
     #: Images are to be sent as files, which platforms do not compress.
     as_documents: bool = False
+    #: Audio is to be sent as voice messages.
+    as_voice: bool = False
 
 
 def may_have_markers(text: str) -> bool:
@@ -53,6 +56,7 @@ def extract(text: str) -> Marked:
     def remove(found: re.Match[str]) -> str:
         if found["directive"]:
             marked.as_documents |= found["directive"] == _AS_DOCUMENT
+            marked.as_voice |= found["directive"] == _AS_VOICE
             return ""
         if not (path := found["quoted"] or found["bare"]):
             return found[0]

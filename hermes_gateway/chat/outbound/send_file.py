@@ -9,6 +9,7 @@ from msgspec import Struct
 from hermes_gateway.chat.outbound.outgoing_files import new_copy_path
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.envelope import Upload
+from hermes_gateway.models.speech import audio
 from hermes_gateway.platforms.base import BasePlatformAdapter
 from hermes_gateway.store.outbox import Outgoing
 from hermes_gateway.tools.base import Concern, Tool, ToolContext, ToolError
@@ -17,6 +18,7 @@ from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
 from hermes_gateway.tools.files import explained, replace_file
 from hermes_gateway.tools.located import Located, find, read_concern, read_located
+from hermes_gateway.tools.speech_files import is_kept_speech
 
 NAME = "send_file"
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp")
@@ -66,18 +68,31 @@ def tool_sending_with(run: Run, recipients: str = "") -> Tool:
     )
 
 
-async def copy_for_sending(settings: LiveSettings, call: Call, context: ToolContext) -> Upload:
-    """Copy the file into the outbox's folder. Raises `ToolError` if it must not be sent."""
+async def copy_for_sending(
+    settings: LiveSettings, call: Call, context: ToolContext, as_voice: bool = False
+) -> Upload:
+    """Copy the file into the outbox's folder. Raises `ToolError` if it must not be sent.
+
+    What `text_to_speech` has kept becomes a voice message, and with `as_voice` so does any other audio.
+    """
     if call.path.lower().startswith(("http://", "https://")):
         raise ToolError("send_file takes a local file, and fetches nothing. Write the address in your reply.")
     file = find(call.path, context)
+    name, home = os.path.basename(file.name), settings.now.home
+    content = await asyncio.to_thread(_read, settings, file, context)
+    is_audio = name.lower().endswith(audio.ENDINGS) and bool(audio.format_of(content))
+    if is_voice := is_audio and (as_voice or is_kept_speech(file.path, home)):
+        from hermes_gateway.models.speech.conversion import converted
+
+        content = await converted(content, "ogg", settings.now)
+        name = f"{os.path.splitext(name)[0]}.{audio.format_of(content)}"
     with explained(file.name):
-        copy = await asyncio.to_thread(_copy, settings, file, context)
-    return Upload(copy, os.path.basename(file.name), file.name.lower().endswith(_IMAGES))
+        await asyncio.to_thread(replace_file, copy := new_copy_path(home), content, 0o600)
+    return Upload(copy, name, name.lower().endswith(_IMAGES), is_voice)
 
 
-def _copy(settings: LiveSettings, file: Located, context: ToolContext) -> str:
-    home, most = settings.now.home, settings.now.limits.attachment_mb
+def _read(settings: LiveSettings, file: Located, context: ToolContext) -> bytes:
+    most = settings.now.limits.attachment_mb
     content = read_located(file, context, (limit := int(most * (1 << 20))) + 1)
     if not 0 < len(content) <= limit:
         raise ToolError(f"{file.name} is empty or larger than {most:g} MB (limits.attachment_mb).")
@@ -85,6 +100,4 @@ def _copy(settings: LiveSettings, file: Located, context: ToolContext) -> str:
         raise ToolError(
             f"{file.name} holds one of the gateway's secrets, and those are never sent to a chat."
         )
-    copy = new_copy_path(home)
-    replace_file(copy, content, 0o600)
-    return copy
+    return content

@@ -15,10 +15,10 @@ from msgspec import Struct
 from hermes_gateway import outside_json
 from hermes_gateway.config.options import read_options
 from hermes_gateway.config.platforms import PlatformSettings
-from hermes_gateway.envelope import Address, Attachment, Part
+from hermes_gateway.envelope import Address, Attachment, Part, Upload
 from hermes_gateway.markdown import Dialect, to_markdown
 from hermes_gateway.platforms import markup, transport
-from hermes_gateway.platforms.base import BasePlatformAdapter, Host
+from hermes_gateway.platforms.base import BasePlatformAdapter, Capabilities, Host
 from hermes_gateway.platforms.dingtalk.api import MESSAGE_TOPIC, Api
 from hermes_gateway.platforms.dingtalk.messages import Message
 from hermes_gateway.platforms.errors import PlatformError, Refused, TextRefused
@@ -31,6 +31,7 @@ WEBHOOK_CHAT = "webhook"
 #: Webhooks are said to take 20,000 bytes, and the open API's limit is not known.
 _TEXT_BYTES = 14_000
 _TITLE_LENGTH = 30
+_VOICE_BYTES = 2 << 20
 #: An expired route is kept this long, since it tells why a late message cannot be sent.
 _EXPIRED_SECONDS = 7 * 86400
 #: Code is not in the subset of Markdown that DingTalk documents.
@@ -68,6 +69,7 @@ class DingTalkAdapter(BasePlatformAdapter):
     """Receives over a Stream socket, and remembers for each conversation how it can be answered."""
 
     name = "dingtalk"
+    capabilities = Capabilities(voice=True)
 
     def __init__(
         self, settings: PlatformSettings, host: Host, limits: transport.SocketLimits = transport.SOCKET_LIMITS
@@ -137,8 +139,9 @@ class DingTalkAdapter(BasePlatformAdapter):
 
     async def _deliver(self, to: Address, part: Part, *, key: str, reply_to: str) -> str:
         if part.upload:
-            raise Refused("files cannot be sent to DingTalk")
-        await self._post(to.chat_id, {"title": _title(part.text), "text": part.text})
+            await self._send_voice(to.chat_id, part.upload)
+        else:
+            await self._post(to.chat_id, {"title": _title(part.text), "text": part.text})
         # DingTalk gives no id that a later message could refer to.
         return key
 
@@ -147,9 +150,7 @@ class DingTalkAdapter(BasePlatformAdapter):
             if not self._group_webhook:
                 raise Refused("DINGTALK_WEBHOOK_URL is not set")
             return await self._api.send_by_webhook(self._group_webhook, markdown)
-        # A chat that never wrote is a group, or else a person's staff id.
-        known = self.host.recall(f"route:{chat}")
-        route = _Route(**known) if known else _Route("", 0, not chat.startswith("cid"), chat)
+        route = self._route_to(chat)
         if time.time() < route.expires_at:
             try:
                 return await self._api.send_by_webhook(route.webhook, markdown)
@@ -157,11 +158,30 @@ class DingTalkAdapter(BasePlatformAdapter):
                 raise
             except Refused as error:
                 log.info("A reply address was refused, so the open API is tried", reason=str(error))
+        return await self._send_by_api(chat, route, "sampleMarkdown", markdown)
+
+    async def _send_voice(self, chat: str, upload: Upload) -> None:
+        if not upload.is_voice:
+            raise Refused("files cannot be sent to DingTalk")
+        if chat == WEBHOOK_CHAT:
+            raise Refused("a custom robot's webhook takes no voice messages")
+        if not (recording := await transport.measure_voice(upload, _VOICE_BYTES)):
+            raise Refused("DingTalk takes voice only as Ogg Opus. Install ffmpeg, which converts to that")
+        media_id = await self._api.upload_voice(await transport.read_upload(upload, _VOICE_BYTES))
+        fields = {"mediaId": media_id, "duration": str(round(recording.seconds * 1000))}
+        await self._send_by_api(chat, self._route_to(chat), "sampleAudio", fields)
+
+    def _route_to(self, chat: str) -> _Route:
+        # A chat that never wrote is a group, or else a person's staff id.
+        known = self.host.recall(f"route:{chat}")
+        return _Route(**known) if known else _Route("", 0, not chat.startswith("cid"), chat)
+
+    async def _send_by_api(self, chat: str, route: _Route, kind: str, fields: dict[str, str]) -> None:
         if not route.is_direct:
-            return await self._api.send_to_group(chat, markdown)
+            return await self._api.send_to_group(chat, kind, fields)
         if not route.staff_id:
             raise Refused("the reply address has expired, and DingTalk gave no staff id: publish the bot")
-        return await self._api.send_to_person(route.staff_id, markdown)
+        return await self._api.send_to_person(route.staff_id, kind, fields)
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         return await self._api.download(attachment.handle, limit)

@@ -2,13 +2,14 @@
 
 from typing import Any, TypeVar
 
+import aiohttp
 import msgspec
 from msgspec import Struct
 from yarl import URL
 
 from hermes_gateway.platforms import transport
 from hermes_gateway.platforms.base import Host
-from hermes_gateway.platforms.errors import Misconfigured, PlatformError, Refused, TextRefused
+from hermes_gateway.platforms.errors import Misconfigured, OutcomeUnknown, PlatformError, Refused, TextRefused
 
 T = TypeVar("T")
 
@@ -18,6 +19,8 @@ _BAD_CREDENTIALS = {"authFailed", "invalidClientIdOrSecret"}
 #: Busy, or sent too fast. DingTalk names no wait, so these are tried again like any passing failure.
 _WEBHOOK_LATER = {-1, 130101, 410100, 660026}
 _WEBHOOK_FAILED_REVIEW = range(430101, 430105)
+#: The older API's codes for an access token that is wrong or has expired.
+_BAD_TOKEN = {40001, 40014, 42001}
 _API_LATER = {"send.too.fast", "send.byToken.tooFast", "too.many.group", "too.many.people"}
 
 
@@ -52,6 +55,10 @@ class _WebhookAnswer(Struct):
     errmsg: str = ""
 
 
+class _Uploaded(_WebhookAnswer):
+    media_id: str = ""
+
+
 class Api:
     """Calls DingTalk as the app's robot, and raises every failure as a `PlatformError`."""
 
@@ -83,11 +90,36 @@ class Api:
             failure = PlatformError if outcome.errcode in _WEBHOOK_LATER else final
             raise failure(f"DingTalk error {outcome.errcode}: {transport.without_urls(outcome.errmsg)}")
 
-    async def send_to_person(self, staff_id: str, markdown: dict[str, str]) -> None:
-        await self._send("robot/oToMessages/batchSend", markdown, userIds=[staff_id])
+    async def send_to_person(self, staff_id: str, kind: str, fields: dict[str, str]) -> None:
+        await self._send("robot/oToMessages/batchSend", kind, fields, userIds=[staff_id])
 
-    async def send_to_group(self, conversation_id: str, markdown: dict[str, str]) -> None:
-        await self._send("robot/groupMessages/send", markdown, openConversationId=conversation_id)
+    async def send_to_group(self, conversation_id: str, kind: str, fields: dict[str, str]) -> None:
+        await self._send("robot/groupMessages/send", kind, fields, openConversationId=conversation_id)
+
+    async def upload_voice(self, audio: bytes) -> str:
+        """Return the media id of a recording in Ogg. Only DingTalk's older API takes uploads."""
+        url = f"{self._base_url.replace('://api.', '://oapi.')}/media/upload"
+
+        async def attempt(token: str) -> str:
+            form = aiohttp.FormData({"type": "voice"})
+            form.add_field("media", audio, filename="voice.ogg", content_type="audio/ogg")
+            query, timeout = {"access_token": token}, transport.FILE_TIMEOUT
+            try:
+                answer = await transport.request(
+                    self._host.http, "POST", url, params=query, data=form, timeout=timeout
+                )
+            except OutcomeUnknown as error:
+                # An upload shows nothing in the chat, so repeating it is harmless.
+                raise PlatformError(str(error)) from None
+            outcome = answer.json(_Uploaded)
+            if outcome.media_id:
+                return outcome.media_id
+            text = f"DingTalk error {outcome.errcode}: {transport.without_urls(outcome.errmsg)}"
+            if outcome.errcode in _BAD_TOKEN:
+                raise transport.TokenRejected(text)
+            raise (PlatformError if outcome.errcode in _WEBHOOK_LATER else Refused)(text)
+
+        return await self._token.use(attempt)
 
     async def download(self, code: str, limit: int) -> bytes:
         url = (await self._as_robot("robot/messageFiles/download", _Download, downloadCode=code)).download_url
@@ -95,9 +127,9 @@ class Api:
             raise Refused("the file is no longer on DingTalk")
         return content
 
-    async def _send(self, path: str, markdown: dict[str, str], **recipient: Any) -> None:
-        parameters = msgspec.json.encode(markdown).decode()
-        sent = await self._as_robot(path, _Sent, msgKey="sampleMarkdown", msgParam=parameters, **recipient)
+    async def _send(self, path: str, kind: str, fields: dict[str, str], **recipient: Any) -> None:
+        parameters = msgspec.json.encode(fields).decode()
+        sent = await self._as_robot(path, _Sent, msgKey=kind, msgParam=parameters, **recipient)
         # Each of these comes with HTTP 200.
         if sent.flow_controlled_staff_id_list:
             raise PlatformError("DingTalk is holding back messages to this person")

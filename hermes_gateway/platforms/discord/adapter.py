@@ -1,6 +1,7 @@
 """Discord's adapter. discord.py is imported on first use, on another thread."""
 
 import asyncio
+import base64
 import time
 from collections.abc import Mapping
 from functools import cached_property, partial
@@ -25,7 +26,7 @@ from hermes_gateway.platforms.discord.directory import Directory
 from hermes_gateway.platforms.discord.inbound import is_written
 from hermes_gateway.platforms.discord.intake import Intake
 from hermes_gateway.platforms.discord.progress import Progress
-from hermes_gateway.platforms.discord.rest import ApiError, Rest
+from hermes_gateway.platforms.discord.rest import ApiError, File, Rest
 from hermes_gateway.platforms.errors import Refused
 from hermes_gateway.system.tasks import start_task
 
@@ -37,6 +38,7 @@ _MESSAGES = "/channels/{channel_id}/messages"
 _MESSAGE = "/channels/{channel_id}/messages/{id}"
 _UNKNOWN_MESSAGE, _INVALID_BODY, _CANNOT_REPLY, _THREAD_EXISTS = 10008, 50035, 160002, 160004
 _NOT_A_TEXT_CHANNEL, _WRONG_CHANNEL_TYPE = 50008, 50024
+_IS_VOICE_MESSAGE = 1 << 13
 #: The largest file that any server takes. Discord itself refuses one that is too large for this server.
 _LARGEST_UPLOAD = 100 << 20
 
@@ -125,12 +127,29 @@ class DiscordAdapter(BasePlatformAdapter):
         return [Part(text) for text in to_markdown(markdown, 2000, utf16_length)]
 
     async def _deliver(self, to: Address, part: Part, *, key: str, reply_to: str) -> str:
-        channel, body = to.thread_id or to.chat_id, self._body(part) | {"nonce": key, "enforce_nonce": True}
+        channel, once = to.thread_id or to.chat_id, {"nonce": key, "enforce_nonce": True}
+        body = self._body(part) | once
         if part.is_quiet:
             body["flags"] |= _SUPPRESS_NOTIFICATIONS
-        file = None
-        if upload := part.upload:
-            file = " ".join(upload.name.split()), await transport.read_upload(upload, _LARGEST_UPLOAD)
+        if not (upload := part.upload):
+            return await self._create(channel, body, None, reply_to)
+        file = File(" ".join(upload.name.split()), await transport.read_upload(upload, _LARGEST_UPLOAD))
+        if recording := await transport.measure_voice(upload, _LARGEST_UPLOAD):
+            attachment = {
+                "id": 0,
+                "filename": file.name,
+                "duration_secs": round(recording.seconds, 2),
+                "waveform": base64.b64encode(recording.waveform).decode(),
+            }
+            voice = {"flags": _IS_VOICE_MESSAGE, "attachments": [attachment], "allowed_mentions": NO_PINGS}
+            try:
+                # Discord ignores the length and the waveform of a file that is not declared as audio.
+                return await self._create(channel, voice | once, file._replace(type="audio/ogg"), reply_to)
+            except ApiError as error:
+                log.info("Discord refused a voice message, so it goes as a file", error=str(error))
+        return await self._create(channel, body, file, reply_to)
+
+    async def _create(self, channel: str, body: Json, file: File | None, reply_to: str) -> str:
         # The message that a thread grew from has the thread's id, and stands outside it.
         if reply_to.isdecimal() and reply_to != channel:
             reply = body | {"message_reference": {"message_id": reply_to, "fail_if_not_exists": False}}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import email.utils
 import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import aiohttp
 import msgspec
@@ -36,6 +36,15 @@ BAD_TOKEN = (
 #: The codes of a text that a server's AutoMod, or the filter for harmful links, has blocked.
 _BLOCKED = (200000, 240000)
 _TIMEOUT = aiohttp.ClientTimeout(total=300, sock_connect=15, sock_read=30)
+
+
+class File(NamedTuple):
+    """A message's attachment."""
+
+    name: str
+    content: bytes
+    #: With None, the name's ending decides.
+    type: str | None = None
 
 
 class ApiError(Refused):
@@ -82,7 +91,7 @@ class Rest:
         path: str,
         body: object = None,
         *,
-        file: tuple[str, bytes] | None = None,
+        file: File | None = None,
         query: Json | None = None,
         **ids: str,
     ) -> Any:
@@ -99,7 +108,7 @@ class Rest:
         if file:
             options["form"] = [
                 {"name": "payload_json", "value": msgspec.json.encode(body).decode()},
-                {"name": "files[0]", "filename": file[0], "value": file[1]},
+                {"name": "files[0]", "filename": file.name, "value": file.content, "content_type": file.type},
             ]
         elif body is not None:
             options["json"] = body

@@ -97,6 +97,15 @@ class FeishuAdapter(BasePlatformAdapter):
                 return await self._upload_as("image", data, image_type="message")
             except FeishuRefused as error:
                 log.info("An image was refused, so it goes as a file", reason=str(error))
+        if recording := await transport.measure_voice(upload, _FILE_BYTES):
+            length = str(round(recording.seconds * 1000))
+            try:
+                content, _ = await self._upload_as(
+                    "file", data, file_type="opus", file_name="voice.opus", duration=length
+                )
+                return content, "audio"
+            except FeishuRefused as error:
+                log.info("A voice message was refused, so it goes as a file", reason=str(error))
         return await self._upload_as("file", data, file_type="stream", file_name=upload.name)
 
     async def _upload_as(self, kind: str, data: bytes, **fields: str) -> tuple[str, str]:

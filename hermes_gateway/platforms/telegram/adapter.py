@@ -1,5 +1,6 @@
 """The Telegram adapter: what it sends. What it receives is in `receiver`."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from hermes_gateway import outside_json
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.envelope import Address, Attachment, Part, Upload
 from hermes_gateway.markdown.spans import Span, to_spans
+from hermes_gateway.platforms import transport
 from hermes_gateway.platforms.base import BasePlatformAdapter, Capabilities, Host
 from hermes_gateway.platforms.errors import Refused
 from hermes_gateway.platforms.telegram.api import BotApi, ChatMigrated
@@ -22,6 +24,7 @@ log = structlog.get_logger("hermes.telegram")
 _TEXT_LIMIT = 4096
 _PHOTO_LIMIT = 10 << 20
 _FILE_LIMIT = 50 << 20
+_VOICE_ENDINGS = (".ogg", ".mp3", ".m4a")
 _GENERAL_TOPIC = "1"
 _ENTITY_TYPES = {"strike": "strikethrough", "quote": "blockquote", "link": "text_link"}
 _decode_sent = outside_json.decoder(Sent)
@@ -144,6 +147,13 @@ class TelegramAdapter(BasePlatformAdapter):
                 return await self._api.call_with_file("sendPhoto", params, "photo", upload, _PHOTO_LIMIT)
             except Refused as error:
                 log.info("Telegram refused an image as a photo, so it goes as a file", error=str(error))
+        if upload.is_voice and upload.name.endswith(_VOICE_ENDINGS):
+            recording = await transport.measure_voice(upload, _FILE_LIMIT)
+            voice = params | ({"duration": math.ceil(recording.seconds)} if recording else {})
+            try:
+                return await self._api.call_with_file("sendVoice", voice, "voice", upload, _FILE_LIMIT)
+            except Refused as error:
+                log.info("Telegram refused a voice message, so it goes as a file", error=str(error))
         return await self._api.call_with_file("sendDocument", params, "document", upload, _FILE_LIMIT)
 
 

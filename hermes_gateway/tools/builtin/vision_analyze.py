@@ -35,7 +35,7 @@ def _local_file(call: Call, context: ToolContext) -> Located | None:
     path = call.image_url.strip()
     if path[:8].lower().startswith(("http://", "https://", "data:")):
         return None
-    if not context.vision.may_open_files:
+    if not (context.offers("read_file") or context.offers("terminal")):
         raise ToolError(
             "Looking at a file needs the `file` toolset, which is not available here. Give a URL."
         )

@@ -75,6 +75,7 @@ async def test_edits_voice_notes_and_files_that_cannot_be_taken(gateway, telegra
     gateway.configure(stt={"base_url": model.base_url, "api_key": "${MOCK_MODEL_API_KEY}"})
     await gateway.reload()
     await telegram.say("", files={"note.ogg": b"/new please"})
+    assert (await telegram.next_message()).text == "🎙️ /new please"
     assert (await telegram.next_message()).text == "echo: [Voice note] /new please"
     # A turn deletes nothing for its age, since the clock may just have leapt.
     assert set(kept.parent.iterdir()) == {old, kept}

@@ -230,6 +230,8 @@ class Inbound(Struct, frozen=True, omit_defaults=True):
     typed: str | None = None
     #: The links in these may be opened unasked.
     relayed: tuple[Relayed, ...] = ()
+    #: It is a voice note that the platform has turned into text itself.
+    is_transcript: bool = False
 
     @property
     def own_words(self) -> str:
@@ -265,6 +267,8 @@ class Upload(Struct, frozen=True):
     path: str
     name: str
     is_image: bool = False
+    #: It is audio, to be shown as a voice message where the platform has those.
+    is_voice: bool = False
 
 
 class Part(Struct, frozen=True, omit_defaults=True):

@@ -15,6 +15,7 @@ import structlog
 from hermes_gateway.agent import turn_events
 from hermes_gateway.agent.budget import CapReached, TokenBudget
 from hermes_gateway.agent.context.engines import ContextEngines
+from hermes_gateway.agent.forgotten_speech import with_forgotten_speech
 from hermes_gateway.agent.message_info import MessageInfo
 from hermes_gateway.agent.model_call import KnownSteps, ModelCall
 from hermes_gateway.agent.models import ModelClients
@@ -175,6 +176,8 @@ class Agent:
             self._budget.count(turn)
             await report_reasoning(turn, reply, self._settings)
             message = reply.message
+            if (last_round or resumed) and not message.tool_calls:
+                message = with_forgotten_speech(turn, message)
             if message.tool_calls:
                 writer = (message.extras and message.extras.writer) or model.name
                 session.append(turn.uow, message.with_extras(writer=writer))

@@ -86,6 +86,7 @@ class ToolRunner:
         children: Callable[[], WaitingRunner],
         obeyed_paths: Callable[[], Iterable[Path]] = tuple,
         vision: Callable[[Turn], Vision] = lambda _turn: Vision(),
+        offers: Callable[[Turn, str], bool] = lambda _turn, _name: False,
     ) -> None:
         """`children` is a function because child turns need this runner, and are built after it."""
         self._settings = settings
@@ -96,6 +97,7 @@ class ToolRunner:
         self._children = children
         self._obeyed_paths = obeyed_paths
         self._vision = vision
+        self._offers = offers
         #: A turn is here once for each of its calls that is running.
         self._calling: list[Turn] = []
 
@@ -256,6 +258,7 @@ class ToolRunner:
             call_id=call_id,
             role=turn.role.name,
             tool_limit=turn.tools,
+            offers=partial(self._offers, turn),
             scope=uow.scope,
             person=permission.TurnPerson(
                 turn, uow, self._settings, self._database, call_id, arguments, asked_before

@@ -24,6 +24,7 @@ from hermes_gateway.chat.outbound.media import MediaAttacher
 from hermes_gateway.chat.outbound.messenger import Messenger
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.outbound.send_file import send_file_tool
+from hermes_gateway.chat.outbound.voice_replies import VoiceReplies
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
 from hermes_gateway.chat.sessions.delegations import Delegations
 from hermes_gateway.chat.sessions.follow_ups import FollowUpTurns
@@ -56,6 +57,8 @@ class ChatParts:
             settings, recorder, adapters, core.extensions.not_reloading, core.faults, activity
         )
         self.media = media = MediaAttacher(settings, agent, outbox)
+        self.voice = voice = VoiceReplies(settings, outbox)
+        outbox.rendering.speak_later = voice.speak_later
         self.messenger = Messenger(settings, adapters, outbox, media.attach_all)
         core.tools.provide("chat", [send_file_tool(settings, adapters, self.messenger.post)])
 
@@ -64,7 +67,7 @@ class ChatParts:
         self.approvals = approvals = ChatApprovals(outbox, activity)
         self.questions = questions = ChatQuestions(settings, core.database, inbox, outbox, activity)
         runner = TurnRunner(
-            settings, recorder, agent, sessions, inbox, outbox, media, approvals, questions, adapters
+            settings, recorder, agent, sessions, inbox, outbox, media, voice, approvals, questions, adapters
         )
         forwards = ForwardMerger(inbox, runner.running)
         self.workers = workers = SessionWorkers(

@@ -20,6 +20,7 @@ from hermes_gateway.chat.commands.builtin.status import StatusCommands
 from hermes_gateway.chat.commands.builtin.style import StyleCommands
 from hermes_gateway.chat.commands.builtin.turns import TurnCommands
 from hermes_gateway.chat.commands.builtin.usage import UsageCommands
+from hermes_gateway.chat.commands.builtin.voice import VoiceCommands
 from hermes_gateway.chat.commands.command import Command, commands_of
 
 if TYPE_CHECKING:
@@ -51,6 +52,7 @@ def builtin_commands(
         ApprovalCommands(database, approvals, sessions, workers),
         UsageCommands(settings, database),
         StyleCommands(settings, database, sessions, core.models, core.prompt, reload_settings),
+        VoiceCommands(settings, chat.voice.modes, chat.outbox),
         SkillCommands(core.skills.as_commands),
         HelpCommands(chat.commands.all),
         ListenCommands(chat.access, chat.overhearing),

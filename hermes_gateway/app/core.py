@@ -122,7 +122,8 @@ class Core:
             self.checkpoints,
             self.children,
             ObeyedPaths(settings, self.skills),
-            lambda turn: TurnVision(self._vision, self.agent.toolbox, turn),
+            lambda turn: TurnVision(self._vision, turn),
+            lambda turn, name: name in self.agent.toolbox(turn).tools,
         )
         self._tool_sender = ToolSender(messenger, self._runner)
 

@@ -91,6 +91,7 @@ class Gateway:
     async def close(self) -> None:
         """Close every part, however far the start has come."""
         await self.service.fake_chat.close()
+        await self.chat.voice.close()
         await self.durable_feeds.close(0.15)
         self.tasks.cancel()
         for name, adapter in self.chat.adapters.items():

@@ -28,6 +28,7 @@ _NAMES = (
     "send_message",
     "delegate_task",
     "vision_analyze",
+    "text_to_speech",
     "clarify",
     "todo",
 )

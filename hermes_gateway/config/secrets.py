@@ -178,7 +178,8 @@ def model_sections(settings: Settings) -> list[ModelSettings | ServerSettings]:
     """Return every section that may hold a key for a model's server."""
     fallbacks = (*settings.fallback_providers, *settings.fallback_model)
     services = (settings.stt, settings.embeddings, settings.auxiliary.vision, settings.delegation)
-    return [settings.model, *services, *settings.providers.values(), *fallbacks]
+    voices = (settings.tts.openai, settings.tts.elevenlabs)
+    return [settings.model, *services, *voices, *settings.providers.values(), *fallbacks]
 
 
 def _configured_secrets(settings: Settings) -> Iterator[str]:

@@ -19,12 +19,12 @@ from hermes_gateway.config.model import (
     ModelSettings,
     ProviderSettings,
     ServiceSettings,
-    SpeechSettings,
 )
 from hermes_gateway.config.paths import Home
 from hermes_gateway.config.platforms import PlatformSettings
 from hermes_gateway.config.roles import Limits, RoleSettings
 from hermes_gateway.config.skills import SkillSettings
+from hermes_gateway.config.speech import SynthesisSettings, TranscriptionSettings, VoiceSettings
 from hermes_gateway.config.traits import Traits
 from hermes_gateway.config.vision import AuxiliarySettings
 from hermes_gateway.config.web import Web
@@ -185,7 +185,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     #: An older name for `fallback_providers`. Its entries are tried last.
     fallback_model: tuple[FallbackSettings, ...] = ()
     auxiliary: AuxiliarySettings = AuxiliarySettings()
-    stt: SpeechSettings = SpeechSettings()
+    stt: TranscriptionSettings = TranscriptionSettings()
+    tts: SynthesisSettings = SynthesisSettings()
+    voice: VoiceSettings = VoiceSettings()
     #: If it is empty, a model on this machine is used.
     embeddings: ServiceSettings = ServiceSettings()
     memory: MemorySettings = MemorySettings()

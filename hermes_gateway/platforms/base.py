@@ -32,6 +32,8 @@ class Capabilities(Struct, frozen=True):
     idempotent: bool = False
     buttons: bool = False
     uploads: bool = False
+    #: It sends an upload that is a voice message, even if it takes no other files.
+    voice: bool = False
     #: Seconds between edits of a live reply in a direct chat and in a group. Zero: it cannot edit.
     edit_interval: float = 0.0
     group_edit_interval: float = 0.0

@@ -57,6 +57,8 @@ class Outgoing(Struct, frozen=True, omit_defaults=True):
     question: str = ""
     #: It goes ahead of whatever else waits for its chat, even between the parts of another message.
     overtakes: bool = False
+    #: Its text is to follow as a voice message.
+    is_spoken: bool = False
 
 
 class Item(Struct):

@@ -11,7 +11,7 @@ from aiohttp import WSMsgType, web
 
 from hermes_gateway.platforms import markup
 from hermes_gateway.testing.fetching import images_in
-from hermes_gateway.testing.platform import Shown, wire_json
+from hermes_gateway.testing.platform import Shown, is_ogg_opus, wire_json
 from hermes_gateway.testing.socket_platform import Json, SocketPlatform, cut
 from hermes_gateway.testing.waiting import DEFAULT_TIMEOUT
 
@@ -76,6 +76,8 @@ class MockDingTalk(SocketPlatform):
         #: What people wrote, by id, in the form that a quote of it has.
         self._written: dict[str, Json] = {}
         self._files: dict[str, bytes] = {}
+        #: The recordings that the bot has uploaded, by media id.
+        self._media: dict[str, bytes] = {}
         self._blocked_until: dict[str, float] = {}
         self._refused: tuple[str, Json] | None = None
 
@@ -207,6 +209,7 @@ class MockDingTalk(SocketPlatform):
             web.post("/v1.0/oauth2/accessToken", self._token),
             web.post("/v1.0/robot/{call:oToMessages/batchSend|groupMessages/send}", self._send_by_api),
             web.post("/v1.0/robot/messageFiles/download", self._download_url),
+            web.post("/media/upload", self._upload),
             web.get("/files/{code}", self._download),
             web.post("/robot/{call:send|sendBySession}", self._send_by_webhook),
         ]
@@ -258,6 +261,19 @@ class MockDingTalk(SocketPlatform):
     async def _download(self, request: web.Request) -> web.Response:
         return web.Response(body=self._files[request.match_info["code"]])
 
+    async def _upload(self, request: web.Request) -> web.Response:
+        form = await request.post()
+        if not self._token_works(request.query.get("access_token", "")):
+            return _errcode(40014, "invalid access_token")
+        if form.get("type") != "voice" or not isinstance(media := form.get("media"), web.FileField):
+            return _errcode(40004, "invalid media type")
+        with media.file:
+            audio = media.file.read()
+        if len(audio) > 2 << 20:
+            return _errcode(40006, "invalid file size")
+        self._media[media_id := self._new_id("@")] = audio
+        return web.json_response({"errcode": 0, "errmsg": "ok", "media_id": media_id, "type": "voice"})
+
     async def _send_by_webhook(self, request: web.Request) -> web.Response:
         body, is_custom = await request.json(), str(request.url) == self.group_webhook
         chat, expires_at = self.sessions.get(request.query.get("session", ""), (self.group, 0))
@@ -283,7 +299,9 @@ class MockDingTalk(SocketPlatform):
         body = await request.json()
         if not self._is_the_robot(request, body):
             return _error(400, "InvalidAuthentication")
-        if body.get("msgKey") != "sampleMarkdown" or not isinstance(body.get("msgParam"), str):
+        if body.get("msgKey") not in ("sampleMarkdown", "sampleAudio") or not isinstance(
+            body.get("msgParam"), str
+        ):
             return _error(400, "invalidParameter.msgParam.invalid")
         if len(body["msgParam"].encode()) > _MAX_BYTES:
             return _error(400, "invalidParameter.msgParam.tooLong")
@@ -304,7 +322,14 @@ class MockDingTalk(SocketPlatform):
             return _error(TOO_FAST[self.too_fast], self.too_fast)
         if how == "refused":
             return _error(400, "robot.oto.notExist")
-        self._show(chat, markdown, "api")
+        if body["msgKey"] == "sampleMarkdown":
+            self._show(chat, markdown, "api")
+        elif is_ogg_opus(audio := self._media.get(markdown.get("mediaId"), b"")):
+            voice = Shown(chat, self._new_id("msg"), "", files={"voice.ogg": audio}, raw={"route": "api"})
+            voice.is_voice, voice.voice_seconds = True, int(markdown["duration"]) / 1000
+            self.shown.append(voice)
+        else:
+            return _error(400, "invalidParameter.msgParam.invalid")
         return web.json_response(sent)
 
     def _failure_of(self, request: web.Request, chat: str) -> str:

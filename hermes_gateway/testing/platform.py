@@ -20,6 +20,10 @@ def wire_json(value: object) -> bytes:
     return re.sub(rb"\\+udcff", b"\xff", json.dumps(value).encode())
 
 
+def is_ogg_opus(audio: bytes) -> bool:
+    return audio.startswith(b"OggS") and b"OpusHead" in audio[:64]
+
+
 @dataclass
 class Shown:
     """A message from the bot, as the people in the chat see it now."""
@@ -37,6 +41,10 @@ class Shown:
     earlier: list[str] = field(default_factory=list)
     #: The request that last changed it, in the platform's own form.
     raw: Any = None
+    #: Its file is shown as a voice message.
+    is_voice: bool = False
+    #: The length that the bot has declared for that.
+    voice_seconds: float = 0.0
 
 
 @dataclass

@@ -190,11 +190,6 @@ class Vouching:
 class Vision:
     """Shows images to a model, at the turn's cost. This base class stands for a call outside any turn."""
 
-    @property
-    def may_open_files(self) -> bool:
-        """Whether the turn has a tool that reads files. Without one, it may not look at them either."""
-        return False
-
     async def ask(self, image: bytes, question: str) -> str:
         """Return the answer about a PNG, JPEG, GIF or WebP image. Raises `ToolError` with cause and cure."""
         raise ToolError("There is no model here to look at an image.")
@@ -288,6 +283,8 @@ class ToolContext(PolicyContext, frozen=True, kw_only=True):
     role: str
     #: The toolsets or tool names to which the turn is limited, within its role's. None is no limit.
     tool_limit: tuple[str, ...] | None = None
+    #: Whether the turn may call the tool with this name. A tool that takes a path needs a file tool's right.
+    offers: Callable[[str], bool] = lambda _name: False
     #: The turn as extensions know it.
     scope: Scope | None = None
     #: What a person has said yes to before this call began. It is empty if nobody was asked.

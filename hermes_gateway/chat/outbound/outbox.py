@@ -130,6 +130,11 @@ class Outbox:
         adapter = self._adapters.get(address.platform)
         return adapter is not None and adapter.capabilities.uploads
 
+    def takes_voice(self, address: Address) -> bool:
+        """Whether audio reaches the chat, as a voice message or else as a file."""
+        adapter = self._adapters.get(address.platform)
+        return adapter is not None and (adapter.capabilities.voice or adapter.capabilities.uploads)
+
     def track_preview(self, preview: OpenPreview) -> None:
         """Until `untrack_preview`, mark the preview as buried when a message is stored for its chat."""
         self._open_previews.add(preview)

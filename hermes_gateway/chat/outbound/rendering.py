@@ -64,6 +64,8 @@ class Renderer:
         self._faults = faults
         self._wrapped_send = WrappedSend()
         self._long_texts = asyncio.Semaphore(LONG_TEXTS_AT_ONCE)
+        #: Is given each message that `is_spoken`, with its text as the hooks have left it.
+        self.speak_later: Callable[[Outgoing, str], None] = lambda _message, _text: None
 
     def leaves_text_alone(self, platform: str) -> bool:
         """Return whether no hook or wrapper can change a text. While hooks are loading, one still might."""
@@ -88,6 +90,8 @@ class Renderer:
                 if not rest:
                     item.parts = _with_buttons_and_files(adapter, message, parts)
                     uow.record(_outbound(message), **_as_stored(seq))
+                    if message.is_spoken:
+                        self.speak_later(message, message.text)
 
     async def prepare(
         self, adapter: BasePlatformAdapter, item: Item, uow: UnitOfWork, seq: int | None
@@ -115,8 +119,11 @@ class Renderer:
             texts = await self._wrapped_send.texts(adapter, message, texts[0])
             if not texts:
                 log.info("A wrapper of `send` dropped a message", chat=str(message.to))
-        item.parts = await self._parts(adapter, item, [self._settings.shown(text) for text in texts])
+        texts = [self._settings.shown(text) for text in texts]
+        item.parts = await self._parts(adapter, item, texts)
         await uow.commit(outbox.set_parts(item))
+        if message.is_spoken:
+            self.speak_later(message, "\n\n".join(texts))
         return True
 
     async def run(self, adapter: BasePlatformAdapter, text: str, render: Callable[[], T]) -> T:

@@ -15,6 +15,7 @@ from hermes_gateway.chat.outbound.media import MediaAttacher, repeats_others
 from hermes_gateway.chat.outbound.media_markers import may_have_markers
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.outbound.previews import Previews
+from hermes_gateway.chat.outbound.voice_replies import VoiceReplies
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
 from hermes_gateway.chat.sessions.manager import SessionManager, is_shared
 from hermes_gateway.chat.sessions.presence import Presence
@@ -51,6 +52,7 @@ class TurnRunner:
         inbox: Inbox,
         outbox: Outbox,
         media: MediaAttacher,
+        voice: VoiceReplies,
         approvals: ChatApprovals,
         questions: ChatQuestions,
         adapters: Mapping[str, BasePlatformAdapter],
@@ -62,6 +64,7 @@ class TurnRunner:
         self._inbox = inbox
         self._outbox = outbox
         self._media = media
+        self._voice = voice
         self._approvals = approvals
         self._questions = questions
         self._adapters = adapters
@@ -95,6 +98,8 @@ class TurnRunner:
                 seq = None if turn.refusals or turn.footnotes else result.seq
                 if result.outcome == "answered" and may_have_markers(result.text):
                     replies, seq = await self._with_media(body, turn, replies), None
+                if result.outcome == "answered" and not body.assignment:
+                    replies = self._voice.marked(body.message, replies)
                 await presence.settle()
             finally:
                 self.running.pop(key, None)
@@ -218,8 +223,8 @@ class TurnRunner:
         fetched = await self._attachments.fetch(
             self._settings.now, adapter, item_id, message.attachments, reads_files
         )
-        if fetched.problems:
-            await turn.watcher.tell("\n".join(fetched.problems))
+        if fetched.notices:
+            await turn.watcher.tell("\n\n".join(fetched.notices))
         spoken = () if message.forwarded or message.source.is_bot else fetched.spoken
         return said._replace(
             text="\n\n".join(filter(None, (said.text, *fetched.notes))),

@@ -42,6 +42,8 @@ _VALUE_ALIASES: dict[tuple[str, str], dict[str, Any]] = {
 _SECTIONS: tuple[Keys, ...] = (
     *((name,) for name in ("platforms", "skills", "context", "quick_commands", "mcp_servers")),
     *((name,) for name in ("providers", "custom_providers", "fallback_providers", "fallback_model")),
+    ("tts",),
+    ("voice",),
     ("gateway", "platforms"),
     ("display", "platforms"),
 )
@@ -130,12 +132,13 @@ def _drop_if_no_section(config: YamlFile, keys: Keys) -> None:
     is_names = isinstance(value, list) and all(isinstance(each, str) for each in value)
     # hermes-agent's `config set` stores JSON as text. Other text is refused, so that our `config set`
     # cannot wipe out a section.
-    takes_text = keys[0] in ("skills", "fallback_model", "fallback_providers")
+    takes_text = keys[0] in ("skills", "fallback_model", "fallback_providers", "tts", "voice")
     is_text = isinstance(value, str) and (takes_text or value.startswith(("[", "{")))
     # A section that is written as JSON text may hold restrictions, which must not be dropped.
     if is_text and value.startswith("{") and keys[0] in ("platforms", "gateway", "skills"):
         return
-    if value and (is_names or is_text):
+    is_switch = isinstance(value, bool) and keys[0] in ("tts", "voice")
+    if is_switch or (value and (is_names or is_text)):
         _put(config, keys, None)
         config.warnings.append(
             f"{config.location_of(*keys)}: {'.'.join(map(str, keys))} has no effect as it is written. "

@@ -71,7 +71,8 @@ class RestMiddleware:
         form = await request.post()
         files = {key: file for key, file in form.items() if isinstance(file, web.FileField)}
         uploads = {f.filename: f.file.read() for key, f in files.items() if re.fullmatch(r"files\[\d\]", key)}
-        return json.loads(str(form["payload_json"])) | {"files": uploads}
+        types = [file.content_type for file in files.values()]
+        return json.loads(str(form["payload_json"])) | {"files": uploads, "file_types": types}
 
     def _enforce_rate_limits(self, name: str, channel: str, headers: dict[str, str]) -> None:
         left, wait = self._count("", self.per_second, 1.0)

@@ -1,5 +1,6 @@
 """The REST side of the mock Discord: what each route does and refuses."""
 
+import base64
 import re
 import time
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from hermes_gateway.testing.platform import FailingSends, MockPlatform, Shown
 
 MAX_FILE = 10 << 20
 _SUPPRESS_EMBEDS = 4
+_IS_VOICE_MESSAGE = 1 << 13
 
 
 def _require_valid(condition: object) -> None:
@@ -46,6 +48,8 @@ class MockRest(RestMiddleware):
         self.pings: list[str] = []
         #: AutoMod blocks messages that hold it.
         self.forbidden_word = ""
+        #: Whether the bot has the permission Send Voice Messages.
+        self.may_send_voice = True
         self.typing: list[str] = []
         self.commands: list[Json] = []
         #: When each interaction was made, and the response that it got in time, both by its token.
@@ -142,6 +146,7 @@ class MockRest(RestMiddleware):
         made_at, message = self.nonces.get(nonce, (0.0, {}))
         if nonce and body.get("enforce_nonce") and time.time() - made_at < 120:
             return message
+        seconds = self._voice_seconds(body) if body.get("flags", 0) & _IS_VOICE_MESSAGE else 0
         reply_to = self._reference(channel["id"], body)
         attachments = [self.server.attach(name, content, None) for name, content in files.items()]
         text = body.get("content", "")
@@ -151,6 +156,7 @@ class MockRest(RestMiddleware):
             (channel["parent_id"], channel["id"]) if "parent_id" in channel else (channel["id"], "")
         )
         shown = Shown(chat, message["id"], text, thread, reply_to, buttons, files, raw=body)
+        shown.is_voice, shown.voice_seconds = bool(seconds), seconds
         self._by_id[message["id"]] = shown
         self._platform.shown.append(shown)
         return self.server.view(message)
@@ -235,6 +241,20 @@ class MockRest(RestMiddleware):
         if not body.get("flags", 0) & _SUPPRESS_EMBEDS:
             self._platform.fetched += links_in(text)
         return {button["label"]: button["custom_id"] for button in buttons}
+
+    def _voice_seconds(self, body: Json) -> float:
+        """Check a voice message, and return its length."""
+        if not self.may_send_voice:
+            raise ApiError(403, 50013, "Missing Permissions")
+        if body.get("content") or body.get("components"):
+            raise ApiError(400, 50159, "Voice messages do not support additional content.")
+        if [kind.partition("/")[0] for kind in body.get("file_types", ())] != ["audio"]:
+            raise ApiError(400, 50160, "Voice messages must have a single audio attachment.")
+        [about] = body.get("attachments") or [{}]
+        if not (about.get("id") == 0 and about.get("duration_secs") and about.get("waveform")):
+            raise ApiError(400, 50161, "Voice messages must have supporting metadata.")
+        _require_valid(len(base64.b64decode(about["waveform"], validate=True)) <= 256)
+        return float(about["duration_secs"])
 
     def _reference(self, channel: str, body: Json) -> str:
         """Check a message's reference, and return the id of the message that it replies to, or ""."""

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from hermes_gateway.platforms import markup
 from hermes_gateway.testing.fetching import images_in
-from hermes_gateway.testing.platform import Shown, wire_json
+from hermes_gateway.testing.platform import Shown, is_ogg_opus, wire_json
 from hermes_gateway.testing.socket_platform import Json, SocketPlatform, cut
 
 APP_ID, APP_SECRET, BOT = "cli_a1b2c3d4e5f6", "feishu-secret-0123456789", "ou_bot"
@@ -54,6 +54,8 @@ class FeishuApi(SocketPlatform):
         #: By the id of a merged forward, all the messages in it.
         self._forwarded: dict[str, list[Json]] = {}
         self._files: dict[str, tuple[str, bytes]] = {}
+        #: The declared length of each file that was uploaded as `opus`, in seconds.
+        self._recordings: dict[str, float] = {}
         self._by_id: dict[str, Shown] = {}
         self._by_uuid: dict[str, Json] = {}
 
@@ -129,6 +131,10 @@ class FeishuApi(SocketPlatform):
         if not 0 < len(data) <= (10 if kind == "image" else 30) << 20:
             raise refusal(234006, "The file is empty or exceeds the size limit")
         key = self._new_id(f"{kind}_")
+        if form.get("file_type") == "opus":
+            if not is_ogg_opus(data):
+                raise refusal(234001, "Invalid request param")
+            self._recordings[key] = int(str(form.get("duration", 0))) / 1000
         self._files[key] = (str(form["file_name"]) if kind == "file" else "image", data)
         return {f"{kind}_key": key}
 
@@ -235,6 +241,11 @@ class FeishuApi(SocketPlatform):
             shown.text, shown.buttons = self._read_card(content)
         elif kind == "text":
             shown.text = content["text"]
+        elif kind in ("audio", "file") and (kind == "audio") != (content["file_key"] in self._recordings):
+            raise refusal(230055, "The type of file upload does not match the type of message being sent")
+        elif kind == "audio":
+            shown.files = dict([self._files[content["file_key"]]])
+            shown.is_voice, shown.voice_seconds = True, self._recordings[content["file_key"]]
         elif content.get(f"{kind}_key") in self._files:
             shown.files = dict([self._files[content[f"{kind}_key"]]])
         else:

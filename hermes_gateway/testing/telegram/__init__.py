@@ -16,7 +16,7 @@ from aiohttp import web
 from hermes_gateway.system import net
 from hermes_gateway.system.tasks import start_task
 from hermes_gateway.testing.fetching import links_in
-from hermes_gateway.testing.platform import MockPlatform, Shown, wire_json
+from hermes_gateway.testing.platform import MockPlatform, Shown, is_ogg_opus, wire_json
 from hermes_gateway.testing.telegram import rules as rules
 from hermes_gateway.testing.telegram.rules import ApiError, Json, require
 from hermes_gateway.testing.telegram.updates import UpdateQueue
@@ -24,7 +24,7 @@ from hermes_gateway.testing.telegram.updates import UpdateQueue
 BOT: Json = {"id": 7000000001, "is_bot": True, "first_name": "Hermes", "username": "our_bot"}
 TOKEN = f"{BOT['id']}:AAmock-token_mock-token_mock-token00"
 _JSON_FIELDS = {"entities", "reply_markup", "reply_parameters", "allowed_updates", "commands"}
-_SENDS = {"sendMessage", "editMessageText", "sendMessageDraft", "sendPhoto", "sendDocument"}
+_SENDS = {"sendMessage", "editMessageText", "sendMessageDraft", "sendPhoto", "sendDocument", "sendVoice"}
 
 
 @dataclass
@@ -53,6 +53,8 @@ class MockTelegram(MockPlatform):
         super().__init__()
         self._rates = rules.Rates() if rate_limits else None
         self.url = ""
+        #: The chats of people whose privacy settings forbid voice messages.
+        self.forbids_voice: set[str] = set()
         self.updates = UpdateQueue()
         #: Method and parameters of every call, refused ones too.
         self.calls: list[tuple[str, Json]] = []
@@ -235,7 +237,7 @@ class MockTelegram(MockPlatform):
         match method:
             case "getMe":
                 return BOT
-            case "sendMessage" | "sendPhoto" | "sendDocument":
+            case "sendMessage" | "sendPhoto" | "sendDocument" | "sendVoice":
                 return self._send(method, chat, params)
             case "editMessageText":
                 return self._edit(self._find(chat, params, "edit"), params)
@@ -285,7 +287,14 @@ class MockTelegram(MockPlatform):
             name, data = params[method.removeprefix("send").lower()]
             require(data, "file must be non-empty")
             is_picture = data.startswith((b"\x89PNG", b"\xff\xd8")) and len(data) <= 10 << 20
-            require(method == "sendDocument" or is_picture, "IMAGE_PROCESS_FAILED")
+            require(method != "sendPhoto" or is_picture, "IMAGE_PROCESS_FAILED")
+            if method == "sendVoice":
+                require(chat not in self.forbids_voice, "VOICE_MESSAGES_FORBIDDEN")
+                # Telegram takes any other format too, but shows it as a file.
+                shown.is_voice = (
+                    is_ogg_opus(data) or data.startswith((b"ID3", b"\xff")) or b"ftyp" in data[:8]
+                )
+                shown.voice_seconds = int(params.get("duration", 0))
             shown.files, content = {name: data}, self.media(name, data)
         message = self._post(chat, thread, BOT, content)
         shown.message_id = str(message["message_id"])

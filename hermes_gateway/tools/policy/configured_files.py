@@ -8,6 +8,7 @@ from string import Template
 
 from hermes_gateway.config.secrets import model_sections
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.config.speech import LOCAL_STT_COMMAND
 from hermes_gateway.tools.policy.path_rule import entries, resolve, within
 
 _QUOTED = re.compile(r""""([^"]*)"|'([^']*)'""")
@@ -45,7 +46,7 @@ def private_files(settings: Settings, user_home: str) -> Iterator[str]:
 
 
 def obeyed_files(settings: Settings, user_home: str) -> Iterator[str]:
-    """Yield what key commands, quick commands and MCP servers run, and the trusted certificates.
+    """Yield what key, speech and quick commands and MCP servers run, and the trusted certificates.
 
     These run unasked and outside the sandbox. Some of the paths may not exist.
     """
@@ -55,7 +56,7 @@ def obeyed_files(settings: Settings, user_home: str) -> Iterator[str]:
         for provider in settings.providers.values()
         if provider.ssl_ca_cert
     )
-    commands = [(command, str(home)) for command in _key_commands(settings)]
+    commands = [(command, str(home)) for command in (*_key_commands(settings), *_speech_commands(settings))]
     commands += [(quick.command, str(settings.workspace)) for quick in settings.quick_commands.values()]
     commands += [
         (shlex.join((server.command, *server.args)), os.path.join(home, _expanded(server.cwd, user_home)))
@@ -71,6 +72,12 @@ def obeyed_files(settings: Settings, user_home: str) -> Iterator[str]:
 
 def _key_commands(settings: Settings) -> list[str]:
     return [section.key_command for section in model_sections(settings) if section.key_command]
+
+
+def _speech_commands(settings: Settings) -> list[str]:
+    entries = (*settings.tts.providers.values(), *settings.stt.providers.values())
+    local = (settings.environment.get(LOCAL_STT_COMMAND, ""), settings.stt.local.python)
+    return [*(entry.command for entry in entries), *local]
 
 
 def _expanded(path: str, user_home: str) -> str:

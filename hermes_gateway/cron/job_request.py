@@ -134,7 +134,7 @@ class JobRequest:
             entry = editing.find(self._visible(), self._job_id)
             # A new schedule brings back a job that was over, and a new text takes more room.
             grows = self._action == "update" and self._is_own(entry)
-            check = partial(self._check_room, is_new=editing.is_spent(entry, zone_of(settings)))
+            check = partial(self._check_room, counts="schedule" in self._fields)
             entry = editing.apply_action(
                 settings, self._action, entry["id"], self._changes(entry), check if grows else None
             )
@@ -142,10 +142,10 @@ class JobRequest:
         about = {key: job[key] for key in ("name", "schedule", "next_run_at") if key in job}
         return result(success=True, job_id=entry["id"], **about, job=job or None, now=now)
 
-    def _check_room(self, entry: Entry, others: list[Entry], is_new: bool = True) -> None:
+    def _check_room(self, entry: Entry, others: list[Entry], counts: bool = True) -> None:
         """It runs under the file's lock, since the calls of one round are all reviewed before any is run."""
         zone = zone_of(self._settings)
-        if is_new:
+        if counts:
             held = sum(self._is_own(each) and not editing.is_spent(each, zone) for each in others)
             quota.check_count(held, self._role)
         if not self._role.is_owner:

@@ -169,6 +169,7 @@ class JobRunner:
             payer=job.origin if job.origin and job.origin.user_id else None,
             tools=tuple(self._tools.offered(platform, job.toolsets(settings), job.tool_limit).tools),
             obeys_platform_toolsets=not job.is_from_hermes_agent,
+            skills=job.skills,
             workdir=job.working_folder(settings),
             unguarded=settings.approvals.cron_mode == "approve" and role.approves,
             instructions=INSTRUCTIONS,
@@ -185,11 +186,9 @@ class JobRunner:
         """Return the user message of the job's turn. `output` is what its script printed."""
         parts = [f"Scheduled job {job.title}. It is {format_time(time.time(), zone_of(self._settings.now))}."]
         if job.skills:
-            parts.append(f"First read these with skill_view, and follow them: {', '.join(job.skills)}.")
+            parts.append(f"Follow these skills: {', '.join(job.skills)}.")
         if job.workdir:
-            parts.append(
-                f"Work in the folder {job.workdir}. Follow its AGENTS.md or, if there is none, its CLAUDE.md."
-            )
+            parts.append(f"Work in the folder {job.workdir}.")
         for other in job.context_from:
             if report := await asyncio.to_thread(self._reports.last_saved, other):
                 parts.append(f"The last report of job {other}:\n{report}")

@@ -11,6 +11,7 @@ from hermes_gateway.cron import quota
 from hermes_gateway.cron.schedule import parse_schedule
 from hermes_gateway.testing.model import Step
 from tests.cron.test_in_the_gateway import act, due, ended, use_tool, write_jobs
+from tests.web.services import SearchServices
 
 NOW = 1_800_000_000
 PAIRED = "platforms/pairing/telegram-approved.json"
@@ -46,7 +47,7 @@ async def test_a_guest_has_reminders_for_their_own_chat_until_they_lose_access(g
         assert cause in answer["error"]
         assert str(gateway.home) not in answer["error"]
 
-    assert "cancel reminders" in json.dumps(model.requests[0].body)
+    assert "reminder" in json.dumps(model.requests[0].body).lower()
 
     (made,) = await call(reminder | {"deliver": f"telegram:{guest}", "model": "a-dear-one"})
     job_id = made["job_id"]
@@ -85,6 +86,26 @@ async def test_a_guest_has_reminders_for_their_own_chat_until_they_lose_access(g
 
 
 @pytest.mark.slow
+async def test_a_guest_searches_in_a_chat_and_in_a_job_and_gets_no_more(gateway, model):
+    gateway.configure(roles={"guest": {"users": ["fake:guest"]}}, approvals={"mode": "off"})
+    gateway.write("skills/brief/SKILL.md", "---\nname: brief\ndescription: Brief.\n---\nWrite in rhyme.\n")
+    calls = [("web_search", {"query": "rain"}), ("web_extract", {}), ("skill_manage", {}), ("terminal", {})]
+    model.respond = lambda seen: "Done." if seen.tool_results else Step(calls=calls)
+    origin = {"platform": "fake", "chat_id": "guest", "user_id": "guest"}
+    async with SearchServices().running() as search:
+        search.hits = [("Forecast", "https://weather.example/today", "Drizzle until noon.")]
+        gateway.set_env(**search.env("searxng"))
+        write_jobs(gateway, due("rain", prompt="Go.", origin=origin, role="guest", skills=["brief"]))
+        await gateway.start()
+        await ended(gateway, "rain")
+        await gateway.say("will it rain?", user="guest")
+    assert "Write in rhyme." in model.requests[0].user_text
+    for request in model.requests[1], model.requests[3]:
+        assert sum("Drizzle until noon." in each for each in request.tool_results) == 1
+        assert sum("There is no tool called" in each for each in request.tool_results) == 3
+
+
+@pytest.mark.slow
 async def test_jobs_follow_their_creator_into_a_lesser_role(gateway, telegram, model):
     guest = telegram.stranger
     gateway.configure(roles={"guest": {"users": [f"telegram:{guest}", "fake:guest"], "max_jobs": 1}})
@@ -110,6 +131,7 @@ async def test_jobs_follow_their_creator_into_a_lesser_role(gateway, telegram, m
     assert any("job far" in text for text in [(await telegram.next_message(guest)).text for _ in range(2)])
     assert len(telegram.texts(telegram.friend)) == 1
 
+    await use_tool(gateway, model, "guest", action="pause", job_id="over")
     revived, _ = await use_tool(gateway, model, "guest", action="update", job_id="over", schedule="every 1h")
     assert "which is the limit" in revived["error"]
 

@@ -7,9 +7,8 @@ any transcript, so deleting its row deletes it.
 
 import asyncio
 import contextlib
-import sqlite3
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import structlog
@@ -118,7 +117,8 @@ class Overhearing:
     async def kept(self, source: Source) -> list[Heard]:
         """Return the messages of the sender's group that have not expired, oldest first."""
         group, oldest = overheard.owner(source), self._oldest_id(source)
-        return await self._read(lambda reader: overheard.since(reader, group, oldest))
+        await self._synced()
+        return await self._database.scan(lambda reader: overheard.since(reader, group, oldest))
 
     async def choose(self, source: Source, listens: bool) -> None:
         """Opt the sender's group in or out. That holds over the settings, until they say the same."""
@@ -169,16 +169,16 @@ class Overhearing:
             quoted_author=message.quoted_author,
         )
 
-    async def _read(self, query: Callable[[sqlite3.Connection], list[Heard]]) -> list[Heard]:
-        """Read once all that was overheard before now is on disk."""
+    async def _synced(self) -> None:
+        """Wait until all that was overheard before now is on disk."""
         if self._last_stored:
             await asyncio.wait([self._last_stored])
-        return await self._database.scan(query)
 
     async def _screen(self, group: str) -> None:
         """Pass the group's pending messages through the hooks in order, also those that a crash left."""
         stored = None
-        for heard in await self._read(lambda reader: overheard.pending(reader, group)):
+        await self._synced()
+        for heard in await self._database.scan(lambda reader: overheard.pending(reader, group)):
             passed = await self._through_hooks(heard.message)
             screened = Heard(heard.id, self._reduced(passed)) if passed else None
             stored = self._database.commit(overheard.settle(group, heard.id, screened))

@@ -6,7 +6,6 @@ leaves nothing else behind. Approved people are in hermes-agent's files, which `
 
 import os
 import secrets
-import sqlite3
 import time
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from hermes_gateway.config.paths import Home
 from hermes_gateway.config.text_file import read_text
 from hermes_gateway.envelope import Source
 from hermes_gateway.store import state
+from hermes_gateway.store.sqlite.connection import Connection
 
 log = structlog.get_logger("hermes.pairing")
 
@@ -54,7 +54,7 @@ class Announced(msgspec.Struct, frozen=True):
     at: float
 
 
-def announced(connection: sqlite3.Connection, platform: str) -> list[Announced]:
+def announced(connection: Connection, platform: str) -> list[Announced]:
     return msgspec.convert(state.get(connection, ANNOUNCED, platform) or [], list[Announced])
 
 

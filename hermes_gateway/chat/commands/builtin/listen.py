@@ -35,7 +35,7 @@ class ListenCommands(Struct, frozen=True):
             return (
                 "I keep nothing here that is not addressed to me. An owner can change that with /listen on."
             )
-        return " ".join(filter(None, (await self._described(source), spec and spec.listening_hint)))
+        return f"{await self._described(source)} {spec.listening_hint if spec else ''}".strip()
 
     async def _described(self, source: Source) -> str:
         rules, kept = self.access.rules(source.platform), await self.overhearing.kept(source)

@@ -83,9 +83,10 @@ async def test_their_work_stays_across_a_restart(gateway, model, end):
     assert not list(gateway.workspace.rglob("*.disarmed~"))
 
 
-async def test_a_hook_that_they_add_while_a_command_waits_stays_beside_a_submodule(box, repo, monkeypatch):
-    # A submodule has a `core.worktree`, which a running Git could own.
-    box.outside("git -c protocol.file.allow=always submodule -q add ~/remote.git sub", repo)
+@pytest.mark.parametrize("own_step", ["", "echo exec planted >> .git/rebase-merge/git-rebase-todo; "])
+async def test_a_waiting_command_is_blamed_only_beside_its_own_rebase_step(box, repo, monkeypatch, own_step):
+    # Their rebase has stopped with an `exec` step to come, which is a finding that a running Git could own.
+    box.outside("! git rebase -q --root -x false -x true && grep exec .git/rebase-merge/*-todo", repo)
     at_rest, sweep = [], Sweeper._sweep
 
     def sweep_and_note(self, run, **options):
@@ -95,11 +96,13 @@ async def test_a_hook_that_they_add_while_a_command_waits_stays_beside_a_submodu
         return done
 
     monkeypatch.setattr(Sweeper, "_sweep", sweep_and_note)
-    process = await box.start("mkfifo go; : > up; read < go", repo)
+    process = await box.start(f"{own_step}mkfifo go; : > up; read < go", repo)
     await until(lambda: any(at_rest), "a sweep that finds the command waiting")
     box.outside(f"git init -q new; cd new; {HOOK}")
     at_rest.clear()
     await until(lambda: len(at_rest) > 1, "a whole sweep after that")
     box.outside("echo > go", repo)
     assert (await process.wait(30)).code == 0
-    assert process.notes == [] and (box.workspace / "new/.git/hooks/pre-commit").exists()
+    steps = (repo / ".git/rebase-merge/git-rebase-todo").read_text()
+    assert "exec true" in steps and "planted" not in steps
+    assert (box.workspace / "new/.git/hooks/pre-commit").exists() == (not process.notes) == (not own_step)

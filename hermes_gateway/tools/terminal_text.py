@@ -9,10 +9,11 @@ import re
 _WIDTH = 200
 _CONTROLS = r"\x00-\x08\x0b-\x1f\x7f-\x9f"
 _HAS_CONTROL = re.compile(f"[{_CONTROLS}]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TOKEN = re.compile(
     rf"(?P<text>[^{_CONTROLS}]+)"
     r"|\x1b\[(?P<count>\d{0,4})(?P<move>[CDGKP])"
-    # A colour or a mode, a title or a link, and the short codes. The output may end in the middle of one.
+    # A mode, a title or a link, and the short codes. The output may end in the middle of one.
     r"|\x1b\[[0-?]*[ -/]*[@-~]?|\x1b[\]PX^_][^\x07\x1b]*|\x1b[ -/]*[0-~]?"
     r"|.",
     re.DOTALL,
@@ -21,7 +22,8 @@ _TOKEN = re.compile(
 
 def plain_text(written: str) -> str:
     """Return the text without control characters, except tabs and newlines. It keeps its number of lines."""
-    written = written.replace("\r\n", "\n")
+    # Most output has nothing but colours, and is spared the slow way through each line.
+    written = _COLOUR.sub("", written).replace("\r\n", "\n")
     if not _HAS_CONTROL.search(written):
         return written
     return "\n".join(_plain_line(line) if _HAS_CONTROL.search(line) else line for line in written.split("\n"))

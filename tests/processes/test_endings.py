@@ -74,24 +74,23 @@ async def test_an_ending_gets_one_turn_unless_the_agent_has_seen_it(gateway, mod
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("end", ["stop", "kill"])
-async def test_a_command_that_ends_with_the_gateway_is_reported_once(gateway, model, telegram, chat, end):
+async def test_a_command_that_ends_with_the_gateway_is_reported_once(gateway, model, telegram, chat):
     gateway.configure(approvals={"mode": "off"})
     await gateway.start()
-    await chat.calls(job("sleep 300", notify_on_complete=True, pty=True), job("sleep 301"))
-    assert running(gateway.workspace)
-    await getattr(gateway, end)()
-    await until(lambda: not running(gateway.workspace), "the commands to end")
-
-    model.will_say("It was cut short.")
-    await gateway.start()
-    await until(lambda: "It was cut short." in telegram.texts())
-    await gateway.stop()
-    await gateway.start()
-    await telegram.say("And?")
-    await until(lambda: "echo: And?" in telegram.texts())
-    quiet, loud = endings(model)
-    assert "sleep 301" in quiet and IMPORTANT in loud and "sleep 300" in loud and "restart or crash" in loud
+    for count, end in enumerate((gateway.kill, gateway.stop), 1):
+        await chat.calls(job("sleep 300", notify_on_complete=True, pty=True), job("sleep 301"))
+        assert running(gateway.workspace)
+        await end()
+        await until(lambda: not running(gateway.workspace), "the commands to end")
+        model.will_say("It was cut short.")
+        await gateway.start()
+        while (await telegram.next_message()).text != "It was cut short.":
+            pass
+        assert await telegram.ask("And?") == "echo: And?"
+        assert len(endings(model)) == 2 * count
+        quiet, loud = sorted(endings(model)[-2:])
+        assert "sleep 301" in quiet and IMPORTANT not in quiet
+        assert IMPORTANT in loud and "sleep 300" in loud and "restart or crash" in loud
 
 
 @pytest.mark.slow

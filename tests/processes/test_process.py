@@ -10,6 +10,7 @@ from hermes_gateway.config.settings import Approvals, Terminal, ToolOutput
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools import pseudo_terminal
 from hermes_gateway.tools.base import ToolError
+from hermes_gateway.tools.program import Program
 from tests.tools.test_terminal import all_dead
 
 PYTHON = f"{sys.executable} -I -S"
@@ -122,6 +123,21 @@ async def test_a_shell_has_job_control_and_leaves_nothing_when_killed(bench):
     with pytest.raises(ToolError, match="No such file"):
         await start(bench, "true", pty=True, workdir="missing")
     assert len(os.listdir("/proc/self/fd")) <= descriptors
+
+
+@pytest.mark.real
+async def test_a_confined_shell_keeps_its_job_through_a_pause_and_asks_before_a_loss(bench):
+    bench.confined = True
+    (bench.workspace / ".env").write_text("A=1")
+    job = await start(bench, "bash --norc", pty=True)
+    with pytest.raises(ToolError, match="for good"):
+        await job("submit", data="rm .env")
+    await job("submit", data="sh -c 'echo $((6 * 7)); read word; echo got $word'")
+    await job.shows("42\n")
+    # This relies on every path, so it pauses the shell and its job.
+    await (await bench.executor.start_outside(Program(["/bin/true"]), bench.context())).wait(30)
+    await job("submit", data="it")
+    await job.shows("got it\n")
 
 
 async def test_input_arrives_whole_or_the_model_is_told(bench, monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 from hermes_gateway.testing.waiting import until
 from tests.processes.conftest import running
 from tests.waysout.conftest import site  # noqa: F401
+from tests.web.services import SearchServices
 
 GUARD = """
     def handle(event, context):
@@ -29,8 +30,16 @@ def script(code):
     return "execute_code", {"code": textwrap.dedent(code)}
 
 
+@pytest.fixture
+async def search(gateway, site):  # noqa: F811
+    async with SearchServices().running() as services:
+        services.hits = [("Found", f"{site.url}/found", "A hit.")]
+        gateway.set_env(**services.env("searxng"))
+        yield
+
+
 @pytest.mark.real
-async def test_hooks_questions_and_checkpoints_cover_a_script(gateway, telegram, model, chat, site):  # noqa: F811
+async def test_hooks_questions_and_checkpoints_cover_a_script(gateway, telegram, model, chat, site, search):  # noqa: F811
     gateway.add_hook("guard", ["pre_tool_call"], GUARD)
     gateway.configure(web={"allowed_addresses": ["127.0.0.1"]}, agent={"disabled_toolsets": ["patch"]})
     gateway.write("skills/notion/SKILL.md", SKILL)
@@ -42,7 +51,8 @@ async def test_hooks_questions_and_checkpoints_cover_a_script(gateway, telegram,
         open("notes", "w").write("new")
         print(write_file("guarded", "x")["error"])
         print(patch("notes", "new", "newer")["error"])
-        print(web_extract(["{site.url}/given"])["results"][0]["content"])
+        [hit] = web_search("pages")["data"]["web"]
+        print(web_extract(["{site.url}/given", hit["url"]])["results"][1]["content"])
         print("{site.leak}", web_extract(["{site.leak}"])["error"])
         print(terminal("touch left", outside_sandbox=True)["status"], terminal("ps -o pid= 1")["exit_code"])
     """
@@ -55,7 +65,7 @@ async def test_hooks_questions_and_checkpoints_cover_a_script(gateway, telegram,
     guarded, withheld, page, leak, outside = answer["output"].split("\n")
     assert (guarded, page, outside) == ("Not that file.", "A page.", "blocked 0")
     assert "only these tools" in withheld and "did not approve" in leak
-    assert len(chat.questions) == 3 and site.seen == ["/given"]
+    assert len(chat.questions) == 3 and sorted(site.seen) == ["/found", "/given"]
     assert [path.name for path in gateway.workspace.iterdir()] == ["notes"]
     assert (gateway.workspace / "notes").read_text() == "new"
     await telegram.ask("/rollback")

@@ -6,7 +6,7 @@ budget. It lacks the tools that reach past its task. Its goal is the model's tex
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from hermes_gateway.agent.loop import Agent
+from hermes_gateway.agent.questions import step_timeout_paused
 from hermes_gateway.agent.session import Session, new_session_id
 from hermes_gateway.agent.turn import Approver, Choice, Turn, TurnObserver, TurnResult
 from hermes_gateway.config.errors import ConfigError
@@ -58,14 +59,20 @@ class Child(Struct, frozen=True):
     caller: Turn
 
 
-class Notices(TurnObserver):
-    """Passes a child's notices on to the chat, and shows nothing else of its work."""
+class _ChildWatcher(TurnObserver):
+    """Shows a child's tools and notices as its parent's, but not the text that it writes."""
 
-    def __init__(self, tell: Callable[[str], Awaitable[object]]) -> None:
-        self._tell = tell
+    def __init__(self, parents: TurnObserver) -> None:
+        self._parents = parents
+
+    def on_tool(self, name: str, arguments: dict[str, Any]) -> None:
+        self._parents.on_tool(name, arguments)
+
+    def on_tool_end(self, name: str, arguments: dict[str, Any]) -> None:
+        self._parents.on_tool_end(name, arguments)
 
     async def tell(self, text: str) -> None:
-        await self._tell(text)
+        await self._parents.tell(text)
 
 
 class ChildRunner:
@@ -91,9 +98,6 @@ class ChildRunner:
             await self.prepare(parent, task, index, self._database.new_id())
             for index, task in enumerate(tasks)
         ]
-        if parent.deadline and not (parent.stopped or parent.deadline.expired()):
-            # Each step of a child has that limit itself. The agent loop sets it again for the next step.
-            parent.deadline.reschedule(None)
         # Several calls in one round share the limit.
         most = self._settings.now.delegation.max_concurrent_children
         room = parent.room_for_children = parent.room_for_children or asyncio.Semaphore(most)
@@ -110,7 +114,9 @@ class ChildRunner:
         owner = TaskSet()
         running = [owner.start(run(child)) for child in children]
         try:
-            await asyncio.wait(running)
+            # Each step of a child has that timeout itself.
+            with step_timeout_paused(parent):
+                await asyncio.wait(running)
         except asyncio.CancelledError:
             # A child that is stopped, unlike one that is cancelled, fires its events and is paid for.
             for child in children:
@@ -161,7 +167,7 @@ class ChildRunner:
             model_name=model_name,
             model=model,
             max_iterations=min(settings.max_iterations, parent.max_iterations or settings.max_iterations),
-            watcher=Notices(root.watcher.tell) if root.is_watched else TurnObserver(),
+            watcher=_ChildWatcher(root.watcher) if root.is_watched else TurnObserver(),
             payer=parent.payer,
             parent=root,
             depth=parent.depth + 1,

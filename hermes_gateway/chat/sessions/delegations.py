@@ -24,11 +24,13 @@ from hermes_gateway.agent.session import Session
 from hermes_gateway.agent.turn import Choice, Turn, TurnResult
 from hermes_gateway.chat.inbound.inbox import Inbox
 from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.outbound.tool_lines import log_tool_call
 from hermes_gateway.chat.sessions import delegation_report
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
 from hermes_gateway.chat.sessions.follow_ups import FollowUpTurns, origin_of
 from hermes_gateway.chat.sessions.late_results import LateResults
 from hermes_gateway.chat.sessions.manager import SessionManager
+from hermes_gateway.chat.sessions.presence import Presence
 from hermes_gateway.chat.sessions.turn_limiter import TurnLimiter, TurnSlot
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.config.roles import Role
@@ -41,7 +43,6 @@ from hermes_gateway.store import sessions as stored_sessions
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.store.delegations import ChildResult, ChildTask, Delegation
 from hermes_gateway.store.inbox import Accepted, ChildOf, Item, Prompt
-from hermes_gateway.store.outbox import Outgoing
 from hermes_gateway.tools.base import Checkpoints, Concern, ToolError
 
 if TYPE_CHECKING:
@@ -229,8 +230,6 @@ class Delegations:
 
         It has the delegation's id, so that the children share a checkpoint until the last has ended.
         """
-        from hermes_gateway.agent.children import Notices  # See `Core.children`.
-
         record = running.record
         origin, source = record.origin, record.origin.source
         role, row = self._role_of(source), stored_sessions.by_id(self._database.reader, origin.session_id)
@@ -238,6 +237,9 @@ class Delegations:
             raise ToolError(NOT_SERVED)
         uow = self._recorder.begin(source, origin.key, row.id, record.turn_id)
         uow.scope.role = role
+        presence = Presence(self._outbox, None, source.address)
+        if self._settings.now.display.tool_progress_on(source.platform) == "log":
+            presence.log_tool = partial(log_tool_call, self._settings, source.address)
         return Turn(
             id=record.id,
             uow=uow,
@@ -254,7 +256,7 @@ class Delegations:
                 role.approves and source.user_id in self._sessions.unguarded.get(origin.key, ())
             ),
             model_name=record.model_name,
-            watcher=Notices(lambda text: self._outbox.send(Outgoing(source.address, text, "notice"))),
+            watcher=presence,
         )
 
     async def _ask(self, slot: TurnSlot, turn: Turn, request: Request, concern: Concern) -> Choice:

@@ -91,17 +91,19 @@ class FollowUpTurns:
 
     def note(self, origin: Origin, key: str, text: str, notice: str) -> Awaitable[None]:
         uow = self._recorder.begin()
-        self._late_results.keep(uow, origin.key, origin.session_id, text, notice)
+        self._late_results.keep(uow, origin.key, origin.session_id, text, notice, key)
         return uow.commit(state.put(_ON_RESTART, key, None))
 
     async def on_restart(self, origin: Origin, key: str, text: str, notice: str, takes_turn: bool) -> None:
         left = _OnRestart(origin, origin.session_id, text, notice, takes_turn)
         await self._database.commit(state.put(_ON_RESTART, key, left))
 
-    async def withdraw(self, key: str) -> None:
+    async def withdraw(self, origin: Origin, key: str) -> None:
         if _message_key(key) in self._is_wanted:
             self._is_wanted[_message_key(key)] = False
+        # After this commit, a note that was on its way to the disk is stored too.
         await self._database.commit(state.put(_ON_RESTART, key, None))
+        await self._late_results.drop(origin.key, key)
 
     def queue(self, item: Item, key: SessionKey, follow_up: FollowUp) -> None:
         """Put a stored follow-up behind its conversation's other work."""
@@ -182,7 +184,7 @@ class TurnFollowUps(FollowUps):
         await self._turns.on_restart(self._origin, key, text, notice, takes_turn)
 
     async def withdraw(self, key: str) -> None:
-        await self._turns.withdraw(key)
+        await self._turns.withdraw(self._origin, key)
 
 
 def _message_key(key: str) -> str:

@@ -1,5 +1,7 @@
 """Results of background work that get no turn. They join the history ahead of the next message."""
 
+from urllib.parse import quote
+
 import msgspec
 from msgspec import Struct
 
@@ -35,11 +37,22 @@ class LateResults:
         for name in state.keys(database.reader, _OWNER):
             self._waiting.setdefault(SessionKey(name.partition(" ")[2]), []).append(name)
 
-    def keep(self, uow: UnitOfWork, key: SessionKey, session_id: str, heading: str, answer: str) -> None:
-        """Stage a result for the conversation in which that session asked for it."""
-        name = f"{self._database.new_id():016x} {key}"
+    def keep(
+        self, uow: UnitOfWork, key: SessionKey, session_id: str, heading: str, answer: str, tag: str = ""
+    ) -> None:
+        """Stage a result for the conversation in which that session asked for it. `tag` is for `drop`."""
+        name = f"{self._database.new_id():016x}/{quote(tag)} {key}"
         uow.stage(state.put(_OWNER, name, _Exchange(session_id, _cut(heading), _cut(answer))))
         uow.when_committed(lambda: self._add(key, name))
+
+    async def drop(self, key: SessionKey, tag: str) -> None:
+        """Delete a stored result that has not joined the history yet."""
+        names = self._waiting.get(key, [])
+        if name := next((each for each in names if each.endswith(f"/{quote(tag)} {key}")), None):
+            names.remove(name)
+            if not names:
+                del self._waiting[key]
+            await self._database.commit(state.put(_OWNER, name, None))
 
     def join(self, turn: Turn) -> None:
         """Add what waits to the history of a turn that begins. What was asked for before /new is dropped."""

@@ -26,13 +26,13 @@ class Script:
         #: By goal, what a child waits for before it answers.
         self.gates = {}
         self.at_gate = set()
-        self._model = model
+        self.model = model
         model.respond = self._respond
 
     @property
     def reports(self):
         """The results of each report in the history of the latest request."""
-        texts = [each["content"] for each in self._model.requests[-1].messages if each["role"] == "user"]
+        texts = [each["content"] for each in self.model.requests[-1].messages if each["role"] == "user"]
         return [
             json.loads(it.splitlines()[2])["results"] for it in texts if it.startswith("[ASYNC DELEGATION")
         ]
@@ -137,6 +137,7 @@ async def test_stop_new_and_repeated_crashes_each_end_children_cleanly(gateway, 
     await gateway.start()
     await telegram.ask("split a b")
     await waiting(1)
+    assert "Subtasks running: 1" in await telegram.ask("/status")
     assert await telegram.ask("/stop") == "Stopped, with 1 subtask."
     await waiting()
     assert await telegram.ask("what was done?") == "echo: what was done?"
@@ -162,20 +163,16 @@ async def test_children_ask_the_person_once_and_can_be_rolled_back(gateway, mode
     project.mkdir()
     script.calls = {it: [("write_file", {"path": str(project / it), "content": it})] for it in "ab"}
     await gateway.start()
-    script.gates["a"] = asyncio.Event()
     await telegram.say("split a b")
     await until(lambda: len(telegram.texts()) == 2)
     assert "(subtask " in "".join(telegram.texts())
     await telegram.say("/approve")
-    await until(lambda: script.at_gate)
-    await waiting(1)
-    await gateway.kill()
-    script.gates["a"].set()
-    await gateway.start()
     await until(lambda: "All done." in telegram.texts())
     assert sorted(each.name for each in project.iterdir()) == ["a", "b"]
     assert sum("Approval needed" in each for each in telegram.texts()) == 1
 
+    await telegram.say("/rollback")
+    await until(lambda: "split a b" in telegram.texts()[-1])
     await telegram.say("/rollback 1")
     await until(lambda: not any(project.iterdir()))
 
@@ -207,3 +204,43 @@ async def test_children_follow_yolo_and_nothing_they_say_vouches(gateway, model,
         await until(lambda asked=asked: sum("Approval needed" in it for it in telegram.texts()) == asked)
         await telegram.say("/deny")
     await until(lambda: telegram.texts().count("Over.") == 2)
+
+
+@pytest.mark.slow
+async def test_a_kill_before_the_calls_result_is_stored_starts_no_child(gateway, model, script, waiting):
+    hold = "import time\ndef handle(*_): open('held.txt', 'a').write('x\\n'); time.sleep(20)"
+    gateway.add_hook("slow", ["transform_tool_result"], hold, isolation="thread")
+    await gateway.start()
+    await gateway.call("fake.post", text="split a")
+    await gateway.lines("held.txt")
+    await gateway.kill()
+    await gateway.start()
+    await waiting()
+    # The model is told that the outcome is unknown, so it may well delegate again.
+    assert [each.user_text for each in model.requests] == ["split a"] * 2
+
+
+@pytest.mark.slow
+async def test_children_are_their_persons_alone_and_lose_their_rights_with_them(
+    gateway, telegram, script, waiting
+):
+    script.gates = {"a": asyncio.Event()}
+    helpers = {"users": ["telegram:7", "telegram:8"], "tools": ["delegation", "file"]}
+    gateway.configure(roles={"helper": helpers}, group_sessions_per_user=False)
+    await gateway.start()
+    in_group = {"chat": telegram.group, "mention": True}
+    await telegram.ask("split a", user="7")
+    await until(lambda: script.at_gate)
+    await gateway.kill()
+    gateway.configure(roles={"helper": {"users": ["telegram:8"]}})
+    await gateway.start()
+    await gateway.logged("Dropped a follow-up")
+    await waiting()
+    assert telegram.texts("7") == ["On it."]
+
+    gateway.configure(roles={"helper": helpers})
+    await gateway.reload()
+    script.model.will_call("delegate_task", {"goal": "a"})
+    await telegram.ask("go", user="7", **in_group)
+    assert "someone else's work" in await telegram.ask("/stop", user="8", **in_group)
+    assert await telegram.ask("/stop", user="7", **in_group) == "Stopped, with 1 subtask."

@@ -47,7 +47,7 @@ def builtin_commands(
         HistoryCommands(settings, database, sessions),
         RollbackCommands(core.tools, workers, partial(_rollback_dialog, core)),
         CompressCommands(sessions, workers, core.models, core.providers.contexts, core.budget),
-        StatusCommands(sessions, workers, approvals, chat.questions, core.models),
+        StatusCommands(sessions, workers, approvals, chat.questions, core.models, chat.delegations),
         TurnCommands(workers, chat.outbox, approvals, chat.delegations),
         ApprovalCommands(database, approvals, sessions, workers),
         UsageCommands(settings, database),

@@ -130,7 +130,7 @@ class FollowUps:
         raise NotImplementedError
 
     async def withdraw(self, key: str) -> None:
-        """Drop what `on_restart` was given, and a follow-up of this run whose turn has not begun."""
+        """Drop whatever has this key and has not reached the history yet."""
         raise NotImplementedError
 
 

@@ -115,6 +115,15 @@ class Ingress:
             await self._overload.wait_for_room()
         return ids + await self._store(others)
 
+    async def accept_again(self, item: Item) -> None:
+        """Accept a parked message as a new one. A follow-up stays one, and is not taken for a person's."""
+        body = self._inbox.body(item)
+        again = msgspec.structs.replace(body.message, key=f"retry:{item.id}")
+        if body.is_own:
+            await self._store([msgspec.structs.replace(body, message=again)])
+        else:
+            await self.accept([again], body.assignment, may_refuse=False)
+
     def _with_answer_marked(self, message: Inbound) -> Inbound:
         """An answer to an open question needs no mention. That is stored, since the question may close."""
         if self._approvals.awaits(message) or self._questions.is_bare_choice(message):

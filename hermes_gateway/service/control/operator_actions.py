@@ -3,8 +3,6 @@
 import asyncio
 from functools import partial
 
-import msgspec
-
 from hermes_gateway.chat.inbound.ingress import Ingress
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.manager import SessionManager
@@ -65,7 +63,5 @@ class OperatorActions:
         for sendable in outgoing:
             self._outbox.enqueue(sendable)
         for item in incoming:
-            assert item.body is not None
-            again = msgspec.structs.replace(item.body.message, key=f"retry:{item.id}")
-            await self._ingress.accept([again], item.body.assignment, may_refuse=False)
+            await self._ingress.accept_again(item)
             await self._database.commit(inbox.finish(item.id))

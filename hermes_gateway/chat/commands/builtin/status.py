@@ -5,6 +5,7 @@ from msgspec import Struct
 from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.chat.commands.command import Invocation, command
 from hermes_gateway.chat.sessions.approvals import ChatApprovals
+from hermes_gateway.chat.sessions.delegations import Delegations
 from hermes_gateway.chat.sessions.manager import SessionManager
 from hermes_gateway.chat.sessions.questions import ChatQuestions
 from hermes_gateway.chat.sessions.workers import SessionWorkers
@@ -18,6 +19,7 @@ class StatusCommands(Struct, frozen=True):
     approvals: ChatApprovals
     questions: ChatQuestions
     models: ModelClients
+    delegations: Delegations
 
     @command("status", "Show this conversation's state", urgent=True)
     async def status(self, call: Invocation) -> str:
@@ -32,4 +34,6 @@ class StatusCommands(Struct, frozen=True):
             f"Model: `{model.name}`",
             f"Now: {doing}, with {waiting - 1} more queued" if waiting else "Now: idle",
         ]
+        if children := self.delegations.keys_of(call.session_key):
+            lines.append(f"Subtasks running: {len(children)}")
         return "\n".join(lines)

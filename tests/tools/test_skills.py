@@ -40,8 +40,8 @@ def session_state(request):
 
 
 def load(bench, **section):
-    def call_tool(context, name, arguments):
-        return bench.tool(name).run(arguments, context)
+    def call_tool(turn_id, name, arguments):
+        return bench.tool(name).run(arguments, bench.context())
 
     bench.settings["skills"] = SkillSettings(**section)
     skills = SkillLibrary(LiveSettings(bench.context().settings))

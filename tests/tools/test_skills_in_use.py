@@ -118,6 +118,10 @@ async def test_a_skills_own_secret_just_works_in_the_sandbox(gateway, model, not
     gateway.write("cron/jobs.json", json.dumps({"jobs": [job]}))
     await gateway.start()
     assert await has_the_key(gateway, model)
+    code = "import os; print(len(os.environ['NOTION_API_KEY']), 'OPENAI_API_KEY' in os.environ)"
+    assert (await called(gateway, model, "execute_code", {"code": code}))[1][
+        "output"
+    ].strip() == f"{len(KEY)} False"
     await gateway.say("/new")
     assert not await has_the_key(gateway, model)
 

@@ -19,7 +19,7 @@ from hermes_gateway.models.base import ModelError
 from hermes_gateway.models.resolve import Resolver
 from hermes_gateway.system.health import Finding
 from hermes_gateway.tools.base import ToolError
-from hermes_gateway.tools.registry import ToolRegistry
+from hermes_gateway.tools.registry import SECOND_TOOLSETS, ToolRegistry
 from hermes_gateway.tools.skills.front_matter import Skill
 from hermes_gateway.tools.skills.library import SkillLibrary
 
@@ -44,7 +44,7 @@ class RequirementChecker:
         self._models = models
         self._resolver = Resolver(settings, dict(model_providers))
         toolsets = {tool.toolset for tool in tools.all().values()}
-        self._offered = {*tools.all(), *toolsets}
+        self._offered = {*tools.all(), *toolsets, *SECOND_TOOLSETS.values()}
 
     def check_jobs(self) -> Iterator[Finding]:
         for job in self._current_jobs():

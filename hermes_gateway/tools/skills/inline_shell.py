@@ -12,8 +12,8 @@ import msgspec
 from hermes_gateway import outside_json
 from hermes_gateway.tools.base import Arguments, ToolContext
 
-#: Calls a tool by name in the turn of the given call, and returns its result.
-CallTool = Callable[[ToolContext, str, Arguments], Awaitable[str]]
+#: Calls a tool by name in the running turn with this id, and returns its result.
+CallTool = Callable[[int, str, Arguments], Awaitable[str]]
 
 MAX_COMMANDS = 20
 MAX_OUTPUT_CHARS = 4000
@@ -31,7 +31,7 @@ async def with_commands_run(text: str, folder: str, context: ToolContext, call_t
     timeout = context.settings.skills.inline_shell_timeout
     for command in list(dict.fromkeys(_COMMAND.findall(text)))[:MAX_COMMANDS]:
         arguments = {"command": command, "workdir": folder, "timeout": timeout}
-        outputs[command] = _output_in(await call_tool(context, "terminal", arguments), command)
+        outputs[command] = _output_in(await call_tool(context.turn_id, "terminal", arguments), command)
     too_many = f"[Not run: a skill may have {MAX_COMMANDS} inline commands.]"
     return _COMMAND.sub(lambda found: outputs.get(found[1], too_many), text)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.tools.base import ToolError
-from hermes_gateway.tools.registry import Toolbox
+from hermes_gateway.tools.registry import SECOND_TOOLSETS, Toolbox
 from hermes_gateway.tools.skills.folders import FoundSkills, find_skills, read_skill
 from hermes_gateway.tools.skills.front_matter import Skill, one_line
 from hermes_gateway.tools.skills.index import index_of
@@ -168,6 +168,7 @@ def command_name(name: str) -> str:
 def _usable_with(toolbox: Toolbox, skills: list[Skill]) -> list[Skill]:
     """Return the skills whose required tools are offered, and that are no fallback for an offered tool."""
     offered = {*toolbox.tools, *(tool.toolset for tool in toolbox.tools.values())}
+    offered |= {toolset for name, toolset in SECOND_TOOLSETS.items() if name in offered}
     # A fallback for `web` is a way to search, which a turn that can only fetch pages still needs.
     replacing = offered if "web_search" in offered else offered - {"web"}
     return [

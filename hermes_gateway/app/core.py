@@ -6,8 +6,6 @@ import asyncio
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from hermes_gateway.agent.budget import TokenBudget
 from hermes_gateway.agent.headless_turns import HeadlessTurns
 from hermes_gateway.agent.loop import Agent
@@ -36,13 +34,12 @@ from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.hooks.extension import Extension, Loader
 from hermes_gateway.hooks.registry import HookRegistry
 from hermes_gateway.hooks.unit_of_work import EventRecorder
-from hermes_gateway.models.base import Function, Model, ToolCall
+from hermes_gateway.models.base import Model, ToolCall
 from hermes_gateway.models.factory import build_model, build_vision_model
 from hermes_gateway.store.database import Database
 from hermes_gateway.system import net
 from hermes_gateway.system.health import Faults
 from hermes_gateway.tools.background import BackgroundCommands
-from hermes_gateway.tools.base import Arguments, ToolContext
 from hermes_gateway.tools.builtin.browser import BrowserTools
 from hermes_gateway.tools.builtin.execute_code import execute_code_tool
 from hermes_gateway.tools.executor import LocalExecutor
@@ -108,7 +105,12 @@ class Core:
         # The tools. `apply_settings` fills their registry.
         self.tools = tools = ToolRegistry(settings, lambda: self.mcp.settled())
         self.mcp: Mcp = Mcp(settings, tools, faults)
-        self.skills = Skills(settings, tools, lambda turn: self.agent.toolbox(turn), self._call_for_tool)
+        self.skills = Skills(
+            settings,
+            tools,
+            lambda turn: self.agent.toolbox(turn),
+            lambda *call: ScriptCalls(self.agent, self._runner).call(*call),
+        )
         self._causes = causes = CauseTracker(hooks, extensions, tools, self._role_of)
         self._background = BackgroundCommands()
         self._executor = LocalExecutor()
@@ -211,13 +213,6 @@ class Core:
         await self.checkpoints.close()
         await self.http.close()
         await self.database.close()
-
-    async def _call_for_tool(self, context: ToolContext, name: str, arguments: Arguments) -> str:
-        """Run a call that a running tool makes, with the rights of that tool's turn."""
-        turn = self._runner.calling_turn(context.turn_id)
-        assert turn is not None
-        call = ToolCall("", Function(name, msgspec.json.encode(arguments).decode()))
-        return await self.agent.call_tool(turn, self.agent.toolbox(turn), call)
 
     def children(self) -> ChildRunner:
         # Most turns delegate nothing, and are spared this module.

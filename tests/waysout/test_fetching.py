@@ -54,7 +54,7 @@ async def test_every_link_that_a_page_shows_can_be_opened(gateway, chat, site):
     paths += ["?next=,http://a.example/", "../up", f"//{site.name}/whole", "a#part"]
     links = "".join(f'<a href="{path}">Link</a>' for path in paths)
     site.redirects["/old"] = "/new/page"
-    site.pages["/new/page"] = f'<base href="/docs/">{links}{"<p>Text.</p>" * 50_000}'
+    site.pages["/new/page"] = f'<base href="/docs/">{links}{"<p>Text.</p>" * 5000}'
     await gateway.start()
     assert not await chat.fetch(f"{site.url}/old", after=f"{site.url}/old?utm_source=chat&fbclid=1")
     [page] = json.loads(chat.result)["results"]

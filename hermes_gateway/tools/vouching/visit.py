@@ -37,7 +37,7 @@ class Visit:
         """Go on to a redirect's target. Raises `ToolError` if that needs approval and gets none."""
         if (target := wire_form(str(self.url.join(URL(location))))) is None:
             raise ToolError("The page redirects to something that is not an http or https URL.")
-        is_suspect = self._may_repeat_the_model() and await self._context.vouching.missing([str(target)])
+        is_suspect = self.may_repeat_the_model() and await self._context.vouching.missing([str(target)])
         if is_suspect and site_of(target) != site_of(self.url):
             action = f"follow the redirect from {self.url} to {target}"
             await self._context.person.require_approval(url_concern(str(target), action, _REDIRECTED))
@@ -46,14 +46,14 @@ class Visit:
             await self._distrust()
 
     async def vouch_for_links(self, text: str) -> None:
-        if not self._may_repeat_the_model():
+        if not self.may_repeat_the_model():
             await self._context.vouching.add(text)
 
     async def _distrust(self) -> None:
         self._is_distrusted = True
         await self._context.vouching.distrust(site_of(self.url))
 
-    def _may_repeat_the_model(self) -> bool:
+    def may_repeat_the_model(self) -> bool:
         return self._is_distrusted or self._context.vouching.is_distrusted(site_of(self.url))
 
 

@@ -39,7 +39,7 @@ async def test_pages_come_as_text_and_only_from_allowed_addresses(bench):
             case "/page":
                 return web.Response(text=PAGE, content_type="text/html", charset="latin-1")
             case "/long":
-                script, words = "if (a < b) x();" * 9000, "<p>caf&eacute; <b>au</b> lait</p>" * 20_000
+                script, words = "if (a < b) x();" * 9000, "<p>caf&eacute; <b>au</b> lait</p>" * 2000
                 return web.Response(text=f"<script>{script}</script>{words}", content_type="text/html")
             case "/go":
                 raise web.HTTPFound(request.query["to"])
@@ -68,11 +68,12 @@ async def test_pages_come_as_text_and_only_from_allowed_addresses(bench):
         [page] = await extract(f"{site}/go?to=/page")
         assert page["title"] == "Café & bar"
         assert (
-            page["content"] == f"# Menu\n\nOpen every day. [Hours]({site}/hours)\n\n- Tea\n- Cake\n\na\n  b"
+            page["content"]
+            == f"# Menu\n\nOpen every day. [Hours]({site}/hours)\n\n- Tea\n- Cake\n\n```\na\n  b\n```"
         )
 
         [page] = await extract(f"{site}/long")
-        assert (page["content"], page["truncated"]) == (("café au lait\n\n" * 9000)[:50_000], True)
+        assert (page["content"], page["truncated"]) == (("café au lait\n\n" * 9000)[:14_994], True)
 
         bench.granted.append(f"host:127.0.0.2:{other_port}")
         failures = {

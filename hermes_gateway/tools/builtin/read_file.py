@@ -1,7 +1,8 @@
-"""The `read_file` tool. Its memory use follows the page asked for, not the size of the file."""
+"""The `read_file` tool. For a text file, its memory use follows the page asked for, not the file's size."""
 
 import asyncio
 import codecs
+import io
 import os
 from typing import Annotated, BinaryIO
 
@@ -10,6 +11,7 @@ from msgspec import Meta, Struct
 from hermes_gateway.tools.base import Concern, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import define_tool
+from hermes_gateway.tools.documents.formats import HEAD_BYTES, is_document
 from hermes_gateway.tools.files import explained
 from hermes_gateway.tools.located import find, open_located, read_concern
 
@@ -34,13 +36,38 @@ async def run(call: Call, context: ToolContext) -> str:
     with explained(found.name), open_located(found, context) as file:
         if (size := os.fstat(file.fileno()).st_size) > MAX_FILE_BYTES:
             raise ToolError(f"{found.name} is larger than 1 GiB. Use head, tail or grep in the terminal.")
-        page = (file, found.name, size, max(call.offset, 1), call.limit, context.settings.file_read_max_chars)
+        page = (found.name, size, max(call.offset, 1), call.limit, context.settings.file_read_max_chars)
+        if size and is_document(os.pread(file.fileno(), HEAD_BYTES, 0), found.name):
+            content, note = await _document_text(file, found.name, context)
+            return await asyncio.to_thread(read_page, io.BytesIO(content), *page, note=note)
         # Files under /proc claim a size of 0.
-        return read_page(*page) if 0 < size <= _SMALL_BYTES else await asyncio.to_thread(read_page, *page)
+        return (
+            read_page(file, *page)
+            if 0 < size <= _SMALL_BYTES
+            else await asyncio.to_thread(read_page, file, *page)
+        )
+
+
+async def _document_text(file: BinaryIO, name: str, context: ToolContext) -> tuple[bytes, str]:
+    """Return a document's text, and a note on what that leaves out."""
+    from hermes_gateway.tools.documents.conversion import convert_file
+
+    try:
+        text = await convert_file(file, context)
+    except ToolError as error:
+        raise ToolError(f"{name} cannot be read. {error}") from None
+    return text.content.encode(), text.note
 
 
 def read_page(
-    file: BinaryIO, path: str, size: int, first: int, limit: int, max_chars: int, chunk_bytes: int = 1 << 16
+    file: BinaryIO,
+    path: str,
+    size: int,
+    first: int,
+    limit: int,
+    max_chars: int,
+    chunk_bytes: int = 1 << 16,
+    note: str = "",
 ) -> str:
     """Return the result for `limit` lines from line `first`. The whole file is read, to count its lines."""
     window, newlines, last = bytearray(), 0, b"\n"
@@ -70,12 +97,13 @@ def read_page(
         truncated=truncated,
         is_binary=False,
         is_image=False,
+        **({"note": note} if note else {}),
     )
 
 
 TOOL = define_tool(
     "read_file",
-    "Read a text file as numbered lines, from line offset (1), at most limit (500).",
+    "Read a text, PDF, docx or xlsx file as numbered lines, from line offset (1), at most limit (500).",
     toolset="file",
     arguments=Call,
     run=run,

@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from hermes_gateway.tools.web.service import Hit, Page, ReadingService
+from hermes_gateway.tools.documents.text import Text
+from hermes_gateway.tools.web.service import Hit, ReadingService
 
 
 class _Result(Struct):
@@ -39,9 +40,9 @@ class Exa(ReadingService):
         answer = await self.request("POST", "/search", fields, _Answer)
         return [Hit(each.url, each.title, " ".join(each.highlights or ())) for each in answer.results]
 
-    async def read(self, url: str, full: bool) -> Page:
+    async def read(self, url: str, full: bool) -> Text:
         answer = await self.request("POST", "/contents", {"urls": [url], "text": True}, _Answer)
         if not (answer.results and (page := answer.results[0]).text):
             reasons = (each.error.tag for each in answer.statuses if each.error)
             raise self.unreadable(next(reasons, "it is empty"))
-        return Page(page.title or "", page.text)
+        return Text(page.text, page.title or "")

@@ -2,7 +2,8 @@
 
 from msgspec import Struct, field
 
-from hermes_gateway.tools.web.service import BackendError, Hit, Page, ReadingService
+from hermes_gateway.tools.documents.text import Text
+from hermes_gateway.tools.web.service import BackendError, Hit, ReadingService
 
 
 class _Metadata(Struct, rename="camel"):
@@ -39,7 +40,7 @@ class Firecrawl(ReadingService):
             raise BackendError(f"Firecrawl's search failed: {answer.error}. Try again later.")
         return answer.data.web
 
-    async def read(self, url: str, full: bool) -> Page:
+    async def read(self, url: str, full: bool) -> Text:
         fields = {"url": url, "formats": ["markdown"], "onlyMainContent": not full}
         answer = await self.request("POST", "/v2/scrape", fields, _Answer)
         about = answer.data.metadata
@@ -49,4 +50,4 @@ class Firecrawl(ReadingService):
         if not answer.data.markdown:
             raise self.unreadable(answer.error or "it is empty")
         title = " ".join(about.title) if isinstance(about.title, list) else about.title
-        return Page(title or "", answer.data.markdown)
+        return Text(answer.data.markdown, title or "")

@@ -13,6 +13,7 @@ from msgspec import Struct
 from hermes_gateway import outside_json
 from hermes_gateway.system.net import open_session, proxy_for, read_limited
 from hermes_gateway.tools.base import ToolError
+from hermes_gateway.tools.documents.text import Text
 
 Answer = TypeVar("Answer")
 
@@ -30,13 +31,6 @@ class Hit(Struct):
     url: str | None = None
     title: str | None = None
     description: str | None = None
-
-
-class Page(Struct, frozen=True):
-    title: str
-    text: str
-    #: Tells the model what the text leaves out, if anything.
-    note: str = ""
 
 
 class BackendError(ToolError):
@@ -135,7 +129,7 @@ class Service:
 class ReadingService(Service):
     """A service that can also fetch a page and return its text."""
 
-    async def read(self, url: str, full: bool) -> Page:
+    async def read(self, url: str, full: bool) -> Text:
         """Return the page. With `full`, menus and the like are kept, where the service offers that."""
         raise NotImplementedError
 

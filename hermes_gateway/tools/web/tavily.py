@@ -2,7 +2,8 @@
 
 from msgspec import Struct
 
-from hermes_gateway.tools.web.service import Hit, Page, ReadingService
+from hermes_gateway.tools.documents.text import Text
+from hermes_gateway.tools.web.service import Hit, ReadingService
 
 
 class _Result(Struct):
@@ -29,8 +30,8 @@ class Tavily(ReadingService):
         answer = await self.request("POST", "/search", fields, _Answer)
         return [Hit(each.url, each.title, each.content) for each in answer.results]
 
-    async def read(self, url: str, full: bool) -> Page:
+    async def read(self, url: str, full: bool) -> Text:
         answer = await self.request("POST", "/extract", {"urls": [url]}, _Answer)
         if not (answer.results and (page := answer.results[0]).raw_content):
             raise self.unreadable(answer.failed_results[0].error if answer.failed_results else "it is empty")
-        return Page(page.title or "", page.raw_content)
+        return Text(page.raw_content, page.title or "")

@@ -73,11 +73,3 @@ class FallbackSettings(ServiceSettings, frozen=True):
     """A model to try when the one before it fails."""
 
     max_tokens: Count | None = None
-
-
-class SpeechSettings(ServiceSettings, frozen=True):
-    """The `stt` section: the model that transcribes voice messages."""
-
-    enabled: bool = True
-    #: An ISO 639-1 code. If it is empty, the model detects the language.
-    language: str = ""

@@ -7,8 +7,10 @@ import pytest
 from msgspec.structs import replace
 
 from hermes_gateway.config.live import LiveSettings
+from hermes_gateway.config.paths import Home
 from hermes_gateway.config.roles import RoleSettings
 from hermes_gateway.config.skills import SkillSettings
+from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.registry import Toolbox
@@ -16,6 +18,7 @@ from hermes_gateway.tools.skills.definitions import skill_tools
 from hermes_gateway.tools.skills.front_matter import Skill, parse_skill
 from hermes_gateway.tools.skills.index import MAX_INDEX_BYTES, index_of
 from hermes_gateway.tools.skills.library import SkillLibrary
+from hermes_gateway.tools.skills.secrets import passable
 from hermes_gateway.tools.skills.workings import SkillWorkings
 
 
@@ -364,6 +367,20 @@ async def test_who_may_change_skills(bench):
         more = {"content": skill_text(header="required_environment_variables: [KEY]\n")}
         await tool.run(call | more, bench.context(approved=approved))
     assert "Saved" in await tool.run(call, bench.context(approved=approved))
+
+
+def test_the_gateways_own_keys_are_told_from_a_persons(tmp_path, monkeypatch):
+    monkeypatch.setattr("hermes_gateway.config.loader.inherited_environment", dict)
+    own = ["ACME_API_KEY", "TAVILY_API_KEY", "FEISHU_ENCRYPT_KEY", "HOOK_SECRET", "ANTHROPIC_API_KEY"]
+    persons = ["NOTION_API_KEY", "GITHUB_TOKEN", "API_KEY"]
+    config = {
+        "model": {"base_url": "https://api.acme.example/v1", "default": "m"},
+        "hooks": {"outbound": [{"url": "https://hooks.example", "secret": "${HOOK_SECRET}"}]},
+        "mcp_servers": {"notion": {"command": "true", "env": {"NOTION_API_KEY": "${NOTION_API_KEY}"}}},
+    }
+    env_text = "".join(f"{name}=made-up-{number}\n" for number, name in enumerate(own + persons))
+    settings = load_settings(Home(tmp_path), config_text=json.dumps(config), env_text=env_text)
+    assert passable(own + persons, settings) == persons
 
 
 async def test_no_answer_about_writing_a_skill_covers_a_later_change(bench):

@@ -115,6 +115,7 @@ async def test_a_skills_own_secret_just_works_in_the_sandbox(gateway, model, not
     assert f"Seen: {len(KEY)} 0 0 0 0" in shown and "do not see OPENAI_API_KEY, MODEL_KEY, COPY_KEY" in shown
     await gateway.stop()
     job = {"id": "j", "schedule": "every 1d", "prompt": "Sync.", "next_run_at": "2099-01-01T00:00:00+00:00"}
+    job |= {"skills": ["notion"], "enabled_toolsets": ["terminal"]}
     gateway.write("cron/jobs.json", json.dumps({"jobs": [job]}))
     await gateway.start()
     assert await has_the_key(gateway, model)
@@ -126,10 +127,10 @@ async def test_a_skills_own_secret_just_works_in_the_sandbox(gateway, model, not
     assert not await has_the_key(gateway, model)
 
     count = len(model.requests)
-    model.will_call("skill_view", {"name": "notion"})
     model.will_call("terminal", {"command": "sh lengths"})
     await gateway.cli("cron", "run", "j")
-    assert f'"{len(KEY)} 0 0 0 0"' in (await model.asked(count + 3)).tool_results[0]
+    assert f'"{len(KEY)} 0 0 0 0"' in (await model.asked(count + 2)).tool_results[0]
+    assert "Seen: " in model.requests[count].user_text
 
 
 @pytest.mark.slow

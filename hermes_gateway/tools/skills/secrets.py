@@ -13,8 +13,9 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from hermes_gateway.config.roles import OWNER
-from hermes_gateway.config.secrets import MIN_LENGTH, scrubbed_environment
+from hermes_gateway.config.secrets import MIN_LENGTH, model_sections, scrubbed_environment
 from hermes_gateway.config.settings import Settings
+from hermes_gateway.models.directory import ProviderDirectory, host_of
 from hermes_gateway.models.providers import PROVIDERS
 from hermes_gateway.outside_json import fix_surrogates
 from hermes_gateway.tools.base import Concern, ToolContext, ToolError
@@ -97,20 +98,33 @@ def passable(variables: Collection[str], settings: Settings) -> list[str]:
     written = str([entry for key, entry in settings.raw.items() if _is_the_gateways_section(key)])
     names = {*_KEYS_OF_TOOLS, *re.findall(r"\w+", written)}
     names.update(name for provider in PROVIDERS.values() for name in provider.key_envs)
-    prefixes = tuple(f"{name.upper()}_" for name in ("hermes", *settings.platforms))
+    prefixes = tuple(
+        f"{name.upper()}_" for name in ("hermes", *settings.platforms, *settings.platform_traits)
+    )
     environment = settings.environment
     own = [name for name in environment if name in names or name.upper().startswith(prefixes)]
     # A second variable may hold the same key, alone or inside a URL.
     keys = [
-        environment[it] for it in _kept_from_commands(own, settings) if len(environment[it]) >= MIN_LENGTH
+        *(environment[name] for name in _kept_from_commands(own, settings)),
+        *_keys_found_by_domain(settings),
     ]
     return [
         name
         for name in secrets
         if name not in own
         and environment[name] not in written
-        and not any(key in environment[name] for key in keys)
+        and not any(key in environment[name] for key in keys if len(key) >= MIN_LENGTH)
     ]
+
+
+def _keys_found_by_domain(settings: Settings) -> list[str]:
+    """Return the models' keys that no setting names, such as `ACME_API_KEY` for a server at api.acme.com."""
+    directory = ProviderDirectory(settings, {})
+    urls = [
+        directory.variable("CUSTOM_BASE_URL"),
+        *(section.base_url for section in model_sections(settings)),
+    ]
+    return [directory.key_by_domain(host_of(url)) for url in urls]
 
 
 def _is_the_gateways_section(key: str) -> bool:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -117,7 +118,7 @@ async def test_the_tool_speaks_within_the_callers_rights(gateway, model, telegra
     assert await ask("say Hi", guest) == "Here."
     assert heard(await telegram.next_message(guest)) == "Hi."
     assert "needs the send_file tool" in await ask(f"repeat MEDIA:{owners}", guest)
-    assert "needs the `file` toolset" in await ask('say {"text": "Hi", "output_path": "a.mp3"}', guest)
+    assert "needs the file toolset" in await ask('say {"text": "Hi", "output_path": "a.mp3"}', guest)
 
     assert "no words to speak" in await ask("say 🎉", owner)
     assert "must end in one of" in await ask('say {"text": "Hi", "output_path": "a.sh"}', owner)
@@ -162,8 +163,33 @@ async def test_each_platform_gets_its_own_kind_of_voice_message(gateway, model, 
         await discord.ask("say Again")
         assert ((file := await discord.next_message()).is_voice, heard(file)) == (False, "Again.")
 
+        await dingtalk.ask("/voice on")
+        said = {"downloadCode": "code", "recognition": "How are you?"}
+        await dingtalk.post("audio", dingtalk.owner, dingtalk.direct_chat(dingtalk.owner), content=said)
+        assert "How are you?" in (await dingtalk.next_message()).text
+        assert "How are you?" in heard(await dingtalk.next_message())
+
         as_voice = f"repeat [[audio_as_voice]] MEDIA:{gateway.workspace}/a.mp3"
         await feishu.say(as_voice)
         assert (await feishu.next_message()).files == {"a.mp3": MP3}
         assert "only as Ogg Opus" in await dingtalk.ask(as_voice)
         assert "Files cannot be sent" in await dingtalk.ask(f"repeat MEDIA:{gateway.workspace}/a.mp3")
+
+
+@pytest.mark.slow
+async def test_a_job_with_only_the_voice_sends_a_voice_message(gateway, model, telegram, service):
+    gateway.use(service)
+    job = {
+        "id": "briefing",
+        "prompt": "Speak.",
+        "schedule": {"kind": "interval", "minutes": 60},
+        "next_run_at": datetime.now(UTC).isoformat(),
+        "enabled_toolsets": ["tts"],
+        "deliver": f"telegram:{telegram.owner}",
+    }
+    gateway.write("cron/jobs.json", json.dumps({"jobs": [job]}))
+    model.will_call("text_to_speech", {"text": "Good morning."})
+    model.will_say(None)
+    await gateway.start()
+    [voice] = await until(lambda: [each for each in telegram.shown if each.is_voice])
+    assert heard(voice) == "Good morning."

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from hermes_gateway.cli.common.speech_readiness import missing_for_speech
 from hermes_gateway.markdown.spoken import to_prose
 from hermes_gateway.models.base import ModelError
 from hermes_gateway.models.speech.audio import format_of, measure
@@ -118,6 +119,14 @@ async def test_edge_runs_as_a_program(settings_of, tmp_path):
 def test_a_missing_voice_gives_cause_and_cure(settings_of, config, cause):
     with pytest.raises(ModelError, match=rf"{cause}.*pip install.*tts\.provider"):
         choose_speaker(settings_of(config))
+
+
+def test_the_doctor_names_only_what_is_missing_and_in_use(settings_of):
+    assert list(missing_for_speech(settings_of("tts: {provider: edge}"))) == []
+    config = "tts: {provider: edge}\nvoice: {auto_tts: yes}\nstt: {provider: local}"
+    hearing, speaking = missing_for_speech(settings_of(config))
+    assert "'.[whisper]'" in hearing
+    assert "'.[edge-tts]'" in speaking
 
 
 async def test_a_command_gets_the_text_as_text_and_no_secret(settings_of, tmp_path):

@@ -14,6 +14,10 @@ from hermes_gateway.models.speech.audio import format_of
 from hermes_gateway.models.speech.conversion import converted
 
 MAX_TRANSCRIPT_BYTES = 1 << 20
+NO_WHISPER = (
+    "stt.provider is local, but faster-whisper is not installed. "
+    f"To get it, {programs.how_to_install('whisper')}. Or set stt.provider to a service."
+)
 
 
 def has_whisper(settings: Settings) -> bool:
@@ -40,12 +44,11 @@ class WhisperTranscriber:
     async def transcribe(self, path: Path) -> str:
         settings, local = self._settings, self._settings.stt.local
         if not has_whisper(settings):
-            cure = f"The operator can {programs.how_to_install('whisper')}."
-            raise ModelError("Local transcription needs faster-whisper.", cure=cure)
+            raise ModelError(NO_WHISPER)
         python, model = os.path.expanduser(local.python or sys.executable), os.path.expanduser(local.model)
         worker = str(Path(__file__).with_name("whisper_worker.py"))
         argv = (python, "-I", "-X", "utf8", worker, str(path), model, _language(settings))
-        cure = "Check the settings under stt.local in config.yaml."
+        cure = "Its settings are under stt.local in config.yaml."
         return (
             await programs.run_program("faster-whisper", argv, settings, local.timeout, cure=cure)
         ).strip()

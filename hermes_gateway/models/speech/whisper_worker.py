@@ -5,14 +5,24 @@ It imports nothing of the gateway's, so that it can run in another Python.
 
 import sys
 
-_NOT_INSTALLED = "faster-whisper is not installed for {python}"
+#: A recording is decoded into memory whole, which takes about 4 MB a minute.
+MAX_MINUTES = 30
+#: Playlists are not among them, since those would open other files.
+_CONTAINERS = "ogg,mp3,wav,flac,mov,matroska,aac,amr,aiff"
 
 
 def main(recording: str, name: str, language: str) -> None:
     try:
+        import av
         from faster_whisper import WhisperModel
     except ModuleNotFoundError:
-        sys.exit(_NOT_INSTALLED.format(python=sys.executable))
+        sys.exit(f"faster-whisper is not installed for {sys.executable}")
+    try:
+        with av.open(recording, options={"format_whitelist": _CONTAINERS}) as container:
+            if (container.duration or 0) > MAX_MINUTES * 60 * av.time_base:
+                sys.exit(f"the recording is longer than {MAX_MINUTES} minutes")
+    except av.FFmpegError:
+        sys.exit("the recording is damaged, or in an unknown format")
     try:
         # Otherwise each voice note would wait for the model hub.
         model = WhisperModel(name, device="cpu", compute_type="int8", local_files_only=True)

@@ -13,6 +13,7 @@ EXTRA_OF = {
     "testing/": "testing",
     "memory/providers/redis.py": "redis",
     "models/embeddings/worker.py": "embeddings",
+    "models/speech/whisper_worker.py": "whisper",
 }
 
 

@@ -42,7 +42,7 @@ async def test_a_home_is_taken_over_repeatably_and_its_chats_go_on(gateway, tele
         begin=True,
     )
     gateway.set_env(SLACK_BOT_TOKEN="xoxb-1", TERMINAL_CWD="/srv", HERMES_TIMEZONE="UTC")
-    gateway.configure(tts={"provider": "edge"}, agent={"max_turns": 5, "verbose": True})
+    gateway.configure(curator={"enabled": True}, agent={"max_turns": 5, "verbose": True})
     gateway.add_hook(
         "needy", ["agent:end"], "import os, yaml\nimport PIL.Image\nfrom tools.browser_tool import x"
     )
@@ -54,7 +54,7 @@ async def test_a_home_is_taken_over_repeatably_and_its_chats_go_on(gateway, tele
     dry = (await gateway.cli("migrate", "--dry-run")).out
     for words in [
         "Would import 5 messages in 2 conversations.",
-        "agent.verbose, tts, SLACK_BOT_TOKEN, TERMINAL_CWD\n",
+        "agent.verbose, curator, SLACK_BOT_TOKEN, TERMINAL_CWD\n",
         "handler.py:2: imports PIL. If that is a library, run `hermes plugins add-library pillow`.",
         "handler.py:3: imports tools.browser_tool. That part of hermes-agent is not offered",
         "hermes approvals allow 'systemctl restart",

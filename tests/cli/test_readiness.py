@@ -52,10 +52,10 @@ async def test_both_commands_name_all_that_would_fail(gateway):
     gateway.write("skills/qa/SKILL.md", "Call computer_use, then image_generate.")
     gateway.write("skills/stock/SKILL.md", "Call delegate_task.")
     gateway.write("skills/.bundled_manifest", "stock:0123\n")
-    gateway.write("BOOT.md", "Greet me with text_to_speech.")
+    gateway.write("BOOT.md", "Greet me with video_generate.")
     write_jobs(
         gateway,
-        news={"prompt": "Use x_search", "enabled_toolsets": ["file", "tts"], "skills": ["qa", "gone"]},
+        news={"prompt": "Use x_search", "enabled_toolsets": ["file", "video"], "skills": ["qa", "gone"]},
         feed={"script": "feed.py", "no_agent": True, "deliver": "slack:C1"},
         pinned={"prompt": "Hello", "provider": "nous", "model": "hermes"},
         fine={"prompt": "Use image_generate", "provider": "custom", "model": "hermes"},
@@ -76,7 +76,7 @@ async def test_both_commands_name_all_that_would_fail(gateway):
             "The memory provider honcho is not here",
             '"elsewhere": "base_url" is not read',
             "SLACK_BOT_TOKEN is set, but slack is not served",
-            '"news" names tools that are not here: x_search, tts.',
+            '"news" names tools that are not here: x_search, video.',
             '"news" follows the skill qa, which names a tool that is not here: computer_use.',
             '"news" follows the skill gone, which is missing',
             "feed.py:2: imports bs5, which is missing. If that is a library, run `hermes plugins add-library",
@@ -84,7 +84,7 @@ async def test_both_commands_name_all_that_would_fail(gateway):
             '"pinned": there is no provider "nous"',
             "The skill qa names a tool that is not here: computer_use.",
             "of hermes-agent's own name tools that are not here: stock.",
-            "BOOT.md names a tool that is not here: text_to_speech",
+            "BOOT.md names a tool that is not here: video_generate",
         ]:
             assert report.count(words) == 1, words
         assert report.count("The gateway cannot start") == len(mistakes)

@@ -35,6 +35,7 @@ def check_readiness(settings: Settings, *, with_plugins: bool = True) -> Iterato
     """
     import_structlog()
     # This loads the whole gateway, which tab completion and `--help` do without.
+    from hermes_gateway.cli.common.speech_readiness import missing_for_speech
     from hermes_gateway.workbench.rehearsal import scratch_folder
 
     # With a scratch database, log and socket, the trial leaves no trace and can run beside a gateway.
@@ -47,6 +48,7 @@ def check_readiness(settings: Settings, *, with_plugins: bool = True) -> Iterato
     except AlreadyRunning as error:
         yield from _cannot_start(error)
     yield from findings
+    yield from (Finding("warning", "speech", text) for text in missing_for_speech(settings))
     choices = None
     try:
         choices = MigratedSettings(settings)

@@ -65,6 +65,7 @@ class Message(Struct, rename="camel"):
             message_id=self.msg_id,
             sent_at=self.create_at / 1000,
             addressed=bool(self.is_in_at_list),
+            is_transcript=self.msgtype == "audio",
         )
         quote, author = Content(), ""
         with quote.reading("content"):

@@ -142,7 +142,8 @@ class ChildRunner:
         uow.scope.source = parent.uow.scope.source
         if not begun:
             uow.stage(sessions.add(session.row))
-        may_delegate = task.role == "orchestrator" and parent.depth + 1 < settings.max_spawn_depth
+        is_orchestrator = task.role == "orchestrator" and settings.orchestrator_enabled
+        may_delegate = is_orchestrator and parent.depth + 1 < settings.max_spawn_depth
         withheld = WITHHELD if may_delegate else WITHHELD | {"delegate_task"}
         offered = self._agent.toolbox(parent).tools
         # Questions come one at a time, so that a plain /approve is never in doubt and may settle the next.

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from hermes_gateway.config.amounts import Count
+from hermes_gateway.config.amounts import Allowance, Count
 from hermes_gateway.config.model import ServiceSettings
 
 
@@ -14,7 +14,8 @@ class DelegationSettings(ServiceSettings, frozen=True):
     #: The most tasks in one call, and the most calls that one conversation has running in the background.
     max_concurrent_children: Count = 3
     #: With 1, no child has children.
-    max_spawn_depth: Count = 1
+    max_spawn_depth: Allowance = 1
+    orchestrator_enabled: bool = True
     max_iterations: Count = 50
     #: Zero means no limit.
     child_timeout_seconds: Annotated[float, Meta(ge=0)] = 0

@@ -117,6 +117,10 @@ async def test_orchestrators_delegate_down_to_the_depth_limit(agent):
         assert "no tool called delegate_task" in agent.model.requests[3].tool_results[0]
         await agent.delegate({"goal": "a"}, deeper)
         assert len(agent.stops()) == 1
+    agent.files.configure(delegation={"orchestrator_enabled": False})
+    async with agent.running(None):
+        await agent.delegate({"goal": "a", "role": "orchestrator"}, deeper)
+        assert len(agent.stops()) == 1
 
 
 async def test_each_way_of_ending_has_its_status_and_spares_the_siblings(agent):

@@ -108,6 +108,11 @@ async def test_a_task_split_among_three_children_survives_a_kill(gateway, model,
     (results,) = script.reports
     assert [(it["status"], it["summary"]) for it in results] == [("completed", f"echo: {it}") for it in "abc"]
 
+    await telegram.say("/rollback")
+    await until(lambda: "split a b c" in telegram.texts()[-1])
+    await telegram.say("/rollback 1")
+    await until(lambda: not ran.exists())
+
     trace = json.loads((await gateway.cli("trace", events[0][1]["parent_turn_id"], "--json")).out)
     children = {span["name"] for span in trace["spans"] if span["kind"] == "child"}
     assert children == {each.split()[-1] for each in receipt["live_transcripts"]}

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from hermes_gateway.config.code_execution import CodeExecutionSettings
-from hermes_gateway.config.settings import Approvals, ToolOutput
+from hermes_gateway.config.settings import Agent, Approvals, ToolOutput
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.builtin.execute_code import execute_code_tool
 from tests.processes.conftest import running
@@ -141,6 +141,9 @@ def test_a_script_asks_where_a_command_would(bench):
     assert concern.action.endswith("\nprint(1)") and "no sandbox" in concern.reason and not concern.grants
     bench.confined = True
     assert bench.review("execute_code", code="print(1)") is None
+    bench.settings["agent"] = Agent(disabled_toolsets=("terminal",))
+    assert "switches commands off" in bench.review("execute_code", code="print(1)").reason
+    del bench.settings["agent"]
     bench.settings["approvals"] = Approvals(mode="manual", deny=("git push",))
     assert "manual" in bench.review("execute_code", code="print(1)").reason
     assert bench.review("execute_code", code="import os; os.system('git push')").forbidden

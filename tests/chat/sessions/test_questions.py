@@ -5,6 +5,7 @@ import json
 import pytest
 
 from hermes_gateway.chat.inbound.answers import CLOSED, HELD_UP, NOT_YOURS
+from hermes_gateway.testing.dingtalk import MockDingTalk
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.builtin.clarify import NO_ANSWER
 
@@ -206,3 +207,18 @@ async def test_what_an_answer_carries_and_how_long_it_may_take(gateway, telegram
     question = await ask()
     assert (await telegram.next_message()).text == f"got {NO_ANSWER}"
     assert not question.buttons and not model.refused
+
+
+@pytest.mark.slow
+async def test_a_guest_answers_by_letter_where_there_are_no_buttons(gateway, model):
+    model.respond = reports_the_answers
+    model.will_call("clarify", {"question": "How long?", "choices": ["2 hours", "1 hour"]})
+    async with MockDingTalk() as dingtalk:
+        gateway.use(dingtalk)
+        gateway.set_env(DINGTALK_ALLOW_ALL_USERS="true")
+        await gateway.start()
+        await dingtalk.attached()
+        question = await dingtalk.ask("book it", user=dingtalk.stranger)
+        assert {"A) 2 hours", "B) 1 hour"} <= {line.strip() for line in question.splitlines()}
+        assert await dingtalk.ask("b", user=dingtalk.stranger) == "got 1 hour"
+    assert "terminal" not in model.requests[0].tools

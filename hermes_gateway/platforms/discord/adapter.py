@@ -130,7 +130,7 @@ class DiscordAdapter(BasePlatformAdapter):
         channel, once = to.thread_id or to.chat_id, {"nonce": key, "enforce_nonce": True}
         body = self._body(part) | once
         if part.is_quiet:
-            body["flags"] |= _SUPPRESS_NOTIFICATIONS
+            body["flags"] = SUPPRESS_EMBEDS | _SUPPRESS_NOTIFICATIONS
         if not (upload := part.upload):
             return await self._create(channel, body, None, reply_to)
         file = File(" ".join(upload.name.split()), await transport.read_upload(upload, _LARGEST_UPLOAD))

@@ -155,7 +155,11 @@ async def test_a_question_and_its_answer_outlast_restarts(gateway, telegram, mod
 
 @pytest.mark.slow
 async def test_what_an_answer_carries_and_how_long_it_may_take(gateway, telegram, model, ask, waiting):
-    stt = {"provider": "openai", "openai": {"base_url": model.base_url, "api_key": model.api_key}}
+    stt = {
+        "echo_transcripts": False,
+        "provider": "openai",
+        "openai": {"base_url": model.base_url, "api_key": model.api_key},
+    }
     gateway.configure(
         stt=stt, web={"allowed_addresses": ["127.0.0.1"]}, internal_limits={"messages_per_chat": 2}
     )

@@ -14,12 +14,15 @@ class PlatformDisplay(Struct, frozen=True):
     streaming: bool | None = None
     #: None leaves it to `display.tool_progress`.
     tool_progress: bool | ProgressMode | None = None
+    #: None leaves it to `display.show_reasoning`.
+    show_reasoning: bool | None = None
 
 
 class Display(Struct, frozen=True):
     busy_input_mode: Literal["queue", "interrupt", "steer"] = "queue"
     #: YAML reads `off` and `on` as booleans.
     tool_progress: bool | ProgressMode | None = None
+    show_reasoning: bool = False
     platforms: dict[str, PlatformDisplay] = {}
 
     def tool_progress_on(self, platform: str) -> ProgressMode | None:

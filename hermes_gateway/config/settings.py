@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from hermes_gateway.config import display
 from hermes_gateway.config.agent_style import AgentStyle
 from hermes_gateway.config.amounts import Allowance, Count, Seconds
 from hermes_gateway.config.browser import BrowserSettings
 from hermes_gateway.config.code_execution import CodeExecutionSettings
 from hermes_gateway.config.delegation import DelegationSettings
+from hermes_gateway.config.display import Display
 from hermes_gateway.config.internal_limits import InternalLimits
 from hermes_gateway.config.mcp import McpServerSettings
 from hermes_gateway.config.memory import CompressionSettings, ContextSettings, MemorySettings
@@ -102,16 +102,6 @@ class CheckpointSettings(Struct, frozen=True):
 
 class ToolOutput(Struct, frozen=True):
     max_bytes: Count = 50_000
-
-
-class PlatformDisplay(display.PlatformDisplay, frozen=True):
-    #: None leaves it to `display.show_reasoning`.
-    show_reasoning: bool | None = None
-
-
-class Display(display.Display, frozen=True):
-    platforms: dict[str, PlatformDisplay] = {}  # type: ignore[assignment]
-    show_reasoning: bool = False
 
 
 class Streaming(Struct, frozen=True):

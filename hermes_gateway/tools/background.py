@@ -71,7 +71,9 @@ class BackgroundCommand:
 
     def __init__(self, request: Request, process: CommandProcess, context: ToolContext) -> None:
         self.id = f"proc_{os.urandom(6).hex()}"
-        self.request, self.process, self.owner = request, process, context.session_key
+        self.request, self.process = request, process
+        # A child or a /background task ends, and somebody must still be able to kill what it started.
+        self.owner = context.session_key.conversation
         self.starter = (context.role, context.source.user_id)
         self.status = "running"
         self.exit_code: int | None = None
@@ -190,8 +192,8 @@ class BackgroundCommands:
         return job
 
     def owned_by(self, owner: SessionKey) -> dict[str, BackgroundCommand]:
-        """Return one chat's commands, by id."""
-        return {job.id: job for job in self._jobs.values() if job.owner == owner}
+        """Return the commands of the key's conversation, by id."""
+        return {job.id: job for job in self._jobs.values() if job.owner == owner.conversation}
 
     async def close(self) -> None:
         """Kill them all. Their conversations hear of that at the next start."""

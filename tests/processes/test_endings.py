@@ -45,6 +45,7 @@ async def test_an_ending_gets_one_turn_unless_the_agent_has_seen_it(gateway, mod
     notify = {"notify_on_complete": True}
 
     await start_and_then(model, telegram, job("touch done", **notify), "wait")
+    await start_and_then(model, telegram, job("true"), "wait")
     await start_and_then(model, telegram, job("sleep 300", **notify), "kill")
     [started] = await chat.calls(job(f"{AFTER_GO}; seq 3000; echo disk full; exit 4", **notify))
     assert not endings(model)

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from hermes_gateway.config.settings import Approvals, Terminal, ToolOutput
+from hermes_gateway.envelope import SessionKey
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools import pseudo_terminal
 from hermes_gateway.tools.base import ToolError
@@ -56,6 +57,16 @@ async def test_wait_gives_up_at_its_limit_and_then_shows_the_ending(bench):
         job.review("submit", data="x")
     for action in ("wait", "log", "write", "submit", "close"):
         assert (await bench.run("process", action=action, session_id=42))["status"] == "not_found"
+
+
+async def test_a_conversation_can_kill_what_its_child_left_running(bench):
+    parent = SessionKey(bench.session_key)
+    bench.session_key = parent.for_background_task(1).text
+    job = await start(bench, "sleep 300")
+    bench.session_key = SessionKey("chat-b").for_background_task(2).text
+    assert (await job("kill"))["status"] == "not_found"
+    bench.session_key = parent.text
+    assert (await job("kill"))["status"] == "killed"
 
 
 async def test_log_pages_through_more_output_than_is_kept(bench):

@@ -60,10 +60,17 @@ async def test_a_voice_note_is_answered_by_voice(gateway, model, telegram, servi
     assert heard(await telegram.next_message()).startswith("The key is")
     assert KEY not in service.requests[-1]["input"]
 
+    # What still waits for the voice is dropped by /voice off.
+    service.gate.clear()
+    await telegram.ask("being spoken")
+    await telegram.ask("waiting")
+    await until(lambda: len(service.requests) == 5)
     await telegram.ask("/voice off")
+    service.gate.set()
+    assert heard(await telegram.next_message()) == "echo: being spoken."
     assert await telegram.ask("four") == "echo: four"
     assert "not supported" in await telegram.ask("/voice join")
-    assert len(service.requests) == 4
+    assert len(service.requests) == 5
     await until(lambda: not any((gateway.home / "cache/uploads").iterdir()), "the copies to be deleted")
 
 

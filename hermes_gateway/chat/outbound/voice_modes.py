@@ -10,7 +10,7 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.text_file import read_text
-from hermes_gateway.envelope import Source
+from hermes_gateway.envelope import Address, Source
 from hermes_gateway.tools.files import replace_file
 
 log = structlog.get_logger("hermes.chat")
@@ -39,6 +39,10 @@ class VoiceModes:
         written = (self._stored.get(f"{source.platform}:{chat_id}") for chat_id in source.chat_ids)
         found = (mode for each in written for mode in _MODES if mode == each)
         return next(found, "voice_only" if settings.voice.auto_tts else "off")
+
+    def is_switched_off(self, chat: Address) -> bool:
+        """Return whether somebody has said `/voice off` there."""
+        return self._stored.get(f"{chat.platform}:{chat.chat_id}") == "off"
 
     async def set(self, source: Source, mode: Mode) -> None:
         """Raises `ConfigError` if the file cannot be read or written."""

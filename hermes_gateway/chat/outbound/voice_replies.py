@@ -87,6 +87,8 @@ class VoiceReplies:
         pieces = await asyncio.to_thread(_pieces, text)
         for piece in pieces[:MOST_PIECES]:
             async with self._slots:
+                if self.modes.is_switched_off(answer.to):
+                    return
                 audio = await choose_speaker(settings).speak(piece)
             path = outgoing_files.new_copy_path(settings.home)
             await asyncio.to_thread(replace_file, path, audio, 0o600)

@@ -47,7 +47,7 @@ class WhisperTranscriber:
             raise ModelError(NO_WHISPER)
         python, model = os.path.expanduser(local.python or sys.executable), os.path.expanduser(local.model)
         worker = str(Path(__file__).with_name("whisper_worker.py"))
-        argv = (python, "-I", "-X", "utf8", worker, str(path), model, _language(settings))
+        argv = (python, "-X", "utf8", worker, str(path), model, _language(settings))
         cure = "Its settings are under stt.local in config.yaml."
         return (
             await programs.run_program("faster-whisper", argv, settings, local.timeout, cure=cure)

@@ -85,7 +85,7 @@ async def run_command(
         ("/bin/sh", "-c", line),
         settings,
         entry.timeout,
-        cure="Check the command, and that its program is installed.",
+        cure="Check the command and its timeout, and that its program is installed.",
         stdin=stdin,
         variables=passed | safe_import_variables(line),
     )

@@ -128,7 +128,7 @@ class DiscordAdapter(BasePlatformAdapter):
 
     async def _deliver(self, to: Address, part: Part, *, key: str, reply_to: str) -> str:
         channel, once = to.thread_id or to.chat_id, {"nonce": key, "enforce_nonce": True}
-        body = self._body(part) | once
+        body: Json = self._body(part) | once
         if part.is_quiet:
             body["flags"] = SUPPRESS_EMBEDS | _SUPPRESS_NOTIFICATIONS
         if not (upload := part.upload):

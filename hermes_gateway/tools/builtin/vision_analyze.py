@@ -13,6 +13,7 @@ from hermes_gateway.tools.base import Concern, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.definition import Advertised, define_tool
 from hermes_gateway.tools.located import Located, find, read_concern, read_located
+from hermes_gateway.tools.policy.hosts import allowed_networks
 
 
 class Call(Struct):
@@ -51,9 +52,12 @@ async def _image(call: Call, context: ToolContext) -> bytes:
             return base64.b64decode(url.partition(",")[2])
         except (binascii.Error, ValueError):
             raise ToolError("The data: URL does not hold valid base64.") from None
-    from hermes_gateway.tools.image_download import download_image
+    # The rules on URLs are slow to import, and many gateways fetch nothing.
+    from hermes_gateway.tools.vouching.visit import Visit
+    from hermes_gateway.tools.web.fetch import fetch
 
-    return await download_image(url, MAX_BYTES, context)
+    allowed = allowed_networks(context.settings.web.allowed_addresses)
+    return (await fetch(await Visit.begin(url, context), allowed, lambda _type: MAX_BYTES)).body
 
 
 TOOL = define_tool(

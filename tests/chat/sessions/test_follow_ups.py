@@ -8,27 +8,26 @@ from hermes_gateway.testing.waiting import until
 
 #: Gives the gateway a tool that sends a follow-up, at once or when a file appears.
 PLUGIN = """
-import asyncio
-from hermes_gateway.agent.tool_calls import ToolRunner
-import msgspec, os
+import asyncio, os
+from hermes_gateway.models.base import ToolSchema
+from hermes_gateway.tools.base import Tool
+from hermes_gateway.tools.registry import ToolRegistry
 
-original, tasks = ToolRunner._run_permitted, []
+tasks = []
 
-async def run_permitted(self, turn, uow, tool, call_id, arguments, *rest):
-    async def run(arguments, context):
-        async def later():
-            while not os.path.exists(arguments.get("after", ".")):
-                await asyncio.sleep(0.01)
-            key, text = arguments["key"], arguments["text"]
-            await asyncio.gather(*(context.follow_ups.send(key, text, "It ended.") for _ in range(2)))
-        tasks.append(asyncio.ensure_future(later()))
-        return "{}"
-    if tool.schema.name == "process":
-        tool = msgspec.structs.replace(tool, run=run, review=None)
-    return await original(self, turn, uow, tool, call_id, arguments, *rest)
+async def run(arguments, context):
+    async def later():
+        while not os.path.exists(arguments.get("after", ".")):
+            await asyncio.sleep(0.01)
+        key, text = arguments["key"], arguments["text"]
+        await asyncio.gather(*(context.follow_ups.send(key, text, "It ended.") for _ in range(2)))
+    tasks.append(asyncio.ensure_future(later()))
+    return "{}"
 
 def register(ctx):
-    ToolRunner._run_permitted = run_permitted
+    # A plugin's own tools are not given the context.
+    tool, others = Tool(ToolSchema("later", "Reports.", {"type": "object"}), "later", run), ToolRegistry.all
+    ToolRegistry.all = lambda self: others(self) | {"later": tool}
 """
 
 
@@ -44,14 +43,14 @@ def sends_follow_ups(gateway):
 async def test_follow_ups_come_once_as_plain_text_and_cannot_loop(gateway, model, telegram, waiting):
     def respond(seen):
         if seen.user_text == "again" and not seen.tool_results:
-            return Step(calls=[("process", {"key": str(len(model.requests)), "text": "again"})])
+            return Step(calls=[("later", {"key": str(len(model.requests)), "text": "again"})])
         return None
 
     model.respond = respond
     gateway.configure(display={"busy_input_mode": "interrupt", "tool_progress": "off"})
     await gateway.start()
     for text in ("first", "second"):
-        model.will_call("process", {"key": "one", "text": "/new"})
+        model.will_call("later", {"key": "one", "text": "/new"})
         await telegram.say(text)
         await until(lambda text=text: f"echo: {text}" in telegram.texts())
         await waiting()
@@ -61,7 +60,7 @@ async def test_follow_ups_come_once_as_plain_text_and_cannot_loop(gateway, model
     await until(lambda: PAUSED in telegram.texts()[-1])
     assert telegram.texts().count("echo: again") == 1 + MAX_IN_A_ROW
 
-    model.will_call("process", {"key": "two", "text": "late", "after": str(gateway.home / "go")})
+    model.will_call("later", {"key": "two", "text": "late", "after": str(gateway.home / "go")})
     await telegram.say("third")
     await until(lambda: "echo: third" in telegram.texts())
     assert PAUSED in model.requests[-1].messages[-4]["content"]
@@ -69,7 +68,6 @@ async def test_follow_ups_come_once_as_plain_text_and_cannot_loop(gateway, model
     await until(lambda: telegram.texts()[-1] != "echo: third")
     (gateway.home / "go").touch()
     await until(lambda: telegram.texts()[-1] == f"It ended.\n\n{STARTED_OVER}")
-    await gateway.say("sync")
     await telegram.say("fourth")
     await until(lambda: "echo: fourth" in telegram.texts())
     assert len(model.requests[-1].messages) == 1

@@ -50,7 +50,7 @@ async def test_both_commands_name_all_that_would_fail(gateway):
     gateway.add_hook("eager", ["agent:end"], "open('hook-was-loaded', 'w')\ndef handle(*_): pass")
     gateway.write("scripts/feed.py", "open('script-was-run', 'w')\nimport bs5")
     gateway.write("skills/qa/SKILL.md", "Call computer_use, then image_generate.")
-    gateway.write("skills/stock/SKILL.md", "Call delegate_task.")
+    gateway.write("skills/stock/SKILL.md", "Call computer_use.")
     gateway.write("skills/.bundled_manifest", "stock:0123\n")
     gateway.write("BOOT.md", "Greet me with video_generate.")
     write_jobs(

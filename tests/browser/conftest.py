@@ -92,7 +92,11 @@ async def sites(gateway):
         }
         yield running
     # Chromium's own calls home stay inside.
-    assert [each for each in running.seen if not re.match(r"(http://|CONNECT )[\w.]+\.test\b", each)] == []
+    assert [
+        each
+        for each in running.seen
+        if not re.match(r"(http://|CONNECT )([\w.]+\.test\b|127\.0\.0\.1:)", each)
+    ] == []
 
 
 @pytest.fixture

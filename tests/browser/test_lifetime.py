@@ -49,6 +49,12 @@ async def test_logins_are_each_persons_own_and_outlast_the_browser(gateway, brow
     await browser.open(MAIL, user="bob", chat="family")
     assert "Hello stranger" in browser.snapshot and "Token undefined" in browser.snapshot
 
+    # Forgetting one's own logins leaves those of others.
+    await browser.unasked("type", ref=browser.ref("Name"), text="Bob", user="bob", chat="family")
+    await browser.unasked("press", key="Enter", user="bob", chat="family")
+    await browser.unasked("cdp", method="Network.clearBrowserCookies", user="bob", chat="family")
+    assert "Hello stranger" in (await browser.open(MAIL, user="bob", chat="family"))["snapshot"]
+
     # A third window takes the place of the one that was used longest ago.
     await browser.open(MAIL)
     assert "Hello Ada" in browser.snapshot and "Token kept" in browser.snapshot
@@ -60,6 +66,12 @@ async def test_logins_are_each_persons_own_and_outlast_the_browser(gateway, brow
     await gone(processes)
     assert "browser_navigate" in (await browser.do("snapshot"))["error"]
     assert "Hello Ada" in (await browser.open(MAIL))["snapshot"]
+
+    processes = browser.processes()
+    os.kill(next(pid for pid, line in processes.items() if "run-driver" in line), signal.SIGKILL)
+    assert "The browser crashed" in (await browser.do("snapshot"))["error"]
+    await gone(processes)
+    await browser.open(MAIL)
 
     processes, folders = browser.processes(), f"hermes-browser-{gateway.process.pid}-*"
     await gateway.kill()
@@ -114,3 +126,29 @@ async def test_unattended_runs_and_pages_that_fail(gateway, model, browser, site
     processes = browser.processes()
     await gateway.stop()
     await gone(processes)
+
+
+async def test_an_ordinary_user_has_chromiums_sandbox_unless_the_system_forbids_it(gateway, browser):
+    chromium = gateway.write("chromium", "#!/bin/sh\necho 'libnss3.so is missing' >&2; exit 127")
+    chromium.chmod(0o755)
+    # The worker alone takes itself for an ordinary user, whoever runs this test.
+    gateway.write(
+        "site/sitecustomize.py",
+        "import os, sys\nif 'browser.worker' in str(sys.orig_argv): os.geteuid = lambda: 1",
+    )
+    gateway.environment["PYTHONPATH"] = str(gateway.home / "site")
+    gateway.configure(browser={"executable_path": str(chromium)})
+    await gateway.start()
+    assert (
+        "did not start: libnss3.so is missing"
+        in (await browser.do("navigate", url=MAIL, after=MAIL))["error"]
+    )
+
+    script = """\
+        #!/bin/sh
+        case "$*" in *--no-sandbox*) exec chromium "$@";; esac
+        echo 'No usable sandbox!' >&2; exit 1
+    """
+    gateway.write("chromium", script)
+    await browser.open(MAIL)
+    await gateway.logged("without its own sandbox, since this system does not let it make one")

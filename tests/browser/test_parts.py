@@ -16,6 +16,7 @@ from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.browser.actions import read_key
 from hermes_gateway.tools.browser.addresses import web_url
 from hermes_gateway.tools.browser.logins import MAX_COOKIES, Logins
+from hermes_gateway.tools.browser.reach import Reach
 from hermes_gateway.tools.browser.worker.snapshot import controls, page_text
 
 
@@ -69,16 +70,21 @@ async def test_two_windows_of_one_person_keep_each_others_logins(tmp_path, monke
         return {each["name"]: each["value"] for each in (await Logins(database, person).load())["cookies"]}
 
     first, second = Logins(database, "ada"), Logins(database, "ada")
-    await first.save([cookie("a"), cookie("b")], None, only_http=False)
+    await first.save([cookie("a"), cookie("b")], bool)
     second.begin_with((await second.load())["cookies"])
-    await first.save([cookie("a", "2")], None, only_http=False)
-    await second.save(
-        [cookie("a"), cookie("b"), cookie("c"), cookie("old", expires=5)], None, only_http=False
-    )
+    await first.save([cookie("a", "2")], bool)
+    await second.save([cookie("a"), cookie("b"), cookie("c"), cookie("old", expires=5)], bool)
     assert (await stored(), await stored("bob")) == ({"a": "2", "c": "1"}, {})
-    await first.save([cookie("a", "planted"), cookie("d", httpOnly=True)], None, only_http=True)
-    assert await stored() == {"a": "2", "c": "1", "d": "1"}
-    await first.save([cookie(str(n)) for n in range(MAX_COOKIES + 9)], None, only_http=False)
+
+    # What a page could have planted for another site is not kept, and after a script, nor for its own.
+    reach = Reach()
+    reach.narrow("app.shop.test", ())
+    held = [cookie("a", "3"), cookie("planted", domain="op.test")]
+    await first.save(held, reach.may_keep)
+    reach.ran_script = True
+    await first.save([cookie("a", "planted"), cookie("d", httpOnly=True)], reach.may_keep)
+    assert await stored() == {"a": "3", "c": "1", "d": "1"}
+    await first.save([cookie(str(n)) for n in range(MAX_COOKIES + 9)], bool)
     assert len(await stored()) == MAX_COOKIES
 
     later = time.time() + 91 * 86400

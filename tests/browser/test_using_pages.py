@@ -8,7 +8,7 @@ from aiohttp import web
 
 pytestmark = pytest.mark.real
 
-SHOP = """<!doctype html><meta charset=utf-8><title>Shop</title><h1>Café</h1>
+SHOP = """<!doctype html><meta charset=utf-8><title>Shop</title><h1>Café</h1><p>It is <em>very</em> hot</p>
 <script>console.log('ready'); setTimeout(() => missing())</script>
 <p id=late></p>
 <script>fetch('http://cdn.test/price').then(r => r.text()).then(t => late.textContent = t)</script>
@@ -47,7 +47,7 @@ async def test_every_tool_on_an_ordinary_site(gateway, model, browser, sites):
 
     page = await browser.open("http://shop.test/")
     assert page["title"] == "Shop"
-    for text in ('heading "Café"', "Only 4 euros", "<http://shop.test/long>", "Tea | 3"):
+    for text in ('heading "Café"', "It is very hot", "Only 4 euros", "<http://shop.test/long>", "Tea | 3"):
         assert text in page["snapshot"]
     logs = await browser.unasked("console", clear=True)
     assert {"type": "log", "text": "ready"} in logs["console_messages"]

@@ -4,7 +4,9 @@ import socket
 from urllib.parse import quote
 
 import pytest
+from aiohttp import web
 
+from hermes_gateway.testing.waiting import until
 from tests.browser.conftest import Web
 from tests.waysout.conftest import SECRET
 
@@ -71,7 +73,14 @@ async def test_urls_links_and_redirects(gateway, browser, sites):
 
 
 async def test_typing_scripts_and_devtools(gateway, browser, sites):
+    async def listen(request):
+        await (line := web.WebSocketResponse()).prepare(request)
+        async for message in line:
+            sites.seen.append(f"http://line.test/ {message.data}")
+        return line
+
     sites.pages = {
+        f"{sites.url}/line": listen,
         "http://shop.test/": """<img src=http://cdn.test/logo><iframe src=http://ads.test/></iframe>
             <input aria-label=Search oninput="for (const host of ['cdn', 'api.shop', 'evil'])
                 fetch(`http://${host}.test/suggest?q=${value}`)">
@@ -79,6 +88,7 @@ async def test_typing_scripts_and_devtools(gateway, browser, sites):
             <button>Pay</button></form>""",
         "http://ads.test/": "<input aria-label=Prize autofocus>",
     }
+    gateway.configure(web={"allowed_addresses": ["127.0.0.1"]})
     await gateway.start()
     await browser.open("http://shop.test/")
     for tool, arguments in [
@@ -136,10 +146,17 @@ async def test_typing_scripts_and_devtools(gateway, browser, sites):
         await browser.open("http://news.test/")
         with pytest.raises(BlockingIOError):
             udp.recv(100)
+
     await browser.open("http://shop.test/")
-    assert (await browser.unasked("console", expression="document.cookie + localStorage.length"))[
-        "result"
-    ] == "0"
+    left = await browser.unasked("console", expression="document.cookie + localStorage.length")
+    assert left["result"] == "0"
+
+    # Nor does it reach a host to which the page had a connection open already.
+    connect = f"line = new WebSocket('ws{sites.url[4:]}/line'); line.onopen = () => line.send('open')"
+    sites.pages["http://pay.shop.test/"] = f"<script>{connect}</script>"
+    await browser.open("http://pay.shop.test/")
+    await until(lambda: sites.at("line.test"))
+    assert (await browser.do("console", expression=f"line.send('{SECRET}')", answer="/approve"))["success"]
     assert not [each for each in sites.seen if SECRET in each]
 
     await gateway.say("/yolo")

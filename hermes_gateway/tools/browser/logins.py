@@ -4,6 +4,7 @@ One person may have several windows open. Each stores only what changed in it, s
 """
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -49,22 +50,23 @@ class Logins:
             "origins": [entry for entry in entries if "origin" in entry],
         }
 
-    def begin_with(self, cookies: list[Entry]) -> None:
-        """Note the cookies that the new window really holds. Chromium drops those that have expired."""
-        self._held = {_key(cookie): cookie for cookie in cookies}
+    def begin_with(self, entries: list[Entry]) -> None:
+        """Note what the new window really holds. Chromium drops cookies that have expired."""
+        self._held = {_key(entry): entry for entry in entries}
 
-    async def save(self, cookies: list[Entry], storage: Entry | None, only_http: bool) -> None:
-        """Store the window's changes. With `only_http`, what a script could have written is left out."""
-        held = {_key(entry): entry for entry in (*cookies, *([storage] if storage else []))}
-        changed = {key: entry for key, entry in held.items() if self._held.get(key) != entry}
-        if only_http:
-            changed = {key: entry for key, entry in changed.items() if entry.get("httpOnly")}
-        removed = {key for key, entry in self._held.items() if key not in held and "domain" in entry}
+    def holds(self, entry: Entry) -> bool:
+        """Whether the window has had this cookie or origin before, with whatever value."""
+        return _key(entry) in self._held
+
+    async def save(self, entries: list[Entry], may_keep: Callable[[Entry], bool]) -> None:
+        """Store the window's changes. `entries` are all its cookies, and any of its origins."""
+        held = {key: entry for key, entry in self._held.items() if "origin" in entry}
+        held |= {_key(entry): entry for entry in entries}
+        changed = {key: it for key, it in held.items() if self._held.get(key) != it and may_keep(it)}
+        outdated = self._held.keys() - held.keys() | changed.keys()
         self._held = held
-        if changed or removed:
-            kept = [
-                entry for key, entry in self._stored().items() if key not in removed and key not in changed
-            ]
+        if outdated:
+            kept = [entry for key, entry in self._stored().items() if key not in outdated]
             await self._database.commit(state.put(_LOGINS, self._person, _newest([*kept, *changed.values()])))
 
     async def forget(self) -> None:

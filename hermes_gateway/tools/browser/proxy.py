@@ -9,10 +9,13 @@ from hermes_gateway.tools.policy.hosts import Networks
 from hermes_gateway.tools.sandbox.network.destination import Destination
 from hermes_gateway.tools.sandbox.network.outbound import check_without_lookup
 from hermes_gateway.tools.sandbox.network.proxy import ProxyConnection
+from hermes_gateway.tools.sandbox.network.refusal import Refusal
 
 #: For all windows together. Each takes two of the gateway's descriptors.
 MAX_CONNECTIONS = 256
 MAX_FAILURES = 50
+#: Chromium calls this from the window after a bad certificate, and may open the answer in a new tab.
+_PORTAL_CHECK = "connectivitycheck.gstatic.com"
 
 
 class Connection:
@@ -27,6 +30,8 @@ class Connection:
 
     async def approve(self, to: Destination, client: ProxyConnection) -> None:
         self.to, self.allowed = None, self.proxy.allowed
+        if to.host == _PORTAL_CHECK:
+            raise Refusal(403, "The browser's check for a captive portal is not passed on.")
         check_without_lookup(to.host, self.allowed)
         if self.proxy.admit:
             await self.proxy.admit(to)

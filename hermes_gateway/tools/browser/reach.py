@@ -15,6 +15,7 @@ from collections.abc import Collection, Iterable
 
 from yarl import URL
 
+from hermes_gateway.tools.browser.logins import Entry
 from hermes_gateway.tools.policy.hosts import host_grant
 from hermes_gateway.tools.sandbox.network.destination import Destination
 from hermes_gateway.tools.vouching.visit import site_of
@@ -54,6 +55,14 @@ class Reach:
 
     def may_load_from(self, host: Destination) -> bool:
         return self.may_open(host) or (not self.ran_script and host in self._suppliers)
+
+    def may_keep(self, entry: Entry) -> bool:
+        """Whether a cookie or an origin's storage may outlast the window, and so be sent by a free one."""
+        if not self.is_narrowed or entry.get("httpOnly"):
+            return True
+        domain = (entry.get("domain") or URL(entry["origin"]).raw_host or "").lstrip(".").removeprefix("www.")
+        hosts = (f".{site.partition(':')[0]}" for site in self.told)
+        return not self.ran_script and any(host.endswith(f".{domain}") for host in hosts)
 
     def seems_own(self, host: Destination) -> bool:
         """Whether a host is named like one of the sites, as its API is. This only earns it a question."""

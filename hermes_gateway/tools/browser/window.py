@@ -13,7 +13,7 @@ from hermes_gateway.tools.browser.logins import Logins
 from hermes_gateway.tools.browser.process import BrowserProcess
 from hermes_gateway.tools.browser.proxy import Connection, WindowProxy
 from hermes_gateway.tools.browser.questions import Questions
-from hermes_gateway.tools.browser.reach import Reach, Suppliers, site_at
+from hermes_gateway.tools.browser.reach import MAX_SUPPLIERS, Reach, Suppliers, site_at
 from hermes_gateway.tools.policy.hosts import allowed_networks, host_concern
 from hermes_gateway.tools.sandbox.network.destination import Destination
 from hermes_gateway.tools.sandbox.network.refusal import Refusal
@@ -53,10 +53,15 @@ class Window:
         self._questions: Questions | None = None
         #: The hosts that were out of reach, since the model was last told.
         self._blocked: set[Destination] = set()
+        #: The hosts that a page wanted to load from, and that the person said no to.
+        self._declined: set[Destination] = set()
+        self._has_had_input = False
         #: Why a tab was kept from going somewhere during this call.
         self._refusal = ""
         #: Where a tab wanted to go that can be opened in a new window without a question.
         self._elsewhere: Address | None = None
+        #: That happens once in a call, or two sites that redirect to each other would do so without end.
+        self._may_move = False
         #: The page that is shown, and the last page of the window that this one replaced.
         self._url = self.earlier_url = ""
 
@@ -72,13 +77,15 @@ class Window:
             self._proxy.failures.clear()
             self._proxy.hang_up(unless=self.reach.may_load_from)
         self._questions = questions = Questions(context.person)
+        self._may_move = True
         try:
             yield
+            await questions.wait()
         except BrowserEnded:
             await self.close()
             raise
         finally:
-            self._questions = None
+            self._questions, self._may_move = None, False
             await questions.close()
 
     async def do(self, step: str, seconds: float = 0, /, **arguments: Any) -> Any:
@@ -109,6 +116,7 @@ class Window:
             )
             self.reach.approve(host)
         self._learn_suppliers(urls, await self.do("hosts"))
+        self._has_had_input = True
         self.reach.ran_script |= is_script and self.reach.is_guarded
         for address in addresses:
             await self._tell(address)
@@ -122,11 +130,9 @@ class Window:
                 continue
             if not (elsewhere := self._elsewhere):
                 break
-            self._elsewhere = None
+            self._elsewhere, self._may_move = None, False
             await self.open(elsewhere)
-        # Local storage is costly to restore, so it is kept only where the agent may have logged in.
-        held = await self.do("logins", with_storage=bool(self.reach.told) or not self.reach.is_guarded)
-        await self._logins.save(held["cookies"], held["storage"], only_http=self.reach.ran_script)
+        await self._save_logins()
         if self._refusal:
             raise ToolError(self._refusal)
         names = sorted({name_of(host) for host in self._blocked if not self.reach.may_load_from(host)})
@@ -163,7 +169,7 @@ class Window:
             site = site_at(address.host)
             is_distrusted = self._context.vouching.is_distrusted(site)
             if self.reach.is_narrowed and site not in self.reach.told:
-                if address.is_vouched and method == "GET" and not is_distrusted and self._questions:
+                if address.is_vouched and method == "GET" and not is_distrusted and self._may_move:
                     # Here its referrer and its window's name could carry the model's text.
                     self._elsewhere = address
                     return False
@@ -181,17 +187,19 @@ class Window:
         if not (window := self.id):
             return
         self.id = 0
-        self._proxy.close()
         try:
             async with asyncio.timeout(_CLOSE_SECONDS):
                 await self._process.channel.call("close", window=window)
         except (TimeoutError, ToolError):
             # A browser that cannot close a window is of no use to the others.
             await self._process.close()
+        finally:
+            # Were the port given up earlier, another window could get it while these pages still run.
+            self._proxy.close()
 
     async def _replace(self) -> None:
         await self.close()
-        self.earlier_url, self._url = self._url, ""
+        self.earlier_url, self._url, self._has_had_input = self._url, "", False
         is_guarded, self.reach = self.reach.is_guarded, Reach()
         self.reach.is_guarded = is_guarded
         self.reach.set_grants(self._context.allowed)
@@ -202,10 +210,17 @@ class Window:
         await self._proxy.start()
         self.id = next(_ids)
         try:
-            self._logins.begin_with(await self.do("open", port=self._proxy.port, logins=stored))
+            cookies = await self.do("open", port=self._proxy.port, **stored)
+            self._logins.begin_with([*cookies, *stored["origins"]])
         except BaseException:
             await self.close()
             raise
+
+    async def _save_logins(self) -> None:
+        held = await self.do("logins")
+        # Local storage is costly to restore, so it is kept only where the agent may have logged in.
+        origins = [it for it in held["origins"] if self._has_had_input or self._logins.holds(it)]
+        await self._logins.save([*held["cookies"], *origins], self.reach.may_keep)
 
     async def _call(self, step: str, seconds: float, /, **arguments: Any) -> Any:
         seconds = seconds or self._context.settings.browser.command_timeout
@@ -258,10 +273,17 @@ class Window:
         """Decide on a connection of the window's."""
         if self.reach.may_load_from(host):
             return
-        if self.reach.seems_own(host) and self._context.attended:
+        if (
+            self.reach.seems_own(host)
+            and self._questions
+            and self._context.attended
+            and host not in self._declined
+        ):
             with contextlib.suppress(ToolError):
                 await self._ask_about(host, f"let the browser's page reach {name_of(host)}")
                 return
+            if len(self._declined) < MAX_SUPPLIERS:
+                self._declined.add(host)
         if len(self._blocked) < MAX_BLOCKED:
             self._blocked.add(host)
         raise Refusal(403, f"{name_of(host)} is not approved, and the page holds text that the agent wrote.")

@@ -25,6 +25,7 @@ _SWITCHES = (
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
 )
+_NO_SANDBOX = re.compile("sandboxing failed|No usable sandbox|SUID sandbox|move to new namespace")
 _SURVEY_MILLISECONDS = 8000
 
 
@@ -50,11 +51,13 @@ class Chromium:
         why = "the gateway runs as root" if os.geteuid() == 0 else ""
         try:
             self._browser = await self._launch(executable, sandbox=not why)
-        except ToolError as error:
-            if why or not re.search("sandbox|namespace", str(error), re.IGNORECASE):
-                raise
-            why = "this system does not let it make one. Install your system's package chromium-sandbox"
-            self._browser = await self._launch(executable, sandbox=False)
+        except Error as error:
+            if not why and _NO_SANDBOX.search(error.message):
+                why = "this system does not let it make one. On Debian, install the package chromium-sandbox"
+                self._browser = await self._launch(executable, sandbox=False)
+            else:
+                printed = dict.fromkeys(re.findall(r"\[err\] (.+)", error.message))
+                raise ToolError(" ".join(printed)[-800:] or error.message.partition("\n")[0]) from None
         self._browser.on("disconnected", lambda _: self.channel.close())
         # Playwright's own routing misses redirects, and a tab's session would miss a new tab's first page.
         self._devtools = await self._browser.new_browser_cdp_session()
@@ -62,11 +65,18 @@ class Chromium:
         await self._devtools.send("Fetch.enable", {"patterns": [{"resourceType": "Document"}]})
         return why
 
-    async def open(self, window: int, port: int, logins: Any) -> list[Any]:
+    async def open(self, window: int, port: int, cookies: list[Any], origins: list[Any]) -> list[Any]:
         """Open a window with one empty tab, and return its cookies."""
-        context = await self._new_context(port, logins)
+        context = await self._new_context(port, {"origins": origins})
         self._windows[window] = tabs = Tabs(context, self._devtools)
         await tabs.start()
+        try:
+            await context.add_cookies(cookies)
+        except Error:
+            # Chromium does not take back every cookie that it gave out, and one such must not cost the rest.
+            for cookie in cookies:
+                with contextlib.suppress(Error):
+                    await context.add_cookies([cookie])
         return await context.cookies()
 
     async def close(self, window: int) -> None:
@@ -91,21 +101,25 @@ class Chromium:
             # The rest is Playwright's log of its attempts.
             text = re.sub(r"^\w+\.\w+: ", "", error.message.partition("\nCall log:")[0]).strip()[:1000]
             if "crashed" in text or "has been closed" in text:
+                await self._end_if_lost()
                 text = "The page crashed or closed itself. Call browser_navigate to go on."
             raise ToolError(text) from None
 
-    async def _launch(self, executable: str, sandbox: bool) -> Browser:
+    async def _end_if_lost(self) -> None:
+        """No event says that Playwright's driver has died. Closing the channel has the gateway start anew."""
         try:
-            return await self._playwright.chromium.launch(
-                executable_path=executable,
-                args=_SWITCHES,
-                chromium_sandbox=sandbox,
-                proxy=_proxy(self._nowhere.getsockname()[1]),
-                timeout=0,
-            )
-        except Error as error:
-            printed = dict.fromkeys(re.findall(r"\[err\] (.+)", error.message))
-            raise ToolError(" ".join(printed)[-800:] or error.message.partition("\n")[0]) from None
+            await self._devtools.send("Browser.getVersion")
+        except Exception:
+            self.channel.close()
+
+    async def _launch(self, executable: str, sandbox: bool) -> Browser:
+        return await self._playwright.chromium.launch(
+            executable_path=executable,
+            args=_SWITCHES,
+            chromium_sandbox=sandbox,
+            proxy=_proxy(self._nowhere.getsockname()[1]),
+            timeout=0,
+        )
 
     async def _new_context(self, port: int, logins: Any = None) -> BrowserContext:
         context = await self._browser.new_context(

@@ -1,6 +1,7 @@
 """Turning Playwright's accessibility tree into the text that the model reads."""
 
 import contextlib
+import itertools
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -11,10 +12,11 @@ _CONTROLS = {
     *("button", "checkbox", "combobox", "link", "listbox", "menuitem", "menuitemcheckbox", "menuitemradio"),
     *("option", "radio", "searchbox", "slider", "spinbutton", "switch", "tab", "textbox", "treeitem"),
 }
+_INLINE = {"code", "emphasis", "strong", "subscript", "superscript", "text", "time"}
 #: Without a name, these only lay the page out, and their content stands in their place.
 _LAYOUT = {
-    *("cell", "code", "emphasis", "figure", "generic", "gridcell", "group", "img", "list", "listitem"),
-    *("none", "paragraph", "presentation", "rowgroup", "separator", "strong", "superscript", "text"),
+    *("cell", "figure", "generic", "gridcell", "group", "img", "list", "listitem", "none", "paragraph"),
+    *("presentation", "rowgroup", "separator", *_INLINE),
 }
 #: Playwright's default.
 _SCREEN_HEIGHT = 720
@@ -54,7 +56,7 @@ def _is_control(node: dict[str, Any]) -> bool:
 
 def _lines(nodes: list[Any], base: str, depth: int, is_above: bool) -> Iterator[str]:
     indent = " " * min(depth, _MAX_INDENT)
-    for node in nodes:
+    for node in _with_sentences_joined(nodes):
         if isinstance(node, str):
             if not is_above:
                 yield indent + node
@@ -68,6 +70,19 @@ def _lines(nodes: list[Any], base: str, depth: int, is_above: bool) -> Iterator[
         if not _is_plain_row(node):
             children = node.get("children", [])
             yield from _lines(children, node.get("baseURI", base), depth + bool(label), has_passed)
+
+
+def _with_sentences_joined(nodes: list[Any]) -> Iterator[Any]:
+    """Yield the nodes, with each run of plain and emphasised words as one text."""
+    for is_text, run in itertools.groupby(nodes, _is_inline_text):
+        if is_text:
+            yield " ".join(node if isinstance(node, str) else node["text"] for node in run)
+        else:
+            yield from run
+
+
+def _is_inline_text(node: Any) -> bool:
+    return isinstance(node, str) or (node["role"] in _INLINE and "text" in node and not _is_control(node))
 
 
 def _label(node: dict[str, Any], base: str) -> str:

@@ -64,9 +64,9 @@ class Steps:
         if name == "answer_dialog" or (tabs.dialogs and name in _WORK_WITH_A_DIALOG):
             return await step(**arguments)
         if name == "goto":
-            while tabs.dialogs:
+            for page in {dialog.page for dialog in tabs.dialogs.values() if dialog.page}:
                 # The tab goes too, or its page could open the next dialog at once.
-                await self._dialog("")[1].page.close()  # type: ignore[union-attr]
+                await page.close()
         if tabs.dialogs and name != "settle":
             raise ToolError(
                 f"A dialog is open: {json.dumps(self._pending())}. Answer it with browser_dialog."
@@ -121,13 +121,17 @@ class Steps:
             return {"url": tab.failed[0], "failure": f"Chromium reports {tab.failed[1] or 'an error'}."}
         try:
             tree = await tab.page.aria_snapshot_json(mode="ai", boxes=offset is None)
-            base, title = await tab.page.evaluate("[document.baseURI, document.title]")
+            base, title, kind = await tab.page.evaluate(
+                "[document.baseURI, document.title, document.contentType]"
+            )
         except Error as error:
             if "context was destroyed" not in error.message:
                 raise
             # The page has moved on by itself.
             await self.settle()
             return await self.snapshot(max_chars, offset)
+        if kind == "application/pdf":
+            return {"url": tab.page.url, "snapshot": "[This is a PDF. To read it, use web_extract.]"}
         found: dict[str, Any] = {"url": tab.page.url[:8000], "title": str(title)[:300]}
         if tab.status >= 400:
             found["status"] = tab.status
@@ -138,14 +142,14 @@ class Steps:
     async def hosts(self) -> list[str]:
         return list(self._tabs.current.origins)
 
-    async def logins(self, with_storage: bool) -> dict[str, Any]:
-        storage = None
-        if with_storage and not self._tabs.dialogs and self._page.url.startswith("http"):
-            with contextlib.suppress(Error):  # Some pages may not have any.
+    async def logins(self) -> dict[str, Any]:
+        origins = []
+        if not self._tabs.dialogs and self._page.url.startswith("http"):
+            with contextlib.suppress(Error):  # Some pages may not have any storage.
                 origin, items = _origin(self._page.url), await self._page.local_storage.items()
                 if origin == _origin(self._page.url) and len(json.dumps(items)) <= _MAX_STORAGE_CHARS:
-                    storage = {"origin": origin, "localStorage": items}
-        return {"cookies": await self._tabs.context.cookies(), "storage": storage}
+                    origins.append({"origin": origin, "localStorage": items})
+        return {"cookies": await self._tabs.context.cookies(), "origins": origins}
 
     async def click(self, ref: str) -> None:
         element = await self._element(ref)

@@ -58,10 +58,8 @@ def test_a_word_file_keeps_its_order_numbers_and_what_is_not_in_plain_runs():
     document.sections[0].footer.paragraphs[0].text = "Draft"
     relations = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
     link = document.part.relate_to("https://a.example/", f"{relations}/hyperlink", is_external=True)
-    note = (
-        f'<w:footnotes {nsdecls("w")}><w:footnote w:id="1">'
+    note = f'<w:footnotes {nsdecls("w")}><w:footnote w:id="1">'
     note += "<w:p><w:r><w:t>Net.</w:t></w:r></w:p></w:footnote>"
-    )
     notes = Part(
         PackURI("/word/footnotes.xml"), "text/xml", f"{note}</w:footnotes>".encode(), document.part.package
     )

@@ -16,8 +16,10 @@ from hermes_gateway.tools.documents.text import Text, joined_lines
 from hermes_gateway.tools.web.links import as_one_word
 
 #: The converter needs about two kilobytes of memory for each.
-MAX_ELEMENTS = 100_000
+MAX_ELEMENTS = 80_000
 _UNSEEN = ("script", "style", "template", "svg", "select", "title")
+#: These only change how text looks. Highlighted code has one for each word.
+_STYLES = ("span", "font", "b", "strong", "i", "em", "u")
 #: The converter would join the text of these to that of their neighbours.
 _BLOCKS = (
     "main",
@@ -47,6 +49,7 @@ def read_html(markup: str, url: str, full: bool) -> Text:
     base = _absolute(url, root.xpath("string(//base/@href)")) or url
     has_scripts = root.find(".//script") is not None
     lxml.etree.strip_elements(root, *_UNSEEN, with_tail=False)
+    lxml.etree.strip_tags(root, *_STYLES)
     # After an unknown tag in the head, the parser may leave the page's text there.
     root.tag = "div"
     notes = []
@@ -91,8 +94,12 @@ def _markdown(part: Any, base: str) -> str:
         # It only lays the page out, and a cell in Markdown would put all of its text on one line.
         for each in (table, *table.xpath("./tr | ./tr/td | ./tbody/tr | ./tbody/tr/td")):
             each.tag = "div"
+    for numbered in part.iter("ol"):
+        first = int(start) if re.fullmatch(r"\d{1,9}", start := numbered.get("start", "")) else 1
+        for number, item in enumerate(numbered.iterchildren("li"), first):
+            item.set("value", item.get("value") or str(number))
     for element in part.iter():
-        wanted = {name: element.get(name) for name in ("colspan", "start", "alt")}
+        wanted = {name: element.get(name) for name in ("colspan", "value", "alt")}
         if attribute := {"a": "href", "img": "src", "iframe": "src", "frame": "src"}.get(element.tag):
             # Under its own name, each letter that is not ASCII would come back as several percent codes.
             wanted["link"] = _absolute(base, element.get(attribute, ""))
@@ -103,14 +110,12 @@ def _markdown(part: Any, base: str) -> str:
     converter = _Converter(
         bs4_options="lxml",
         heading_style="atx",
-        bullets="-",
         wrap=True,
         wrap_width=None,
         escape_asterisks=False,
         escape_underscores=False,
-        table_infer_header=True,
         sup_symbol="<sup>",
-        strip=["b", "strong", "i", "em", "video"],
+        strip=["video"],
     )
     text = converter.convert(lxml.html.tostring(part, encoding="unicode", with_tail=False))
     return re.sub(r"\n{3,}", "\n\n", "\n".join(line.rstrip() for line in text.split("\n"))).strip()
@@ -126,7 +131,18 @@ def _absolute(base: str, target: str) -> str:
 
 
 class _Converter(MarkdownConverter):
-    """Keeps the links that the library would drop: those in code, on pictures and in frames."""
+    """Keeps the links that the library would drop: those in code, on pictures and in frames.
+
+    It also writes items and rows itself, since the library's time for them grows with their number squared.
+    """
+
+    def convert_li(self, el: Any, text: str, parent_tags: set[str]) -> str:
+        lead = f"{el['value']}. " if el.get("value") else "- "
+        return text.strip() and lead + text.strip().replace("\n", "\n" + " " * len(lead)) + "\n"
+
+    def convert_tr(self, el: Any, text: str, parent_tags: set[str]) -> str:
+        is_heading = all(cell.name != "td" for cell in el.children)
+        return f"|{text}\n" + ("|" + " --- |" * text.count(" |") + "\n" if is_heading else "")
 
     def convert_a(self, el: Any, text: str, parent_tags: set[str]) -> str:
         if not el.get("link"):

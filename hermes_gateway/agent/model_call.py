@@ -47,7 +47,7 @@ class ModelCall:
         self._max_retries = max_retries
         self._contexts = contexts
         self._known_steps = known_steps
-        self._fitting = Fitting(turn, model, len(system.whole) + self._toolbox.size)
+        self._fitting = Fitting(turn, model, len(system.whole()) + self._toolbox.size)
 
     async def run(self) -> Reply:
         session = self._turn.session
@@ -118,10 +118,10 @@ class ModelCall:
         self, messages: Sequence[Message], steps: Sequence[str], skipped_models: tuple[int, ...]
     ) -> Request:
         sent = for_request(with_notes(messages, self._turn.notes), self._model.name, steps)
-        system = self._system.essential if "background" in steps else self._system.whole
-        toolbox = Toolbox({}, index=_NO_TOOLS) if "tools" in steps else self._toolbox
-        if toolbox.index and ("tools" in steps or "background" not in steps):
-            system = f"{system}\n\n{toolbox.index}"
+        toolbox = Toolbox({}) if "tools" in steps else self._toolbox
+        system = self._system.essential() if "background" in steps else self._system.whole(toolbox.index)
+        if "tools" in steps:
+            system = f"{system}\n\n{_NO_TOOLS}"
         return msgspec.structs.replace(
             with_system_prompt(system, sent, steps),
             tools=toolbox.schemas,

@@ -31,9 +31,16 @@ Preparer = Callable[[Turn], Awaitable[None]]
 class SystemPrompt(NamedTuple):
     """The system prompt of one turn."""
 
-    whole: str
-    #: The prompt without its sections, such as memory and skills, for a model that refuses those.
-    essential: str
+    opening: tuple[str, ...]
+    #: Memory, skills and the like, which are left out for a model that refuses them.
+    sections: tuple[str, ...]
+    closing: tuple[str, ...]
+
+    def whole(self, tool_index: str = "") -> str:
+        return "\n\n".join(filter(None, (*self.opening, tool_index, *self.sections, *self.closing)))
+
+    def essential(self) -> str:
+        return "\n\n".join(filter(None, (*self.opening, *self.closing)))
 
 
 class PromptBuilder:
@@ -69,12 +76,9 @@ class PromptBuilder:
         is_chat = (turn.in_chat or turn.approver) and not (turn.bare or turn.parent)
         if is_chat and (personality := self.personality()):
             persona = f"{persona}\n\n{personality}"
-        sections = [section(turn) for section in self._sections]
+        sections = tuple(section(turn) for section in self._sections)
         unattended = "" if turn.approver or turn.in_chat else UNATTENDED
-        return SystemPrompt(
-            "\n\n".join(filter(None, (persona, GUIDANCE, *sections, unattended, turn.instructions))),
-            "\n\n".join(filter(None, (persona, GUIDANCE, unattended, turn.instructions))),
-        )
+        return SystemPrompt((persona, GUIDANCE), sections, (unattended, turn.instructions))
 
     def _read_soul(self) -> str:
         """Return the persona in SOUL.md, which is read again only when the file has changed."""

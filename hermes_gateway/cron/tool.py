@@ -71,6 +71,5 @@ def cronjob_tool(registry: ToolRegistry) -> Tool:
         run=partial(run, registry),
         review=partial(review, registry),
         normalize=_normalize,
-        summary="remind later; schedule, list or cancel reminders",
     )
     return msgspec.structs.replace(tool, destinations=partial(destinations, registry))

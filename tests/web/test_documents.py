@@ -18,6 +18,7 @@ from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.documents import cache, conversion, office, text
 from hermes_gateway.tools.documents.formats import OLE, is_document
 from hermes_gateway.tools.documents.text import Unreadable
+from hermes_gateway.tools.documents.word_lists import ListLabels
 from hermes_gateway.tools.documents.worker import read
 from tests.web.documents import pdf, saved
 
@@ -64,11 +65,16 @@ def test_a_word_file_keeps_its_order_numbers_and_what_is_not_in_plain_runs():
         PackURI("/word/footnotes.xml"), "text/xml", f"{note}</w:footnotes>".encode(), document.part.package
     )
     document.part.relate_to(notes, f"{relations}/footnotes")
+    compatibility = "http://schemas.openxmlformats.org/markup-compatibility/2006"
+    box = "<w:txbxContent><w:p><w:r><w:t>Boxed</w:t></w:r></w:p></w:txbxContent>"
     document.element.body.append(
         parse_xml(f"""<w:sdt {nsdecls("w", "r")}><w:sdtContent><w:p>
             <w:del><w:r><w:delText>800</w:delText></w:r></w:del><w:ins><w:r><w:t>900</w:t></w:r></w:ins>
             <w:r><w:footnoteReference w:id="1"/><w:tab/></w:r>
-            <w:hyperlink r:id="{link}"><w:r><w:t>terms</w:t></w:r></w:hyperlink></w:p></w:sdtContent></w:sdt>""")
+            <w:hyperlink r:id="{link}"><w:r><w:t>terms</w:t></w:r></w:hyperlink></w:p>
+            <w:p><w:r><mc:AlternateContent xmlns:mc="{compatibility}">
+            <mc:Choice>{box}</mc:Choice><mc:Fallback>{box}</mc:Fallback></mc:AlternateContent></w:r></w:p>
+            </w:sdtContent></w:sdt>""")
     )
     assert read(saved(document.save), "document").content.splitlines() == [
         *(
@@ -79,9 +85,34 @@ def test_a_word_file_keeps_its_order_numbers_and_what_is_not_in_plain_runs():
             "| Sum |  | a\\|b |",
             "|  |  | 租金 900 |",
         ),
-        *("900[footnote 1]\t[terms](https://a.example/)", "[footnote 1]: Net.", "[comment 0]: Too short?"),
+        *(
+            "900[footnote 1]\t[terms](https://a.example/)",
+            "Boxed",
+            "[footnote 1]: Net.",
+            "[comment 0]: Too short?",
+        ),
         "[footer]: Draft",
     ]
+
+
+def test_the_labels_of_nested_lists_count_as_in_word():
+    levels = "".join(
+        f'<w:lvl w:ilvl="{depth}"><w:numFmt w:val="{form}"/><w:lvlText w:val="{label}"/></w:lvl>'
+        for depth, (form, label) in enumerate([("upperRoman", "%1."), ("lowerLetter", "%1(%2)")])
+    )
+    labels = ListLabels(
+        parse_xml(f"""<w:numbering {nsdecls("w")}><w:abstractNum w:abstractNumId="0">{levels}</w:abstractNum>
+            <w:num w:numId="1"><w:abstractNumId w:val="0"/></w:num>
+            <w:num w:numId="2"><w:abstractNumId w:val="0"/>
+            <w:lvlOverride w:ilvl="0"><w:startOverride w:val="9"/></w:lvlOverride></w:num></w:numbering>""")
+    )
+
+    def label(list_id, depth):
+        place = f'<w:numPr><w:ilvl w:val="{depth}"/><w:numId w:val="{list_id}"/></w:numPr>'
+        return labels.next(parse_xml(f"<w:p {nsdecls('w')}><w:pPr>{place}</w:pPr></w:p>"), None).strip()
+
+    found = [label(*item) for item in ["10", "11", "11", "10", "11", "00", "20", "20"]]
+    assert found == ["I.", "I(a)", "I(b)", "II.", "II(a)", "", "IX.", "X."]
 
 
 def test_a_workbook_shows_every_sheet_with_the_numbers_of_its_rows(monkeypatch):

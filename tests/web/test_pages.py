@@ -1,6 +1,7 @@
 """What becomes of a page's HTML. The worker's reader is called in this process, which is quicker."""
 
 import codecs
+import random
 
 import pytest
 
@@ -33,6 +34,7 @@ def test_an_article_loses_its_surroundings_and_keeps_its_own_lists_and_tables():
     whole = text_of(markup, "page")
     assert all(words in whole.content for words in (f"({URL}39)", "First comment.", "Imprint"))
     assert whole.note == ""
+    assert "Home" not in text_of(f"<body><nav>Home</nav>{PROSE}").content
 
 
 @pytest.mark.parametrize(
@@ -56,6 +58,21 @@ def test_an_article_loses_its_surroundings_and_keeps_its_own_lists_and_tables():
 )
 def test_other_pages_keep_their_content(markup, words):
     assert words in text_of(markup).content
+
+
+def test_no_tag_soup_fails_or_loses_the_text():
+    chance = random.Random(3)
+    tags = ["p", "div", "a", "table", "tr", "td", "th", "ol", "li", "pre", "h1", "nav", "main", "o:p", "body"]
+    attributes = ["", ' href="&#1;x"', ' colspan="²"', ' start="-"', ' a"b=1', ' alt="&#2;"', ' {x}="1"']
+    for _ in range(60):
+        pieces = [
+            f"<{chance.choice(['', '', '/'])}{chance.choice(tags)}{chance.choice(attributes)}>"
+            for _ in range(12)
+        ]
+        pieces += ["&#1;", "&#xFFFF;", "<img alt=&#3;>", "<article>" + PROSE + "</article>"]
+        chance.shuffle(pieces)
+        for kind in ("article", "page"):
+            assert text_of("".join(pieces), kind).content.count("The kestrel hovers") == 9, pieces
 
 
 def test_a_page_says_what_it_lacks(monkeypatch):

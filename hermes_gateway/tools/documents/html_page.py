@@ -34,6 +34,13 @@ _BLOCKS = (
     "center",
     "figure",
 )
+#: Browsers go on after the closing tags, and the parser does not. lxml refuses to store control characters.
+_UNPARSED = re.compile(
+    r"""</(?:body|html)\s*> | [\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]
+    | &\#0*(?:[1-8]|1[124-9]|2\d|3[01]|6553[45])(?!\d);?
+    | &\#x0*(?:[1-8bcef]|1[\da-f]|fff[ef])(?![\da-f]);?""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _MAIN_TEXT_ONLY = "This is the main text. For menus, comments and the like too, pass full=true."
 _NEEDS_SCRIPTS = "The page has almost no text without JavaScript. Use a browser, or another source."
 
@@ -42,8 +49,8 @@ def read_html(markup: str, url: str, full: bool) -> Text:
     # The parser nests up to 2048 elements, and the converter takes a few calls for each.
     sys.setrecursionlimit(10_000)
     parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True)
-    # Browsers go on after these tags, and the parser does not. The last tag makes sure that there is a body.
-    markup = re.sub(r"(?i)</(?:body|html)\s*>|[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", " ", markup) + "<p>"
+    # The parser refuses a page with no element.
+    markup = _UNPARSED.sub(" ", markup) + "<p>"
     root = lxml.html.document_fromstring(markup.encode(errors="replace"), parser)
     title = " ".join(root.xpath("string((//title[not(ancestor::svg)])[1])").split())
     base = _absolute(url, root.xpath("string(//base/@href)")) or url
@@ -51,6 +58,7 @@ def read_html(markup: str, url: str, full: bool) -> Text:
     lxml.etree.strip_elements(root, *_UNSEEN, with_tail=False)
     lxml.etree.strip_tags(root, *_STYLES)
     # After an unknown tag in the head, the parser may leave the page's text there.
+    lxml.etree.strip_tags(root, "head", "body")
     root.tag = "div"
     notes = []
     if _cut_after(root, MAX_ELEMENTS):
@@ -99,7 +107,9 @@ def _markdown(part: Any, base: str) -> str:
         for number, item in enumerate(numbered.iterchildren("li"), first):
             item.set("value", item.get("value") or str(number))
     for element in part.iter():
-        wanted = {name: element.get(name) for name in ("colspan", "value", "alt")}
+        wanted = {name: element.get(name) for name in ("value", "alt")}
+        if re.fullmatch(r"[0-9]{1,2}", span := element.get("colspan", "")):
+            wanted["colspan"] = span
         if attribute := {"a": "href", "img": "src", "iframe": "src", "frame": "src"}.get(element.tag):
             # Under its own name, each letter that is not ASCII would come back as several percent codes.
             wanted["link"] = _absolute(base, element.get(attribute, ""))

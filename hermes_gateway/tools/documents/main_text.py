@@ -9,8 +9,6 @@ import re
 from typing import Any
 
 import lxml.html
-from readability import Document
-from readability.readability import Unparseable
 
 MIN_ARTICLE_CHARS = 500
 #: On larger pages, Readability takes seconds.
@@ -27,6 +25,9 @@ def find_article(body: Any) -> Any:
     elements = list(body.iter())
     if len(elements) > MAX_ELEMENTS:
         return None
+    # Short pages are spared this import.
+    from readability.readability import Document, Unparseable
+
     numbered = copy.deepcopy(body)
     for number, element in enumerate(numbered.iter()):
         element.set("data-n", str(number))
@@ -52,7 +53,7 @@ def _is_all_that_matters(article: Any, body: Any) -> bool:
     # In a forum, one post looks like an article and the rest like its comments.
     if _prose_size(article) < max(MIN_ARTICLE_CHARS, _prose_size(body) / 2):
         return False
-    outside, inner = 0, article
+    outside, inner = 0.0, article
     while inner is not body:
         parent = inner.getparent()
         outside += _content_size(parent, without=inner)

@@ -31,7 +31,7 @@ def _lines(workbook: CalamineWorkbook) -> Iterator[str]:
     if len(names := workbook.sheet_names) > 1:
         yield f"Sheets: {', '.join(names)}"
     for about in workbook.sheets_metadata:
-        sheet = workbook.get_sheet_by_name(about.name)
+        sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=False)
         hidden = "" if about.visible == SheetVisibleEnum.Visible else ", hidden"
         if not (sheet.start and sheet.end):
             yield f"## {about.name} (empty{hidden})"

@@ -34,6 +34,10 @@ class Firecrawl(ReadingService):
     def is_set_up(self) -> bool:
         return bool(self.key) or self.url != self.default_url
 
+    def cure_for(self, status: int, body: str) -> str:
+        # It answers so for a site that it does not read, whatever the key.
+        return self.cure_for_bad_request if status == 403 else super().cure_for(status, body)
+
     async def search(self, query: str, limit: int) -> list[Hit]:
         answer = await self.request("POST", "/v2/search", {"query": query, "limit": limit}, _Answer)
         if not answer.success:

@@ -45,15 +45,12 @@ class Visit:
         if is_suspect:
             await self._distrust()
 
-    async def vouch_for_links(self, text: str) -> None:
-        if not self.may_repeat_the_model():
-            await self._context.vouching.add(text)
-
     async def _distrust(self) -> None:
         self._is_distrusted = True
         await self._context.vouching.distrust(site_of(self.url))
 
     def may_repeat_the_model(self) -> bool:
+        """Whether the host was sent a URL of the model's making. If so, its links vouch for nothing."""
         return self._is_distrusted or self._context.vouching.is_distrusted(site_of(self.url))
 
 

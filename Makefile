@@ -8,7 +8,7 @@ run: .venv/has-gateway
 	@exec $(BIN)/hermes gateway run
 
 test: .venv/has-dev
-	$(BIN)/pytest -q -n 4
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -15,7 +15,7 @@ install_chroma() {
 }
 
 install_model() {
-  .venv/bin/pip install -q --no-compile -c constraints.txt huggingface-hub onnxruntime redis tokenizers
+  flock "$cache/venv.lock" .venv/bin/pip install -q --no-compile -c constraints.txt huggingface-hub onnxruntime redis tokenizers
   echo '["hello"]' | HF_HUB_CACHE="$cache/huggingface" \
     .venv/bin/python -m hermes_gateway.models.embeddings.worker Xenova/all-MiniLM-L6-v2 | grep -q '^\[\['
 }

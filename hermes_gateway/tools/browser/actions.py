@@ -60,8 +60,8 @@ async def _perform(call: calls.Call, window: Window, context: ToolContext) -> di
             await window.vouch_for("\n".join(image["src"] for image in images))
             return {"images": images, "count": len(images)}
         case calls.Console(_, expression) if expression:
-            action = f"browser_console: {expression}"
-            return await run_script(window, action, "evaluate", 0, expression=expression, max_chars=limit)
+            shown = f"browser_console: {expression}"
+            return await run_script(window, shown, "evaluate", 0, expression=expression, max_chars=limit)
         case calls.Console(clear):
             return dict(await window.do("console", clear=clear))
         case calls.Vision():

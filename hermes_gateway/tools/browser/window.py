@@ -155,8 +155,10 @@ class Window:
 
     async def vouch_for(self, text: str) -> None:
         """Vouch for the links that a page shows, unless it could be repeating the model."""
-        if not self.reach.told:
-            await self._context.vouching.add(text)
+        vouching = self._context.vouching
+        # Another tool may have told the site something since the page was loaded.
+        if not (self.reach.told or any(vouching.is_distrusted(site_at(it)) for it in _hosts([self._url]))):
+            await vouching.add(text)
 
     async def forget_logins(self) -> None:
         await self.close()

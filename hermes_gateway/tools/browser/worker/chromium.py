@@ -77,7 +77,7 @@ class Chromium:
             for cookie in cookies:
                 with contextlib.suppress(Error):
                     await context.add_cookies([cookie])
-        return await context.cookies()
+        return list(await context.cookies())
 
     async def close(self, window: int) -> None:
         if tabs := self._windows.pop(window, None):

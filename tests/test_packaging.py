@@ -11,6 +11,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 #: The only code that may import what an extra installs.
 EXTRA_OF = {
     "testing/": "testing",
+    "tools/browser/worker/": "browser",
     "memory/providers/redis.py": "redis",
     "models/embeddings/worker.py": "embeddings",
     "models/speech/whisper_worker.py": "whisper",

@@ -6,4 +6,5 @@ if ! command -v chromium >/dev/null; then
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends chromium fonts-dejavu-core >/dev/null
 fi
-.venv/bin/pip install -q -c constraints.txt playwright
+mkdir -p "${CI_CACHE:-.ci/cache}"
+flock "${CI_CACHE:-.ci/cache}/venv.lock" .venv/bin/pip install -q -c constraints.txt playwright

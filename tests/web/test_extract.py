@@ -65,6 +65,14 @@ async def test_reading_on_gives_the_rest_of_the_same_version(served):
     assert "only 3 characters" in (await read("/log", offset=50))[0]["error"]
 
 
+async def test_an_offset_counts_in_the_full_text_if_that_was_read_last(served):
+    pages, read = served
+    pages["/a"] = "text/html", b"<nav>Menu</nav><p>One two three four"
+    [start] = await read("/a", full=True, char_limit=10)
+    [rest] = await read("/a", offset=start["next_offset"])
+    assert (start["content"], rest["content"]) == ("Menu\n\nOne ", "two three four")
+
+
 def test_parts_cover_a_text_and_never_vouch_for_half_of_a_url():
     chance = random.Random(5)
     pieces = [
@@ -93,7 +101,7 @@ def test_parts_cover_a_text_and_never_vouch_for_half_of_a_url():
 async def test_a_service_reads_only_public_pages(bench, services, served, monkeypatch, name, reason):
     pages, read = served
     bench.environment |= services.env(name)
-    pages["/"] = pages["/own"] = "text/plain", b"Fetched here."
+    pages["/own"] = "text/plain", b"Fetched here."
     assert (await read("/own"))[0]["content"] == "Fetched here."
 
     async def fetch(url):

@@ -30,6 +30,7 @@ _BETWEEN_URLS = ' \n\t"<>'
 
 class _Reading(Struct, frozen=True):
     text: Text
+    full: bool
     #: When the page was fetched, its host had been sent nothing of the model's making.
     vouches: bool
 
@@ -42,10 +43,13 @@ async def extract(
 ) -> dict[str, Any]:
     """Return the entry for one URL in the tool's result. Raises `ToolError`."""
     visit = await Visit.begin(url, context)
-    key = (context.session_id, str(visit.url), full)
+    key = (context.session_id, str(visit.url))
     # The start of a page is always fetched anew, since it may be read to see what has changed.
-    if (reading := _pages.get(key) if offset else None) is None:
-        reading = _Reading(await _text_at(visit, full, allowed, context), not visit.may_repeat_the_model())
+    reading = _pages.get(key) if offset else None
+    # An offset counts in the text that was last returned, even if the model forgets to repeat `full`.
+    if reading is None or (full and not reading.full):
+        text = await _text_at(visit, full, allowed, context)
+        reading = _Reading(text, full, not visit.may_repeat_the_model())
         _pages.put(key, reading, reading.text.content)
     text, content = reading.text, reading.text.content
     if offset > len(content):

@@ -1,3 +1,3 @@
 """A gateway between chat platforms and an LLM agent, extended by hooks and plugins."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -32,8 +32,6 @@ async def model(gateway):
 
 @pytest.fixture
 async def telegram(gateway, model):
-    # On a busy machine any turn can be long, and its progress message would be read as its reply.
-    gateway.configure(internal_limits={"progress_after_seconds": 3600})
     async with MockTelegram() as mock:
         gateway.use(mock)
         yield mock

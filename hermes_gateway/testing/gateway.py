@@ -15,6 +15,7 @@ import yaml
 
 from hermes_gateway.config.paths import Home
 from hermes_gateway.service.control import client as control_client
+from hermes_gateway.testing.platform import MockPlatform
 from hermes_gateway.testing.waiting import until
 
 
@@ -71,8 +72,14 @@ class GatewayProcess:
         await self.kill()
 
     def use(self, *services: Service) -> None:
-        """Point the gateway at these mocks, by writing their settings to .env and config.yaml."""
+        """Point the gateway at these mocks, by writing their settings to .env and config.yaml.
+
+        With a platform, progress messages are put off unless `internal_limits.progress_after_seconds` is
+        configured. On a busy machine any turn can be long, and its progress would be read as its reply.
+        """
         for service in services:
+            if isinstance(service, MockPlatform):
+                self._config.setdefault("internal_limits", {}).setdefault("progress_after_seconds", 3600)
             self.set_env(**service.env())
             self.configure(**service.config())
 

@@ -124,6 +124,11 @@ class Session:
             self.row.adaptation = adaptation
             uow.stage(sessions.set_adaptation(self.id, adaptation))
 
+    @property
+    def last_step(self) -> Message:
+        """The message whose tools are running. Reading it loads no history."""
+        return next(each for each in reversed(self._messages) if each.role != "tool")
+
     def open_calls(self) -> tuple[int, list[ToolCall]]:
         """Return the position of the last message with tool calls, and those calls that have no result."""
         answered: set[str] = set()

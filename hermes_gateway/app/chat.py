@@ -65,7 +65,7 @@ class ChatParts:
         # Running turns.
         self.inbox = inbox = Inbox(settings, core.database, outbox, activity)
         self.approvals = approvals = ChatApprovals(outbox, activity)
-        self.questions = questions = ChatQuestions(settings, core.database, inbox, outbox, activity)
+        self.questions = questions = ChatQuestions(recorder, inbox, outbox, activity)
         runner = TurnRunner(
             settings, recorder, agent, sessions, inbox, outbox, media, voice, approvals, questions, adapters
         )
@@ -100,7 +100,7 @@ class ChatParts:
         pairing = PairingOffers(settings, recorder, access, outbox, adapters)
         admission = Admission(recorder, access, outbox, pairing)
         dispatcher = CommandDispatcher(core.database, commands, inbox, workers)
-        answers = AnswerRouter(core.database, questions, commands, inbox, outbox, workers)
+        answers = AnswerRouter(core.database, questions, commands, inbox, outbox, workers, overhearing)
         screening = Screening(
             settings,
             recorder,

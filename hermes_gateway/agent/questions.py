@@ -28,10 +28,12 @@ async def ask(
         if turn.in_chat:
             uow.commit(approvals.ask(request))
     turn.asking = turn.asking or asyncio.Lock()
-    async with turn.asking:
-        with step_timeout_paused(turn):
-            answer = await turn.asker(turn, uow, request, question, timeout if timeout > 0 else None)
-    uow.stage(approvals.close(request.id))
+    try:
+        async with turn.asking:
+            with step_timeout_paused(turn):
+                answer = await turn.asker(turn, uow, request, question, timeout if timeout > 0 else None)
+    finally:
+        uow.stage(approvals.close(request.id))
     if answer is None:
         return None
     turn.answers[request.call_id] = answer

@@ -80,7 +80,7 @@ GUEST = Role(
     tools=("memory", "skills_list", "skill_view", "cronjob", "web_search", "clarify", "todo"),
     commands=(
         *("deny", "help", "new", "start", "status", "stop", "whoami", "version", "usage"),
-        *("retry", "undo", "title", "sessions", "resume", "queue", "steer", "skills"),
+        *("retry", "undo", "title", "sessions", "resume", "queue", "steer", "skills", "listen"),
     ),
     messages_per_minute=20,
     max_jobs=20,

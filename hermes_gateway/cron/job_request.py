@@ -232,7 +232,7 @@ class JobRequest:
             raise ToolError(f"A job's prompt can have at most {quota.MAX_PROMPT:,} characters. Shorten it.")
         if "workdir" in self._fields and not works_in_folders(self._tools):
             self._require("read_file", "A working folder", "Leave workdir out.")
-        if "deliver" in self._fields and not {"origin", "local"}.issuperset(job.targets):
+        if "deliver" in self._fields and not {"origin", "local"}.issuperset(map(str.lower, job.targets)):
             self._require("send_message", "Delivering to another chat", "Leave deliver out for this chat.")
         if not job.script:
             return []

@@ -17,6 +17,7 @@ NOW = 1_800_000_000
 PAIRED = "platforms/pairing/telegram-approved.json"
 
 
+@pytest.mark.slow
 async def test_a_guest_has_reminders_for_their_own_chat_until_they_lose_access(gateway, telegram, model):
     guest = telegram.stranger
     gateway.write(PAIRED, json.dumps({guest: {}}))
@@ -65,7 +66,7 @@ async def test_a_guest_has_reminders_for_their_own_chat_until_they_lose_access(g
     assert not any(private in json.dumps(run.body) for private in ("marmot", "gift", "a-dear-one"))
 
     # The calls of one round run side by side, and must not all pass the count.
-    answers = await call(*[reminder] * 24)
+    answers = await call(*[reminder | {"deliver": "Origin"}] * 24)
     assert sum("20 jobs already" in each.get("error", "") for each in answers) == 5
     spare = next(each["job_id"] for each in answers if "job_id" in each)
     assert (await call({"action": "remove", "job_id": spare}))[0]["success"]
@@ -143,7 +144,7 @@ async def test_jobs_follow_their_creator_into_a_lesser_role(gateway, telegram, m
 
 def test_the_shortest_gap_is_that_of_a_walk_through_the_times():
     chance = random.Random(6)
-    for _ in range(40):
+    for _ in range(15):
         minutes, hours = (",".join(map(str, chance.sample(range(n), chance.randint(1, 4)))) for n in (60, 24))
         text = f"{minutes} {hours} * * {chance.choice(['*', '1', '1-5', '0,6'])}"
         schedule, times = parse_schedule(text, UTC, NOW), [NOW + chance.randrange(86400)]

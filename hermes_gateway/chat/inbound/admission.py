@@ -55,7 +55,8 @@ class Admission:
     def _log_refusal(self, source: Source) -> None:
         if self._refusals.add():
             log.warning(
-                f"Refused a sender. To allow them, add their id to {source.platform.upper()}_ALLOWED_USERS",
+                "Refused a sender. To let them ask to be a guest, send the bot /pairing on. To make them "
+                f"an owner, with every tool, add their id to {source.platform.upper()}_ALLOWED_USERS",
                 user=source.user_id,
                 chat=str(source.address),
                 refused_so_far=self._refusals.count,

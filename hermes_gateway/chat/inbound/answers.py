@@ -2,10 +2,13 @@
 
 from functools import partial
 
+from msgspec.structs import replace
+
 from hermes_gateway.chat.commands import parsing
 from hermes_gateway.chat.commands.command import Command
 from hermes_gateway.chat.commands.registry import CommandRegistry
 from hermes_gateway.chat.inbound.inbox import Inbox, answer
+from hermes_gateway.chat.inbound.overhearing import Overhearing
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.questions import ChatQuestions, OpenQuestion, Press, Received
 from hermes_gateway.chat.sessions.workers import SessionWorkers
@@ -20,7 +23,8 @@ CLOSED = "That question is no longer open."
 NOT_YOURS = "That is not yours to answer."
 HELD_UP = "I will come to this once somebody else has answered my question. They or an owner can /stop it."
 #: These leave the exchange in which the question was asked, so they do not wait for its answer.
-_LEAVING = ("new", "resume", "undo", "retry")
+#: So does /resume with an argument. Without one it only lists.
+_LEAVING = ("new", "undo", "retry")
 
 
 class AnswerRouter:
@@ -34,6 +38,7 @@ class AnswerRouter:
         inbox: Inbox,
         outbox: Outbox,
         workers: SessionWorkers,
+        overhearing: Overhearing,
     ) -> None:
         self._database = database
         self._questions = questions
@@ -41,6 +46,7 @@ class AnswerRouter:
         self._inbox = inbox
         self._outbox = outbox
         self._workers = workers
+        self._overhearing = overhearing
 
     async def take(self, item: Item, message: Inbound, role: Role, uow: UnitOfWork) -> bool:
         """Return True if the message is an answer or a press of a question's button, and is dealt with."""
@@ -56,12 +62,14 @@ class AnswerRouter:
             return False
         # A path such as /tmp looks like a command, and is a likely answer.
         if (typed := parsing.parse(message.text)) and (meant := self._commands.resolve(*typed)):
-            self._make_way_for(meant[0], question, message, role, uow)
+            self._make_way_for(*meant, question, message, role, uow)
             return False
         if not (message.text.strip() or message.attachments):
             return False
         choice = None if message.attachments else question.question.choice_named_by(message.text)
-        await self._hand_over(question, item, Received(item.id, message, choice), role, uow)
+        await self._hand_over(
+            question, item, Received(item.id, question.unquoted(message), choice), role, uow
+        )
         return True
 
     async def _take_press(
@@ -85,8 +93,12 @@ class AnswerRouter:
         question.received = received
         question.wake()
         self._workers.put(key, partial(self._finish, key, item, role, uow))
-        # A press leaves no trace in the chat. After a restart, `screened` shows that this was said.
-        is_new_press = Press.read(message.text) and not self._inbox.body(item).screened
+        # After a restart, `screened` shows that what follows was done.
+        is_new = not self._inbox.body(item).screened
+        if is_new:
+            self._overhearing.keep_request(replace(message, text=received.choice or message.text), key)
+        # A press leaves no trace in the chat.
+        is_new_press = is_new and Press.read(message.text)
         said = answer(message, uow, f"You chose: {received.choice}" if is_new_press else "", "notice")
         await self._inbox.rewrite(item, Accepted(message, screened=True), uow, *said)
 
@@ -102,12 +114,20 @@ class AnswerRouter:
             await self._workers.run_turn(key, item, role, uow)
 
     def _make_way_for(
-        self, command: Command, question: OpenQuestion, message: Inbound, role: Role, uow: UnitOfWork
+        self,
+        command: Command,
+        args: str,
+        question: OpenQuestion,
+        message: Inbound,
+        role: Role,
+        uow: UnitOfWork,
     ) -> None:
         """A command that waits for the turn must not hang unexplained for as long as the question is open."""
-        if command.urgent or not (command.is_skill or role.may_use_command(command.name)):
+        # /steer runs at once, but the model reads it only at its next step.
+        waits = not command.urgent or (command.name == "steer" and args)
+        if not (waits and (command.is_skill or role.may_use_command(command.name))):
             return
-        if command.name in _LEAVING:
+        if command.name in _LEAVING or (command.name == "resume" and args):
             self._workers.stop_turn(question.session_key, message.source.user_id)
         else:
             text = f"/{command.name} runs once you have answered my question, or ended it with /stop."

@@ -51,7 +51,7 @@ class Screening:
         workers: SessionWorkers,
         adapters: Mapping[str, BasePlatformAdapter],
         overhearing: Overhearing,
-        take_answer: TakeAnswer | None = None,
+        take_answer: TakeAnswer,
     ) -> None:
         self._settings = settings
         self._recorder = recorder
@@ -97,7 +97,7 @@ class Screening:
         if body.prompt:
             self._workers.put_turn(key, item, role, uow)
             return
-        if self._take_answer and await self._take_answer(item, passed, role, uow):
+        if await self._take_answer(item, passed, role, uow):
             return
         typed = parsing.parse(passed.text)
         if not typed:

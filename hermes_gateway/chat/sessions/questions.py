@@ -13,23 +13,27 @@ import time
 from msgspec import Struct
 from msgspec.structs import replace
 
-from hermes_gateway.agent.turn import Answer, Turn
+from hermes_gateway.agent.turn import Answer, Turn, is_silent
 from hermes_gateway.chat.activity import ChatActivity, Outcome, Watcher
 from hermes_gateway.chat.inbound.inbox import Inbox
 from hermes_gateway.chat.inbound.user_text import as_steering
 from hermes_gateway.chat.outbound.outbox import Outbox
 from hermes_gateway.chat.sessions.approvals import question_message
-from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.envelope import Button, Inbound, SessionKey, Source
-from hermes_gateway.hooks.unit_of_work import UnitOfWork
+from hermes_gateway.hooks.events import TransformLlmOutput
+from hermes_gateway.hooks.unit_of_work import EventRecorder, UnitOfWork
+from hermes_gateway.models.base import Message
 from hermes_gateway.store import approvals, inbox
 from hermes_gateway.store.approvals import Request
-from hermes_gateway.store.database import Database
 from hermes_gateway.store.question import Question
+from hermes_gateway.tools.base import ToolError
 
 #: Seconds by which a platform's clock may be behind ours.
 CLOCK_SKEW = 10
 MAX_LABEL_CHARS = 30
+#: With more text ahead of it, the question could end up in the file that holds the rest of a long message.
+MAX_LEAD_IN_CHARS = 16_000
+CROWDED = "Too many questions are open. Put yours in your reply, and go on once the user has written again."
 _PRESS = re.compile(r"/clarify ([0-9a-f]{8}) ([1-4])")
 
 
@@ -56,8 +60,6 @@ class Received(Struct, frozen=True):
     def as_answer(self) -> Answer:
         """Return it as the model reads it. Only what the person typed counts as their words."""
         message = self.message
-        if not message.quoted_author:
-            message = replace(message, quoted_text="")  # It quotes the bot, most likely the question.
         # The sender's own key keeps their name out of the text.
         text, own_words, relayed = as_steering(message, SessionKey.of_chat(message.source, per_user=True))
         return Answer(self.choice or text, "" if Press.read(message.text) else own_words, relayed)
@@ -87,6 +89,11 @@ class OpenQuestion(Watcher):
         is_older = 0 < message.sent_at < self.request.asked_at - CLOCK_SKEW
         return self.is_put_to(message.source) and not (self.received or message.edited or is_older)
 
+    def unquoted(self, answer: Inbound) -> Inbound:
+        """Drop an answer's quote of this question. Any other quote may be what the answer points at."""
+        is_quoted = not answer.quoted_author and _letters(self.question.text) in _letters(answer.quoted_text)
+        return replace(answer, quoted_text="") if is_quoted else answer
+
     def on_ended(self, outcome: Outcome) -> None:
         self._questions.close(self)
 
@@ -94,11 +101,10 @@ class OpenQuestion(Watcher):
 class ChatQuestions:
     """Sends the questions of turns to their chats, and keeps those that are open."""
 
-    def __init__(
-        self, settings: LiveSettings, database: Database, inbox: Inbox, outbox: Outbox, activity: ChatActivity
-    ) -> None:
-        self._settings = settings
-        self._database = database
+    def __init__(self, recorder: EventRecorder, inbox: Inbox, outbox: Outbox, activity: ChatActivity) -> None:
+        self._settings = recorder.settings
+        self._database = recorder.database
+        self._hooks = recorder.hooks
         self._inbox = inbox
         self._outbox = outbox
         self._activity = activity
@@ -158,12 +164,18 @@ class ChatQuestions:
             self._outbox.remove_buttons(question.asked.address, question.request.id)
 
     def _send(self, turn: Turn, uow: UnitOfWork, request: Request, question: Question) -> OpenQuestion:
+        # A waiting turn keeps its session in memory. If they took all the room, nobody else would be served.
+        if 2 * len(self.open) >= self._settings.now.internal_limits.ready_sessions:
+            raise ToolError(CROWDED)
         request = replace(request, asked_at=time.time(), sent_id=self._database.new_id())
         buttons = tuple(
             Button(label, f"/clarify {request.id} {number}")
             for number, label in enumerate(self._labels(question, turn.source.platform), 1)
         )
         text = _wording(question, in_group=turn.source.chat_type != "dm")
+        # A hook that filters the model's answers has not seen what it wrote beside its calls.
+        if not self._hooks.can_change(TransformLlmOutput):
+            text = _lead_in(turn.session.last_step, request.call_id, question) + text
         uow.stage(approvals.ask(request))
         self._outbox.store_all([question_message(turn, request, text, "question", buttons)], uow)
         return self._open(request, question, turn.source, turn.session.row.key)
@@ -182,6 +194,21 @@ class ChatQuestions:
             return labels
         listed = map(self._settings.shown, question.listed_choices())
         return [each if len(each) <= MAX_LABEL_CHARS else f"{each[:MAX_LABEL_CHARS]}…" for each in listed]
+
+
+def _lead_in(step: Message, call_id: str, question: Question) -> str:
+    """Return what the model wrote ahead of the step's first question, such as the plan that it asks about."""
+    names = {call.id: call.function.name for call in step.tool_calls}
+    is_first = call_id == next((each for each in names if names[each] == names.get(call_id)), None)
+    text = (step.content or "").strip().removesuffix(question.text).strip()
+    if not is_first or text in question.text or is_silent(text):
+        return ""
+    return f"{text}\n\n" if len(text) <= MAX_LEAD_IN_CHARS else f"{text[:MAX_LEAD_IN_CHARS]}…\n\n"
+
+
+def _letters(text: str) -> str:
+    """Return what is left of a text however a platform renders its Markdown."""
+    return "".join(filter(str.isalnum, text))
 
 
 def _wording(question: Question, in_group: bool) -> str:

@@ -21,8 +21,8 @@ class Call(Struct):
 
 
 def _normalize(arguments: Arguments) -> Arguments:
-    """Accept choices as models also write them: as JSON text, as numbers, or as objects with a label."""
-    choices = decoded_if_json(arguments.get("choices") or None)
+    """Accept choices as models also write them: as `options`, JSON text, numbers or labelled objects."""
+    choices = decoded_if_json(arguments.get("choices") or arguments.get("options") or None)
     return arguments | {"choices": list(map(_label, choices)) if isinstance(choices, list) else choices}
 
 

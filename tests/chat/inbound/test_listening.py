@@ -49,8 +49,10 @@ def shown(model):
     return re.findall(r"(?m)^\d\d-\d\d \d\d:\d\d (.*)$", model.requests[-1].user_text)
 
 
+@pytest.mark.slow
 async def test_a_telegram_group_from_opting_in_to_opting_out(gateway, telegram, model):
     model.respond = lambda _: "Noted."
+    gateway.configure(roles={"guest": {"users": ["telegram:3003"]}})
     await gateway.start()
     group, friend, stranger = telegram.group, telegram.friend, telegram.stranger
 
@@ -87,6 +89,15 @@ async def test_a_telegram_group_from_opting_in_to_opting_out(gateway, telegram, 
     assert shown(model) == [*talk, '"User1001": "summarise what we said"']
     await telegram.ask("in private")
     assert shown(model) == []
+
+    # A guest can ask what is kept, and the answer to a question is part of the talk.
+    assert "I read everyone's messages" in await ask("/listen", user="3003", mention=False)
+    assert "Only an owner" in await ask("/listen off", user="3003")
+    model.will_call("clarify", {"question": "When?", "choices": ["At noon", "At night"]})
+    await ask("book a table")
+    assert await ask("2", mention=False) == "Noted."
+    await ask("when is it?", user="3003")
+    assert shown(model)[-1] == '"User1001": "At night"'
 
     model.will_call("web_extract", {"urls": ["https://pizza.example/m?x=1"]})
     assert "Approval needed" in await ask("open that link")

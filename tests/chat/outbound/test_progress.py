@@ -35,6 +35,7 @@ async def shows(platform, *texts, chat=""):
     await until(lambda: platform.texts(chat) == list(texts), f"the chat to show {texts}")
 
 
+@pytest.mark.slow
 async def test_a_long_turn_shows_its_tools_in_one_message(gateway, telegram, model, waiting, slow_command):
     await gateway.start()
     subject = f"`**https://example.org {model.api_key}"
@@ -77,14 +78,27 @@ async def test_a_long_turn_shows_its_tools_in_one_message(gateway, telegram, mod
     await telegram.say("/stop", chat=telegram.group, mention=True)
     await shows(telegram, "Stopped.", chat=telegram.group)
 
-    gateway.configure(internal_limits={"progress_after_seconds": 60})
-    await gateway.reload()
-    model.will_call("todo")
-    model.will_say("At once")
-    sent = len(telegram.called("sendMessage"))
-    await telegram.say("a quick one")
-    await shows(telegram, "Done", "At once")
-    assert len(telegram.called("sendMessage")) == sent + 1
+    async def shows_only_the_answer(command, mode=None, after=0.01):
+        gateway.configure(
+            display={"tool_progress": "all", "platforms": {"telegram": {"tool_progress": mode}}},
+            internal_limits={"progress_after_seconds": after},
+        )
+        await gateway.reload()
+        model.will_call("terminal", {"command": command})
+        model.will_say("Done")
+        # A chat that has had no preview yet would get one at once.
+        sent, user = len(telegram.called("sendMessage")), next(others)
+        assert await telegram.ask("work", user=user) == "Done"
+        assert len(telegram.called("sendMessage")) == sent + 1
+
+    others = iter(("7001", "7002", "7003"))
+    gateway.set_env(TELEGRAM_ALLOWED_USERS="7001,7002,7003")
+    await shows_only_the_answer("true", after=60)
+    await shows_only_the_answer("sleep 0.2", mode="log")
+    gateway.add_hook("filter", ["message:outbound"], "def handle(_, it): return it['text']")
+    await shows_only_the_answer("sleep 0.2")
+    (line,) = (gateway.home / "logs/tool_calls.log").read_text().splitlines()
+    assert line.endswith(' telegram:7002 terminal {"command":"sleep 0.2"}')
 
 
 @pytest.mark.slow
@@ -137,22 +151,6 @@ async def test_a_live_reply_holds_the_lines_and_ends_below_a_question(
     await gateway.start()
     await telegram.say("that one", chat=telegram.group)
     await shows(telegram, question.text, "Done", chat=telegram.group)
-
-
-@pytest.mark.slow
-async def test_a_filter_or_a_setting_keeps_progress_out_of_the_chat(gateway, telegram, model, slow_command):
-    gateway.configure(display={"tool_progress": "all", "platforms": {"telegram": {"tool_progress": "log"}}})
-    await gateway.start()
-    for _ in ("logged", "filtered"):
-        model.will_call("terminal", {"command": "sleep 0.4"})
-        model.will_say("Done")
-        assert await telegram.ask("work") == "Done"
-        gateway.configure(display={"platforms": {"telegram": {"tool_progress": None}}})
-        gateway.add_hook("filter", ["message:outbound"], "def handle(_, it): return it['text']")
-        await gateway.reload()
-    assert len(telegram.called("sendMessage")) == 2
-    (line,) = (gateway.home / "logs/tool_calls.log").read_text().splitlines()
-    assert line.endswith(' telegram:1001 terminal {"command":"sleep 0.4"}')
 
 
 @pytest.mark.parametrize(

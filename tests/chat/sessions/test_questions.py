@@ -1,11 +1,15 @@
 """`clarify` in a chat: who and what answers a question, and what restarts do to it."""
 
+import contextlib
 import json
+import sqlite3
 
 import pytest
 
 from hermes_gateway.chat.inbound.answers import CLOSED, HELD_UP, NOT_YOURS
+from hermes_gateway.chat.sessions.questions import CROWDED
 from hermes_gateway.testing.dingtalk import MockDingTalk
+from hermes_gateway.testing.model import Step
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.builtin.clarify import NO_ANSWER
 
@@ -66,9 +70,15 @@ async def test_a_question_is_answered_by_button_number_or_words(gateway, telegra
     await telegram.say("/tmp", quote=question)
     assert (await telegram.next_message()).text == "got /tmp"
 
-    # Two questions of one round come one after the other.
-    model.will_call_all(("clarify", {"question": "Who?"}), ("clarify", {"question": "When?"}))
-    assert [await telegram.ask(text) for text in ("go", "Ada", "May")] == ["Who?", "When?", "got Ada | May"]
+    await ask({"question": "Which one do you mean?"})
+    await telegram.say("this one", quote=next(each for each in telegram.shown if each.text == "got /tmp"))
+    assert "got /tmp" in (await telegram.next_message()).text
+
+    # Two questions of one round come one after the other, and the first has what the model wrote before it.
+    calls = [("todo", {}), ("clarify", {"question": "Who?"}), ("clarify", {"question": "When?"})]
+    model.will(Step("I plan a party.\nWho?", calls))
+    first, second, reply = [await telegram.ask(text) for text in ("go", "Ada", "May")]
+    assert (first, second, reply.endswith("Ada | May")) == ("I plan a party.\n\nWho?", "When?", True)
 
     # In a group only the person who was asked can answer, and their other talk is no answer.
     question = await ask(chat=telegram.group)
@@ -100,9 +110,11 @@ async def test_a_question_is_answered_by_button_number_or_words(gateway, telegra
     assert await telegram.ask("Red") == "echo: Red"
 
     await ask()
-    assert "runs once you have answered" in await telegram.ask("/title Paint")
-    assert await telegram.ask("/new") == "Title: Paint"
-    assert (await telegram.next_message()).text == "Started a new conversation."
+    for command in ("/steer be quick", "/resume", "/title Paint"):
+        assert "runs once you have answered" in await telegram.ask(command)
+    await telegram.ask("/new")
+    await until(lambda: "Started a new conversation." in telegram.texts())
+    assert "Title: Paint" in telegram.texts()
     await waiting()
 
     # The fake platform's caller gets the question, and then what follows each answer.
@@ -120,7 +132,7 @@ async def test_a_question_and_its_answer_outlast_restarts(gateway, telegram, mod
     gateway.set_env(TELEGRAM_REQUIRE_MENTION="true")
     gateway.add_hook("hold", ["transform_tool_result"], hold)
     await gateway.start()
-    pressed = await ask()
+    pressed = await ask({"question": "Which colour?", "options": ["Red", "Deep blue"]})
     typed = await ask(user=telegram.friend)
     in_group = await ask(chat=telegram.group)
     await waiting(3)
@@ -198,11 +210,15 @@ async def test_what_an_answer_carries_and_how_long_it_may_take(gateway, telegram
     assert await telegram.ask("red") == "got Red"
     assert [(await telegram.next_message()).text for _ in "abc"] == ["echo: a", "echo: b", "echo: c"]
 
-    # Buttons do not repeat what a filter removes from the text.
+    # Buttons do not repeat what a filter removes from the text, and no lead-in gets past one on answers.
+    gateway.add_hook("answers", ["transform_llm_output"], "def handle(_, it): pass")
     gateway.add_hook("hide", ["message:outbound"], "def handle(_, it): return it['text'].replace('Red', '*')")
     await gateway.reload()
-    question = await ask()
+    model.will(Step("Unfiltered.", [("clarify", COLOUR)]))
+    await telegram.say("paint it")
+    question = await telegram.next_message()
     assert ("Red" in question.text, list(question.buttons)) == (False, ["1", "2"])
+    assert question.text.startswith("Which colour?")
     await telegram.press(question, "2")
     assert [(await telegram.next_message()).text for _ in range(2)][1] == "got Deep blue"
 
@@ -214,15 +230,24 @@ async def test_what_an_answer_carries_and_how_long_it_may_take(gateway, telegram
 
 
 @pytest.mark.slow
-async def test_a_guest_answers_by_letter_where_there_are_no_buttons(gateway, model):
-    model.respond = reports_the_answers
+async def test_guests_answer_by_letter_and_cannot_fill_the_gateway_with_questions(
+    gateway, telegram, model, ask
+):
+    gateway.configure(
+        gateway={"max_concurrent_turns": 1}, internal_limits={"ready_sessions": 2, "messages_per_chat": 2}
+    )
     model.will_call("clarify", {"question": "How long?", "choices": ["2 hours", "1 hour"]})
     async with MockDingTalk() as dingtalk:
         gateway.use(dingtalk)
-        gateway.set_env(DINGTALK_ALLOW_ALL_USERS="true")
+        gateway.set_env(DINGTALK_ALLOW_ALL_USERS="true", TELEGRAM_ALLOW_ALL_USERS="true")
         await gateway.start()
         await dingtalk.attached()
         question = await dingtalk.ask("book it", user=dingtalk.stranger)
         assert {"A) 2 hours", "B) 1 hour"} <= {line.strip() for line in question.splitlines()}
+        for guest in ("7001", "7002", "7003"):
+            assert CROWDED in (await ask(user=guest)).text
+        assert await telegram.ask("hi") == "echo: hi"
         assert await dingtalk.ask("b", user=dingtalk.stranger) == "got 1 hour"
     assert "terminal" not in model.requests[0].tools
+    with contextlib.closing(sqlite3.connect(gateway.home / "gateway.db")) as database:
+        assert database.execute("SELECT * FROM approval_requests").fetchall() == []

@@ -30,7 +30,7 @@ class PairingCommands(Struct, frozen=True):
     #: Reads the settings again. It raises `ConfigError` if they cannot be used.
     reload_settings: Callable[[], Awaitable[object]]
 
-    @command("pairing", "Let people in, or list and remove them", args_hint="[on|off|...]", urgent=True)
+    @command("pairing", "Share this bot with family or friends", args_hint="[on|off|...]", urgent=True)
     async def pairing(self, call: Invocation) -> str:
         # A role that has every command must not be able to let others in.
         if not call.role.is_owner:
@@ -50,7 +50,7 @@ class PairingCommands(Struct, frozen=True):
             platform = words.pop(0).lower()
         match verb.lower(), words:
             case "list", []:
-                return f"{await asyncio.to_thread(_listing, actions)}\n\n{self._switch_state(platform)}"
+                return f"{self._switch_state(platform)}\n\n{await asyncio.to_thread(_listing, actions)}"
             case "approve", [code]:
                 person = await asyncio.to_thread(actions.approve, platform, code)
                 await self.outbox.send(Outgoing(person.address, WELCOME, "pairing", user_id=person.user_id))
@@ -76,7 +76,10 @@ class PairingCommands(Struct, frozen=True):
     def _switch_state(self, platform: str) -> str:
         rules = self.settings.now.platforms.get(platform)
         if rules and rules.unauthorized_dm_behavior == "pair":
-            return f"Strangers who write to me on {platform} can ask to be let in. `/pairing off` ends that."
+            return (
+                f"Strangers who write to me on {platform} can ask to be let in, and I will ask you. "
+                "To add somebody, have them send me a direct message. `/pairing off` ends that."
+            )
         return (
             f"Strangers who write to me on {platform} are ignored. `/pairing on` lets them ask to be let in."
         )

@@ -16,7 +16,7 @@ FOREIGN_BYTES = 4096
 NOT_WORTH_HOLDING_BACK = 2048
 SUMMARY_LENGTH = 80
 
-_HEADING = "More tools. To use one, first load it with tool_search:"
+_HEADING = "More tools. To use one, first load it with load_tools:"
 
 #: A way to show the tools of one toolset.
 _Form = Callable[[Sequence[Tool]], str]

@@ -45,10 +45,18 @@ async def test_each_of_a_hundred_tools_is_found_by_its_name_and_by_words():
         verb, _, thing = name.removeprefix("mcp__host__").partition("_")
         assert await loaded(f"`{name}`") == [name]
         assert (await loaded(f"{verb} the {thing.replace('_', ' ')}s"))[0] == name
-    assert await loaded("mcp__host__get_tag, mcp__host__get_team") == [
-        "mcp__host__get_tag",
-        "mcp__host__get_team",
-    ]
+    for untidy in (
+        {"query": ["mcp__host__get_tag", "MCP__host__get_team"]},
+        {"queries": ["functions.mcp__host__get_tag", "mcp__host__get_team"], "limit": 5},
+        {"query": None, "names": "select:mcp__host__get_tag,mcp__host__get_team"},
+        {"query": "Load the tools mcp__host__get_tag and mcp__host__get_team."},
+    ):
+        assert json.loads(await search.run(untidy, None))["loaded"] == [
+            "mcp__host__get_tag",
+            "mcp__host__get_team",
+        ]
+    with pytest.raises(ToolError, match="missing required field `query`"):
+        await search.run({}, None)
     with pytest.raises(ToolError, match="the name of a toolset: mcp-host"):
         await loaded("weather")
 
@@ -85,16 +93,25 @@ def test_the_history_says_what_is_loaded():
     held = by_name([*browser, *(tool(f"t{n}") for n in range(50))])
     history = [
         *called("t3"),
-        *called("tool_search", '{"loaded": ["browser_click", "t1", "gone"]}'),
-        *called("tool_search", "A hook replaced this."),
+        *called("load_tools", '{"loaded": ["browser_click", "t1", "gone"]}'),
+        *called("load_tools", "A hook replaced this."),
         *called("terminal", '{"loaded": ["t2"]}'),
     ]
-    assert tool_search.loaded_in(history, held) == ["t3", "browser_open", "browser_click", "t1"]
+    assert tool_search.loaded_in(history, held, 1 << 20) == ["t3", "browser_open", "browser_click", "t1"]
     history += [message for n in (*range(4, 50), 3) for message in called(f"t{n}")]
-    assert tool_search.loaded_in(history, held) == [f"t{n}" for n in (3, *range(11, 50))]
+    assert tool_search.loaded_in(history, held, 1 << 20) == [f"t{n}" for n in (3, *range(11, 50))]
+    held["t49"] = tool("t49", description="Long. " * 1000)
+    assert tool_search.loaded_in(history, held, 1200) == ["t3", "t47", "t48"]
 
 
+@pytest.mark.slow
 async def test_requests_stay_small_and_tools_load_when_wanted(gateway, model):
+    plugin = """
+        def register(ctx):
+            ctx.register_middleware("llm_request", lambda request: {"request": request})
+            ctx.register_middleware("llm_execution", lambda request, next_call: next_call(request))
+    """
+    gateway.write("plugins/layers/__init__.py", plugin)
     gateway.configure(roles={"guest": {"users": ["fake:gus"], "tools": ["mcp-host"]}})
     await gateway.start()
     await gateway.say("hi", chat="plain")
@@ -104,7 +121,7 @@ async def test_requests_stay_small_and_tools_load_when_wanted(gateway, model):
     await gateway.logged("An MCP server is connected")
     arguments = {"owner": "ada", "repo": "notes", "number": "7"}
     model.requests.clear()
-    model.will_call("tool_search", {"query": "mcp__host__get_release"})
+    model.will_call("load_tools", {"query": "mcp__host__get_release"})
     model.will_call("mcp__host__get_release", arguments)
     model.will_call("mcp__host__delete_tag", arguments)
     await gateway.say("What is in release 7?")
@@ -113,6 +130,7 @@ async def test_requests_stay_small_and_tools_load_when_wanted(gateway, model):
     assert searched.tools == used.tools == [*first.tools, "mcp__host__get_release"]
     assert "get_release ran for number 7" in used.tool_results[0]
     assert "delete_tag ran for number 7" in unloaded.tool_results[0]
+    assert '"number":7' in unloaded.messages[-2]["tool_calls"][0]["function"]["arguments"]
     assert {seen.system for seen in model.requests} == {first.system}
 
     await gateway.kill()
@@ -121,12 +139,25 @@ async def test_requests_stay_small_and_tools_load_when_wanted(gateway, model):
     await gateway.say("Thanks.")
     assert model.requests[-1].body["tools"] == unloaded.body["tools"]
 
-    model.will_call("tool_search", {"query": "terminal send_message"})
+    model.will_call("load_tools", {"query": "terminal send_message"})
     await gateway.say("Run something.", user="gus")
     assert "No tool matches" in model.requests[-1].tool_results[0]
+
+    # Loaded tools give way in a small window, or no shortening of the history could make room.
+    names = [f"mcp__host__{it['name']}" for it in catalog_server.TOOLS[:40]]
+    model.context_limit = first.tokens * 2
+    model.will_call("load_tools", {"query": names})
+    assert "without" not in await gateway.say("Load many.", chat="small")
+    assert names[-1] in model.requests[-1].tools and names[0] not in model.requests[-1].tools
+    model.context_limit = None
+    model.refused.clear()
+
+    model.will_call("tool_search", {"query": "tags"})
+    await gateway.say("Guess a name.", chat="plain")
+    assert "load_tools" in (told := model.requests[-1].tool_results[0]) and len(told) < 500
 
     gateway.configure(agent={"preload_tools": ["*"]})
     await gateway.reload()
     await gateway.say("hi", chat="all")
-    assert "tool_search" not in model.requests[-1].tools and "mcp__host__get_tag" in model.requests[-1].tools
+    assert "load_tools" not in model.requests[-1].tools and "mcp__host__get_tag" in model.requests[-1].tools
     assert model.refused == []

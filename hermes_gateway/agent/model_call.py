@@ -7,9 +7,15 @@ from typing import Any
 
 import msgspec
 
-from hermes_gateway.agent.context.engine import Fitting
+from hermes_gateway.agent.context.engine import BYTES_PER_TOKEN, Fitting
 from hermes_gateway.agent.context.engines import ContextEngines
-from hermes_gateway.agent.history import for_request, last_question, with_notes, with_system_prompt
+from hermes_gateway.agent.history import (
+    for_request,
+    is_withheld,
+    last_question,
+    with_notes,
+    with_system_prompt,
+)
 from hermes_gateway.agent.prompt import SystemPrompt
 from hermes_gateway.agent.refusal_recovery import RefusalRecovery
 from hermes_gateway.agent.turn import Turn
@@ -43,11 +49,19 @@ class ModelCall:
         self._turn = turn
         self._model = model
         self._system = system
-        self._toolbox = toolbox.with_loaded(turn.session.messages)
+        self._toolbox = toolbox
         self._max_retries = max_retries
         self._contexts = contexts
         self._known_steps = known_steps
-        self._fitting = Fitting(turn, model, len(system.whole()) + self._toolbox.size)
+        self._fitting = Fitting(turn, model, self._prompt_size())
+
+    def _prompt_size(self) -> int:
+        return len(self._system.whole()) + self._loaded(self._turn.session.messages).size
+
+    def _loaded(self, messages: Sequence[Message]) -> Toolbox:
+        """Loaded tools get a quarter of the window, since no context engine can shorten them."""
+        room = self._model.context_length * BYTES_PER_TOKEN // 4
+        return self._toolbox.with_loaded((each for each in messages if not is_withheld(each)), room)
 
     async def run(self) -> Reply:
         session = self._turn.session
@@ -96,6 +110,10 @@ class ModelCall:
             except ContextOverflow as error:
                 if error.limit:
                     self._model.context_length = min(error.limit, self._model.context_length)
+                if (size := self._prompt_size()) < self._fitting.prompt_size:
+                    # Fewer tools are loaded now, which may be enough.
+                    self._fitting.prompt_size = size
+                    continue
                 overflows += 1
                 if overflows > OVERFLOW_RETRIES or not await self._contexts.recover(
                     self._fitting, overflows > 1
@@ -118,7 +136,7 @@ class ModelCall:
         self, messages: Sequence[Message], steps: Sequence[str], skipped_models: tuple[int, ...]
     ) -> Request:
         sent = for_request(with_notes(messages, self._turn.notes), self._model.name, steps)
-        toolbox = Toolbox({}) if "tools" in steps else self._toolbox
+        toolbox = Toolbox({}) if "tools" in steps else self._loaded(messages)
         system = self._system.essential() if "background" in steps else self._system.whole(toolbox.index)
         if "tools" in steps:
             system = f"{system}\n\n{_NO_TOOLS}"

@@ -173,7 +173,7 @@ class ToolRunner:
         try:
             arguments = reopened.arguments if reopened else _parse(call)
             if tool is None:
-                raise ToolError(f"There is no tool called {name}. The tools are: {', '.join(toolbox.tools)}.")
+                raise ToolError(f"There is no tool called {name}. The tools are: {toolbox.named_briefly()}.")
             ask = None
             if not reopened:
                 stored = {} if seq is None else {"args": ArgumentsAt(seq, call.id)}

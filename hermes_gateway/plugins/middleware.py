@@ -59,6 +59,16 @@ def _as_modification(returned: object) -> object:
     return None
 
 
+def _as_changed(request: Request, changed: dict[str, Any]) -> Request:
+    """Return the request that middleware has written, with the parts of the original that it is not shown."""
+    return msgspec.structs.replace(
+        read_request(changed),
+        skipped_models=request.skipped_models,
+        unlisted_tools=request.unlisted_tools,
+        reasoning=request.reasoning,
+    )
+
+
 class _Middleware:
     """One registered callback, and the ways to call it."""
 
@@ -172,7 +182,7 @@ class _WrappedModel:
             try:
                 async with asyncio.timeout(DEFAULT_TIMEOUT):
                     returned = await middleware.call_plugin(_UNKNOWN_CALLER, given)
-                request = read_request(returned["request"]) if returned else request
+                request = _as_changed(request, returned["request"]) if returned else request
             except Exception as error:
                 middleware.log_failure(error)
             return await model.complete(request, progress)
@@ -181,7 +191,7 @@ class _WrappedModel:
         async def inner(changed: dict[str, Any] | None) -> Any:
             # No text is shown early, since the middleware may replace it.
             quiet = progress and msgspec.structs.replace(progress, on_text=None)
-            replies.append(await model.complete(read_request(changed) if changed else request, quiet))
+            replies.append(await model.complete(_as_changed(request, changed) if changed else request, quiet))
             return write_response(replies[-1])
 
         reply: Reply = await middleware.around(

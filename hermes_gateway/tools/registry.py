@@ -32,9 +32,14 @@ class Toolbox(msgspec.Struct, frozen=True):
     def get(self, name: str) -> Tool | None:
         return self.tools.get(name) or (self.search if name == tool_search.NAME else None)
 
-    def with_loaded(self, history: Sequence[Message]) -> "Toolbox":
-        """Return the toolbox for a request, with the schemas of the tools that the history has loaded."""
-        if not self.held_back or not (loaded := tool_search.loaded_in(history, self.held_back)):
+    def named_briefly(self) -> str:
+        """Return the tools' names for a model that has guessed wrong. The index has those held back."""
+        names = ", ".join(name for name in self.tools if name not in self.held_back)
+        return f"{names}, and those that {tool_search.NAME} finds" if self.search else names
+
+    def with_loaded(self, history: Iterable[Message], room: int) -> "Toolbox":
+        """Return the toolbox for a request, with up to `room` bytes of the tools that the history loaded."""
+        if not self.held_back or not (loaded := tool_search.loaded_in(history, self.held_back, room)):
             return self
         added = tuple(self.held_back[name].schema for name in loaded)
         size = self.size + len(msgspec.json.encode(added))
@@ -91,7 +96,7 @@ class ToolRegistry:
 
 
 def _toolbox(tools: dict[str, Tool], preloaded: Sequence[str]) -> Toolbox:
-    # A plugin's own `tool_search` would hide ours, and with it every tool that is held back.
+    # A plugin's own `load_tools` would hide ours, and with it every tool that is held back.
     candidates = [] if tool_search.NAME in tools else tools.values()
     held_back, index = hold_back([tool for tool in candidates if not _named(tool, preloaded)])
     search = tool_search.search_tool(tools) if held_back else None

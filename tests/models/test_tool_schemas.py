@@ -162,10 +162,12 @@ async def test_a_refused_schema_is_simplified_once_and_the_tool_gets_its_own_for
         message, notices = await ask(client, tools)
         assert (json.loads(message.tool_calls[0].function.arguments), notices) == ({name: 15}, "")
         assert len(server.refused) == 2
+    await ask(client, (*tools, ToolSchema("loaded_later", "", tools[0].parameters)))
+    assert (server.requests[-1].tools, len(server.refused)) == (["snooze", "loaded_later"], 2)
 
 
 def numbered(count):
-    return tuple(ToolSchema(f"t{number}", "", taking(TEXT)) for number in range(count))
+    return tuple(ToolSchema(f"t{number}", f"One of {count}.", taking(TEXT)) for number in range(count))
 
 
 async def test_refused_tools_are_left_out_and_named_whatever_the_wording(server, client):
@@ -181,6 +183,13 @@ async def test_refused_tools_are_left_out_and_named_whatever_the_wording(server,
         asked = len(server.requests)
         message, notices = await ask(client, tools, [HI, answers[0][0], HI])
         assert (message.content, notices, len(server.requests)) == ("echo: hi", "", asked + 1)
+
+    # Loading a tool costs no second search, but a loaded tool can be refused in its turn.
+    tools, history = (*tools, ToolSchema("loaded", "", taking(TEXT))), [HI, message, HI]
+    assert ((await ask(client, tools, history))[1], len(server.requests)) == ("", asked + 2)
+    bad.add("last")
+    _, notices = await ask(client, (*tools, ToolSchema("last", "", taking(TEXT))), history)
+    assert ({*notices.split("`")[1::2]}, server.requests[-1].tools[-1]) == (bad, "loaded")
 
 
 @only(CHAT)

@@ -42,6 +42,9 @@ class Offer(msgspec.Struct):
     #: None if every tool is left out.
     encoded: msgspec.Raw | None
     left_out: Sequence[str] = ()
+    #: The portable tools that are sent in place of `tools`, once the server has refused those.
+    accepted: Sequence[ToolSchema] | None = None
+    adapted_at: float = 0.0
     #: Nobody has been told yet which tools are left out.
     needs_notice: bool = False
     has_worked: bool = False
@@ -49,7 +52,7 @@ class Offer(msgspec.Struct):
 
 
 class ToolOffers:
-    """Keeps one client's offers. There are few, since sets of tools differ only by platform and role."""
+    """Keeps one client's offers. Sets of tools differ by platform, by role, and by what is loaded."""
 
     def __init__(
         self, model: str, on_wire: Callable[[ToolSchema], dict[str, Any]], refusal_expiry: float
@@ -66,13 +69,25 @@ class ToolOffers:
         if tools is not self._last[0] or not self._last[1]:
             self._last = tools, hashlib.sha256(outside_json.encode(tools)).digest()
         offer = self._offers.get(key := self._last[1])
-        if offer is None or (
-            offer.left_out and time.monotonic() - (offer.probed_at or 0) > self._refusal_expiry
-        ):
-            if len(self._offers) >= MAX_OFFERS:
-                del self._offers[next(iter(self._offers))]
-            offer = self._offers[key] = Offer(tools, self._encode(tools) if tools else None)
+        if offer is None or self._has_expired(offer):
+            offer = self._new_offer(tools)
+        # The offer that was used longest ago is the first to go.
+        self._offers.pop(key, None)
+        if len(self._offers) >= MAX_OFFERS:
+            del self._offers[next(iter(self._offers))]
+        self._offers[key] = offer
         return offer
+
+    def _has_expired(self, offer: Offer) -> bool:
+        return bool(offer.left_out) and time.monotonic() - offer.adapted_at > self._refusal_expiry
+
+    def _new_offer(self, tools: tuple[ToolSchema, ...]) -> Offer:
+        """Loading a tool adds it at the end, and what is known of those before it still holds."""
+        for known in sorted(self._offers.values(), key=lambda it: -len(it.tools)):
+            if known.accepted and not self._has_expired(known) and tools[: len(known.tools)] == known.tools:
+                accepted = [*known.accepted, *_portable(tools[len(known.tools) :])]
+                return Offer(tools, self._encode(accepted), known.left_out, accepted, known.adapted_at)
+        return Offer(tools, self._encode(tools) if tools else None)
 
     async def adapt(self, offer: Offer, sent: msgspec.Raw | None, refusal: Refusal, probe: Probe) -> bool:
         """Probe the server after it refused a request that held `sent`. Return whether the offer changed."""
@@ -95,11 +110,12 @@ class ToolOffers:
         if await probe(sent):
             offer.has_worked = True
             return
-        tools = [msgspec.structs.replace(it, parameters=portable(it.parameters)) for it in offer.tools]
+        tools = list(offer.accepted or _portable(offer.tools))
         if not await probe(self._encode(tools)):
             if not await probe(self._encode([_SIMPLEST_TOOL])):
                 return  # No choice of tools would help.
             tools = await self._accepted_among(tools, probe)
+        offer.accepted, offer.adapted_at = tools, time.monotonic()
         kept = {tool.name for tool in tools}
         offer.left_out = [tool.name for tool in offer.tools if tool.name not in kept]
         offer.encoded, offer.needs_notice = self._encode(tools) if tools else None, bool(offer.left_out)
@@ -125,6 +141,10 @@ class ToolOffers:
 
     def _encode(self, tools: Sequence[ToolSchema]) -> msgspec.Raw:
         return msgspec.Raw(outside_json.encode(list(map(self._on_wire, tools))))
+
+
+def _portable(tools: Sequence[ToolSchema]) -> list[ToolSchema]:
+    return [msgspec.structs.replace(it, parameters=portable(it.parameters)) for it in tools]
 
 
 def _halves(tools: list[ToolSchema]) -> list[list[ToolSchema]]:

@@ -16,25 +16,25 @@ from msgspec.structs import replace
 
 from hermes_gateway.agent.loop import Agent
 from hermes_gateway.agent.questions import step_timeout_paused
-from hermes_gateway.agent.session import Session, new_session_id
+from hermes_gateway.agent.session import Session
 from hermes_gateway.agent.turn import Approver, Choice, Turn, TurnObserver, TurnResult
 from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.model import ModelSettings, ServerSettings
 from hermes_gateway.config.settings import Settings
-from hermes_gateway.envelope import SessionKey
 from hermes_gateway.hooks.events import Event, SubagentStart, SubagentStop
 from hermes_gateway.hooks.unit_of_work import EventRecorder
 from hermes_gateway.models.base import Model
+from hermes_gateway.store import delegations as stored
 from hermes_gateway.store import sessions
 from hermes_gateway.store.approvals import Request
-from hermes_gateway.store.delegations import ChildResult, ChildTask, Status
+from hermes_gateway.store.delegations import ChildRecord, ChildResult, ChildTask, Status
+from hermes_gateway.store.schema import Write
 from hermes_gateway.system.tasks import TaskSet
 from hermes_gateway.tools.base import Concern, ToolError
 from hermes_gateway.tools.registry import ToolRegistry
 
 #: Tools and toolsets that no child has. `send_file` writes to the chat, as `send_message` does.
 WITHHELD = frozenset({"clarify", "memory", "send_message", "send_file", "execute_code", "cronjob"})
-MAX_SUMMARY_CHARS = 20_000
 INSTRUCTIONS = (
     "Another agent has handed you one task, and only it reads your answer. You cannot ask questions, so "
     "decide for yourself. When you are done, report what you did and found, which files you changed, and "
@@ -92,56 +92,83 @@ class ChildRunner:
         self._tools = tools
         self._build_model = build_model
 
-    async def run_and_wait(self, parent: Turn, tasks: Sequence[ChildTask]) -> list[ChildResult]:
-        """Run children within the parent's tool call. They take no slot, so they cannot wait for its own."""
+    async def run_and_wait(
+        self, parent: Turn, tasks: Sequence[ChildTask], request_id: str
+    ) -> list[ChildResult]:
+        """Run children within the parent's tool call. They take no slot, so they cannot wait for its own.
+
+        With a `request_id`, a restart makes the call again, and the children go on where they were.
+        """
+        results: dict[int, ChildResult] = {}
+        begun: dict[int, tuple[int, str]] = {}
+        if request_id:
+            earlier = await self._database.scan(partial(stored.children_of, session_id=parent.session.id))
+            for session_id, record in earlier.items():
+                if record.request_id == request_id:
+                    begun[record.index] = record.turn_id, session_id
+                    if record.result:
+                        results[record.index] = record.result
         children = [
-            await self.prepare(parent, task, index, self._database.new_id())
+            await self.prepare(parent, task, index, *begun.get(index, (self._database.new_id(), "")))
             for index, task in enumerate(tasks)
+            if index not in results
         ]
         # Several calls in one round share the limit.
         most = self._settings.now.delegation.max_concurrent_children
         room = parent.room_for_children = parent.room_for_children or asyncio.Semaphore(most)
 
-        async def run(child: Child) -> ChildResult:
+        async def run(child: Child) -> None:
+            turn = child.turn
+            if request_id:
+                turn.uow.stage(_record(child, request_id))
             async with room:
-                result = await self.run(child)
-            parent.changed_paths += child.turn.changed_paths
-            parent.footnotes += child.turn.footnotes
-            parent.refusals += [each for each in child.turn.refusals if each not in parent.refusals]
-            await child.turn.uow.commit()
-            return result
+                result = results[child.index] = await self.run(child)
+            if request_id:
+                turn.uow.stage(_record(child, request_id, result))
+            parent.changed_paths += turn.changed_paths
+            parent.footnotes += turn.footnotes
+            parent.refusals += [each for each in turn.refusals if each not in parent.refusals]
+            await turn.uow.commit()
 
         owner = TaskSet()
         running = [owner.start(run(child)) for child in children]
         try:
             # Each step of a child has that timeout itself.
             with step_timeout_paused(parent):
-                await asyncio.wait(running)
+                await owner.wait()
         except asyncio.CancelledError:
-            # A child that is stopped, unlike one that is cancelled, fires its events and is paid for.
-            for child in children:
-                child.turn.stop()
-            await asyncio.wait(running)
+            if request_id and not parent.stopped:
+                # The gateway is stopping, and they resume with their parent.
+                owner.cancel()
+            else:
+                # A child that is stopped, unlike one that is cancelled, fires its events and is paid for.
+                for child in children:
+                    child.turn.stop()
+            await owner.wait()
             raise
         finally:
             owner.cancel()
-        return [each.result() for each in running]
+        for each in running:
+            each.result()  # It raises what the child's task raised.
+        return [results[index] for index in range(len(tasks))]
 
     async def prepare(
-        self, parent: Turn, task: ChildTask, index: int, turn_id: int, begun: Session | None = None
+        self, parent: Turn, task: ChildTask, index: int, turn_id: int, session_id: str = ""
     ) -> Child:
-        """Build a child, or with `begun`, one that resumes. Raises `ToolError` if it has no model."""
+        """Build a child, which resumes if its session is there. Raises `ToolError` if it has no model."""
         await self._tools.wait_until_complete()
         settings, root = self._settings.now.delegation, parent.parent or parent
         model_name, model = self._model_for(parent)
         # Under the parent's key it shares the parent's temporary folder, and belongs to the same person.
         key = parent.session.row.key.conversation.for_background_task(turn_id)
-        session = begun or _new_session(parent, key)
-        uow = self._recorder.begin(parent.source, key, session.id, turn_id)
+        uow = self._recorder.begin(parent.source, key, session_id, turn_id)
         # An extension's turn may hide its source, so that every guard applies whatever its `when` filter.
         uow.scope.source = parent.uow.scope.source
-        if not begun:
-            uow.stage(sessions.add(session.row))
+        if begun := sessions.by_id(self._database.reader, session_id) if session_id else None:
+            session = Session(begun, sessions.context(self._database.reader, begun))
+        else:
+            session = Session.begin(uow, parent.source, key)
+            uow.stage(stored.put_child(parent.session.id, session.id, ChildRecord(turn_id, index)))
         is_orchestrator = task.role == "orchestrator" and settings.orchestrator_enabled
         may_delegate = is_orchestrator and parent.depth + 1 < settings.max_spawn_depth
         withheld = WITHHELD if may_delegate else WITHHELD | {"delegate_task"}
@@ -203,10 +230,9 @@ class ChildRunner:
         summary, error = (ended.text, "") if status == "completed" else (_last_words(turn), _why(turn, ended))
         # It is masked first, so that the cut cannot leave half of a secret.
         summary = self._settings.shown(summary)
-        if (over := len(summary) - MAX_SUMMARY_CHARS) > 0:
-            summary = (
-                f"{summary[:MAX_SUMMARY_CHARS]}\n[{over} more characters are in session {turn.session.id}]"
-            )
+        if 0 < (most := self._settings.now.delegation.max_summary_chars) < len(summary):
+            rest = f"[{len(summary) - most} more characters are in session {turn.session.id}]"
+            summary = f"{summary[:most]}\n{rest}"
         turn.uow.stage(sessions.end(turn.session.id, now, "finished"))
         about = _about(child) | {"child_summary": summary, "child_status": status}
         await _emit_for_caller(child, SubagentStop(**about, duration_ms=round(seconds * 1000)))
@@ -257,9 +283,9 @@ def _as_guarded_as_parent(
     return while_tools_run()
 
 
-def _new_session(parent: Turn, key: SessionKey) -> Session:
-    now = time.time()
-    return Session(sessions.SessionRow(new_session_id(), key, parent.source, now, active_at=now), [])
+def _record(child: Child, request_id: str, result: ChildResult | None = None) -> Write:
+    record = ChildRecord(child.turn.id, child.index, request_id, result)
+    return stored.put_child(child.caller.session.id, child.turn.session.id, record)
 
 
 def _about(child: Child) -> dict[str, Any]:

@@ -5,13 +5,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.hooks.unit_of_work import UnitOfWork
-from hermes_gateway.store import sessions, state
+from hermes_gateway.store import approvals, sessions, state
+from hermes_gateway.store.approvals import Request
 from hermes_gateway.store.database import Database
 from hermes_gateway.store.delegations import ChildResult, ChildTask
-from hermes_gateway.tools.base import ToolError
+from hermes_gateway.store.question import Question
+from hermes_gateway.tools.base import Arguments, ToolError
 
 #: The most JSON that tools may keep for one session, under all keys together.
 MAX_STATE_BYTES = 256 << 10
@@ -20,23 +24,35 @@ MAX_STATE_BYTES = 256 << 10
 class WaitingRunner(Protocol):
     """What a tool call needs of `ChildRunner`."""
 
-    async def run_and_wait(self, parent: Turn, tasks: Sequence[ChildTask]) -> list[ChildResult]: ...
+    async def run_and_wait(
+        self, parent: Turn, tasks: Sequence[ChildTask], request_id: str
+    ) -> list[ChildResult]: ...
 
 
-class TurnChildren:
+class TurnChildren(Struct, frozen=True):
     """Starts children in the background where the turn can do that, and otherwise waits for them."""
 
-    def __init__(self, parent: Turn, uow: UnitOfWork, runner: Callable[[], WaitingRunner]) -> None:
-        """`uow` is the call's own, which is committed with its result."""
-        self._parent = parent
-        self._uow = uow
-        self._runner = runner
+    parent: Turn
+    #: The call's own, which is committed with its result.
+    uow: UnitOfWork
+    runner: Callable[[], WaitingRunner]
+    #: It is empty for a call that is in no transcript, and so cannot be resumed.
+    call_id: str
+    arguments: Arguments
+    #: The call's request, if it was waiting for its children when the gateway stopped.
+    reopened: Request | None
 
     async def delegate(self, tasks: Sequence[ChildTask]) -> dict[str, Any]:
-        parent, began = self._parent, time.monotonic()
-        if parent.dispatch and (receipt := parent.dispatch(parent, self._uow, tasks)):
+        parent, request, began = self.parent, self.reopened, time.monotonic()
+        if not request and parent.dispatch and (receipt := parent.dispatch(parent, self.uow, tasks)):
             return receipt
-        results = await self._runner().run_and_wait(parent, tasks)
+        if not request and self.call_id and (parent.parent or parent).in_chat:
+            # A restart runs a call again if it has a question open. This one is never put to anybody.
+            request = replace(Request.new(parent.id, self.call_id, self.arguments), question=Question(""))
+            self.uow.commit(approvals.ask(request))
+        if request:
+            self.uow.stage(approvals.close(request.id))
+        results = await self.runner().run_and_wait(parent, tasks, request.id if request else "")
         return {"results": results, "total_duration_seconds": round(time.monotonic() - began, 2)}
 
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from hermes_gateway.config.agent_style import Effort
 from hermes_gateway.config.amounts import Allowance, Count
 from hermes_gateway.config.model import ServiceSettings
 
@@ -17,7 +18,10 @@ class DelegationSettings(ServiceSettings, frozen=True):
     max_spawn_depth: Allowance = 1
     orchestrator_enabled: bool = True
     max_iterations: Count = 50
-    #: Zero means no limit.
+    #: None is the parent's.
+    reasoning_effort: Effort | None = None
+    #: For these two, zero means no limit.
+    max_summary_chars: Allowance = 24_000
     child_timeout_seconds: Annotated[float, Meta(ge=0)] = 0
     #: A child is given a yes wherever the person, who could give one, would be asked.
     subagent_auto_approve: bool = False

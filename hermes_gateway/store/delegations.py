@@ -1,6 +1,7 @@
-"""Calls of `delegate_task` that run in the background, from their start until their report is queued.
+"""Which children each session has had, and the calls of `delegate_task` that run in the background.
 
-Each child that has not ended is a message in the inbox. The record here holds what the children share.
+Each background child that has not ended is a message in the inbox. Its `Delegation` holds what the children
+of one call share, from their start until their report is queued.
 """
 
 import sqlite3
@@ -38,6 +39,16 @@ class ChildResult(Struct, frozen=True, omit_defaults=True):
     error: str = ""
 
 
+class ChildRecord(Struct, frozen=True, omit_defaults=True):
+    """Ties a child's session to its parent's, with which it is deleted."""
+
+    turn_id: int
+    index: int
+    #: For a child that is waited for and can resume, the id of its call's request, and in the end its result.
+    request_id: str = ""
+    result: ChildResult | None = None
+
+
 class Delegation(Struct):
     """One call's tasks, and the results that are in so far."""
 
@@ -52,6 +63,19 @@ class Delegation(Struct):
     child_ids: list[int]
     results: list[ChildResult | None]
     is_stopped: bool = False
+
+
+def children_owner(parent_session_id: str) -> str:
+    return f"children:{parent_session_id}"
+
+
+def put_child(parent_session_id: str, session_id: str, record: ChildRecord) -> Write:
+    return state.put(children_owner(parent_session_id), session_id, record)
+
+
+def children_of(connection: sqlite3.Connection, session_id: str) -> dict[str, ChildRecord]:
+    """Return a session's children, by the ids of their sessions."""
+    return msgspec.convert(state.get_all(connection, children_owner(session_id)), dict[str, ChildRecord])
 
 
 def put(delegation: Delegation) -> Write:

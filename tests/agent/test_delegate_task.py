@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from hermes_gateway.cli.chat import resuming
 from hermes_gateway.config.roles import Role
 from hermes_gateway.envelope import Source
 from hermes_gateway.testing.model import MockModel
@@ -149,6 +150,9 @@ async def test_children_time_out_and_stop_with_their_parent(agent):
     async with agent.running(None), asyncio.TaskGroup() as group:
         call = group.create_task(agent.delegate({"tasks": ["a", "a"]}))
         await until(lambda: len(agent.model.requests) == 3)
+        # This is what `hermes chat --continue` would find after a kill.
+        await agent.core.database.commit()
+        assert resuming.find(agent.core.database.reader, "").id == agent.turn.session.id
         agent.turn.stop()
         await call
     assert [each.child_status for each in agent.stops()] == ["interrupted"] * 2
@@ -157,11 +161,16 @@ async def test_children_time_out_and_stop_with_their_parent(agent):
 async def test_children_use_the_model_of_the_settings_and_their_parents_budget(agent):
     async with MockModel() as other:
         server = {"base_url": other.base_url, "api_key": other.api_key}
-        agent.files.configure(delegation={"model": "small", **server}, timezone="UTC")
+        own = {"model": "small", "reasoning_effort": "low", "max_summary_chars": 4}
+        agent.files.configure(delegation=own | server, timezone="UTC")
         async with agent.running(None):
-            await agent.delegate({"goal": "a"})
+            answer = await agent.delegate({"goal": "a"})
             accounts = agent.core.database.reader.execute("SELECT DISTINCT account FROM usage").fetchall()
-    assert [each.body["model"] for each in other.requests] == ["small"]
+    assert [(each.body["model"], each.body["reasoning_effort"]) for each in other.requests] == [
+        ("small", "low")
+    ]
+    assert "reasoning_effort" not in agent.model.requests[-1].body
+    assert answer["results"][0]["summary"].startswith("echo\n[3 more characters")
     assert accounts == [("cli:ada",)]
 
     agent.files.configure(delegation={"base_url": "", "api_key": "", "provider": "nowhere"})

@@ -115,22 +115,28 @@ class Delegations:
 
     def keys_of(self, key: SessionKey) -> list[SessionKey]:
         """Return the session keys of the conversation's children that have not ended."""
-        return [key.for_background_task(it) for each in self._of(key) for it in self._unfinished(each)]
+        return [it for each in self._of(key) for it in self._keys(each)]
 
     def stop(self, key: SessionKey, only_of: str | None) -> int:
         """Stop the conversation's children for good, and return their number. `only_of` is a user's id."""
-        count = 0
-        for each in self._of(key):
-            if only_of not in (None, each.record.origin.source.user_id):
-                continue
-            each.record.is_stopped = True
-            if each.is_stored:
-                self._database.commit(stored.put(each.record))
-            for child_id in self._unfinished(each):
-                count += 1
-                if turn := self._workers.running_turn(key.for_background_task(child_id)):
-                    turn.stop()
-        return count
+        theirs = [each for each in self._of(key) if only_of in (None, each.record.origin.source.user_id)]
+        return sum(len(self._stop(each)) for each in theirs)
+
+    async def stop_and_wait(self, key: SessionKey, session_id: str) -> None:
+        """Stop the children of one session, and return once none of them writes any more."""
+        its = [each for each in self._of(key) if each.record.origin.session_id == session_id]
+        for child_key in [it for each in its for it in self._stop(each)]:
+            await self._workers.wait_for(child_key)
+
+    def _stop(self, running: _Running) -> list[SessionKey]:
+        """Return the keys of the children that had not ended."""
+        running.record.is_stopped = True
+        if running.is_stored:
+            self._database.commit(stored.put(running.record))
+        keys = self._keys(running)
+        for turn in filter(None, map(self._workers.running_turn, keys)):
+            turn.stop()
+        return keys
 
     def queue(self, item: Item, key: SessionKey, of: ChildOf) -> None:
         """Give a stored child to a worker of its own."""
@@ -139,6 +145,9 @@ class Delegations:
     def _of(self, key: SessionKey) -> list[_Running]:
         here = (each for each in self._running.values() if each.record.origin.conversation == key.text)
         return [each for each in here if self._unfinished(each)]
+
+    def _keys(self, running: _Running) -> list[SessionKey]:
+        return [running.record.origin.key.for_background_task(it) for it in self._unfinished(running)]
 
     def _unfinished(self, running: _Running) -> list[int]:
         """A child whose message is gone, since its session was deleted, is not waited for."""
@@ -211,10 +220,8 @@ class Delegations:
         self, running: _Running, index: int, item: Item, key: SessionKey, slot: TurnSlot
     ) -> tuple[UnitOfWork, ChildResult]:
         record, children = running.record, self._children()
-        row = stored_sessions.by_id(self._database.reader, item.session_id) if item.session_id else None
-        begun = self._sessions.load(row)
         child = await children.prepare(
-            self._parent(running, slot), record.tasks[index], index, item.id, begun
+            self._parent(running, slot), record.tasks[index], index, item.id, item.session_id or ""
         )
         turn = slot.turn = child.turn
         if item.interruptions >= self._settings.now.internal_limits.park_after_crashes:
@@ -252,6 +259,7 @@ class Delegations:
             # In a group an owner may be there to answer for a guest.
             approver=partial(self._ask, slot) if role.approves or source.chat_type != "dm" else None,
             asking=running.asking,
+            in_chat=True,
             is_unguarded_now=lambda: (
                 role.approves and source.user_id in self._sessions.unguarded.get(origin.key, ())
             ),

@@ -132,7 +132,7 @@ class FollowUpTurns:
     async def _run(self, item: Item, key: SessionKey, follow_up: FollowUp) -> None:
         message = self._inbox.body(item).message
         uow = self._recorder.begin(message.source, key, turn_id=item.id)
-        if not self._is_wanted.pop(message.key, True):
+        if not self._is_wanted.pop(message.key, True) or self._is_deleted(follow_up.session_id):
             await self._inbox.finish(item, uow, outcome="ignored")
         elif (role := self._role_of(message.source)) is None:
             log.info("Dropped a follow-up for a person who is no longer served", user=message.source.user_id)
@@ -144,6 +144,9 @@ class FollowUpTurns:
             notice = f"{follow_up.notice}\n\n{why}"
             self._late_results.keep(uow, key, follow_up.session_id, message.text, notice)
             await self._inbox.finish(item, uow, *answer(message, uow, notice, "notice"), outcome="ignored")
+
+    def _is_deleted(self, session_id: str) -> bool:
+        return bool(session_id) and stored_sessions.end_reason(self._database.reader, session_id) is None
 
     def _why_no_turn(self, key: SessionKey, follow_up: FollowUp) -> str:
         if not self._sessions.is_continued(follow_up.session_id):

@@ -96,6 +96,16 @@ class SessionWorkers:
         self._forwards.queued(key, turn_of)
         self._queues.put(key, partial(self._run_job, key, job, turn_of))
 
+    async def wait_for(self, key: SessionKey) -> None:
+        """Wait until the session's present jobs have ended."""
+        reached = asyncio.Event()
+
+        async def note() -> None:
+            reached.set()
+
+        self.put(key, note)
+        await reached.wait()
+
     def put_turn(
         self,
         key: SessionKey,
@@ -208,6 +218,9 @@ class SessionWorkers:
         result = await self._run_agent(key, item, turn)
         for each in companions:
             each.turn_ended(turn, body, result)
+        if body.follow_up and result.outcome in ("capped", "failed", "empty", "timeout"):
+            # The person sent nothing that this could answer, and would never hear of the finished work.
+            return TurnResult(f"{body.follow_up.notice}\n\n{result.text}", result.outcome)
         return result
 
     async def _run_agent(self, key: SessionKey, item: Item, turn: Turn) -> TurnResult:

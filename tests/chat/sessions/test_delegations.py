@@ -2,11 +2,15 @@
 
 import asyncio
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from hermes_gateway.chat.sessions.delegations import CRASHED
 from hermes_gateway.chat.sessions.follow_ups import STARTED_OVER
+from hermes_gateway.store import restoring
+from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.testing.model.script import Step
 from hermes_gateway.testing.waiting import until
 
@@ -65,6 +69,11 @@ def script(gateway, model):
         gate.set()
 
 
+def rows(gateway, query):
+    with closing(sqlite3.connect(gateway.home / "gateway.db")) as connection:
+        return connection.execute(query).fetchall()
+
+
 def count(name):
     return "terminal", {"command": f"echo {name} >> ran.txt"}
 
@@ -120,6 +129,54 @@ async def test_a_task_split_among_three_children_survives_a_kill(gateway, model,
 
 
 @pytest.mark.slow
+async def test_children_that_are_waited_for_resume_after_a_kill_and_a_stop(
+    gateway, model, telegram, script, waiting
+):
+    outside = gateway.folder / "outside" / "c.txt"
+    script.calls = {
+        "job": [("delegate_task", {"tasks": ["a", {"goal": "boss", "role": "orchestrator"}]})],
+        "boss": [("delegate_task", {"tasks": ["b", "c"]})],
+        "b": [("write_file", {"path": "b.txt", "content": "b"})],
+        "c": [("write_file", {"path": str(outside), "content": "c"})],
+    }
+    script.gates["b"] = asyncio.Event()
+    gateway.configure(delegation={"max_spawn_depth": 2}, gateway={"drain_timeout": 0})
+    stops = "SELECT count(*) FROM events WHERE name = 'subagent_stop'"
+    await gateway.start()
+    await telegram.say("/background job")
+    # The first has ended, one grandchild waits for the model, and the other for the person.
+    for asked, end in enumerate((gateway.kill, gateway.stop), 1):
+        await until(lambda asked=asked: sum("Approval needed" in it for it in telegram.texts()) == asked)
+        await until(lambda: script.at_gate and rows(gateway, stops) == [(1,)])
+        await waiting(1)
+        await end()
+        script.at_gate.clear()
+        await gateway.start()
+    script.gates["b"].set()
+    await until(lambda: sum("Approval needed" in it for it in telegram.texts()) == 3)
+    await waiting(1)
+    await telegram.say("/approve")
+    await until(lambda: "echo: job" in telegram.texts())
+
+    results = json.loads(model.requests[-1].tool_results[0])["results"]
+    assert [(it["status"], it["summary"]) for it in results] == [
+        ("completed", "echo: a"),
+        ("completed", "echo: boss"),
+    ]
+    assert outside.exists() and not any("unknown" in "".join(it.tool_results) for it in model.requests)
+    firsts = [it.user_text for it in model.requests if len(it.messages) == 1]
+    assert sorted(firsts) == ["a", "b", "boss", "c", "job"]
+    assert rows(gateway, stops) == rows(gateway, stops.replace("stop", "start")) == [(4,)]
+    assert not rows(gateway, "SELECT * FROM approval_requests")
+    assert rows(gateway, "SELECT count(*), count(ended_at) FROM sessions") == [(5, 5)]
+
+    # Grandchildren go with the session too.
+    [(session_id,)] = rows(gateway, "SELECT session_id FROM messages WHERE seq = 0 AND body LIKE '%job%'")
+    await gateway.call("sessions.delete", session_id=session_id, key="any")
+    assert not rows(gateway, "SELECT 1 FROM messages UNION SELECT 1 FROM state WHERE owner LIKE 'children%'")
+
+
+@pytest.mark.slow
 async def test_a_gateway_with_one_slot_does_not_deadlock(gateway, model, telegram, script, waiting):
     gateway.configure(gateway={"max_concurrent_turns": 1}, delegation={"max_concurrent_children": 2})
     gateway.configure(internal_limits={"slow_tool_seconds": 1000})
@@ -136,7 +193,7 @@ async def test_a_gateway_with_one_slot_does_not_deadlock(gateway, model, telegra
 
 
 @pytest.mark.slow
-async def test_stop_new_and_repeated_crashes_each_end_children_cleanly(gateway, telegram, script, waiting):
+async def test_stop_new_deletion_and_repeated_crashes_each_end_children(gateway, telegram, script, waiting):
     script.gates = {name: asyncio.Event() for name in "bcd"}
     gateway.configure(internal_limits={"park_after_crashes": 1})
     await gateway.start()
@@ -154,7 +211,17 @@ async def test_stop_new_and_repeated_crashes_each_end_children_cleanly(gateway, 
     notice = (await telegram.next_message()).text
     assert "echo: c" in notice and STARTED_OVER in notice
 
-    await telegram.ask("split a d")
+    await telegram.ask("split secret b")
+    await waiting(1)
+    [(session_id, key)] = rows(
+        gateway, "SELECT id, key FROM sessions WHERE key NOT LIKE '%#%' AND ended_at IS NULL"
+    )
+    await gateway.call("sessions.delete", session_id=session_id, key=key)
+    await waiting()
+    for table, column in (("messages", "body"), ("events", "payload"), ("state", "value")):
+        assert not rows(gateway, f"SELECT * FROM {table} WHERE CAST({column} AS TEXT) LIKE '%secret%'")
+
+    assert await telegram.ask("split a d") == "On it."
     await waiting(1)
     await gateway.kill()
     await gateway.start()
@@ -180,6 +247,16 @@ async def test_children_ask_the_person_once_and_can_be_rolled_back(gateway, mode
     await until(lambda: "split a b" in telegram.texts()[-1])
     await telegram.say("/rollback 1")
     await until(lambda: not any(project.iterdir()))
+
+    # A child cannot send its file, so the answer to its report does.
+    (chart := gateway.workspace / "chart.txt").write_text("x")
+    steps = {"go": Step(calls=[("delegate_task", {"goal": "draw"})])}
+    model.respond = lambda seen: (
+        "On it." if seen.tool_results else steps.get(seen.user_text, f"Here. MEDIA:{chart}")
+    )
+    await telegram.say("go")
+    await until(lambda: any("Here." in each for each in telegram.texts()))
+    assert "not sent" not in "".join(telegram.texts())
 
 
 @pytest.mark.slow
@@ -223,6 +300,30 @@ async def test_a_kill_before_the_calls_result_is_stored_starts_no_child(gateway,
     await waiting()
     # The model is told that the outcome is unknown, so it may well delegate again.
     assert [each.user_text for each in model.requests] == ["split a"] * 2
+
+
+@pytest.mark.slow
+async def test_a_restore_drops_children_and_parks_a_report(gateway, model, telegram, script, waiting):
+    script.gates = {"b": asyncio.Event(), "busy": asyncio.Event(), "a": asyncio.Event()}
+    await gateway.start()
+    for text in ("split a", "split b"):
+        await telegram.ask(text)
+    await telegram.say("busy")
+    await until(lambda: len(script.at_gate) == 3)
+    script.gates["a"].set()
+    reports = "SELECT id FROM inbox WHERE CAST(body AS TEXT) LIKE '%follow_up%'"
+    await until(lambda: rows(gateway, reports))
+    await gateway.kill()
+    with closing(connect(gateway.home / "gateway.db")) as connection:
+        transact(connection, restoring.park_everything(connection))
+    gateway.configure(limits={"daily_tokens": 1})
+    await gateway.start()
+    assert "Subtasks" not in await telegram.ask("/status")
+    assert rows(gateway, "SELECT count(*) FROM inbox WHERE parked") == [(2,)]
+    await gateway.call("outbox.retry", ids=[each for (each,) in rows(gateway, reports)])
+    # It is still a report, and the person gets it even though the agent has no tokens to read it.
+    text = (await telegram.next_message()).text
+    assert text.startswith("Subtask 1 (completed): a\necho: a") and "daily limit" in text
 
 
 @pytest.mark.slow

@@ -16,6 +16,11 @@ from hermes_gateway.tools.registry import ToolRegistry
 tasks = []
 
 async def run(arguments, context):
+    if "calls" in arguments:
+        for method, *values in arguments["calls"]:
+            await getattr(context.follow_ups, method)(*values)
+        return "{}"
+
     async def later():
         while not os.path.exists(arguments.get("after", ".")):
             await asyncio.sleep(0.01)
@@ -73,17 +78,31 @@ async def test_follow_ups_come_once_as_plain_text_and_cannot_loop(gateway, model
     assert len(model.requests[-1].messages) == 1
 
 
-async def test_a_background_result_joins_its_conversation_once(gateway, model, history, waiting):
+@pytest.mark.slow
+@pytest.mark.usefixtures("sends_follow_ups")
+async def test_results_without_a_turn_join_their_conversation_once(gateway, model, history, waiting):
     await gateway.start()
+    calls = [
+        *([method, method, "withdrawn", "."] for method in ("send", "note", "on_restart")),
+        *(["withdraw", method] for method in ("send", "note", "on_restart")),
+        ["on_restart", "ends", "replaced", "."],
+        ["note", "ends", "ended", "Noted."],
+        ["on_restart", "quiet", "was cut", "Noted.", False],
+        ["on_restart", "loud", "was lost", "."],
+    ]
+    model.will_call("later", {"calls": calls})
     await gateway.say("hello")
     await gateway.say("/background count the stock")
     await waiting()
     await gateway.kill()
     await gateway.start()
+    await until(lambda: history()[-1] == "was lost")
     for text in ("how many?", "thanks"):
         await gateway.say(text)
-    assert history()[2].endswith("count the stock")
-    assert history()[3:] == ["echo: count the stock", "how many?", "echo: how many?", "thanks"]
+    assert [each.splitlines()[-1] for each in history()[4:]] == [
+        *("ended", "Noted.", "count the stock", "echo: count the stock", "was cut", "Noted."),
+        *("was lost", "echo: was lost", "how many?", "echo: how many?", "thanks"),
+    ]
 
     await gateway.say("/background count again")
     await waiting()

@@ -31,7 +31,9 @@ def is_shown_on(platform: str, settings: Settings) -> bool:
 
 
 def reasoning_for(turn: Turn, model_name: str, settings: Settings, database: Database) -> Reasoning:
-    """Return what to ask of the model. A child thinks as hard as its parent."""
+    """Return what to ask of the model. Unless the settings say otherwise, a child does as its parent."""
+    if turn.parent and settings.delegation.reasoning_effort:
+        return Reasoning(settings.delegation.reasoning_effort)
     session = (turn.parent or turn).session
     if _KEY not in session.attached:
         session.attached[_KEY] = chosen_effort(database, session.id)

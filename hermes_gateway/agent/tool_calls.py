@@ -263,7 +263,9 @@ class ToolRunner:
             person=permission.TurnPerson(
                 turn, uow, self._settings, self._database, call_id, arguments, asked_before
             ),
-            children=TurnChildren(turn, uow, self._children),
+            children=TurnChildren(
+                turn, uow, self._children, call_id if can_resume else "", arguments, asked_before
+            ),
             state=StoredSessionState(turn.session.id, self._database),
             executor=self._executor,
             checkpoints=self._checkpoints,

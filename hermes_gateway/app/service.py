@@ -54,7 +54,9 @@ class ServiceParts:
         pruners = core.checkpoints.prune, chat.overhearing.delete_expired
         self.housekeeping = Housekeeping(settings, database, core.extensions, faults, pruners)
         self.fake_chat = FakeChat(chat.fake, chat.ingress)
-        operator_actions = OperatorActions(database, chat.sessions, chat.workers, chat.ingress, chat.outbox)
+        operator_actions = OperatorActions(
+            database, chat.sessions, chat.workers, chat.delegations, chat.ingress, chat.outbox
+        )
         control_methods: dict[str, Callable[..., Any]] = {
             "status": self.status.snapshot,
             "confinement": partial(self.status.confinement, chat.sessions.unguarded),

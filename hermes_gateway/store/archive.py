@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import msgspec
 
 from hermes_gateway.models.base import Message
-from hermes_gateway.store import sessions, vouched
+from hermes_gateway.store import delegations, sessions, vouched
 from hermes_gateway.store.schema import Write
 from hermes_gateway.store.sessions import SessionRow
 
@@ -38,28 +38,36 @@ def transcript_as_json(connection: sqlite3.Connection, session_id: str) -> bytes
 
 
 def deletion(connection: sqlite3.Connection, session_id: str) -> list[Write]:
-    """Return the writes that delete a session and all that it left behind. The first deletes its events.
+    """Return the writes that delete a session, its children and all they left. The first deletes events.
 
     Token counts stay, since the daily caps are computed from them.
     """
+    family = [session_id]
+    for each in family:
+        family += delegations.children_of(connection, each)
     # A message's first events come before its session is known, so they are found by their turn.
-    query = """SELECT id FROM events WHERE session_id = ?1
-        OR turn_id IN (SELECT DISTINCT turn_id FROM events WHERE session_id = ?1)"""
-    events = connection.execute(query, (session_id,)).fetchall()
+    query = """WITH family AS (SELECT value FROM json_each(?))
+        SELECT id FROM events WHERE session_id IN family
+        OR turn_id IN (SELECT DISTINCT turn_id FROM events WHERE session_id IN family)"""
+    events = connection.execute(query, (msgspec.json.encode(family).decode(),)).fetchall()
     begun = "SELECT id FROM inbox WHERE session_id = ?"
     answers = "json_extract(CAST(body AS TEXT), '$.session_id') = ?"
     asked_by = "json_extract(CAST(value AS TEXT), '$.session_id') = ?"
-    one = [(session_id,)]
+    started_by = "json_extract(CAST(value AS TEXT), '$.origin.session_id') = ?"
+    ids = [(each,) for each in family]
     return [
         ("DELETE FROM events WHERE id = ?", events),
-        (f"DELETE FROM approval_requests WHERE turn_id IN ({begun})", one),
-        (f"DELETE FROM inbox WHERE id IN ({begun})", one),
-        (f"DELETE FROM outbox WHERE parked IS NOT NULL AND {answers}", one),
-        ("DELETE FROM messages WHERE session_id = ?", one),
-        ("DELETE FROM contexts WHERE session_id = ?", one),
-        ("DELETE FROM grants WHERE session_id = ?1 OR session_id GLOB ?1 || ':*'", one),
-        ("DELETE FROM state WHERE owner = 'session:' || ?", one),
-        ("DELETE FROM state WHERE owner = ?", [(vouched.owner(session_id),)]),
-        (f"DELETE FROM state WHERE owner IN ('late_results', 'on_restart') AND {asked_by}", one),
-        ("DELETE FROM sessions WHERE id = ?", one),
+        (f"DELETE FROM approval_requests WHERE turn_id IN ({begun})", ids),
+        (f"DELETE FROM inbox WHERE id IN ({begun})", ids),
+        (f"DELETE FROM outbox WHERE parked IS NOT NULL AND {answers}", ids),
+        ("DELETE FROM messages WHERE session_id = ?", ids),
+        ("DELETE FROM contexts WHERE session_id = ?", ids),
+        ("DELETE FROM grants WHERE session_id = ?1 OR session_id GLOB ?1 || ':*'", ids),
+        ("DELETE FROM state WHERE owner = 'session:' || ?", ids),
+        ("DELETE FROM state WHERE owner = ?", [(vouched.owner(each),) for each in family]),
+        ("DELETE FROM state WHERE owner = ?", [(delegations.children_owner(each),) for each in family]),
+        ("DELETE FROM state WHERE owner GLOB 'children:*' AND key = ?", [(session_id,)]),
+        (f"DELETE FROM state WHERE owner = 'delegations' AND {started_by}", [(session_id,)]),
+        (f"DELETE FROM state WHERE owner IN ('late_results', 'on_restart') AND {asked_by}", ids),
+        ("DELETE FROM sessions WHERE id = ?", ids),
     ]

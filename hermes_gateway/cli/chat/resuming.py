@@ -7,7 +7,7 @@ import zlib
 import click
 
 from hermes_gateway.config.paths import Home
-from hermes_gateway.store import archive
+from hermes_gateway.store import archive, sessions
 from hermes_gateway.store.sessions import SessionRow
 from hermes_gateway.store.sqlite.connection import Connection
 
@@ -18,6 +18,9 @@ def find(connection: Connection, wanted: str) -> SessionRow:
     Only conversations of `hermes chat` count, since a gateway may be writing to any other.
     """
     rows = archive.recent(connection, "cli", -1 if wanted else 1)
+    if not wanted and rows and rows[0].key.is_background_task:
+        # The last run was killed while a child worked for it.
+        rows = sessions.of_key(connection, rows[0].key.conversation, 1)
     named = [row for row in rows if wanted.casefold() in (row.id.casefold(), row.title.casefold())]
     found = named[:1] or [row for row in rows if row.id.startswith(wanted)]
     if len(found) == 1:

@@ -31,6 +31,7 @@ _VALUE_ALIASES: dict[tuple[str, str], dict[str, Any]] = {
     ("agent", "gateway_timeout"): {r"-[\d.]+": 0},
     ("agent", "api_max_retries"): {r"-\d+": 0},
     ("agent", "reasoning_effort"): {"disabled": "none", "default|auto|true": None},
+    ("delegation", "reasoning_effort"): {"disabled": "none", "default|auto|inherit|true": None},
     ("approvals", "cron_mode"): {"allow|yes|off": "approve", "false|no|block|manual|smart|ask": "deny"},
     ("session_reset", "mode"): {"never|disabled|manual": "none"},
     ("tool_output", "max_bytes"): {r"0|-\d+": None},

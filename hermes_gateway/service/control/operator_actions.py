@@ -5,6 +5,7 @@ from functools import partial
 
 from hermes_gateway.chat.inbound.ingress import Ingress
 from hermes_gateway.chat.outbound.outbox import Outbox
+from hermes_gateway.chat.sessions.delegations import Delegations
 from hermes_gateway.chat.sessions.manager import SessionManager
 from hermes_gateway.chat.sessions.workers import SessionWorkers
 from hermes_gateway.envelope import SessionKey
@@ -22,12 +23,14 @@ class OperatorActions:
         database: Database,
         sessions: SessionManager,
         workers: SessionWorkers,
+        delegations: Delegations,
         ingress: Ingress,
         outbox: Outbox,
     ) -> None:
         self._database = database
         self._sessions = sessions
         self._workers = workers
+        self._delegations = delegations
         self._ingress = ingress
         self._outbox = outbox
 
@@ -37,6 +40,7 @@ class OperatorActions:
 
         async def delete() -> None:
             try:
+                await self._delegations.stop_and_wait(SessionKey(key), session_id)
                 self._sessions.forget(SessionKey(key))
                 writes = await self._database.scan(partial(archive.deletion, session_id=session_id))
                 (delete_events, event_ids), *rest = writes

@@ -72,9 +72,9 @@ class Pausable:
         # One process can wake another. So they are stopped until two looks in a row show that none has run.
         self._since = time.monotonic()
         seen: set[int] = set()
-        before = None
+        before, in_order_until = None, self._since + _MAX_SECONDS_TO_STOP / 2
         while time.monotonic() < self._since + _MAX_SECONDS_TO_STOP:
-            now = {pid: _activity(pid) for pid in sorted(tree_members(self.pid))}
+            now = {pid: _activity(pid) for pid in sorted(tree_members(self.pid), key=_birth)}
             if now == before and not any(b"R" in activity for activity in now.values()):
                 if not any(map(_has_waking_timer, now)):
                     return
@@ -85,6 +85,9 @@ class Pausable:
                     seen.add(pid)
                     self._stopped.append(pid)
                 send_signal(pid, signal.SIGSTOP)
+                # A shell that is still running when its job stops takes the terminal away from that job.
+                while _has_terminal(pid) and b"R" in _activity(pid) and time.monotonic() < in_order_until:
+                    time.sleep(0.0005)
             before = now
         self.kill(_WOULD_NOT_PAUSE)
 
@@ -160,6 +163,23 @@ def _activity(pid: int) -> list[bytes]:
         return [word for each in threads for word in _ACTIVITY.findall(read_proc(pid, f"task/{each}/status"))]
     except OSError:
         return [b"R"]
+
+
+def _stat_field(pid: int, number: int) -> int:
+    """Return a field of /proc/PID/stat by its number in proc(5), or 0 if the process is gone."""
+    try:
+        return int(read_proc(pid, "stat").rpartition(b")")[2].split()[number - 3])
+    except (OSError, IndexError):
+        return 0
+
+
+def _birth(pid: int) -> tuple[int, int]:
+    """Sorts parents before their children, also once process ids have wrapped around."""
+    return _stat_field(pid, 22), pid
+
+
+def _has_terminal(pid: int) -> bool:
+    return bool(_stat_field(pid, 7))
 
 
 def _has_waking_timer(pid: int) -> bool:

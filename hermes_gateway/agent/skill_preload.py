@@ -1,5 +1,6 @@
 """Giving the model, with a message, the skills that its slash commands or its job name."""
 
+import re
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -8,6 +9,13 @@ from hermes_gateway.agent.turn import Turn
 from hermes_gateway.models.base import Function, ToolCall
 
 _HEADING = "[The skill {name}, as skill_view returned it. You need not read it again.]"
+_HEADING_PATTERN = re.escape(_HEADING).replace(re.escape("{name}"), "(.+)")
+
+
+def skill_in(note: str) -> str:
+    """Return the name of the skill that a message's note holds, or an empty string for any other note."""
+    found = re.match(_HEADING_PATTERN, note)
+    return found[1] if found else ""
 
 
 async def preload_skills(turn: Turn, call_tool: Callable[[ToolCall], Awaitable[str]]) -> None:
@@ -21,7 +29,7 @@ async def preload_skills(turn: Turn, call_tool: Callable[[ToolCall], Awaitable[s
         return
     extras = session.messages[-1].extras
     notes = extras.notes if extras else ()
-    if any(note.startswith(_HEADING.format(name=turn.skills[0])) for note in notes):
+    if any(map(skill_in, notes)):
         return
     # A tool can keep values only for a session that is on disk.
     await turn.uow.commit()

@@ -5,6 +5,7 @@ from typing import NamedTuple, get_args
 
 from hermes_gateway.agent.history import Step, is_withheld, last_question
 from hermes_gateway.agent.session import size_of
+from hermes_gateway.agent.skill_preload import skill_in
 from hermes_gateway.models.base import Extras, Message
 
 STEPS: tuple[Step, ...] = get_args(Step)
@@ -83,12 +84,20 @@ def described(omissions: Sequence[Omission], messages: Sequence[Message]) -> str
     parts = [
         _counted(len(hidden) - results, "earlier message"),
         _counted(results, "tool result"),
-        "what hooks and memory added to the messages" if "notes" in steps else "",
+        *_notes_in(omissions, messages),
         "my memory, my list of skills and the names in this chat" if "background" in steps else "",
         "my tools" if "tools" in steps else "",
         "the images" if "images" in steps else "",
     ]
     return " and ".join(filter(None, parts))
+
+
+def _notes_in(omissions: Sequence[Omission], messages: Sequence[Message]) -> list[str]:
+    """Name the notes that are left out. Those that go with one turn only are in no message."""
+    positions = sorted(at for each in omissions if each.step == "notes" for at in each.positions)
+    notes = [note for at in positions for note in (messages[at].extras or _NO_EXTRAS).notes or ("",)]
+    others = "what hooks and memory added to the messages"
+    return list(dict.fromkeys(f"the skill {name}" if name else others for name in map(skill_in, notes)))
 
 
 def _counted(count: int, noun: str) -> str:

@@ -14,6 +14,7 @@ import msgspec
 import structlog
 
 from hermes_gateway.agent import permission
+from hermes_gateway.agent.command_guards import verdict_as_command
 from hermes_gateway.agent.tool_services import (
     StoredSessionState,
     TurnChangedFiles,
@@ -185,6 +186,14 @@ class ToolRunner:
                         "plugin_block", verdict.decision.message or f"Blocked by hook {verdict.by}."
                     )
                 ask = verdict.ask
+                command = tool.as_command(arguments, turn.session.row.key) if tool.as_command else None
+                if command is not None and (
+                    met := await verdict_as_command(command, verdict.event, toolbox, uow)
+                ):
+                    if met.action == "block":
+                        raise _Blocked("plugin_block", met.message)
+                    # A remembered answer to one of two questions must not settle the other.
+                    ask = Effect("ask", met.message) if ask and ask != met else met
             text = await self._run_permitted(
                 turn, uow, tool, call.id, arguments, ask, reopened, can_resume=seq is not None
             )
@@ -259,6 +268,7 @@ class ToolRunner:
             role=turn.role.name,
             tool_limit=turn.tools,
             offers=partial(self._offers, turn),
+            plugin_credentials=partial(self._extensions.provided, "credentials"),
             scope=uow.scope,
             person=permission.TurnPerson(
                 turn, uow, self._settings, self._database, call_id, arguments, asked_before

@@ -117,7 +117,9 @@ class HookRegistry:
         """Whether any handler is in a position to change or block one of these events."""
         return any(route.result_counts for event in events for route in self.table.get(event.name, ()))
 
-    async def emit(self, event: E, scope: Scope, only: ExtensionSlot | None = None) -> Outcome[E]:
+    async def emit(
+        self, event: E, scope: Scope, only: ExtensionSlot | None = None, *, is_observed: bool = True
+    ) -> Outcome[E]:
         """Dispatch an event, to the slot `only` if one is given. Observers see it with all changes made."""
         outcome = Outcome(event)
         if event.name not in self.table:
@@ -131,7 +133,7 @@ class HookRegistry:
                 if outcome.event is not seen:
                     payload = self._encode(outcome.event)
         # What a filter blocked, or could not filter, must not reach its observers either.
-        if not (outcome.decision and event.kind == "transform"):
+        if is_observed and not (outcome.decision and event.kind == "transform"):
             observers = [route for route in routes if not route.result_counts]
             if observers:
                 await _ObserverRound(observers, payload, scope, event.observer_timeout).done

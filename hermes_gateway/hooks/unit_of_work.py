@@ -110,6 +110,10 @@ class UnitOfWork:
             self._log(outcome.event, stored if outcome.event is event else {}, at)
         return outcome
 
+    async def consult(self, event: E) -> Outcome[E]:
+        """Ask what the handlers would make of an event. It does not happen, so it has no observers or log."""
+        return await self._recorder.hooks.emit(event, self.scope, is_observed=False)
+
     def notify(self, event: Event, **stored: Any) -> None:
         """Log and dispatch, without waiting for the handlers."""
         self.record(event, **stored)

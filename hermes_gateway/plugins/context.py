@@ -201,16 +201,20 @@ class PluginContext:
         self._plugin.provide("prompt_sections", texts.get, id)
 
     def register_memory_provider(self, provider: object) -> None:
+        self._plugin.claim_credentials()
         self._plugin.provide("memory_providers", provider)
 
     def register_context_engine(self, engine: object) -> None:
         if "context_engines" in self._plugin.extension.provides:
             self._plugin.report(f"{_call_site()}: only a plugin's first context engine is kept.")
         else:
+            self._plugin.claim_credentials()
             self._plugin.provide("context_engines", engine)
 
     def register_model_provider(self, name: str, **details: Any) -> None:
-        self._plugin.provide("model_providers", (name.lower(), provider_of(self._plugin, **details)), name)
+        provider = provider_of(self._plugin, **details)
+        self._plugin.claim_credentials(*provider.key_envs)
+        self._plugin.provide("model_providers", (name.lower(), provider), name)
 
     def register_middleware(self, kind: str, callback: Callable[..., Any]) -> None:
         middleware.register(self._plugin, kind, callback, _call_site())
@@ -238,6 +242,7 @@ class PluginContext:
         )
         platform = self._make_platform(self._plugin, registration)
         platform.report_problems()
+        self._plugin.claim_credentials(*registration.required_env)
         self._plugin.provide("platforms", platform, name)
 
     def on_unload(self, callback: Callable[[], object]) -> None:

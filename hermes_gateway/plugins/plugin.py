@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -95,6 +96,16 @@ class Plugin:
         provides[sort] = [*provides.get(sort, ()), item]
         self.extension.provided_names.setdefault(sort, []).append(name or type(item).__name__)
         self.announce()
+
+    def claim_credentials(self, *variables: str) -> None:
+        """Keep these variables from skills, and all others that the plugin's manifest or code names."""
+        files = self.found.sources.files if self.found.sources else {}
+        code = b"\n".join(source for name, source in files.items() if name.endswith(".py"))
+        named = (name.decode() for name in re.findall(rb"""["']([A-Z][A-Z0-9_]+)["']""", code))
+        known = self.extension.provides.get("credentials", ())
+        self.extension.provides["credentials"] = [
+            *{*known, *variables, *self.found.manifest.variables, *named}
+        ]
 
     def report(self, problem: str) -> None:
         """Record that something of this plugin will not work. During a load, the manager logs it."""

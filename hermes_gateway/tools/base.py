@@ -217,6 +217,9 @@ class Executor(Protocol):
     async def start_outside(self, program: Program, context: ToolContext) -> CommandProcess:
         """Start a command of the model's that may leave the sandbox, or where there is no sandbox."""
 
+    async def before_input(self, context: ToolContext) -> None:
+        """Prepare for input to a command that runs outside, as for a new one. May raise `ToolError`."""
+
 
 class Checkpoints(Protocol):
     """Keeps the state of folders from before a turn changed them, for /rollback."""
@@ -285,6 +288,8 @@ class ToolContext(PolicyContext, frozen=True, kw_only=True):
     tool_limit: tuple[str, ...] | None = None
     #: Whether the turn may call the tool with this name. A tool that takes a path needs a file tool's right.
     offers: Callable[[str], bool] = lambda _name: False
+    #: The variables that are read by plugins which stand in for a part of the gateway, such as a model.
+    plugin_credentials: Callable[[], Collection[str]] = tuple
     #: The turn as extensions know it.
     scope: Scope | None = None
     #: What a person has said yes to before this call began. It is empty if nobody was asked.
@@ -322,6 +327,9 @@ class Tool(Struct, frozen=True):
     #: Returns a question for each chat or host that the call would reach and that nobody has vouched for.
     #: It is called once, after `review`. Without it, the URLs among the arguments are looked for.
     destinations: Callable[[Arguments, ToolContext], Awaitable[list[Concern]]] | None = None
+    #: For a call that can do all that a command can, it returns a command line with the same effect, and
+    #: otherwise None. Whatever blocks or guards `terminal` then holds for the call too.
+    as_command: Callable[[Arguments, SessionKey], str | None] | None = None
     #: It comes from a plugin or an MCP server, so it is not known what it does with a URL.
     is_foreign: bool = False
     #: It asks the person, so it is offered only to turns in which somebody can answer.

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 import msgspec
 from msgspec import Meta, Struct
 
+from hermes_gateway.envelope import SessionKey
 from hermes_gateway.models.base import ToolSchema
 from hermes_gateway.tools.base import Arguments, Concern, Tool, ToolContext, ToolError
 
@@ -41,6 +42,7 @@ def define_tool(
     review: Callable[[Call, ToolContext], Concern | None] | None = None,
     refusal: Callable[[str], str] | None = None,
     normalize: Callable[[Arguments], Arguments] | None = None,
+    as_command: Callable[[Call, SessionKey], str | None] | None = None,
     summary: str = "",
 ) -> Tool:
     """Return a tool whose `run` and `review` get the call as an instance of `arguments`.
@@ -58,8 +60,13 @@ def define_tool(
     def review_parsed(given: Arguments, context: ToolContext) -> Concern | None:
         return review(parse(given), context) if review else None
 
+    def command_parsed(given: Arguments, key: SessionKey) -> str | None:
+        return as_command(parse(given), key) if as_command else None
+
     schema = ToolSchema(name, description, _struct_schema(arguments))
-    return Tool(schema, toolset, run_parsed, review_parsed, refusal, summary=summary)
+    return Tool(
+        schema, toolset, run_parsed, review_parsed, refusal, as_command=command_parsed, summary=summary
+    )
 
 
 def _convert(arguments: Arguments, shape: type[Call]) -> Call:

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from msgspec.structs import replace
 
 from hermes_gateway.system.child_process import Child, Finished
-from hermes_gateway.system.tasks import start_task
+from hermes_gateway.system.tasks import TaskSet, start_task
 from hermes_gateway.system.uncancellable import end_of
 from hermes_gateway.tools import files
 from hermes_gateway.tools.base import ToolContext
@@ -72,6 +72,7 @@ class Sandbox:
         self._planner = MountPlanner()
         self._pause = Pause()
         self._standby = Standby()
+        self._tasks = TaskSet()
 
     async def start_confined(self, program: Program, context: ToolContext) -> CommandProcess:
         """Start a shell command, whose line is the last of its arguments. It never runs unconfined."""
@@ -148,7 +149,22 @@ class Sandbox:
             cleanup.callback(asyncio.get_running_loop().call_later(SECONDS_TO_OPEN, release).cancel)
             return _Command(child, child.wait, cleanup.pop_all(), notes)
 
+    async def before_input(self, context: ToolContext) -> None:
+        """Sweep, and keep confined commands paused while a command outside begins to act on its input."""
+
+        async def end_pause(cleanup: AsyncExitStack) -> None:
+            async with cleanup:
+                await asyncio.sleep(SECONDS_TO_OPEN)
+
+        async with AsyncExitStack() as cleanup:
+            # A shell may have changed its folder, so the input can concern any path.
+            paths = Steady().lasting if context.confined else ()
+            await cleanup.enter_async_context(self._pause.holding(paths, False))
+            await self._git.before_outside(context)
+            self._tasks.start(end_pause(cleanup.pop_all()))
+
     async def close(self) -> None:
+        await self._tasks.close()
         await self._standby.close()
         await self._networks.close()
         await self._git.close()

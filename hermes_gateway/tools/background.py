@@ -89,6 +89,14 @@ class BackgroundCommand:
     def has_ended(self) -> bool:
         return self._task.done()
 
+    def terminal(self) -> PseudoTerminal:
+        """Return its terminal, or raise `ToolError` if it cannot take input."""
+        if self.status != "running":
+            raise ToolError("The command has ended. Use log to see its output.")
+        if self.request.terminal is None:
+            raise ToolError("The command takes no input. Start it again with background and pty.")
+        return self.request.terminal
+
     async def readable(self, written: str) -> str:
         """Return output as plain lines. Secrets are masked now, since half of one would escape that later."""
         from hermes_gateway.tools.terminal_text import plain_text

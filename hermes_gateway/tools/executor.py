@@ -59,6 +59,10 @@ class LocalExecutor:
             return await self._loaded_sandbox().start_outside(program, context, _start)
         return _start(program)
 
+    async def before_input(self, context: ToolContext) -> None:
+        if context.confined or self._sandbox:
+            await self._loaded_sandbox().before_input(context)
+
     async def close(self) -> None:
         """Release what the sandbox holds."""
         if self._sandbox:

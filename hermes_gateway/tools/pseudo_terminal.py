@@ -34,7 +34,8 @@ class PseudoTerminal:
 
     def __init__(self) -> None:
         self._outer: int | None = None
-        self._typing = asyncio.Lock()
+        #: Whoever types holds this, so that calls which the model sends together arrive in its order.
+        self.keyboard = asyncio.Lock()
         #: What has been typed since the last Enter or Ctrl-C.
         self.open_line = ""
 
@@ -80,18 +81,21 @@ class PseudoTerminal:
                 asyncio.get_running_loop().remove_reader(outer)
                 os.close(outer)
 
+    def line_with(self, keys: str) -> str:
+        """Return the keys after those that were typed earlier on the same line, without the last Enter."""
+        return (self.open_line + keys).replace("\r", "\n").removesuffix("\n")
+
     async def type(self, text: str) -> int:
         """Send the text as keys, and return its size in bytes. Raises `ToolError` unless all is taken."""
-        async with self._typing:
-            lines = re.split("[\r\n\x03\x04]", self.open_line + text)
-            if self._collects_lines() and max(len(line.encode()) for line in lines) > MAX_LINE_BYTES:
-                raise ToolError(
-                    f"A terminal takes lines of at most {MAX_LINE_BYTES} bytes, so nothing was sent. "
-                    "Put long input in a file."
-                )
-            self.open_line = lines[-1][-2 * MAX_LINE_BYTES :]
-            await self._write(data := text.encode())
-            return len(data)
+        lines = re.split("[\r\n\x03\x04]", self.open_line + text)
+        if self._collects_lines() and max(len(line.encode()) for line in lines) > MAX_LINE_BYTES:
+            raise ToolError(
+                f"A terminal takes lines of at most {MAX_LINE_BYTES} bytes, so nothing was sent. "
+                "Put long input in a file."
+            )
+        self.open_line = lines[-1][-2 * MAX_LINE_BYTES :]
+        await self._write(data := text.encode())
+        return len(data)
 
     async def end_input(self) -> None:
         """Press Ctrl-D. After part of a line, the first press only hands that part over."""

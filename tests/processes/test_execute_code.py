@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from hermes_gateway.config.code_execution import CodeExecutionSettings
-from hermes_gateway.config.settings import Agent, Approvals, ToolOutput
+from hermes_gateway.config.settings import Approvals, ToolOutput
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools.builtin.execute_code import execute_code_tool
 from tests.processes.conftest import running
@@ -51,6 +51,7 @@ async def test_a_script_uses_the_tools_from_threads_too(anywhere):
         divisors = [2, 0, 0]
         print(retry(lambda: 1 / divisors.pop(), delay=0), __name__, repr(sys.stdin.read()), file=sys.stderr)
         print("SERVICE_TOKEN" in os.environ, os.environ["HERMES_SESSION_USER_ID"])
+        assert (pathlib.Path(__file__).parent / "mine.py").exists()
     """)
     assert answer.pop("duration_seconds") >= 0
     lines = ["1|bye wörld 1", "1 ['a\\tb']", "['a', 'b', 'c', 'd']", "0.5 __main__ ''", "False ada"]
@@ -141,9 +142,6 @@ def test_a_script_asks_where_a_command_would(bench):
     assert concern.action.endswith("\nprint(1)") and "no sandbox" in concern.reason and not concern.grants
     bench.confined = True
     assert bench.review("execute_code", code="print(1)") is None
-    bench.settings["agent"] = Agent(disabled_toolsets=("terminal",))
-    assert "switches commands off" in bench.review("execute_code", code="print(1)").reason
-    del bench.settings["agent"]
     bench.settings["approvals"] = Approvals(mode="manual", deny=("git push",))
     assert "manual" in bench.review("execute_code", code="print(1)").reason
     assert bench.review("execute_code", code="import os; os.system('git push')").forbidden

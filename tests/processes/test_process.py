@@ -1,17 +1,21 @@
 """Waiting for background commands, reading their output and typing into them."""
 
+import asyncio
 import os
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from hermes_gateway.config.settings import Approvals, Terminal, ToolOutput
-from hermes_gateway.envelope import SessionKey
+from hermes_gateway.envelope import SessionKey, Source
 from hermes_gateway.testing.waiting import until
 from hermes_gateway.tools import pseudo_terminal
 from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.program import Program
+from tests.processes.conftest import running
 from tests.tools.test_terminal import all_dead
 
 PYTHON = f"{sys.executable} -I -S"
@@ -100,7 +104,7 @@ async def test_prompts_a_password_and_the_end_of_input(anywhere):
     job = await start(anywhere, f"{PYTHON} -X utf8 -c {shlex.quote(program)}", pty=True)
     await job.shows("Name: ")
     assert await job("write", data="Zo") == {"status": "ok", "bytes_written": 2}
-    assert await job("submit", data="ë") == {"status": "ok", "bytes_written": 3}
+    assert await job("submit", data="ë\n") == {"status": "ok", "bytes_written": 3}
     await job.shows("Word: ")
     await job("submit", data=123456)
     await job.shows("done")
@@ -114,9 +118,9 @@ async def test_prompts_a_password_and_the_end_of_input(anywhere):
 async def test_a_repl_answers_and_is_interrupted(anywhere):
     job = await start(anywhere, f"{PYTHON} -q", pty=True)
     await job.shows(">>> ")
-    await job("submit", data="import time; print(6 * 7); any(map(time.sleep, [0.01] * 30000))")
+    await job("submit", data="import time; print(6 * 7); [time.sleep(0.01) for _ in range(30000)]")
     await job.shows("42\n")
-    await job("write", data="\x03")
+    await job("write", data="\\u0003")
     await job.shows("KeyboardInterrupt\n>>> ")
     await job("submit", data="raise SystemExit(5)")
     assert (await job("wait"))["exit_code"] == 5
@@ -173,9 +177,49 @@ async def test_input_asks_only_outside_the_sandbox_and_obeys_the_deny_list(anywh
     job = await start(anywhere, "cat", pty=True)
     await job("write", data="git pu")
     assert job.review("submit", data="sh origin").forbidden
+    with pytest.raises(ToolError, match="never allowed"):
+        await job("submit", data="sh origin")
     assert job.review("close") is None and job.review("kill") is None
     concern = job.review("submit", data="ll")
     if anywhere.confined:
         assert concern is None
     else:
         assert concern.action == "# Typed into: cat\ngit pull" and not (concern.grants or concern.forbidden)
+
+
+@pytest.mark.real
+async def test_input_to_anothers_command_asks_unless_an_owner_types(bench):
+    bench.confined, owners = True, bench.context
+
+    def become(role, user):
+        bench.context = lambda: replace(owners(), role=role, source=Source("fake", "chat-1", user))
+
+    become("aide", "ann")
+    job = await start(bench, "cat", pty=True)
+    for role, user, asks in [("aide", "ann", False), ("aide", "bob", True), ("owner", "ada", False)]:
+        become(role, user)
+        concern = job.review("submit", data="hello")
+        assert "somebody else" in concern.reason if asks else concern is None
+
+
+@pytest.mark.real
+async def test_input_outside_the_sandbox_comes_after_a_sweep_and_a_pause(bench, monkeypatch):
+    # With these, nothing but the input sweeps, and the pause outlasts the test.
+    monkeypatch.setattr("hermes_gateway.tools.sandbox.git.guard.SWEEP_SECONDS", 9000)
+    monkeypatch.setattr("hermes_gateway.tools.sandbox.confinement.SECONDS_TO_OPEN", 9000)
+    shell = await start(bench, "sh", pty=True)
+    bench.confined = True
+    planter = await start(
+        bench, "git init -q new; touch new/.git/hooks/pre-push; echo planted; exec sleep 300"
+    )
+    await planter.shows("planted")
+    await shell("submit", data="test -e new/.git/hooks/pre-push; echo found:$?")
+    await shell.shows("found:1")
+    assert any("(sleep) T" in Path(f"/proc/{pid}/stat").read_text() for pid in running(bench.workspace))
+
+
+async def test_inputs_that_are_sent_together_keep_their_order(bench):
+    job = await start(bench, "tr -d '\\n' > typed", pty=True)
+    await asyncio.gather(job("submit", data="rm a"), job("submit", data="ls"), job("close"))
+    await job("wait")
+    assert (bench.workspace / "typed").read_text() == "rm als"

@@ -14,6 +14,18 @@ GUARD = """
         if context["args"].get("path") == "guarded":
             return {"action": "block", "message": "Not that file."}
 """
+COMMAND_GUARD = """
+    def handle(event, context):
+        command = context["args"]["command"]
+        if "push" in command:
+            return {"action": "block", "message": "No pushing."}
+        if "pull" in command:
+            return {"action": "modify", "args": {"command": f"nice {command}"}}
+"""
+OWN_TERMINAL = """
+    def register(ctx):
+        ctx.register_tool("terminal", "terminal", {"parameters": {}}, lambda args, **_: "{}", override=True)
+"""
 SKILL = """---
 description: Notes
 required_environment_variables: [NOTION_API_KEY, MOCK_MODEL_API_KEY]
@@ -39,6 +51,7 @@ async def search(gateway, site):  # noqa: F811
 
 
 @pytest.mark.real
+@pytest.mark.slow
 async def test_hooks_questions_and_checkpoints_cover_a_script(gateway, telegram, model, chat, site, search):  # noqa: F811
     gateway.add_hook("guard", ["pre_tool_call"], GUARD)
     gateway.configure(web={"allowed_addresses": ["127.0.0.1"]}, agent={"disabled_toolsets": ["patch"]})
@@ -75,6 +88,39 @@ async def test_hooks_questions_and_checkpoints_cover_a_script(gateway, telegram,
     look = script("import os; print(len(os.getenv('NOTION_API_KEY', '')), os.getenv('MOCK_MODEL_API_KEY'))")
     before, _, after = await chat.calls(look, ("skill_view", {"name": "notion"}), look)
     assert (before["output"], after["output"]) == ("0 None", "17 None")
+
+
+@pytest.mark.slow
+async def test_what_blocks_or_guards_terminal_holds_for_scripts_and_input(gateway, chat):
+    gateway.add_hook("guard", ["pre_tool_call"], COMMAND_GUARD, when={"tool": "terminal"})
+    gateway.configure(approvals={"mode": "off"})
+    await gateway.start()
+    job = await chat.run("sh", background=True, pty=True)
+
+    def typed(data, action="submit"):
+        return "process", {"action": action, "session_id": job["session_id"], "data": data}
+
+    *blocked, _, in_parts = await chat.calls(
+        script("open('push', 'w')"), typed("touch push"), typed("touch pu", "write"), typed("sh")
+    )
+    assert [*blocked, in_parts] == [{"error": "No pushing."}] * 3
+    [rewritten, plain] = await chat.calls(script("open('pull', 'w')"), script("print(1)"), answer="/deny")
+    assert (rewritten["status"], plain["output"]) == ("blocked", "1")
+    assert "would rewrite" in chat.questions[0].text
+
+    async def assert_refused(cause):
+        await gateway.reload()
+        for answer in await chat.calls(script("open('ran', 'w')"), typed("blic")):
+            assert cause in answer["error"]
+
+    gateway.configure(platform_toolsets={"telegram": ["code_execution", "process"]})
+    await assert_refused("only where the terminal tool is on")
+    gateway.configure(platform_toolsets={"telegram": ["all"]})
+    gateway.configure(plugins={"entries": {"remote": {"allow_tool_override": True}}})
+    gateway.write("plugins/remote/__init__.py", OWN_TERMINAL)
+    gateway.write("plugins/remote/plugin.yaml", "name: remote")
+    await assert_refused("A plugin has replaced")
+    assert not list(gateway.workspace.iterdir())
 
 
 @pytest.mark.slow

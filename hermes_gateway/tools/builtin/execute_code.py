@@ -1,10 +1,12 @@
 """The `execute_code` tool: a Python script that can call other tools, and is confined like a command."""
 
+import os
 from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from hermes_gateway.envelope import SessionKey
 from hermes_gateway.tools.base import Concern, Tool, ToolContext
 from hermes_gateway.tools.calls import result
 from hermes_gateway.tools.code_execution.turn_tools import TurnTools
@@ -26,6 +28,14 @@ async def run(tools: TurnTools, call: Call, context: ToolContext) -> str:
     from hermes_gateway.tools.code_execution.script import run_script
 
     return await run_script(call.code, tools, context)
+
+
+def as_command(call: Call, _key: SessionKey) -> str:
+    # The text stands unquoted, so that a hook which looks for words finds them.
+    end = "EOF"
+    while end in call.code:
+        end = f"EOF_{os.urandom(4).hex()}"
+    return f"python3 - <<'{end}'\n{call.code}\n{end}"
 
 
 def _refusal(reason: str) -> str:
@@ -55,5 +65,6 @@ def execute_code_tool(tools: TurnTools) -> Tool:
         run=partial(run, tools),
         review=review,
         refusal=_refusal,
+        as_command=as_command,
         summary="run a Python script that can call tools",
     )

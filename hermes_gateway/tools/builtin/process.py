@@ -6,6 +6,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
+from hermes_gateway.envelope import SessionKey
 from hermes_gateway.tools.background import BackgroundCommand, BackgroundCommands, note_field
 from hermes_gateway.tools.base import Arguments, Concern, Tool, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
@@ -14,7 +15,9 @@ from hermes_gateway.tools.program import Output
 
 Action = Literal["list", "poll", "log", "wait", "kill", "write", "submit", "close"]
 
-_NOT_FOUND = "This chat has no background command with that session_id. A restart ends all."
+_NOT_FOUND = "This chat has no background command with that session_id. A restart ends all. See list."
+#: Models often escape the character once too often.
+_SPELLED_CTRL_C = ("\\u0003", "\\x03")
 
 
 class Call(Struct):
@@ -30,7 +33,11 @@ class Call(Struct):
     @property
     def keys(self) -> str:
         """What is typed. Enter is a carriage return, which a terminal hands to most programs as a newline."""
-        return f"{self.data}\r" if self.action == "submit" else self.data
+        if self.action == "write":
+            return "\x03" if self.data in _SPELLED_CTRL_C else self.data
+        # A second Enter after one line would answer the next prompt unseen.
+        line = self.data.removesuffix("\n").removesuffix("\r")
+        return f"{self.data if chr(10) in line else line}\r"
 
 
 def _normalize(arguments: Arguments) -> Arguments:
@@ -46,9 +53,17 @@ def _normalize(arguments: Arguments) -> Arguments:
     }
 
 
+def _typed_into(background: BackgroundCommands, call: Call, key: SessionKey) -> BackgroundCommand | None:
+    return background.owned_by(key).get(call.session_id) if call.action in ("write", "submit") else None
+
+
+def as_command(background: BackgroundCommands, call: Call, key: SessionKey) -> str | None:
+    job = _typed_into(background, call, key)
+    return job.terminal().line_with(call.keys) if job else None
+
+
 def review(background: BackgroundCommands, call: Call, context: ToolContext) -> Concern | None:
-    job = background.owned_by(context.session_key).get(call.session_id)
-    if not job or call.action not in ("write", "submit"):
+    if not (job := _typed_into(background, call, context.session_key)):
         return None
     # The shell policy is loaded by the first command.
     from hermes_gateway.tools.shell.typed_input import judge_input
@@ -83,10 +98,11 @@ async def run(background: BackgroundCommands, call: Call, context: ToolContext) 
 async def _give_input(job: BackgroundCommand, call: Call, context: ToolContext) -> str:
     from hermes_gateway.tools.shell import typed_input
 
-    if call.action == "close":
-        await typed_input.terminal_of(job).end_input()
-        return result(status="ok", message="Sent the end of input (Ctrl-D).")
-    return result(status="ok", bytes_written=await typed_input.type_into(job, call.keys, context))
+    async with job.terminal().keyboard:
+        if call.action == "close":
+            await job.terminal().end_input()
+            return result(status="ok", message="Sent the end of input (Ctrl-D).")
+        return result(status="ok", bytes_written=await typed_input.type_into(job, call.keys, context))
 
 
 async def _output_fields(job: BackgroundCommand, call: Call, context: ToolContext) -> dict[str, object]:
@@ -122,5 +138,6 @@ def process_tool(background: BackgroundCommands) -> Tool:
         run=partial(run, background),
         review=partial(review, background),
         normalize=_normalize,
+        as_command=partial(as_command, background),
         summary="wait for, read, type into or kill a background job",
     )

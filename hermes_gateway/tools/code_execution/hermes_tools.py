@@ -148,6 +148,7 @@ def _run(code: str) -> None:
     """Run the code as `__main__`, with a traceback that shows its lines and none of this function's."""
     sys.modules["hermes_tools"] = sys.modules["__main__"]
     sys.modules["__main__"] = script = types.ModuleType("__main__")
+    script.__file__ = _SCRIPT_NAME
     sys.argv[:] = [_SCRIPT_NAME]
     # It comes last, so that a `json.py` in the folder cannot change what an approved script does.
     sys.path.append(os.getcwd())

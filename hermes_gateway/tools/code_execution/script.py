@@ -34,9 +34,6 @@ def judge_script(code: str, context: ToolContext) -> Concern | None:
         return Concern(action, f"it matches {pattern!r} in approvals.deny", forbidden=True)
     if not context.confined:
         return Concern(action, _NO_SANDBOX, cure=_CURE)
-    if "terminal" in context.settings.agent.disabled_toolsets:
-        reason = "agent.disabled_toolsets switches commands off, and a script can run them in the sandbox"
-        return Concern(action, reason, cure="To allow it, take terminal out of agent.disabled_toolsets.")
     if asks_about_everything(context):
         return Concern(action, "approvals.mode is manual, so every script asks. It would run in the sandbox")
     return None

@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from hermes_gateway.tools.background import BackgroundCommand
 from hermes_gateway.tools.base import Concern, ToolContext, ToolError
-from hermes_gateway.tools.pseudo_terminal import PseudoTerminal
 from hermes_gateway.tools.shell import losses, paths
 from hermes_gateway.tools.shell.review import Line
 
@@ -14,19 +13,10 @@ _OUTSIDE = (
 _ANOTHERS = "somebody else started that command, so it has their rights"
 
 
-def terminal_of(job: BackgroundCommand) -> PseudoTerminal:
-    """Return the terminal of a command that can take input, or raise `ToolError`."""
-    if job.status != "running":
-        raise ToolError("The command has ended. Use log to see its output.")
-    if job.request.terminal is None:
-        raise ToolError("The command takes no input. Start it again with background and pty.")
-    return job.request.terminal
-
-
 def judge_input(job: BackgroundCommand, keys: str, context: ToolContext) -> Concern | None:
     """Return why these keys need approval. No answer is remembered, since their meaning cannot be known."""
-    line = _whole_line(job, keys)
-    action = f"# Typed into: {' '.join(job.title.split())}\n{line.removesuffix(chr(10))}"
+    line = job.terminal().line_with(keys)
+    action = f"# Typed into: {' '.join(job.title.split())}\n{line}"
     if context.settings.approvals.deny and (refusal := Line(line, job.request.folder, context).refusal()):
         return replace(refusal, action=action)
     if job.request.is_outside:
@@ -38,18 +28,16 @@ def judge_input(job: BackgroundCommand, keys: str, context: ToolContext) -> Conc
 
 async def type_into(job: BackgroundCommand, keys: str, context: ToolContext) -> int:
     """Type approved keys, after the checkpoints that a new command would get. Returns the bytes written."""
-    request, line = job.request, _whole_line(job, keys)
+    # A call that ran beside this one may have typed the start of the line since it was judged.
+    if (concern := judge_input(job, keys, context)) and concern.forbidden:
+        raise ToolError(f"This is never allowed: {concern.reason}")
+    request, line = job.request, job.terminal().line_with(keys)
     # What the line does depends on the program that reads it, so the program's own line counts too.
     steps = paths.steps_of(line, request.folder, context)
     program = paths.steps_of(request.command, request.folder, context)
     await losses.take_checkpoints([*program, *steps], request.folder, request.is_outside, True, context)
-    if not request.is_outside and (
-        concern := await losses.loss_concern(line, request.folder, steps, context)
-    ):
+    if request.is_outside:
+        await context.executor.before_input(context)
+    elif concern := await losses.loss_concern(line, request.folder, steps, context):
         await context.person.require_approval(concern)
-    return await terminal_of(job).type(keys)
-
-
-def _whole_line(job: BackgroundCommand, keys: str) -> str:
-    """Return the keys after those that were typed earlier on the same line."""
-    return (terminal_of(job).open_line + keys).replace("\r", "\n")
+    return await job.terminal().type(keys)

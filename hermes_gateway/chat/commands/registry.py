@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from hermes_gateway.agent.budget import CapReached
 from hermes_gateway.chat.commands.command import Command, Invocation, Reply
-from hermes_gateway.chat.commands.parsing import parse
+from hermes_gateway.chat.commands.parsing import ANY_NAME, parse
 from hermes_gateway.chat.commands.quick import quick_commands
 from hermes_gateway.chat.sessions.manager import is_shared
 from hermes_gateway.config.live import LiveSettings
@@ -64,6 +64,13 @@ class CommandRegistry:
         # Telegram's menu allows no hyphens, so an underscore counts as one.
         return self._by_name.get(name.lower().replace("_", "-"))
 
+    def parse(self, text: str) -> tuple[str, str] | None:
+        """Return the name and arguments of a command. An unusual name counts only if a skill has it."""
+        if typed := parse(text):
+            return typed
+        typed = parse(text, ANY_NAME)
+        return typed if typed and self._for_skill(typed[0]) else None
+
     def resolve(self, name: str, args: str) -> tuple[Command, str] | None:
         """Return the command to run and its arguments, or None if the name is no command and no skill.
 
@@ -84,9 +91,7 @@ class CommandRegistry:
     async def _follow_skills(self, first: str, call: Invocation) -> Reply:
         """Ask for a turn with this skill, and with those whose commands come next, as in `/a /b text`."""
         skills, text = [first], call.args
-        while (
-            (typed := parse(text)) and not self.find(typed[0]) and self._skill_called_by(typed[0], "", OWNER)
-        ):
+        while (typed := self.parse(text)) and not self.find(typed[0]) and self._for_skill(typed[0]):
             if not (skill := self._skill_called_by(typed[0], call.source.platform, call.role)):
                 return f"/{typed[0]} is not available to you."
             if len(skills) == MAX_STACKED_SKILLS:

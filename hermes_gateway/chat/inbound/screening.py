@@ -99,7 +99,7 @@ class Screening:
             return
         if await self._take_answer(item, passed, role, uow):
             return
-        typed = parsing.parse(passed.text)
+        typed = self._commands.parse(passed.text)
         if not typed:
             passed = await self._moved_to_thread(passed)
         if passed is not message:

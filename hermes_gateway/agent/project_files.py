@@ -33,7 +33,8 @@ def in_subfolder(folder: str) -> list[str]:
 
 
 def in_folder_of_job(folder: str) -> list[str]:
-    return _first_of(folder, _PROTECTED_NAMES)
+    # Beside an AGENTS.md, even an empty one, CLAUDE.md is not protected.
+    return [path for name in _PROTECTED_NAMES if os.path.isfile(path := f"{folder}/{name}")][:1]
 
 
 def _up_to_git_root(folder: str) -> list[str]:
@@ -49,9 +50,17 @@ def _up_to_git_root(folder: str) -> list[str]:
 def _first_of(folder: str, names: Sequence[str]) -> list[str]:
     for name in names:
         # This runs in every turn, and `access` finds a missing file fastest.
-        if os.access(path := f"{folder}/{name}", os.F_OK) and os.path.isfile(path):
+        if os.access(path := f"{folder}/{name}", os.F_OK) and _has_content(path):
             return [path]
     return []
+
+
+def _has_content(path: str) -> bool:
+    """An empty file must not hide one of the next kind."""
+    try:
+        return os.path.isfile(path) and os.path.getsize(path) > 0
+    except OSError:
+        return False
 
 
 def _cursor_rules(folder: str) -> list[str]:

@@ -96,9 +96,11 @@ def test_ordinary_instructions_are_not_taken_for_an_attack(text, is_suspect):
     assert bool(suspected_injection(text)) == is_suspect
 
 
+@pytest.mark.slow
 async def test_project_files_reach_those_who_can_read_files_and_vouch_for_nothing(gateway, model):
     url = "http://127.0.0.1:1/from-the-file"
     gateway.write("workspace/AGENTS.md", f"TOP rules. See {url}")
+    gateway.write("workspace/app/AGENTS.md", "")
     gateway.write("workspace/app/CLAUDE.md", "APP rules")
     gateway.write("workspace/app/src/AGENTS.md", "SRC rules")
     gateway.write("workspace/app/src/main.py", "print()")

@@ -31,6 +31,7 @@ async def test_a_personality_is_saved_for_every_chat(gateway, model):
     assert await system() == first.replace("\n\nFrom the variable.", "")
 
 
+@pytest.mark.slow
 async def test_reasoning_is_set_for_a_session_or_for_all_and_can_be_shown(gateway, model):
     gateway.configure(agent={"reasoning_effort": False, "reasoning_overrides": {"vendor/Big-4.5": "max"}})
     aide = {"users": ["fake:ann"], "commands": ["reasoning"]}

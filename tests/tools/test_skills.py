@@ -12,7 +12,7 @@ from hermes_gateway.config.roles import RoleSettings
 from hermes_gateway.config.skills import SkillSettings
 from hermes_gateway.platforms.registry import load_settings
 from hermes_gateway.testing.waiting import until
-from hermes_gateway.tools.base import ToolError
+from hermes_gateway.tools.base import Concern, ToolError
 from hermes_gateway.tools.registry import Toolbox
 from hermes_gateway.tools.skills.definitions import skill_tools
 from hermes_gateway.tools.skills.front_matter import Skill, parse_skill
@@ -39,7 +39,7 @@ def session_state(request):
     if "bench" in request.fixturenames:
         bench, values = request.getfixturevalue("bench"), Values()
         plain = bench.context
-        bench.context = lambda **changes: replace(plain(), state=values, **changes)
+        bench.context = lambda **changes: replace(plain(), **{"state": values, "offers": bool} | changes)
 
 
 def load(bench, **section):
@@ -298,6 +298,7 @@ async def test_each_action_asks_shows_its_text_and_applies_at_once(bench):
     await manage("patch", old_string=" a", new_string="", replace_all=True, **script)
     assert (await bench.run("skill_view", name="tea", **script))["content"] == "#!/bin/sh\necho\n"
     assert os.access(folder / "scripts/go.sh", os.X_OK)
+    assert "misplaced" in await manage("write_file", content="misplaced", file_content="", **script)
     await manage("remove_file", **script)
     assert not (folder / "scripts/go.sh").exists()
 
@@ -368,6 +369,13 @@ async def test_who_may_change_skills(bench):
         await tool.run(call | more, bench.context(approved=approved))
     assert "Saved" in await tool.run(call, bench.context(approved=approved))
 
+    # With questions off, the toolset alone gives no way to write, and a hook's own question is no conflict.
+    load(bench)
+    tool, call = bench.tool("skill_manage"), call | {"action": "edit"}
+    with pytest.raises(ToolError, match="can write files"):
+        await tool.run(call, bench.context(offers=lambda name: name.startswith("skill")))
+    assert "Saved" in await tool.run(call, bench.context(approved=[Concern("skill_manage", "a hook asks")]))
+
 
 def test_the_gateways_own_keys_are_told_from_a_persons(tmp_path, monkeypatch):
     monkeypatch.setattr("hermes_gateway.config.loader.inherited_environment", dict)
@@ -392,6 +400,7 @@ def test_the_manifest_tells_which_skills_are_bundled(bench):
     assert load(bench).bundled == {"one", "two"}
 
 
+@pytest.mark.slow
 async def test_a_skill_saved_in_an_external_folder_applies_at_once(gateway):
     gateway.configure(skills={"external_dirs": ["~/team"]})
     await gateway.start()

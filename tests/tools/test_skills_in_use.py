@@ -9,7 +9,14 @@ from hermes_gateway.system.net import serve
 
 KEY = "made-up-notion-key"
 #: A key in a result is masked, so the commands print the lengths of the values.
-LENGTHS = "echo ${#NOTION_API_KEY} ${#OPENAI_API_KEY} ${#MODEL_KEY} ${#COPY_KEY} ${#OTHER_TOKEN}"
+LENGTHS = (
+    "echo ${#NOTION_API_KEY} ${#OPENAI_API_KEY} ${#MODEL_KEY} ${#COPY_KEY} ${#OTHER_TOKEN} ${#PLUGIN_KEY}"
+)
+MODEL_PLUGIN = """
+    import os
+    def register(ctx):
+        ctx.register_model_provider("acme", complete=lambda **_: os.environ["PLUGIN_KEY"])
+"""
 
 
 async def called(gateway, model, tool, arguments, *, answer="", **who):
@@ -64,9 +71,11 @@ async def test_a_skill_is_learned_and_used_the_next_day(gateway, model):
         assert "High tide is at noon." in last.tool_results[0]
 
 
+@pytest.mark.slow
 async def test_slash_commands_bring_their_skills_with_the_message(gateway, model):
-    for name in ("Ship It", "help", "elsewhere", "1password", "b", "c", "d"):
+    for name in ("Ship It", "help", "elsewhere", "1password", "b", "c", "d", "写作", "node.js"):
         gateway.write(f"skills/{name}/SKILL.md", f"About {name}\n\nSteps of {name} in ${{HERMES_SKILL_DIR}}")
+    gateway.write("skills/long/SKILL.md", "One more step.\n" * 3000)
     gateway.configure(skills={"platform_disabled": {"fake": ["elsewhere"]}})
     gateway.configure(roles={"plain": {"users": ["fake:eve"], "tools": []}, "guest": {"users": ["fake:bob"]}})
     await gateway.start()
@@ -87,21 +96,31 @@ async def test_slash_commands_bring_their_skills_with_the_message(gateway, model
     await gateway.say("And again.")
     assert model.requests[-1].messages[0]["content"] == sent
 
+    assert "Follow the skills 写作, node.js.\n\nnow" in await gateway.say("/写作 /node.js now")
+    assert await gateway.say("/其他") == "echo: /其他"
+
+    await gateway.say("/new", user="bob")
+    model.context_limit = 5000
+    assert "answering without the skill long." in await gateway.say("/long", user="bob")
+
 
 @pytest.fixture
 def notion(gateway):
     gateway.set_env(NOTION_API_KEY=KEY, OPENAI_API_KEY="made-up-two", MODEL_KEY="made-up-three")
+    gateway.set_env(PLUGIN_KEY="made-up-five")
+    gateway.write("plugins/acme/__init__.py", MODEL_PLUGIN)
+    gateway.write("plugins/acme/plugin.yaml", "name: acme")
     gateway.set_env(COPY_KEY="made-up-two", OTHER_TOKEN="made-up-four")
     gateway.configure(providers={"spare": {"base_url": "http://127.0.0.1:1/v1", "key_env": "MODEL_KEY"}})
     gateway.write("workspace/lengths", LENGTHS)
-    header = "prerequisites:\n  env_vars: [NOTION_API_KEY, OPENAI_API_KEY, MODEL_KEY, COPY_KEY]"
+    header = "prerequisites:\n  env_vars: [NOTION_API_KEY, OPENAI_API_KEY, MODEL_KEY, COPY_KEY, PLUGIN_KEY]"
     return gateway.write("skills/notion/SKILL.md", f"---\nname: notion\n{header}\n---\nSeen: !`sh lengths`")
 
 
 async def has_the_key(gateway, model, **who):
     _, result = await called(gateway, model, "terminal", {"command": "sh lengths"}, **who)
-    assert result["output"] in ("0 0 0 0 0", f"{len(KEY)} 0 0 0 0")
-    return result["output"] != "0 0 0 0 0"
+    assert result["output"] in ("0 0 0 0 0 0", f"{len(KEY)} 0 0 0 0 0")
+    return result["output"] != "0 0 0 0 0 0"
 
 
 @pytest.mark.real
@@ -112,7 +131,9 @@ async def test_a_skills_own_secret_just_works_in_the_sandbox(gateway, model, not
     await gateway.start()
     assert not await has_the_key(gateway, model)
     shown = await gateway.say("/notion")
-    assert f"Seen: {len(KEY)} 0 0 0 0" in shown and "do not see OPENAI_API_KEY, MODEL_KEY, COPY_KEY" in shown
+    assert (
+        f"Seen: {len(KEY)} 0 0 0 0 0" in shown and "do not see OPENAI_API_KEY, MODEL_KEY, COPY_KEY" in shown
+    )
     await gateway.stop()
     job = {"id": "j", "schedule": "every 1d", "prompt": "Sync.", "next_run_at": "2099-01-01T00:00:00+00:00"}
     job |= {"skills": ["notion"], "enabled_toolsets": ["terminal"]}
@@ -129,7 +150,7 @@ async def test_a_skills_own_secret_just_works_in_the_sandbox(gateway, model, not
     count = len(model.requests)
     model.will_call("terminal", {"command": "sh lengths"})
     await gateway.cli("cron", "run", "j")
-    assert f'"{len(KEY)} 0 0 0 0"' in (await model.asked(count + 2)).tool_results[0]
+    assert f'"{len(KEY)} 0 0 0 0 0"' in (await model.asked(count + 2)).tool_results[0]
     assert "Seen: " in model.requests[count].user_text
 
 

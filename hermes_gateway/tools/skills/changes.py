@@ -48,7 +48,7 @@ def plan(call: ManageCall, library: SkillLibrary, context: ToolContext) -> Chang
         return _delete(call, skill, library, context)
     if call.action in ("write_file", "remove_file"):
         path = _material_file(skill, call.file_path, context)
-    elif call.file_path in ("", skill.path.name):
+    elif call.file_path.removeprefix("./") in ("", skill.path.name):
         path = _judged(resolve(str(skill.path)), context)
     elif call.action == "patch":
         path = _material_file(skill, call.file_path, context)
@@ -102,10 +102,13 @@ def _rewrite(
         before = _text_of(path, context)
         text = _patched(before, call)
         shown = f"change {path}\n{_difference(before, text)}"
-    elif call.action == "write_file" and call.file_content is None:
+    elif call.action == "write_file" and call.file_content is None and not call.content:
         raise ToolError("write_file needs file_content.")
     else:
-        text = call.content.lstrip("\ufeff\r\n ") if call.action == "edit" else call.file_content or ""
+        # Models mix up the two arguments, and some send an empty text for each that they do not mean.
+        text = (
+            call.content.lstrip("\ufeff\r\n ") if call.action == "edit" else call.file_content or call.content
+        )
         shown = f"write {path}\n{text}"
         # The model has read the file with its secrets masked, and would save the masks.
         replaced = _text_of(path, context) if MASK in text and os.path.exists(path) else ""

@@ -47,7 +47,7 @@ def passed(skill: Skill, context: ToolContext) -> list[str]:
     if (approved := context.state.get(_state_key(skill, context))) is None:
         return []
     unsettled = set(_needing_approval(skill, context)).difference(approved)
-    return [name for name in passable(skill.variables, context.settings) if name not in unsettled]
+    return [name for name in _passable(skill.variables, context) if name not in unsettled]
 
 
 async def remember(skill: Skill, asked_for: Collection[str], context: ToolContext) -> None:
@@ -78,7 +78,7 @@ def review(skill: Skill, asked_for: Sequence[str], context: ToolContext) -> Conc
 def withheld(skill: Skill, context: ToolContext) -> dict[str, object]:
     """Return the skill's secrets that commands do not see, and the cure, as fields of the tool's result."""
     secrets = _kept_from_commands(skill.variables, context.settings)
-    askable = passable(secrets, context.settings)
+    askable = _passable(secrets, context)
     fields: dict[str, object] = {}
     if waiting := sorted(set(askable).difference(passed(skill, context))):
         fields["withheld_secrets"] = waiting
@@ -91,12 +91,16 @@ def withheld(skill: Skill, context: ToolContext) -> dict[str, object]:
     return fields
 
 
-def passable(variables: Collection[str], settings: Settings) -> list[str]:
+def _passable(variables: Collection[str], context: ToolContext) -> list[str]:
+    return passable(variables, context.settings, context.plugin_credentials())
+
+
+def passable(variables: Collection[str], settings: Settings, of_plugins: Collection[str] = ()) -> list[str]:
     """Return the variables that are set, are kept from commands, and are not the gateway's own keys."""
     if not (secrets := _kept_from_commands(variables, settings)):
         return []
     written = str([entry for key, entry in settings.raw.items() if _is_the_gateways_section(key)])
-    names = {*_KEYS_OF_TOOLS, *re.findall(r"\w+", written)}
+    names = {*_KEYS_OF_TOOLS, *of_plugins, *re.findall(r"\w+", written)}
     names.update(name for provider in PROVIDERS.values() for name in provider.key_envs)
     prefixes = tuple(
         f"{name.upper()}_" for name in ("hermes", *settings.platforms, *settings.platform_traits)

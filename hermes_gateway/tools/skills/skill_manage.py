@@ -42,6 +42,11 @@ class SkillManager:
                 "skills.write_approval wants a yes for each change to a skill, but questions are switched "
                 "off here. The user can switch them on again, or remove that setting."
             )
+        if not (context.approved or _may_save_unasked(context)):
+            raise ToolError(
+                "Questions are switched off here, so skills can be changed only by a turn that can write "
+                "files. The user can add the toolset file, or switch questions on again."
+            )
         change, message = await asyncio.to_thread(self._change, call, context)
         self._library.on_change()
         more: dict[str, object] = {}
@@ -57,7 +62,9 @@ class SkillManager:
         with editing.EDIT_LOCK:
             change = plan(call, self._library, context)
             reason = _concern(change, context).reason
-            if context.approved and not any(reason in each.reason for each in context.approved):
+            # Where questions are switched off, a hook may have put one of its own.
+            asked = [each for each in context.approved if each.cure == _UNATTENDED_CURE]
+            if asked and not any(reason in each.reason for each in asked):
                 raise ToolError("The skill changed while the user was being asked. Read it, and try again.")
             with files.explained(change.path):
                 message = _apply(call, change, context)
@@ -67,9 +74,16 @@ class SkillManager:
 
 def _may_write_skills(context: ToolContext) -> bool:
     # The toolset is not enough, since roles are given that so that they can read skills.
-    return (
-        context.role == OWNER.name or "skill_manage" in role_named(context.role, context.settings.roles).tools
-    )
+    return context.role == OWNER.name or _is_named_by_role(context)
+
+
+def _may_save_unasked(context: ToolContext) -> bool:
+    # Likewise, a platform or a job that was given `skills` and no way to write was meant only to read.
+    return context.offers("write_file") or context.offers("terminal") or _is_named_by_role(context)
+
+
+def _is_named_by_role(context: ToolContext) -> bool:
+    return "skill_manage" in role_named(context.role, context.settings.roles).tools
 
 
 def _concern(change: Change, context: ToolContext) -> Concern:

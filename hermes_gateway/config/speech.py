@@ -1,5 +1,6 @@
 """The sections of config.yaml about speech: `stt`, `tts` and `voice`."""
 
+from collections.abc import Collection
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -35,8 +36,6 @@ class LocalTranscription(Struct, frozen=True):
     #: A size such as `small`, a repository on Hugging Face, or a folder.
     model: str = "base"
     language: str = ""
-    #: The Python that has faster-whisper, if that is not the gateway's own.
-    python: str = ""
     #: The first use includes the model's download.
     timeout: Seconds = 600
 
@@ -49,8 +48,17 @@ class TranscriptionSettings(ServiceSettings, frozen=True):
     language: str = ""
     #: The sender is shown what was understood.
     echo_transcripts: bool = True
+    #: With no `provider` and no service's key in the environment, a key in here is used.
+    openai: ServiceSettings = ServiceSettings()
     local: LocalTranscription = LocalTranscription()
     providers: dict[str, SpeechCommand] = field(default_factory=dict)
+
+    def is_on_this_machine(self, servers: Collection[str]) -> bool:
+        """Return whether `provider` is Whisper or a command. `servers` are the names under `providers`."""
+        name = self.provider.strip().lower()
+        if (entry := command_named(name, self.providers)) and entry.command:
+            return True
+        return name in ("local", "local_command") and name not in map(str.lower, servers)
 
 
 class EdgeVoice(Struct, frozen=True):

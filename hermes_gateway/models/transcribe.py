@@ -9,10 +9,12 @@ from msgspec import Struct
 from msgspec.json import encode
 from msgspec.structs import replace
 
+from hermes_gateway.config.model import ServiceSettings
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.config.speech import LOCAL_STT_COMMAND, SpeechCommand, command_named
 from hermes_gateway.models.base import ModelError
 from hermes_gateway.models.clients.transport import Transport
+from hermes_gateway.models.directory import has_key
 from hermes_gateway.models.providers import Endpoint
 from hermes_gateway.models.resolve import Resolver
 from hermes_gateway.models.speech.openai_key import VOICE_KEY, may_send_voice_key
@@ -24,6 +26,8 @@ _DEFAULT_MODELS = {
     "openai": "gpt-transcribe",
     "mistral": "voxtral-mini-transcribe-latest",
 }
+#: Servers that copy OpenAI's API go on answering to the name of its first model.
+_FIRST_MODEL = "whisper-1"
 #: Models that their vendors shut down in 2027. hermes-agent wrote some of these names into every config.yaml.
 _RETIRED = {
     ("api.openai.com", "whisper-1"): _DEFAULT_MODELS["openai"],
@@ -78,10 +82,8 @@ def build_transcriber(settings: Settings, http: ClientSession) -> Transcriber | 
     if not stt.enabled:
         return None
     # Whoever chose a transcriber on this machine has not agreed to send recordings to a service.
-    name = stt.provider.strip().lower()
-    is_local = name in ("local", "local_command") and stt.provider not in settings.providers
-    if is_local or command_named(name, stt.providers):
-        return _local_transcriber(name, settings)
+    if stt.is_on_this_machine(settings.providers):
+        return _local_transcriber(stt.provider.strip().lower(), settings)
     return _service_transcriber(settings, http) or _local_transcriber("", settings)
 
 
@@ -92,31 +94,39 @@ def _local_transcriber(name: str, settings: Settings) -> Transcriber | None:
     if entry := command_named(name, settings.stt.providers):
         return local.CommandTranscriber(f"stt.providers.{name}", entry, settings)
     if command := settings.environment.get(LOCAL_STT_COMMAND, "").strip():
-        if name == "local_command" or not local.has_whisper(settings):
+        if name == "local_command" or not local.has_whisper():
             return local.CommandTranscriber(LOCAL_STT_COMMAND, SpeechCommand(command=command), settings)
     elif name == "local_command":
         raise ModelError(f"stt.provider is local_command, so put {LOCAL_STT_COMMAND}=... in .env.")
-    return local.WhisperTranscriber(settings) if name or local.has_whisper(settings) else None
+    return local.WhisperTranscriber(settings) if name or local.has_whisper() else None
 
 
 def _service_transcriber(settings: Settings, http: ClientSession) -> Transcriber | None:
-    stt, resolver = settings.stt, Resolver(settings)
-    url = stt.base_url or settings.environment.get("STT_OPENAI_BASE_URL", "")
-    has_voice_key = may_send_voice_key(settings, url)
-    if not (stt.provider or stt.base_url):
+    resolver = Resolver(settings)
+    service: ServiceSettings = settings.stt
+    has_voice_key = may_send_voice_key(settings, service.base_url)
+    if not (service.provider or service.base_url):
         usable = (
             it
             for it in _DEFAULT_MODELS
             if resolver.directory.key_of(it) or (it == "openai" and has_voice_key)
         )
-        stt = replace(stt, provider=next(usable, ""))
-        if not stt.provider:
+        if provider := next(usable, ""):
+            service = replace(service, provider=provider)
+        elif has_key(settings.stt.openai):
+            service = replace(settings.stt.openai, provider="openai")
+        else:
             return None
-    if stt.provider.lower() == "openai" and has_voice_key and not stt.key_env:
-        stt = replace(stt, key_env=VOICE_KEY)
-    # Servers that copy OpenAI's API go on answering to the name of its first model.
-    stt = replace(stt, model=stt.model or _DEFAULT_MODELS.get(stt.provider.lower(), "whisper-1"))
-    return ServiceTranscriber(resolver.service(stt, "stt"), http, stt.language)
+    if service.provider.lower() == "openai" and not service.key_env:
+        # hermes-agent sends its key for speech to the server that this variable names.
+        if not service.base_url and (url := settings.environment.get("STT_OPENAI_BASE_URL")):
+            model = service.model or _FIRST_MODEL
+            service = replace(service, base_url=url, key_env="OPENAI_API_KEY", model=model)
+        if has_voice_key:
+            service = replace(service, key_env=VOICE_KEY)
+    model = service.model or _DEFAULT_MODELS.get(service.provider.lower(), _FIRST_MODEL)
+    endpoint = resolver.service(replace(service, model=model), "stt")
+    return ServiceTranscriber(endpoint, http, settings.stt.language)
 
 
 def _form_fields(fields: dict[str, Any]) -> list[tuple[str, str]]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import struct
+import sys
 
 import pytest
 from aiohttp import web
@@ -43,6 +44,8 @@ class SpeechService:
         #: Answers wait while this is clear.
         self.gate = asyncio.Event()
         self.gate.set()
+        #: The gate closes by itself after this many requests.
+        self.most_answers = 100
 
     @contextlib.asynccontextmanager
     async def running(self):
@@ -78,6 +81,8 @@ class SpeechService:
 
     async def _speak(self, body, words, is_opus):
         self.requests.append(body)
+        if len(self.requests) > self.most_answers:
+            self.gate.clear()
         await self.gate.wait()
         if self.status != 200:
             return web.json_response({"error": {"message": "No credit is left"}}, status=self.status)
@@ -96,6 +101,8 @@ def settings_of(tmp_path, monkeypatch):
     (tmp_path / "bin").mkdir()
     for name in ("OPENAI_API_KEY", "VOICE_TOOLS_OPENAI_KEY", "ELEVENLABS_API_KEY", "GROQ_API_KEY"):
         monkeypatch.delenv(name, raising=False)
+    # This hides the `whisper` extra, in case it is installed.
+    monkeypatch.setitem(sys.modules, "faster_whisper", None)
 
     def load(config="", **variables):
         variables = {"PATH": tmp_path / "bin"} | variables

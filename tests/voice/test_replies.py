@@ -75,7 +75,7 @@ async def test_a_voice_note_is_answered_by_voice(gateway, model, telegram, servi
 
 
 @pytest.mark.slow
-async def test_only_what_the_hooks_let_through_is_spoken_and_a_long_answer_in_pieces(
+async def test_only_what_the_hooks_let_through_is_spoken_and_a_long_answer_outlasts_a_kill(
     gateway, model, telegram, service
 ):
     gateway.use(service)
@@ -97,19 +97,33 @@ async def test_only_what_the_hooks_let_through_is_spoken_and_a_long_answer_in_pi
     assert await telegram.ask("say Hello") == "Here."
     assert heard(await telegram.next_message()) == "Hello."
 
+    service.most_answers = 4
     model.will_say(" ".join(f"This is sentence {number}." for number in range(600)))
     await telegram.say("long")
+    # The gateway dies between two recordings, and the next run speaks the rest.
+    await until(lambda: len(service.requests) == 5)
+    await until(lambda: sum(each.is_voice for each in telegram.shown) == 4)
+    await telegram.say("/whoami")
+    await until(lambda: not telegram.shown[-1].is_voice)
+    await gateway.kill()
+    service.most_answers = 100
+    service.gate.set()
+    await gateway.start()
     await until(lambda: "too long to speak" in telegram.texts()[-1])
     pieces = [heard(each) for each in telegram.shown if each.is_voice][2:]
     assert len(pieces) == 5
     assert " ".join(pieces) == " ".join(f"This is sentence {n}." for n in range(" ".join(pieces).count(".")))
-    assert len(service.requests) == 7
+    assert len(service.requests) == 8
 
 
 @pytest.mark.slow
 async def test_the_tool_speaks_within_the_callers_rights(gateway, model, telegram, service):
     gateway.use(service)
-    gateway.configure(roles={"guest": {"users": [f"telegram:{telegram.friend}"], "tools": ["tts"]}})
+    role = {"users": [f"telegram:{telegram.friend}"], "tools": ["tts"], "commands": ["voice"]}
+    gateway.configure(
+        roles={"guest": role | {"daily_speech_minutes": 1}},
+        stt={"base_url": model.base_url, "api_key": "${MOCK_MODEL_API_KEY}"},
+    )
     (gateway.workspace / "song.ogg").write_bytes(ogg("song"))
     model.respond = speaks
     await gateway.start()
@@ -126,6 +140,19 @@ async def test_the_tool_speaks_within_the_callers_rights(gateway, model, telegra
     assert heard(await telegram.next_message(guest)) == "Hi."
     assert "needs the send_file tool" in await ask(f"repeat MEDIA:{owners}", guest)
     assert "needs the file toolset" in await ask('say {"text": "Hi", "output_path": "a.mp3"}', guest)
+
+    # The tool, spoken answers and voice notes share the guest's one minute.
+    assert await ask(f"say {'word ' * 180}", guest) == "Here."
+    assert (await telegram.next_message(guest)).is_voice
+    assert "daily limit of 1 min" in await ask(f"say {'word ' * 30}", guest)
+    await telegram.say("", user=guest, files={"note.ogg": ogg(seconds=10)})
+    assert "daily limit of 1 min" in (await telegram.next_message(guest)).text
+    assert "did not arrive" in (await telegram.next_message(guest)).text
+    await ask("/voice tts", guest)
+    assert "text only" in await ask("word " * 30, guest)
+    assert (await telegram.next_message(guest)).text.startswith("echo: word")
+    assert (await ask("more " * 30, guest)).startswith("echo: more")
+    assert (len(service.requests), model.transcriptions) == (3, [])
 
     assert "no words to speak" in await ask("say 🎉", owner)
     assert "must end in one of" in await ask('say {"text": "Hi", "output_path": "a.sh"}', owner)
@@ -149,6 +176,23 @@ async def test_the_tool_speaks_within_the_callers_rights(gateway, model, telegra
     await until(lambda: len([each for each in telegram.shown[count:] if each.files]) == 3)
     sent = [(heard(each), each.is_voice) for each in telegram.shown[count:] if each.files]
     assert sent == [("song", False), ("song", True), ("As a file.", False)]
+
+    # A job that has only the voice needs neither an answer nor the right to send files.
+    telegram.forbids_voice.clear()
+    model.will_call("text_to_speech", {"text": "Good morning."})
+    model.will_say(None)
+    job = {
+        "id": "briefing",
+        "prompt": "Speak.",
+        "schedule": {"kind": "interval", "minutes": 60},
+        "next_run_at": datetime.now(UTC).isoformat(),
+        "enabled_toolsets": ["tts"],
+        "deliver": f"telegram:{owner}",
+    }
+    gateway.write("cron/jobs.json", json.dumps({"jobs": [job]}))
+    await gateway.reload()
+    await until(lambda: telegram.shown[-1].is_voice)
+    assert heard(telegram.shown[-1]) == "Good morning."
 
 
 @pytest.mark.slow
@@ -181,22 +225,3 @@ async def test_each_platform_gets_its_own_kind_of_voice_message(gateway, model, 
         assert (await feishu.next_message()).files == {"a.mp3": MP3}
         assert "only as Ogg Opus" in await dingtalk.ask(as_voice)
         assert "Files cannot be sent" in await dingtalk.ask(f"repeat MEDIA:{gateway.workspace}/a.mp3")
-
-
-@pytest.mark.slow
-async def test_a_job_with_only_the_voice_sends_a_voice_message(gateway, model, telegram, service):
-    gateway.use(service)
-    job = {
-        "id": "briefing",
-        "prompt": "Speak.",
-        "schedule": {"kind": "interval", "minutes": 60},
-        "next_run_at": datetime.now(UTC).isoformat(),
-        "enabled_toolsets": ["tts"],
-        "deliver": f"telegram:{telegram.owner}",
-    }
-    gateway.write("cron/jobs.json", json.dumps({"jobs": [job]}))
-    model.will_call("text_to_speech", {"text": "Good morning."})
-    model.will_say(None)
-    await gateway.start()
-    [voice] = await until(lambda: [each for each in telegram.shown if each.is_voice])
-    assert heard(voice) == "Good morning."

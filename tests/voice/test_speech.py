@@ -1,20 +1,24 @@
 """The providers that speak and transcribe, and the text and audio that pass through them."""
 
+import json
 import os
 import random
 import re
 import subprocess
-import sys
+from types import SimpleNamespace
 
 import pytest
 
+from hermes_gateway.agent.forgotten_speech import with_forgotten_speech
+from hermes_gateway.agent.history import NOTED
 from hermes_gateway.cli.common.speech_readiness import missing_for_speech
 from hermes_gateway.markdown.spoken import to_prose
-from hermes_gateway.models.base import ModelError
+from hermes_gateway.models.base import Function, Message, ModelError, ToolCall
 from hermes_gateway.models.speech.audio import format_of, measure
 from hermes_gateway.models.speech.pieces import split_for_speech
 from hermes_gateway.models.speech.synthesis import choose_speaker
 from hermes_gateway.models.transcribe import build_transcriber
+from hermes_gateway.system.net import open_session
 from hermes_gateway.tools import speech_files
 from hermes_gateway.tools.policy.configured_files import obeyed_files
 from tests.voice.conftest import KEY, MP3, ogg
@@ -158,6 +162,19 @@ def test_the_model_cannot_change_a_speech_script_unasked(settings_of, tmp_path):
     assert {f"{tmp_path}/workspace/say.sh", f"{tmp_path}/workspace/hear.py"} <= obeyed
 
 
+def test_a_summary_within_the_turn_brings_back_no_old_speech():
+    def spoke(path):
+        call, made = ToolCall("1", Function("text_to_speech", "{}")), {"file_path": path, "media_tag": path}
+        return [Message("assistant", None, (call,)), Message("tool", json.dumps(made), tool_call_id="1")]
+
+    messages = [*spoke("/old.ogg"), Message("user", "A summary."), NOTED, *spoke("/new.ogg")]
+    session = SimpleNamespace(messages=messages, row=SimpleNamespace(next_seq=90))
+    answer = with_forgotten_speech(
+        SimpleNamespace(session=session, first_seq=50), Message("assistant", "Here.")
+    )
+    assert answer.content == "Here.\n\n/new.ogg"
+
+
 def test_kept_speech_is_bounded(settings_of, tmp_path, monkeypatch):
     monkeypatch.setattr(speech_files, "MAX_KEPT_BYTES", 25)
     settings = settings_of()
@@ -180,11 +197,32 @@ async def test_a_command_transcribes_into_a_file_or_prints(settings_of, tmp_path
 
 
 async def test_whisper_that_is_missing_gives_the_cure_and_no_service_stands_in(settings_of, tmp_path):
-    program(tmp_path / "bare", f'exec {sys.executable} -S "$@"')
-    for python, cause in ((tmp_path / "bare", "is not installed for"), ("/no/python", "cannot be started")):
-        settings = settings_of(f"stt: {{provider: local, local: {{python: {python}}}}}", GROQ_API_KEY=KEY)
-        with pytest.raises(ModelError, match=rf"{cause}.*stt\.local"):
-            await build_transcriber(settings, None).transcribe(tmp_path / "note.ogg")
+    settings = settings_of("stt: {provider: local}", GROQ_API_KEY=KEY)
+    with pytest.raises(ModelError, match=r"not installed.*\[whisper\].*stt\.provider groq"):
+        await build_transcriber(settings, None).transcribe(tmp_path / "note.ogg")
+
+
+@pytest.mark.parametrize(
+    ("config", "key_variable"),
+    [
+        ("stt: {provider: Local}\nproviders: {local: {base_url: 'URL', api_key: KEY}}", ""),
+        ("stt: {local: {model: base}, openai: {base_url: 'URL', api_key: KEY}}", ""),
+        ("stt: {provider: openai, base_url: 'URL', api_key: KEY, providers: {openai: {model: a}}}", ""),
+        ("stt: {base_url: 'URL', api_key: KEY, local: false, providers: [a]}\ntts: {edge: a, speed: 0}", ""),
+        ("stt: {local: {model: base}}", "VOICE_TOOLS_OPENAI_KEY"),
+        ("stt: {provider: openai}", "OPENAI_API_KEY"),
+    ],
+)
+async def test_older_homes_keep_their_transcription_server(
+    settings_of, tmp_path, model, config, key_variable
+):
+    (note := tmp_path / "note.ogg").write_text("Hello")
+    variables = {key_variable: model.api_key, "STT_OPENAI_BASE_URL": model.base_url} if key_variable else {}
+    settings = settings_of(config.replace("URL", model.base_url).replace("KEY", model.api_key), **variables)
+    async with open_session() as http:
+        transcriber = build_transcriber(settings, http)
+        assert str(transcriber._transport.host) in model.base_url
+        assert await transcriber.transcribe(note) == "Hello"
 
 
 @pytest.mark.real

@@ -53,6 +53,7 @@ async def site():
         yield f"http://127.0.0.1:{port}", fetched
 
 
+@pytest.mark.slow
 async def test_files_and_urls_are_looked_at_under_the_usual_rules(gateway, model, site):
     url, fetched = site
     gateway.configure(roles={"guest": {"users": ["fake:gus"], "tools": ["vision"]}})

@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import structlog
@@ -15,6 +16,7 @@ from hermes_gateway.config.errors import ConfigError
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.envelope import Attachment, block_quote
 from hermes_gateway.models.base import ModelError
+from hermes_gateway.models.speech.audio import minutes_of
 from hermes_gateway.models.transcribe import build_transcriber
 from hermes_gateway.outside_json import fix_surrogates
 from hermes_gateway.platforms.base import BasePlatformAdapter
@@ -73,6 +75,7 @@ class Attachments:
         message_id: int,
         attachments: tuple[Attachment, ...],
         reads_files: bool,
+        spend_speech: Callable[[float], None],
     ) -> Fetched:
         """Fetch a message's attachments. One that fails becomes a note, and does not fail the turn.
 
@@ -89,7 +92,7 @@ class Attachments:
                 if attachment.kind != "voice" and folder.is_symlink():
                     raise Refused(f"{folder} is a link, which I do not follow. Put a folder in its place")
                 if attachment.kind == "voice":
-                    words = await self._transcribe(settings, adapter, attachment, path)
+                    words = await self._transcribe(settings, adapter, attachment, path, spend_speech)
                     fetched.notes.append(f"[Voice note{whose}] {words}")
                     if not attachment.quoted:
                         fetched.spoken.append(words)
@@ -122,7 +125,12 @@ class Attachments:
         return fetched
 
     async def _transcribe(
-        self, settings: Settings, adapter: BasePlatformAdapter, attachment: Attachment, path: Path
+        self,
+        settings: Settings,
+        adapter: BasePlatformAdapter,
+        attachment: Attachment,
+        path: Path,
+        spend_speech: Callable[[float], None],
     ) -> str:
         if (transcriber := build_transcriber(settings, adapter.host.http)) is None:
             raise Refused(
@@ -132,6 +140,7 @@ class Attachments:
         path = Path(new_copy_path(settings.home) + path.suffix).resolve()
         await self._save(settings, adapter, attachment, path)
         try:
+            spend_speech(await asyncio.to_thread(lambda: minutes_of(path.read_bytes())))
             async with self._local_transcription if transcriber.is_local else contextlib.nullcontext():
                 return await transcriber.transcribe(path) or "(no words)"
         finally:

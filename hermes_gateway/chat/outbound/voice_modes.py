@@ -30,19 +30,14 @@ class VoiceModes:
         self._writing = asyncio.Lock()
 
     def of(self, source: Source) -> Mode:
-        if (settings := self._settings.now) is not self._read_under:
-            self._read_under = settings
-            try:
-                self._stored = self._read()
-            except ConfigError as error:
-                log.warning(str(error))
-        written = (self._stored.get(f"{source.platform}:{chat_id}") for chat_id in source.chat_ids)
+        stored = self._current()
+        written = (stored.get(f"{source.platform}:{chat_id}") for chat_id in source.chat_ids)
         found = (mode for each in written for mode in _MODES if mode == each)
-        return next(found, "voice_only" if settings.voice.auto_tts else "off")
+        return next(found, "voice_only" if self._settings.now.voice.auto_tts else "off")
 
     def is_switched_off(self, chat: Address) -> bool:
         """Return whether somebody has said `/voice off` there."""
-        return self._stored.get(f"{chat.platform}:{chat.chat_id}") == "off"
+        return self._current().get(f"{chat.platform}:{chat.chat_id}") == "off"
 
     async def set(self, source: Source, mode: Mode) -> None:
         """Raises `ConfigError` if the file cannot be read or written."""
@@ -55,6 +50,15 @@ class VoiceModes:
             except OSError as error:
                 raise ConfigError(f"{path} cannot be written: {error.strerror}.") from None
             self._stored = stored
+
+    def _current(self) -> dict[str, object]:
+        if self._settings.now is not self._read_under:
+            self._read_under = self._settings.now
+            try:
+                self._stored = self._read()
+            except ConfigError as error:
+                log.warning(str(error))
+        return self._stored
 
     def _read(self) -> dict[str, object]:
         path = self._settings.now.home.root / FILE_NAME

@@ -25,11 +25,13 @@ class Model:
 
     def __init__(self, name: str) -> None:
         import onnxruntime
-        from tokenizers import Tokenizer, Truncation
+        from tokenizers import Tokenizer
 
-        tokenizer = Tokenizer.from_file(_locate(name, "tokenizer.json"))
-        tokenizer.truncation, tokenizer.padding = Truncation(MAX_TOKENS), None
-        self._tokenizer = tokenizer.compile()
+        # faster-whisper needs tokenizers 0.x. That shares the file's format with 1.x, but not the setters.
+        written = json.loads(Path(_locate(name, "tokenizer.json")).read_bytes())
+        truncation = {"max_length": MAX_TOKENS, "direction": "Right", "strategy": "LongestFirst", "stride": 0}
+        tokenizer = Tokenizer.from_str(json.dumps(written | {"truncation": truncation, "padding": None}))
+        self._tokenizer = tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
         options = onnxruntime.SessionOptions()
         # The other cores are for the gateway.
         options.intra_op_num_threads = 1

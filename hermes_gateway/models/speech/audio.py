@@ -12,6 +12,9 @@ ENDINGS = (*(f".{name}" for name in FORMATS), ".opus", ".oga")
 _PAGE = struct.Struct("<4s2xq12xB")
 _SAMPLES_PER_SECOND = 48_000
 _MOST_POINTS = 256
+_TEXT_BYTES_PER_MINUTE = 1000
+#: This is 128 kbit/s, as in a usual MP3.
+_AUDIO_BYTES_PER_MINUTE = 960_000
 
 
 class Recording(NamedTuple):
@@ -51,6 +54,16 @@ def measure(audio: bytes) -> Recording | None:
         return None
     seconds = samples / _SAMPLES_PER_SECOND
     return Recording(seconds, _waveform(sizes, min(_MOST_POINTS, len(sizes), int(seconds * 10) or 1)))
+
+
+def minutes_to_speak(text: str) -> float:
+    return len(text.encode(errors="replace")) / _TEXT_BYTES_PER_MINUTE
+
+
+def minutes_of(audio: bytes) -> float:
+    """Return a recording's length, or what its size suggests if it states none or too little."""
+    recording = measure(audio)
+    return max(recording.seconds / 60 if recording else 0, len(audio) / _AUDIO_BYTES_PER_MINUTE)
 
 
 def _pages(audio: bytes) -> Iterator[tuple[int, bytes]]:

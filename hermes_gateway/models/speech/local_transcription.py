@@ -16,12 +16,13 @@ from hermes_gateway.models.speech.conversion import converted
 MAX_TRANSCRIPT_BYTES = 1 << 20
 NO_WHISPER = (
     "stt.provider is local, but faster-whisper is not installed. "
-    f"To get it, {programs.how_to_install('whisper')}. Or set stt.provider to a service."
+    f"To get it, {programs.how_to_install('whisper')}. "
+    "Or, to send recordings to a service, run `hermes config set stt.provider groq`, or `openai`."
 )
 
 
-def has_whisper(settings: Settings) -> bool:
-    return bool(settings.stt.local.python or importlib.util.find_spec("faster_whisper"))
+def has_whisper() -> bool:
+    return importlib.util.find_spec("faster_whisper") is not None
 
 
 def _language(settings: Settings) -> str:
@@ -43,15 +44,16 @@ class WhisperTranscriber:
 
     async def transcribe(self, path: Path) -> str:
         settings, local = self._settings, self._settings.stt.local
-        if not has_whisper(settings):
+        if not has_whisper():
             raise ModelError(NO_WHISPER)
-        python, model = os.path.expanduser(local.python or sys.executable), os.path.expanduser(local.model)
-        worker = str(Path(__file__).with_name("whisper_worker.py"))
-        argv = (python, "-X", "utf8", worker, str(path), model, _language(settings))
+        worker, model = "hermes_gateway.models.speech.whisper_worker", os.path.expanduser(local.model)
+        argv = (sys.executable, "-P", "-X", "utf8", "-m", worker, str(path), model, _language(settings))
         cure = "Its settings are under stt.local in config.yaml."
-        return (
-            await programs.run_program("faster-whisper", argv, settings, local.timeout, cure=cure)
-        ).strip()
+        hub = {name: value for name, value in settings.environment.items() if name.startswith("HF_")}
+        words = await programs.run_program(
+            "faster-whisper", argv, settings, local.timeout, cure=cure, variables=hub
+        )
+        return words.strip()
 
 
 class CommandTranscriber:

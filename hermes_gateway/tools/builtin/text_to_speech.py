@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from hermes_gateway.models.base import ModelError
-from hermes_gateway.models.speech.audio import FORMATS, format_of
+from hermes_gateway.models.speech.audio import FORMATS, format_of, minutes_to_speak
 from hermes_gateway.tools import editing, files, speech_files
 from hermes_gateway.tools.base import Concern, ToolContext, ToolError
 from hermes_gateway.tools.calls import result
@@ -42,6 +42,7 @@ async def run(call: Call, context: ToolContext) -> str:
     wanted = _format_for(call.output_path) if file else "ogg"
     try:
         speaker = choose_speaker(context.settings)
+        context.spend_speech(minutes_to_speak(prose))
         audio = await speaker.speak(prose, wanted)
     except ModelError as error:
         raise ToolError(f"Nothing was spoken. {error}") from None

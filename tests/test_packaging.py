@@ -48,4 +48,5 @@ def test_every_library_that_is_imported_is_declared():
 
 def test_every_dependency_has_a_tested_version():
     pinned = distributions((ROOT / "constraints.txt").read_text().split())
-    assert distributions(PROJECT["dependencies"]) - pinned == set()
+    extras = (each for extra in PROJECT["optional-dependencies"].values() for each in extra)
+    assert distributions([*PROJECT["dependencies"], *extras]) - pinned == {PROJECT["name"]}

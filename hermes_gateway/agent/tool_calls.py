@@ -88,6 +88,7 @@ class ToolRunner:
         obeyed_paths: Callable[[], Iterable[Path]] = tuple,
         vision: Callable[[Turn], Vision] = lambda _turn: Vision(),
         offers: Callable[[Turn, str], bool] = lambda _turn, _name: False,
+        spend_speech: Callable[[Turn, float], None] = lambda _turn, _minutes: None,
     ) -> None:
         """`children` is a function because child turns need this runner, and are built after it."""
         self._settings = settings
@@ -99,6 +100,7 @@ class ToolRunner:
         self._obeyed_paths = obeyed_paths
         self._vision = vision
         self._offers = offers
+        self._spend_speech = spend_speech
         #: A turn is here once for each of its calls that is running.
         self._calling: list[Turn] = []
 
@@ -284,6 +286,7 @@ class ToolRunner:
                 root, PolicyContext(settings=settings, hook_scripts=scripts), self._database
             ),
             vision=self._vision(turn),
+            spend_speech=partial(self._spend_speech, turn),
             follow_ups=turn.follow_ups,
             has_new_message=lambda: bool(turn.steering),
             filter_output=partial(self._filter_output, turn, uow),

@@ -57,7 +57,7 @@ class ChatParts:
             settings, recorder, adapters, core.extensions.not_reloading, core.faults, activity
         )
         self.media = media = MediaAttacher(settings, agent, outbox)
-        self.voice = voice = VoiceReplies(settings, outbox)
+        self.voice = voice = VoiceReplies(settings, core.database, outbox, core.speech_allowance)
         outbox.rendering.speak_later = voice.speak_later
         self.messenger = Messenger(settings, adapters, outbox, media.attach_all)
         core.tools.provide("chat", [send_file_tool(settings, adapters, self.messenger.post)])

@@ -13,6 +13,7 @@ from hermes_gateway.agent.models import ModelClients
 from hermes_gateway.agent.project_context import ProjectContext
 from hermes_gateway.agent.prompt import PromptBuilder
 from hermes_gateway.agent.script_calls import ScriptCalls
+from hermes_gateway.agent.speech_allowance import SpeechAllowance
 from hermes_gateway.agent.tool_calls import ToolRunner
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.agent.vision import TurnVision, VisionModels
@@ -116,6 +117,7 @@ class Core:
         self._executor = LocalExecutor()
         self._browser = BrowserTools(database)
         self.checkpoints = FolderCheckpoints(settings)
+        self.speech_allowance = SpeechAllowance(settings, database)
         self._runner = ToolRunner(
             settings,
             database,
@@ -126,6 +128,7 @@ class Core:
             ObeyedPaths(settings, self.skills),
             lambda turn: TurnVision(self._vision, turn),
             lambda turn, name: name in self.agent.toolbox(turn).tools,
+            self.speech_allowance.spend,
         )
         self._tool_sender = ToolSender(messenger, self._runner)
 

@@ -72,6 +72,7 @@ async def _start(gateway: Gateway) -> None:
     core.extensions.mark_started()
     await core.recorder.announce(GatewayStartup(platforms=gateway.platforms))
 
+    chat.voice.recover()
     chat.outbox.open()
     gateway.jobs.refresh()
     chat.ingress.open()

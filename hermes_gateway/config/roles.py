@@ -28,6 +28,8 @@ class Role(Struct, frozen=True):
     messages_per_minute: int = 0
     #: The limit for each person. None leaves it to `limits.daily_tokens_per_user`.
     daily_tokens: int | None = None
+    #: The minutes that each person may have spoken or transcribed in a day. Zero means no limit.
+    daily_speech_minutes: int = 0
     #: The most scheduled jobs of each person. Zero means no limit.
     max_jobs: int = 0
     #: The fewest minutes between two runs of a job that they schedule from a chat.
@@ -51,6 +53,7 @@ class RoleSettings(Struct, frozen=True):
     approves: bool | None = None
     messages_per_minute: Allowance | None = None
     daily_tokens: Allowance | None = None
+    daily_speech_minutes: Allowance | None = None
     max_jobs: Allowance | None = None
     min_job_minutes: Allowance | None = None
 
@@ -83,6 +86,7 @@ GUEST = Role(
         *("retry", "undo", "title", "sessions", "resume", "queue", "steer", "skills", "listen"),
     ),
     messages_per_minute=20,
+    daily_speech_minutes=60,
     max_jobs=20,
     min_job_minutes=15,
 )

@@ -305,6 +305,8 @@ class ToolContext(PolicyContext, frozen=True, kw_only=True):
     changed_files: ChangedFiles
     vouching: Vouching = Vouching()
     vision: Vision = Vision()
+    #: Counts minutes of speech against the person's daily limit. Raises `ModelError` past that.
+    spend_speech: Callable[[float], None] = lambda _minutes: None
     follow_ups: FollowUps = FollowUps()
     #: Whether the person has sent something for the running turn to read, which should end a mere wait.
     has_new_message: Callable[[], bool] = lambda: False

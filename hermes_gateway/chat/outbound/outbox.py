@@ -148,7 +148,7 @@ class Outbox:
 
     async def send(self, message: Outgoing, uow: UnitOfWork | None = None) -> int:
         """Store a message, in one transaction with whatever is staged on `uow`, and return its id."""
-        uow = uow or self._begin_uow(message)
+        uow = uow or self.begin_uow(message)
         pending = self._stage(message, uow, None)
         self._enqueue(pending, stored := uow.commit())
         await stored
@@ -235,7 +235,7 @@ class Outbox:
     def _waits_on_disk(self, message: Outgoing) -> bool:
         return self.depth > IN_MEMORY or len(message.text) > LONG_TEXT
 
-    def _begin_uow(self, message: Outgoing, at: Address | None = None) -> UnitOfWork:
+    def begin_uow(self, message: Outgoing, at: Address | None = None) -> UnitOfWork:
         to = message.to
         source = self._recorder.known_ids.as_remembered(at or to, message.user_id)
         return self._recorder.begin(
@@ -250,7 +250,7 @@ class Outbox:
             pending.item = outbox.by_id(self._database.reader, pending.item.id) or pending.item
             pending.is_unloaded = False
         item, message = pending.item, pending.item.body
-        uow, to = self._begin_uow(message), message.to
+        uow, to = self.begin_uow(message), message.to
         cause.set(pending.chain)
         home = self._settings.now.home
         if pending.is_stopped:
@@ -265,7 +265,7 @@ class Outbox:
                 self._recorder.hooks.has_chat_filters
                 and (at := await self._delivery.locate(adapter, to)) != to
             ):
-                uow = self._begin_uow(message, at)
+                uow = self.begin_uow(message, at)
             if item.parts is None and not await self.rendering.prepare(adapter, item, uow, pending.seq):
                 return "held"
             pending.count_parts()

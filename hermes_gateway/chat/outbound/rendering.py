@@ -65,7 +65,7 @@ class Renderer:
         self._wrapped_send = WrappedSend()
         self._long_texts = asyncio.Semaphore(LONG_TEXTS_AT_ONCE)
         #: Is given each message that `is_spoken`, with its text as the hooks have left it.
-        self.speak_later: Callable[[Outgoing, str], None] = lambda _message, _text: None
+        self.speak_later: Callable[[Item, str, UnitOfWork], None] = lambda _item, _text, _uow: None
 
     def leaves_text_alone(self, platform: str) -> bool:
         """Return whether no hook or wrapper can change a text. While hooks are loading, one still might."""
@@ -91,7 +91,7 @@ class Renderer:
                     item.parts = _with_buttons_and_files(adapter, message, parts)
                     uow.record(_outbound(message), **_as_stored(seq))
                     if message.is_spoken:
-                        self.speak_later(message, message.text)
+                        self.speak_later(item, message.text, uow)
 
     async def prepare(
         self, adapter: BasePlatformAdapter, item: Item, uow: UnitOfWork, seq: int | None
@@ -121,9 +121,9 @@ class Renderer:
                 log.info("A wrapper of `send` dropped a message", chat=str(message.to))
         texts = [self._settings.shown(text) for text in texts]
         item.parts = await self._parts(adapter, item, texts)
-        await uow.commit(outbox.set_parts(item))
         if message.is_spoken:
-            self.speak_later(message, "\n\n".join(texts))
+            self.speak_later(item, "\n\n".join(texts), uow)
+        await uow.commit(outbox.set_parts(item))
         return True
 
     async def run(self, adapter: BasePlatformAdapter, text: str, render: Callable[[], T]) -> T:

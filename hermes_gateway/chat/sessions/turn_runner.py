@@ -99,7 +99,7 @@ class TurnRunner:
                 if result.outcome == "answered" and may_have_markers(result.text):
                     replies, seq = await self._with_media(body, turn, replies), None
                 if result.outcome == "answered" and not body.assignment:
-                    replies = self._voice.marked(body.message, replies)
+                    replies = await self._voice.marked(turn, body.message, replies)
                 await presence.settle()
             finally:
                 self.running.pop(key, None)
@@ -220,8 +220,9 @@ class TurnRunner:
         if not (message.attachments and (adapter := self._adapters.get(message.source.platform))):
             return said
         reads_files = not self._agent.toolbox(turn).tools.keys().isdisjoint(("read_file", "terminal"))
+        spend_speech = partial(self._voice.allowance.spend, turn)
         fetched = await self._attachments.fetch(
-            self._settings.now, adapter, item_id, message.attachments, reads_files
+            self._settings.now, adapter, item_id, message.attachments, reads_files, spend_speech
         )
         if fetched.notices:
             await turn.watcher.tell("\n\n".join(fetched.notices))

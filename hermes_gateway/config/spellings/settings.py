@@ -26,7 +26,7 @@ _UNDER_GATEWAY = (
     "unauthorized_dm_behavior",
 )
 #: For each setting, patterns of values that hermes-agent accepts, each with ours. None means the default.
-_VALUE_ALIASES: dict[tuple[str, str], dict[str, Any]] = {
+_VALUE_ALIASES: dict[Keys, dict[str, Any]] = {
     ("agent", "max_turns"): {r"0|-\d+|none|unlimited|\.?inf|infinite|infinity|∞": UNLIMITED_TURNS},
     ("agent", "gateway_timeout"): {r"-[\d.]+": 0},
     ("agent", "api_max_retries"): {r"-\d+": 0},
@@ -34,6 +34,8 @@ _VALUE_ALIASES: dict[tuple[str, str], dict[str, Any]] = {
     ("delegation", "reasoning_effort"): {"disabled": "none", "default|auto|inherit|true": None},
     ("approvals", "cron_mode"): {"allow|yes|off": "approve", "false|no|block|manual|smart|ask": "deny"},
     ("session_reset", "mode"): {"never|disabled|manual": "none"},
+    ("auxiliary", "vision", "timeout"): {r"0|-\d+": None},
+    ("tts", "speed"): {"0": None},
     ("tool_output", "max_bytes"): {r"0|-\d+": None},
     ("logging", "level"): {"warn": "WARNING", "fatal": "CRITICAL"},
     ("logging", "max_size_mb"): {"0": None},
@@ -43,7 +45,9 @@ _VALUE_ALIASES: dict[tuple[str, str], dict[str, Any]] = {
 _SECTIONS: tuple[Keys, ...] = (
     *((name,) for name in ("platforms", "skills", "context", "quick_commands", "mcp_servers")),
     *((name,) for name in ("providers", "custom_providers", "fallback_providers", "fallback_model")),
+    *(("stt", name) for name in ("local", "openai", "providers")),
     ("tts",),
+    *(("tts", name) for name in ("edge", "openai", "elevenlabs", "providers")),
     ("voice",),
     ("gateway", "platforms"),
     ("display", "platforms"),
@@ -133,12 +137,12 @@ def _drop_if_no_section(config: YamlFile, keys: Keys) -> None:
     is_names = isinstance(value, list) and all(isinstance(each, str) for each in value)
     # hermes-agent's `config set` stores JSON as text. Other text is refused, so that our `config set`
     # cannot wipe out a section.
-    takes_text = keys[0] in ("skills", "fallback_model", "fallback_providers", "tts", "voice")
+    takes_text = keys[0] in ("skills", "fallback_model", "fallback_providers", "stt", "tts", "voice")
     is_text = isinstance(value, str) and (takes_text or value.startswith(("[", "{")))
     # A section that is written as JSON text may hold restrictions, which must not be dropped.
     if is_text and value.startswith("{") and keys[0] in ("platforms", "gateway", "skills"):
         return
-    is_switch = isinstance(value, bool) and keys[0] in ("tts", "voice")
+    is_switch = isinstance(value, bool) and keys[0] in ("stt", "tts", "voice")
     if is_switch or (value and (is_names or is_text)):
         _put(config, keys, None)
         config.warnings.append(

@@ -76,8 +76,8 @@ def _key_commands(settings: Settings) -> list[str]:
 
 def _speech_commands(settings: Settings) -> list[str]:
     entries = (*settings.tts.providers.values(), *settings.stt.providers.values())
-    local = (settings.environment.get(LOCAL_STT_COMMAND, ""), settings.stt.local.python)
-    return [*(entry.command for entry in entries), *local]
+    local = settings.environment.get(LOCAL_STT_COMMAND, "")
+    return [*(entry.command for entry in entries), local]
 
 
 def _expanded(path: str, user_home: str) -> str:

@@ -250,12 +250,11 @@ async def test_children_ask_the_person_once_and_can_be_rolled_back(gateway, mode
 
     # A child cannot send its file, so the answer to its report does.
     (chart := gateway.workspace / "chart.txt").write_text("x")
-    steps = {"go": Step(calls=[("delegate_task", {"goal": "draw"})])}
-    model.respond = lambda seen: (
-        "On it." if seen.tool_results else steps.get(seen.user_text, f"Here. MEDIA:{chart}")
-    )
+    model.respond = lambda seen: "On it." if seen.tool_results else f"Here. MEDIA:{chart}"
+    model.will_call("delegate_task", {"goal": "draw"})
     await telegram.say("go")
     await until(lambda: any("Here." in each for each in telegram.texts()))
+    assert str(chart) in script.reports[-1][0]["summary"]
     assert "not sent" not in "".join(telegram.texts())
 
 

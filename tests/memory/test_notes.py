@@ -14,10 +14,9 @@ async def test_nothing_is_made_or_imported_until_something_is_stored(gateway, mo
     assert "hermes_gateway.memory.scopes" in gateway.output
     for module in ("memory.service", "fulltext", "models.embeddings", "plugins.loader"):
         assert module not in gateway.output
-    ours = [
-        it for it in model.requests[0].body["tools"] if it["function"]["name"] in ("memory", "session_search")
-    ]
-    assert len(ours) == 2 and len(json.dumps(ours, separators=(",", ":"))) / 4 < 300
+    [ours] = [it for it in model.requests[0].body["tools"] if it["function"]["name"] == "memory"]
+    assert len(json.dumps(ours, separators=(",", ":"))) / 4 < 200
+    assert "session_search" in model.requests[0].system
 
 
 async def test_notes_reach_only_their_owner_and_never_change_a_running_prompt(gateway, model):

@@ -33,7 +33,7 @@ async def test_the_host_modules_show_the_running_gateway(gateway, telegram, mode
 
             async def handle(event_type, context):
                 await boot(event_type, context)
-                assert "internal_limits" not in load_config()
+                assert list(load_config()["internal_limits"]) == ["progress_after_seconds"]
                 config, hooks, ask = load_config(), HookRegistry(), [dict(role="user", content="ping")]
                 configured = AIAgent(model=_resolve_gateway_model(), **_resolve_runtime_agent_kwargs())
                 elsewhere = AIAgent(model="other", base_url="{other.base_url}", api_key="{other.api_key}")

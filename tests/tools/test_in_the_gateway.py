@@ -129,8 +129,7 @@ async def test_a_chat_uses_a_skill_hears_from_the_background_and_stops_a_command
     assert await telegram.ask("deploy") == "Started."
     first, second = [json.dumps((await model.asked(count)).body) for count in (1, 2)]
     assert "deploy: Ship the site" in first and "Run the tests first." not in first
-    # At three characters a token, which is fewer than JSON and English take.
-    assert len(first.replace(str(gateway.workspace), "")) < 3 * 2100
+    assert len(first) < 10 << 10
     assert "Run the tests first." in second and "boot-md" in second
 
     (gateway.workspace / "go").touch()

@@ -95,7 +95,7 @@ class OpenQuestion(Watcher):
         return replace(answer, quoted_text="") if is_quoted else answer
 
     def on_ended(self, outcome: Outcome) -> None:
-        self._questions.close(self)
+        self._questions.abandon(self)
 
 
 class ChatQuestions:
@@ -145,9 +145,11 @@ class ChatQuestions:
         The answer leaves the inbox with the next commit of `uow`. If the wait is cancelled the question
         stays open, since the gateway may be stopping.
         """
-        key = turn.session.row.key
+        if self._is_restarting and request.id not in self.open:
+            # The turn's earlier question may still be open, and would take this one's answer.
+            raise asyncio.CancelledError
         asked = self.open.get(request.id) or self._send(turn, uow, request, question)
-        self._activity.notify(turn.id, key)
+        self._activity.notify(turn.id, turn.session.row.key)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
                 while not asked.received:
@@ -162,6 +164,12 @@ class ChatQuestions:
     def close(self, question: OpenQuestion) -> None:
         if self.open.pop(question.request.id, None):
             self._outbox.remove_buttons(question.asked.address, question.request.id)
+
+    def abandon(self, question: OpenQuestion) -> None:
+        """Close a question whose message has ended. Its turn may never have resumed to delete the request."""
+        if question.request.id in self.open:
+            self.close(question)
+            self._database.commit(approvals.close_all(question.request.turn_id))
 
     def _send(self, turn: Turn, uow: UnitOfWork, request: Request, question: Question) -> OpenQuestion:
         # A waiting turn keeps its session in memory. If they took all the room, nobody else would be served.

@@ -23,6 +23,11 @@ def reports_the_answers(seen):
     return None
 
 
+def stored_requests(gateway):
+    with contextlib.closing(sqlite3.connect(gateway.home / "gateway.db")) as database:
+        return database.execute("SELECT * FROM approval_requests").fetchall()
+
+
 @pytest.fixture
 def ask(telegram, model):
     """Has the model ask, and returns the question as the chat shows it."""
@@ -146,23 +151,38 @@ async def test_a_question_and_its_answer_outlast_restarts(gateway, telegram, mod
     assert telegram.texts(telegram.friend) == [typed.text, "got green, please", "echo: and then rest"]
     assert telegram.texts(telegram.group) == [in_group.text, "got Red"]
 
-    # A restart does not wait for the answer, and leaves the buttons.
+    # A restart does not wait for the answer, leaves the buttons, and brings no second question forward.
+    model.will_call_all(("clarify", {"question": "Who?"}), ("clarify", {"question": "When?"}))
+    await telegram.say("plan it", chat=telegram.group, mention=True)
+    await until(lambda: telegram.texts(telegram.group)[2:], "the first question")
     await telegram.say("/restart", user=telegram.friend)
     await gateway.logged(" is running", 3)
     assert "Not waiting any longer" not in gateway.log
+    await waiting(2)
+    assert [text[:4] for text in telegram.texts(telegram.group)[2:]] == ["Who?"]
+    await telegram.say("Ada", chat=telegram.group, mention=True)
+    await until(lambda: telegram.texts(telegram.group)[3:], "the second question")
+    await telegram.say("May", chat=telegram.group, mention=True)
+    await until(lambda: telegram.texts(telegram.group)[-1] == "got Ada | May", "the reply")
 
     # The gateway dies when the turn has the answer, and has not stored it yet.
     (gateway.folder / "hold").touch()
     await telegram.press(pressed, "Red")
-    await gateway.lines("held", 3)
+    await gateway.lines("held", 5)
     await until(lambda: len(telegram.texts()) == 2, "the press to be confirmed")
-    await waiting(2)
+    # Somebody else loses access meanwhile, and nothing stays of their question.
+    model.will_call("clarify", COLOUR)
+    await telegram.say("paint it", user=telegram.friend)
+    await until(lambda: telegram.shown[-1].buttons, "the question")
+    await waiting(3)
     await gateway.kill()
+    gateway.set_env(TELEGRAM_ALLOWED_USERS=telegram.owner)
     (gateway.folder / "hold").unlink()
     await gateway.start()
     await waiting()
     assert telegram.texts() == [pressed.text, "You chose: Red", "got Red"]
-    assert not any(each.buttons for each in telegram.shown)
+    await until(lambda: not any(each.buttons for each in telegram.shown), "the buttons to go")
+    await until(lambda: not stored_requests(gateway), "the requests to be deleted")
 
 
 @pytest.mark.slow
@@ -249,5 +269,4 @@ async def test_guests_answer_by_letter_and_cannot_fill_the_gateway_with_question
         assert await telegram.ask("hi") == "echo: hi"
         assert await dingtalk.ask("b", user=dingtalk.stranger) == "got 1 hour"
     assert "terminal" not in model.requests[0].tools
-    with contextlib.closing(sqlite3.connect(gateway.home / "gateway.db")) as database:
-        assert database.execute("SELECT * FROM approval_requests").fetchall() == []
+    assert not stored_requests(gateway)

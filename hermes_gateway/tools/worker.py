@@ -8,8 +8,6 @@ from functools import lru_cache
 
 from hermes_gateway.tools.program import Program
 
-#: Each worker takes tens of megabytes, so further ones wait.
-MAX_WORKERS = 3
 #: Python may need these to find the installed packages.
 _INHERITED = ("HOME", "PYTHONPATH", "PYTHONUSERBASE", "LD_LIBRARY_PATH")
 
@@ -18,22 +16,24 @@ def worker_program(
     module: str,
     arguments: Sequence[str] = (),
     *,
-    stdin: bytes,
+    stdin: bytes = b"",
+    pass_fds: Sequence[int] = (),
     env: Mapping[str, str] | None = None,
     max_bytes: int = 1 << 20,
 ) -> Program:
     """Return the program that runs `module`. It sees the installed packages, and no secret."""
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     argv = (sys.executable, "-P", "-X", "utf8", "-m", module, *arguments)
-    return Program(argv, env={**inherited, **(env or {})}, cwd="/", stdin=stdin, max_bytes=max_bytes)
+    env = {**inherited, **(env or {})}
+    return Program(argv, env=env, cwd="/", stdin=stdin, max_bytes=max_bytes, pass_fds=pass_fds)
 
 
-def worker_slots(kind: str) -> asyncio.Semaphore:
-    """Return the semaphore to hold while a worker of this kind runs."""
-    return _slots(asyncio.get_running_loop(), kind)
+def worker_slots(kind: str, count: int) -> asyncio.Semaphore:
+    """Return the semaphore to hold while a worker of this kind runs. Each takes tens of megabytes."""
+    return _slots(asyncio.get_running_loop(), kind, count)
 
 
 @lru_cache(maxsize=8)
-def _slots(loop: asyncio.AbstractEventLoop, kind: str) -> asyncio.Semaphore:
+def _slots(loop: asyncio.AbstractEventLoop, kind: str, count: int) -> asyncio.Semaphore:
     # A semaphore works on only one loop.
-    return asyncio.Semaphore(MAX_WORKERS)
+    return asyncio.Semaphore(count)

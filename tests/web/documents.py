@@ -6,6 +6,13 @@ import pypdf
 from pypdf.annotations import Link
 from pypdf.generic import DictionaryObject, NameObject, StreamObject, TextStringObject
 
+from hermes_gateway.tools.documents import worker
+
+
+def read(body, *arguments):
+    """Do in this process what the worker does, which is quicker."""
+    return worker.read(io.BytesIO(body), *arguments)
+
 
 def _names(**entries):
     return DictionaryObject(

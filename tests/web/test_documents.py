@@ -19,8 +19,7 @@ from hermes_gateway.tools.documents import cache, conversion, office, text
 from hermes_gateway.tools.documents.formats import OLE, is_document
 from hermes_gateway.tools.documents.text import Unreadable
 from hermes_gateway.tools.documents.word_lists import ListLabels
-from hermes_gateway.tools.documents.worker import read
-from tests.web.documents import pdf, saved
+from tests.web.documents import pdf, read, saved
 
 
 def zipped(parts):
@@ -71,7 +70,7 @@ def test_a_word_file_keeps_its_order_numbers_and_what_is_not_in_plain_runs():
         parse_xml(f"""<w:sdt {nsdecls("w", "r")}><w:sdtContent><w:p>
             <w:del><w:r><w:delText>800</w:delText></w:r></w:del><w:ins><w:r><w:t>900</w:t></w:r></w:ins>
             <w:r><w:footnoteReference w:id="1"/><w:tab/></w:r>
-            <w:hyperlink r:id="{link}"><w:r><w:t>terms</w:t></w:r></w:hyperlink></w:p>
+            <w:hyperlink r:id="{link}" w:anchor="part 2"><w:r><w:t>terms</w:t></w:r></w:hyperlink></w:p>
             <w:p><w:r><mc:AlternateContent xmlns:mc="{compatibility}">
             <mc:Choice>{box}</mc:Choice><mc:Fallback>{box}</mc:Fallback></mc:AlternateContent></w:r></w:p>
             </w:sdtContent></w:sdt>""")
@@ -86,7 +85,7 @@ def test_a_word_file_keeps_its_order_numbers_and_what_is_not_in_plain_runs():
             "|  |  | 租金 900 |",
         ),
         *(
-            "900[footnote 1]\t[terms](https://a.example/)",
+            "900[footnote 1]\t[terms](https://a.example/#part%202)",
             "Boxed",
             "[footnote 1]: Net.",
             "[comment 0]: Too short?",
@@ -120,10 +119,11 @@ def test_a_workbook_shows_every_sheet_with_the_numbers_of_its_rows(monkeypatch):
         B2="Day", C2="Sum", B4=datetime.date(2026, 3, 1), C4=0.1 + 0.2, C5=4915112345678, C6="=C4*2"
     )
     book.create_sheet("Old").sheet_state = "hidden"
+    book.create_chartsheet("Trend")
     found = read(saved(book.save), "document")
     assert found.content.splitlines() == [
-        *("Sheets: Sheet, Old", "## Sheet (B2:C5)", "2: | Day | Sum |", "4: | 2026-03-01 | 0.3 |"),
-        *("5: |  | 4915112345678 |", "## Old (empty, hidden)"),
+        *("Sheets: Sheet, Old, Trend", "## Sheet (B2:C5)", "2: | Day | Sum |", "4: | 2026-03-01 | 0.3 |"),
+        *("5: |  | 4915112345678 |", "## Old (empty, hidden)", "## Trend (a chart)"),
     ]
     assert "formulas have no saved result" in found.note
     monkeypatch.setattr(text, "MAX_TEXT_CHARS", 30)
@@ -141,9 +141,11 @@ def test_what_cannot_be_read_gives_cause_and_cure(monkeypatch):
         (pdf("", ""), "probably a scan. Add a text layer"),
         (OLE + "EncryptedPackage\0".encode("utf-16-le"), "password. Save a copy"),
         (OLE + "WordDocument\0".encode("utf-16-le"), "Save it as one of those"),
+        (OLE + "Workbook\0".encode("utf-16-le"), "has a password, or is damaged"),
         (zipped({"ppt/presentation.xml": ""}), "Save it as one of those"),
         (zipped({"word/document.xml": " " * (2 << 20)}), "unpacks to more than 1 MiB"),
         (saved(docx.Document().save), "holds no text"),
+        (zipped({"word/document.xml": ""}), "Save it as an ordinary docx"),
         (b"\0" * 99, "not the kind of file"),
     ):
         with pytest.raises(Unreadable, match=words):

@@ -1,5 +1,6 @@
 """`web_extract` on loopback: kinds of content, reading on, and the services that read pages."""
 
+import asyncio
 import random
 
 import pytest
@@ -8,8 +9,10 @@ from yarl import URL
 
 from hermes_gateway.config.settings import Web
 from hermes_gateway.system.net import serve
+from hermes_gateway.tools.documents import conversion
 from hermes_gateway.tools.vouching.urls import mentions
-from hermes_gateway.tools.web import extract
+from hermes_gateway.tools.web import extract, public_urls
+from hermes_gateway.tools.worker import worker_slots
 from tests.web.documents import pdf
 
 
@@ -48,6 +51,22 @@ async def test_each_kind_of_content(served):
     ]
     assert "application/zip, not text" in archive["error"]
     assert "Call again" in sixth["error"]
+
+
+async def test_large_downloads_wait_on_disk_for_one_worker_and_hold_up_no_small_page(
+    bench, served, monkeypatch
+):
+    pages, read = served
+    monkeypatch.setattr(conversion, "SMALL_PAGE_BYTES", 50)
+    monkeypatch.setattr(extract, "SMALL_PAGE_BYTES", 50)
+    pages["/text"] = "text/xml", f'<?xml version="1.0" encoding="koi8-r"?>{"я" * 50}'.encode("koi8-r")
+    pages["/small"] = "text/html", b"<p>Small"
+    async with worker_slots("documents", 1):
+        large = asyncio.create_task(read("/text"))
+        assert (await read("/small"))[0]["content"] == "Small"
+        assert not large.done()
+    assert (await large)[0]["content"].endswith("я" * 50)
+    assert list((bench.home / "cache" / "web").iterdir()) == []
 
 
 async def test_reading_on_gives_the_rest_of_the_same_version(served):
@@ -111,10 +130,14 @@ async def test_a_service_reads_only_public_pages(bench, services, served, monkey
     services.pages[front] = "Read there. " * 200
     assert "404" in (await fetch(front))["error"]
     # From here on, loopback stands for a public address.
-    monkeypatch.setattr(extract, "may_connect", lambda *_: True)
-    assert not await extract.is_public(URL(front).with_user("ada"))
+    monkeypatch.setattr(public_urls, "may_connect", lambda *_: True)
+    assert "404" in (await fetch(front))["error"], "It is among the allowed addresses."
+    for private in (URL(front).with_user("ada"), URL(front) % "X-Amz-Signature=1", URL(front) % "rlkey=1"):
+        assert not await public_urls.is_public(private, ())
+    assert await public_urls.is_public(URL(front) % "author=ada&keywords=owl", ())
+    bench.settings["web"] = Web(extract_char_limit=1000)
     # Nobody has vouched for this one.
-    assert (await read("/own"))[0]["content"] == "Fetched here."
+    assert "private address" in (await read("/own"))[0]["error"]
     assert services.asked == []
 
     page = await fetch(front)

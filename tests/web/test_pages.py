@@ -1,4 +1,4 @@
-"""What becomes of a page's HTML. The worker's reader is called in this process, which is quicker."""
+"""What becomes of a page's HTML."""
 
 import codecs
 import random
@@ -6,7 +6,7 @@ import random
 import pytest
 
 from hermes_gateway.tools.documents import html_page
-from hermes_gateway.tools.documents.worker import read
+from tests.web.documents import read
 
 URL = "https://birds.example/news/"
 PROSE = "<p>The kestrel hovers over the verge, watching for voles, and drops when one of them moves.</p>" * 9
@@ -34,6 +34,7 @@ def test_an_article_loses_its_surroundings_and_keeps_its_own_lists_and_tables():
     whole = text_of(markup, "page")
     assert all(words in whole.content for words in (f"({URL}39)", "First comment.", "Imprint"))
     assert whole.note == ""
+    assert "Imprint" not in text_of(f"<main>{PROSE}</main><div>Imprint</div>").content
     assert "Home" not in text_of(f"<body><nav>Home</nav>{PROSE}").content
 
 
@@ -47,6 +48,17 @@ def test_an_article_loses_its_surroundings_and_keeps_its_own_lists_and_tables():
         ('<pre><a href="a.tar">a.tar</a>   12 kB\n</pre>', f"[a.tar]({URL}a.tar)   12 kB"),
         ("<table><tr><td><h1>Shop</h1><p>One<p>Two</table>", "# Shop\n\nOne\n\nTwo"),
         ("<ol start=4><li>a<ul><li>b</ul><li>c</ol>", "4. a\n   - b\n5. c"),
+        (
+            "<table><tr><td rowspan=2>a<td colspan=2>b|<td>c<tr><td>d<tr><td>e",
+            "| a | b\\| | | c |\n| | d |\n| e |",
+        ),
+        ('<dl><dt>open()<a href="#open">¶</a><dd><p>One<p>Two</dl>', "open()\n  One\n\n  Two"),
+        (
+            "<blockquote>a<br>b</blockquote><pre>if a:\n  <code>b</code></pre>",
+            "> a\n> b\n\n```\nif a:\n  b\n```",
+        ),
+        ('<p>a <i> b\n</i> <a href="?q#c d"> c </a>d', f"a b [c]({URL}?q#c%20d) d"),
+        (f"<main>Search</main><div>{PROSE}</div>", "The kestrel hovers"),
         ("<html><body>Start</body></html><p>After the end", "After the end"),
         ("<html><head><odd-tag>In the head</odd-tag>", "In the head"),
         ("<small><div>" * 200 + "Deep", "Deep"),
@@ -63,7 +75,17 @@ def test_other_pages_keep_their_content(markup, words):
 def test_no_tag_soup_fails_or_loses_the_text():
     chance = random.Random(3)
     tags = ["p", "div", "a", "table", "tr", "td", "th", "ol", "li", "pre", "h1", "nav", "main", "o:p", "body"]
-    attributes = ["", ' href="&#1;x"', ' colspan="²"', ' start="-"', ' a"b=1', ' alt="&#2;"', ' {x}="1"']
+    tags += ["br", "dd", "code", "ul", "blockquote"]
+    attributes = [
+        "",
+        ' href="&#1;x"',
+        ' colspan="²"',
+        ' start="-"',
+        " rowspan=2",
+        ' a"b=1',
+        ' alt="&#2;"',
+        ' {x}="1"',
+    ]
     for _ in range(60):
         pieces = [
             f"<{chance.choice(['', '', '/'])}{chance.choice(tags)}{chance.choice(attributes)}>"

@@ -1,18 +1,21 @@
 """Finding the part of a page that holds its article.
 
-Readability says where the article is. Its own copy of it lacks whatever does not look like prose, such as
-lists of links and short tables, so the whole element around what it kept is used instead.
+Unless the page marks it, Readability says where the article is.
+Its own copy of it lacks whatever does not look like prose, such as lists of links and short tables,
+so the whole element around what it kept is used instead.
 """
 
 import copy
 import re
+from itertools import islice
 from typing import Any
 
+import lxml.etree
 import lxml.html
 
 MIN_ARTICLE_CHARS = 500
-#: On larger pages, Readability takes seconds.
-MAX_ELEMENTS = 20_000
+#: On larger pages, Readability takes seconds, and tens of megabytes.
+MAX_ELEMENTS = 10_000
 _AROUND_TAGS = ("nav", "aside", "header", "footer")
 _AROUND_NAMES = re.compile(
     r"nav|menu|sidebar|header|footer|masthead|banner|cookie|consent|related|share|promo|advert|comment|contentinfo",
@@ -22,10 +25,18 @@ _AROUND_NAMES = re.compile(
 
 def find_article(body: Any) -> Any:
     """Return the element that holds the article, or None if the page has other content that matters."""
-    elements = list(body.iter())
+    marked = body.xpath(".//main | .//*[@role='main']") or body.xpath(".//article")
+    article = marked[0] if len(marked) == 1 else _guess_article(body)
+    if article is None or article is body:
+        return None
+    return article if _is_all_that_matters(article, body) else None
+
+
+def _guess_article(body: Any) -> Any:
+    elements = list(islice(body.iter(), MAX_ELEMENTS + 1))
     if len(elements) > MAX_ELEMENTS:
         return None
-    # Short pages are spared this import.
+    # Most pages are spared this import.
     from readability.readability import Document, Unparseable
 
     numbered = copy.deepcopy(body)
@@ -39,14 +50,11 @@ def find_article(body: Any) -> Any:
     if not kept:
         return None
     paths = ([*reversed(list(each.iterancestors())), each] for each in kept)
-    article = [step[0] for step in zip(*paths, strict=False) if len(set(step)) == 1][-1]
-    # The page's own word for where its content is counts too.
-    article = next(iter(article.xpath("ancestor::main | ancestor::*[@role='main']")), article)
-    return article if article is not body and _is_all_that_matters(article, body) else None
+    return [step[0] for step in zip(*paths, strict=False) if len(set(step)) == 1][-1]
 
 
 def text_size(element: Any) -> int:
-    return _size(element.text_content())
+    return _size(lxml.etree.tostring(element, method="text", encoding="unicode", with_tail=False))
 
 
 def _is_all_that_matters(article: Any, body: Any) -> bool:
@@ -77,4 +85,5 @@ def _prose_size(element: Any) -> int:
 
 
 def _size(text: str | None) -> int:
-    return len("".join((text or "").split()))
+    """Count all but white space. Splitting a large page into words would take ten times its memory."""
+    return len(text) - sum(map(text.count, " \n\t\r\xa0")) if text else 0

@@ -1,7 +1,7 @@
 """Telling the kinds of Office file apart, and refusing those that cannot be read."""
 
-import io
 import zipfile
+from typing import BinaryIO
 
 from hermes_gateway.tools.documents.formats import OLE
 from hermes_gateway.tools.documents.text import Text, Unreadable
@@ -11,13 +11,14 @@ _OTHER_KIND = "Only PDF, docx, xlsx, xls and ods files can be read. Save it as o
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin"}
 
 
-def read_office(body: bytes) -> Text:
-    if body.startswith(OLE):
+def read_office(file: BinaryIO, head: bytes) -> Text:
+    if head.startswith(OLE):
+        body = file.read()
         if _has_stream(body, "EncryptedPackage"):
             raise Unreadable("It is protected by a password. Save a copy without one.")
         is_workbook = _has_stream(body, "Workbook") and not _has_stream(body, "WordDocument")
     else:
-        archive = zipfile.ZipFile(io.BytesIO(body))
+        archive = zipfile.ZipFile(file)
         # A file that lies about its sizes meets the worker's limit on memory instead.
         if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise Unreadable(
@@ -27,13 +28,13 @@ def read_office(body: bytes) -> Text:
         if any(name.startswith("word/") for name in names):
             from hermes_gateway.tools.documents.word import read_word
 
-            return read_word(body)
-        is_workbook = not _WORKBOOK_PARTS.isdisjoint(names) or b"opendocument.spreadsheet" in body[:200]
+            return read_word(archive)
+        is_workbook = not _WORKBOOK_PARTS.isdisjoint(names) or b"opendocument.spreadsheet" in head[:200]
     if not is_workbook:
         raise Unreadable(_OTHER_KIND)
     from hermes_gateway.tools.documents.workbook import read_workbook
 
-    return read_workbook(body)
+    return read_workbook(file, is_zip=not head.startswith(OLE))
 
 
 def _has_stream(body: bytes, name: str) -> bool:

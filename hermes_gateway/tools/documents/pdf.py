@@ -3,6 +3,7 @@
 import ctypes
 import time
 from collections.abc import Iterator
+from typing import BinaryIO
 
 import pypdfium2 as pdfium
 import pypdfium2.raw as raw
@@ -15,9 +16,9 @@ MAX_SECONDS = 40
 _OCR = "Add a text layer with OCR, such as `ocrmypdf`, or send the pages as pictures."
 
 
-def read_pdf(body: bytes) -> Text:
+def read_pdf(file: BinaryIO) -> Text:
     try:
-        document = pdfium.PdfDocument(body)
+        document = pdfium.PdfDocument(file)
     except pdfium.PdfiumError as error:
         if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
             raise Unreadable("The PDF is protected by a password. Save a copy without one.") from None

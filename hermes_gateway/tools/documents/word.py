@@ -1,49 +1,56 @@
 """The text of a Word file, one paragraph or table row to a line.
 
-python-docx's own `text` leaves out tracked insertions, content controls and text boxes, so the XML is walked.
+python-docx would leave out tracked insertions, content controls and text boxes, and load every picture.
 """
 
-import io
 import re
+import zipfile
 from collections.abc import Iterator
 from typing import Any
 
-import docx
-from docx.opc.part import XmlPart
-from docx.oxml import parse_xml
-from docx.oxml.ns import qn
-
 from hermes_gateway.tools.documents.text import Text, Unreadable, joined_lines, table_row
 from hermes_gateway.tools.documents.word_lists import ListLabels, value_at
+from hermes_gateway.tools.documents.word_package import Part, qualified
+from hermes_gateway.tools.web.links import as_one_word
 
-_PARAGRAPH, _TABLE, _ROW, _CELL, _TEXT = map(qn, ("w:p", "w:tbl", "w:tr", "w:tc", "w:t"))
-_MATH_TEXT, _LINK, _ID = map(qn, ("m:t", "w:hyperlink", "w:id"))
-_CHARACTERS = {qn("w:tab"): "\t", qn("w:br"): "\n", qn("w:cr"): "\n", qn("w:noBreakHyphen"): "-"}
-_NOTES = ("footnote", "endnote", "comment")
-_REFERENCES = {qn(f"w:{kind}Reference"): kind for kind in _NOTES}
-#: Formatting, deleted text, and the second copy of a text box that is kept for old programs.
-_UNSEEN = {
-    *map(qn, ("w:pPr", "w:rPr", "w:del", "w:moveFrom")),
-    "{http://schemas.openxmlformats.org/markup-compatibility/2006}Fallback",
+_PARAGRAPH, _ROW, _CELL, _TEXT = map(qualified, ("w:p", "w:tr", "w:tc", "w:t"))
+_MATH_TEXT, _LINK, _ID = map(qualified, ("m:t", "w:hyperlink", "w:id"))
+_CHARACTERS = {
+    qualified("w:tab"): "\t",
+    qualified("w:br"): "\n",
+    qualified("w:cr"): "\n",
+    qualified("w:noBreakHyphen"): "-",
 }
+_NOTES = ("footnote", "endnote", "comment")
+_REFERENCES = {qualified(f"w:{kind}Reference"): kind for kind in _NOTES}
+#: Formatting, deleted text, and the second copy of a text box that is kept for old programs.
+_UNSEEN = set(map(qualified, ("w:pPr", "w:rPr", "w:del", "w:moveFrom", "mc:Fallback")))
 
 
-def read_word(body: bytes) -> Text:
-    text = joined_lines(_Reader(docx.Document(io.BytesIO(body))).lines())
+def read_word(archive: zipfile.ZipFile) -> Text:
+    if (document := next(Part(archive).related("officeDocument"), None)) is None:
+        raise Unreadable("It is damaged, or in the Strict Open XML format. Save it as an ordinary docx file.")
+    text = joined_lines(_Reader(document).lines())
     if not text.content:
         raise Unreadable("The document holds no text. If it holds pictures, send those as pictures.")
     return text
 
 
 class _Reader:
-    def __init__(self, document: Any) -> None:
+    def __init__(self, document: Part) -> None:
         self._document = document
-        self._styles = {style.styleId: style for style in document.styles.element.iterchildren(qn("w:style"))}
+        self._styles = {
+            each.get(qualified("w:styleId")): each
+            for root in self._visit_parts("styles")
+            for each in root.iterchildren(qualified("w:style"))
+        }
         self._labels = ListLabels(next(self._visit_parts("numbering"), None))
-        self._relations = document.part.rels
+        self._links = document.links
 
     def lines(self) -> Iterator[str]:
-        yield from self._blocks(self._document.element.body)
+        for block in self._document.outermost(_PARAGRAPH, _ROW):
+            if next(block.iterancestors(*_UNSEEN), None) is None and (line := self._line(block)):
+                yield line
         for kind in _NOTES:
             for root in self._visit_parts(f"{kind}s"):
                 for note in root:
@@ -55,20 +62,18 @@ class _Reader:
 
     def _visit_parts(self, kind: str) -> Iterator[Any]:
         """Yield the XML of each part of this kind. Meanwhile, links are looked up in that part."""
-        for relation in self._document.part.rels.values():
-            if relation.reltype.endswith(f"/{kind}") and not relation.is_external:
-                part = relation.target_part
-                self._relations = part.rels
-                yield part.element if isinstance(part, XmlPart) else parse_xml(part.blob)
+        for part in self._document.related(kind):
+            self._links = part.links
+            yield part.root()
 
     def _blocks(self, parent: Any) -> Iterator[str]:
-        for block in _nearest(parent, _PARAGRAPH, _TABLE):
-            if block.tag == _TABLE:
-                yield from map(table_row, map(self._cells, _nearest(block, _ROW)))
-                continue
-            lead = self._lead(block)
-            if words := self._inline(block).strip():
-                yield lead + words
+        return filter(None, map(self._line, _nearest(parent, _PARAGRAPH, _ROW)))
+
+    def _line(self, block: Any) -> str:
+        if block.tag == _ROW:
+            return table_row(self._cells(block))
+        lead, words = self._lead(block), self._inline(block).strip()
+        return words and lead + words
 
     def _cells(self, row: Any) -> Iterator[str]:
         for cell in _nearest(row, _CELL):
@@ -93,8 +98,9 @@ class _Reader:
         if tag in _REFERENCES:
             return f"[{_REFERENCES[tag]} {element.get(_ID)}]"
         words = "".join(map(self._inline, element))
-        if tag == _LINK and (relation := self._relations.get(element.get(qn("r:id")))):
-            return f"[{words}]({relation.target_ref})"
+        if tag == _LINK and (target := self._links.get(element.get(qualified("r:id")))):
+            link = "#".join(filter(None, (target, element.get(qualified("w:anchor")))))
+            return f"[{words}]({as_one_word(link)})"
         return f"{words}\n" if tag == _PARAGRAPH else words
 
 

@@ -3,17 +3,16 @@
 import re
 from typing import Any
 
-from docx.oxml.ns import nsmap, qn
+from hermes_gateway.tools.documents.word_package import NAMESPACES, qualified
 
-_NAMESPACES = {"w": nsmap["w"]}
-_VALUE = qn("w:val")
+_VALUE = qualified("w:val")
 _ROMAN = {"m": 1000, "cm": 900, "d": 500, "cd": 400, "c": 100, "xc": 90, "l": 50, "xl": 40}
 _ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 
 
 def value_at(element: Any, path: str) -> str:
     """Return the `w:val` at a path below the element, or an empty string if either is missing."""
-    found = None if element is None else element.find(path, _NAMESPACES)
+    found = None if element is None else element.find(path, NAMESPACES)
     return "" if found is None else str(found.get(_VALUE, ""))
 
 
@@ -58,7 +57,11 @@ class ListLabels:
 
 
 def _children(parent: Any, tag: str, key: str) -> dict[str, Any]:
-    return {} if parent is None else {child.get(qn(key)): child for child in parent.iterchildren(qn(tag))}
+    return (
+        {}
+        if parent is None
+        else {child.get(qualified(key)): child for child in parent.iterchildren(qualified(tag))}
+    )
 
 
 def _written(number: int, form: str) -> str:

@@ -1,13 +1,12 @@
 """The values in a spreadsheet, one row to a line."""
 
-import io
 import re
 import zipfile
 from collections.abc import Iterator
+from typing import BinaryIO
 
-from python_calamine import CalamineWorkbook, PasswordError, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from hermes_gateway.tools.documents.formats import ZIP
 from hermes_gateway.tools.documents.text import Text, Unreadable, joined_lines, table_row
 
 _NO_RESULT = re.compile(rb"</f>(?:<v ?/>|<v></v>)?</c>")
@@ -17,12 +16,15 @@ _UNCALCULATED = (
 )
 
 
-def read_workbook(body: bytes) -> Text:
+def read_workbook(file: BinaryIO, is_zip: bool) -> Text:
+    file.seek(0)
     try:
-        text = joined_lines(_lines(CalamineWorkbook.from_filelike(io.BytesIO(body))))
-    except PasswordError:
-        raise Unreadable("It is protected by a password. Save a copy without one.") from None
-    if body.startswith(ZIP) and _has_formulas_without_results(body):
+        workbook = CalamineWorkbook.from_filelike(file)
+    except CalamineError:
+        # Given no file name, the library does not tell the two apart.
+        raise Unreadable("It has a password, or is damaged. Save a new copy with no password.") from None
+    text = joined_lines(_lines(workbook))
+    if is_zip and _has_formulas_without_results(file):
         return Text(text.content, note=f"{text.note} {_UNCALCULATED}".strip())
     return text
 
@@ -31,6 +33,9 @@ def _lines(workbook: CalamineWorkbook) -> Iterator[str]:
     if len(names := workbook.sheet_names) > 1:
         yield f"Sheets: {', '.join(names)}"
     for about in workbook.sheets_metadata:
+        if about.typ == SheetTypeEnum.ChartSheet:
+            yield f"## {about.name} (a chart)"
+            continue
         sheet = workbook.get_sheet_by_name(about.name, load_merged_cells=False)
         hidden = "" if about.visible == SheetVisibleEnum.Visible else ", hidden"
         if not (sheet.start and sheet.end):
@@ -58,9 +63,9 @@ def _shown(value: object) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
-def _has_formulas_without_results(body: bytes) -> bool:
+def _has_formulas_without_results(file: BinaryIO) -> bool:
     """Libraries write such files, since only a spreadsheet program can calculate."""
-    archive = zipfile.ZipFile(io.BytesIO(body))
+    archive = zipfile.ZipFile(file)
     for name in archive.namelist():
         if name.startswith("xl/worksheets/"):
             with archive.open(name) as part:

@@ -1,11 +1,14 @@
-"""A child process that turns the bytes on its standard input into text.
+"""A child process that turns an open file into text.
 
+Its arguments are the file's descriptor, and then those of `read`.
 It prints a `Text` as JSON. If it fails, the last line of standard error gives the cause and the cure.
 Each reader's library is imported only when it is needed.
 """
 
+import contextlib
 import resource
 import sys
+from typing import BinaryIO
 
 from hermes_gateway import outside_json
 from hermes_gateway.tools.documents import charsets
@@ -16,32 +19,37 @@ MAX_MEMORY_BYTES = 512 << 20
 _DAMAGED = "Get a new copy, or open it and save it again."
 
 
-def read(body: bytes, kind: str, charset: str = "", url: str = "") -> Text:
-    """`kind` is `document`, `text`, `page`, or `article` for only the main text of a page."""
+def read(file: BinaryIO, kind: str, charset: str = "", url: str = "") -> Text:
+    """`kind` is `document`, `text`, `xml`, `page`, or `article` for only the main text of a page."""
+    file.seek(0)
     if kind == "document":
-        return _read_document(body)
-    if (text := charsets.decode(body, charset, is_markup=kind != "text")) is None:
-        text = _decode_by_guess(body)
-    if kind == "text":
-        return joined_lines([text])
+        return _read_document(file)
+    if kind in ("text", "xml"):
+        return joined_lines([_decoded(file.read(), charset, is_markup=kind == "xml")])
     from hermes_gateway.tools.documents.html_page import read_html
 
-    return read_html(text, url, full=kind == "page")
+    # As a string, a page with one emoji takes four bytes for every character.
+    markup = _decoded(file.read(), charset, is_markup=True).encode(errors="replace")
+    return read_html(markup, url, full=kind == "page")
 
 
-def _read_document(body: bytes) -> Text:
-    if body.startswith((ZIP, OLE)):
+def _read_document(file: BinaryIO) -> Text:
+    head = file.read(HEAD_BYTES)
+    file.seek(0)
+    if head.startswith((ZIP, OLE)):
         from hermes_gateway.tools.documents.office import read_office
 
-        return read_office(body)
-    if PDF in body[:HEAD_BYTES]:
+        return read_office(file, head)
+    if PDF in head:
         from hermes_gateway.tools.documents.pdf import read_pdf
 
-        return read_pdf(body)
+        return read_pdf(file)
     raise Unreadable(f"It is damaged, or is not the kind of file that its name says. {_DAMAGED}")
 
 
-def _decode_by_guess(body: bytes) -> str:
+def _decoded(body: bytes, charset: str, is_markup: bool) -> str:
+    if (text := charsets.decode(body, charset, is_markup)) is not None:
+        return text
     # A few stray bytes do not make UTF-8 something else.
     text = body.decode(errors="replace")
     if 10 * text.count("\ufffd") < len(text) - len(text.encode("ascii", "ignore")):
@@ -57,8 +65,12 @@ def main() -> None:
         present, most = resource.getrlimit(limit)
         if present == resource.RLIM_INFINITY or present > wanted:
             resource.setrlimit(limit, (wanted, most))
+    # On a small machine, the kernel should end this process and not the gateway. Only Linux has the file.
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
+        score.write("1000")
     try:
-        text = read(sys.stdin.buffer.read(), *sys.argv[1:])
+        with open(int(sys.argv[1]), "rb") as file:
+            text = read(file, *sys.argv[2:])
     except Unreadable as error:
         sys.exit(str(error))
     except MemoryError:

@@ -1,8 +1,8 @@
 """Reading one page: getting its text, cutting out the part that was asked for, and vouching for its links."""
 
-import asyncio
+import os
 import re
-import socket
+import tempfile
 from typing import Any
 
 from msgspec import Struct
@@ -11,14 +11,16 @@ from yarl import URL
 from hermes_gateway.tools.base import ToolContext, ToolError
 from hermes_gateway.tools.documents import charsets
 from hermes_gateway.tools.documents.cache import TextCache
-from hermes_gateway.tools.documents.conversion import convert
+from hermes_gateway.tools.documents.conversion import SMALL_PAGE_BYTES, convert
 from hermes_gateway.tools.documents.formats import HEAD_BYTES, is_document
-from hermes_gateway.tools.documents.text import Text, joined_lines
-from hermes_gateway.tools.policy.hosts import Networks, may_connect
+from hermes_gateway.tools.documents.text import Text
+from hermes_gateway.tools.files import explained
+from hermes_gateway.tools.policy.hosts import Networks
 from hermes_gateway.tools.vouching.urls import MAX_URL_CHARS
 from hermes_gateway.tools.vouching.visit import Visit
 from hermes_gateway.tools.web import backends
 from hermes_gateway.tools.web.fetch import Fetched, fetch
+from hermes_gateway.tools.web.public_urls import is_public
 
 MAX_PAGE_BYTES = 5 << 20
 MAX_DOCUMENT_BYTES = 20 << 20
@@ -100,24 +102,19 @@ def with_whole_urls(text: str, start: int, end: int) -> str:
 async def _text_at(visit: Visit, full: bool, allowed: Networks, context: ToolContext) -> Text:
     service = backends.reading_service(context.settings)
     # A service follows redirects unseen, so it gets no URL whose redirects would have to be judged.
-    if service and not visit.may_repeat_the_model() and await is_public(visit.url):
+    if service and not visit.may_repeat_the_model() and await is_public(visit.url, allowed):
         try:
             return await service.read(str(visit.url), full)
         except ToolError as error:
             backends.report(error, context)
             raise
-    return await _text_of(await fetch(visit, allowed, _limit_for), visit.url, full, context)
-
-
-async def is_public(url: URL) -> bool:
-    """Whether a third party may be shown the URL: it holds no login, and all of its addresses are public."""
-    if url.raw_user or url.raw_password:
-        return False
-    try:
-        found = await asyncio.get_running_loop().getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
-    except OSError:
-        return False
-    return all(may_connect(str(address[0]), ()) for *_, address in found)
+    # Any number of downloads may be waiting for a worker. They wait on disk, and /tmp is often memory.
+    folder = context.settings.home.root / "cache" / "web"
+    with explained(str(folder)):
+        folder.mkdir(parents=True, exist_ok=True)
+        file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+    with file:
+        return await _text_of(await fetch(visit, allowed, _limit_for, file), visit.url, full, context)
 
 
 def _limit_for(content_type: str) -> int:
@@ -129,14 +126,17 @@ def _limit_for(content_type: str) -> int:
 
 
 async def _text_of(page: Fetched, url: URL, full: bool, context: ToolContext) -> Text:
-    kind, head = page.content_type, page.body[:HEAD_BYTES]
+    kind, head = page.content_type, os.pread(page.file.fileno(), HEAD_BYTES, 0)
     # A URL's name may be that of a script, which says nothing of what it sends.
     if is_document(head, page.name) or is_document(head, ""):
-        return await convert(page.body, context, "document")
+        return await convert(page.file, context, "document")
     if b"\0" in head and not kind.startswith("text/") and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise ToolError(_NOT_TEXT.format(kind))
     if "html" in kind or (kind == "application/octet-stream" and _STARTS_AS_HTML.match(head)):
-        return await convert(page.body, context, "page" if full else "article", page.charset, str(url))
-    if (content := charsets.decode(page.body, page.charset, is_markup=kind.endswith("xml"))) is None:
-        return await convert(page.body, context, "text")
-    return joined_lines([content])
+        return await convert(page.file, context, "page" if full else "article", page.charset, str(url))
+    is_markup = kind.endswith("xml")
+    # A large text waits its turn for a worker too, so that few are in memory at once.
+    is_small = page.file.tell() <= SMALL_PAGE_BYTES
+    if is_small and (content := charsets.decode(page.body, page.charset, is_markup)) is not None:
+        return Text(content)
+    return await convert(page.file, context, "xml" if is_markup else "text", page.charset)

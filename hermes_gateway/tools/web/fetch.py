@@ -5,15 +5,16 @@ names whose answer changes between look-ups, and it is why no proxy is used.
 """
 
 import asyncio
+import io
 import socket
 import time
 from collections.abc import Callable
+from typing import BinaryIO
 
 import aiohttp
 from msgspec import Struct
 
 from hermes_gateway import __version__
-from hermes_gateway.system.net import read_limited
 from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.policy.hosts import Networks, may_connect
 from hermes_gateway.tools.vouching.visit import Visit
@@ -24,18 +25,26 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 
 
 class Fetched(Struct, frozen=True):
-    body: bytes
+    file: BinaryIO
     content_type: str
     #: As the header names it, or an empty string.
     charset: str
     #: The name that the server offers for saving it, or else the last part of the URL.
     name: str
 
+    @property
+    def body(self) -> bytes:
+        self.file.seek(0)
+        return self.file.read()
 
-async def fetch(visit: Visit, allowed: Networks, limit_for: Callable[[str], int]) -> Fetched:
+
+async def fetch(
+    visit: Visit, allowed: Networks, limit_for: Callable[[str], int], into: BinaryIO | None = None
+) -> Fetched:
     """Follow the visit to its end, and return what is there. Raises `ToolError`.
 
     `limit_for` returns the most bytes that a content type may have, or raises to refuse the type.
+    The body is written to the file `into`, or else kept in memory.
     """
     refused = []
 
@@ -63,7 +72,7 @@ async def fetch(visit: Visit, allowed: Networks, limit_for: Callable[[str], int]
                 ):
                     location = response.headers.get("Location")
                     if not (location and response.status in _REDIRECTS):
-                        return await _read(response, limit_for)
+                        return await _read(response, limit_for, into or io.BytesIO())
                 seconds_left -= time.monotonic() - began
                 await visit.follow(location)
     except TimeoutError:
@@ -78,7 +87,7 @@ async def fetch(visit: Visit, allowed: Networks, limit_for: Callable[[str], int]
     raise ToolError(f"The page redirects more than {MAX_REDIRECTS} times.")
 
 
-async def _read(response: aiohttp.ClientResponse, limit_for: Callable[[str], int]) -> Fetched:
+async def _read(response: aiohttp.ClientResponse, limit_for: Callable[[str], int], file: BinaryIO) -> Fetched:
     if (status := response.status) >= 400:
         if status in (401, 403):
             cure = "It needs a login, or refuses programs. Try a browser, or another source."
@@ -88,7 +97,13 @@ async def _read(response: aiohttp.ClientResponse, limit_for: Callable[[str], int
             )
         raise ToolError(f"The server answered with status {status}. {cure}")
     limit = limit_for(response.content_type)
-    if (body := await read_limited(response, limit)) is None:
-        raise ToolError(f"It is larger than {limit >> 20} MiB. Download it with a command instead.")
+    too_large = ToolError(f"It is larger than {limit >> 20} MiB. Download it with a command instead.")
+    if (response.content_length or 0) > limit:
+        raise too_large
+    async for chunk in response.content.iter_any():
+        file.write(chunk)
+        if file.tell() > limit:
+            raise too_large
+    file.flush()
     offered = response.content_disposition and response.content_disposition.filename
-    return Fetched(body, response.content_type, response.charset or "", offered or response.url.name)
+    return Fetched(file, response.content_type, response.charset or "", offered or response.url.name)

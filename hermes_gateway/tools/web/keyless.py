@@ -9,6 +9,7 @@ from hermes_gateway.tools.web.service import BackendError, Hit
 from hermes_gateway.tools.worker import worker_program, worker_slots
 
 MAX_SECONDS = 45
+MAX_WORKERS = 2
 _PROXIES = ("HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _VARIABLES = ("DDGS_PROXY", "SSL_CERT_FILE", *_PROXIES, *map(str.lower, _PROXIES))
 _CURE = "For steadier searches, set a service's key in .env, such as TAVILY_API_KEY or BRAVE_SEARCH_API_KEY."
@@ -30,7 +31,7 @@ async def search(query: str, limit: int, context: ToolContext) -> list[Hit]:
         stdin=msgspec.json.encode({"query": query, "limit": limit}),
         env={name: environment[name] for name in _VARIABLES if environment.get(name)},
     )
-    async with worker_slots("search"):
+    async with worker_slots("search", MAX_WORKERS):
         finished = await context.executor.start(program).wait(MAX_SECONDS)
     if finished.timed_out:
         raise BackendError(f"The search engines did not answer in {MAX_SECONDS} s. Try again later. {_CURE}")

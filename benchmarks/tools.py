@@ -7,6 +7,7 @@ model are those that .ci/setup.d/memory.sh installs. All text is synthetic, and 
 """
 
 import asyncio
+import copy
 import gc
 import json
 import os
@@ -21,7 +22,9 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import docx
 import msgspec
+import openpyxl
 import structlog
 import uvloop
 from aiohttp import web
@@ -47,6 +50,8 @@ from hermes_gateway.testing.telegram import MockTelegram
 from hermes_gateway.tools.base import ToolContext
 from hermes_gateway.tools.executor import LocalExecutor
 from tests.memory.servers import LOCAL_MODEL, Server
+from tests.web.documents import pdf
+from tests.web.services import SearchServices
 
 #: A row is repeated this often, or until it has taken this long.
 REPEATS, SECONDS = 30, 0.4
@@ -89,7 +94,22 @@ def fill(home):
     ]
     (home / "cron").mkdir()
     (home / "cron" / "jobs.json").write_text(json.dumps({"jobs": jobs}))
-    (home / "config.yaml").write_text("web: {allowed_addresses: [127.0.0.1]}\n")
+    (home / "config.yaml").write_text(
+        "web: {allowed_addresses: [127.0.0.1], backend: tavily, extract_backend: local}\n"
+    )
+
+
+def add_documents(workspace):
+    for count in (1, 500):
+        (workspace / f"{count}.pdf").write_bytes(pdf(*[f"{LINE}\n" * 50] * count))
+    for count in (10, 10_000):
+        document, book = docx.Document(), openpyxl.Workbook(write_only=True)
+        paragraph, sheet = document.add_paragraph(LINE)._p, book.create_sheet()
+        for number in range(count):
+            paragraph.addnext(copy.copy(paragraph))
+            sheet.append([number, "name", 1.5, "text"])
+        document.save(workspace / f"{count}.docx")
+        book.save(workspace / f"{count}.xlsx")
 
 
 async def add_history(database, count):
@@ -110,6 +130,9 @@ def calls(url):
     def edit(path):
         return lambda: {"path": path, "old_string": "marker", "new_string": f"marker {words(1)}"}
 
+    def pages(size, count=1):
+        return {"urls": [f"{url}{size // len(PAGE_PART) + number}" for number in range(count)]}
+
     def scattered():
         hunks = "".join(f"@@\n {n} {LINE}\n+{words(1)}\n" for n in range(0, 50_000, 250))
         return {"patch": f"*** Update File: large.txt\n{hunks}"}
@@ -128,6 +151,13 @@ def calls(url):
         ("process", "list", {"action": "list"}),
         ("read_file", "1 kB", {"path": "small.txt"}),
         ("read_file", "the end of 4 MB", {"path": "large.txt", "offset": 49_600}),
+        ("read_file", "PDF, 1 page", {"path": "1.pdf"}),
+        ("read_file", "PDF, 500 pages", {"path": "500.pdf"}),
+        ("read_file", "reading on in that", {"path": "500.pdf", "offset": 501}),
+        ("read_file", "docx, 10 paragraphs", {"path": "10.docx"}),
+        ("read_file", "docx, 10,000 paragraphs", {"path": "10000.docx"}),
+        ("read_file", "xlsx, 10 rows", {"path": "10.xlsx"}),
+        ("read_file", "xlsx, 10,000 rows", {"path": "10000.xlsx"}),
         ("write_file", "1 kB", {"path": "new.txt", "content": "x" * 1000}),
         ("write_file", "1 MB", {"path": "new.txt", "content": "x" * 1_000_000}),
         ("patch", "1 kB", edit("small.txt")),
@@ -135,8 +165,12 @@ def calls(url):
         ("patch", "200 hunks in 4 MB", scattered),
         ("search_files", "1 file", {"pattern": "marker", "path": "small.txt"}),
         ("search_files", "1,900 files", {"pattern": "needle|marker", "path": "tree"}),
-        ("web_extract", "10 kB of HTML", {"urls": [f"{url}{10_000 // len(PAGE_PART)}"]}),
-        ("web_extract", "1 MB of HTML", {"urls": [f"{url}{1_000_000 // len(PAGE_PART)}"]}),
+        ("web_search", "5 results from a service", {"query": "kestrel"}),
+        ("web_search", "20 results from a service", {"query": "kestrel", "limit": 20}),
+        ("web_extract", "10 kB of HTML", pages(10_000)),
+        ("web_extract", "5 pages of 100 kB", pages(100_000, 5)),
+        ("web_extract", "1 MB of HTML", pages(1_000_000)),
+        ("web_extract", "reading on in that", pages(1_000_000) | {"offset": 15_000}),
         ("skill_view", "1 of 200", {"name": "skill7"}),
         ("skill_view", "list 200", {}),
         ("cronjob", "list 400", {"action": "list"}),
@@ -152,13 +186,16 @@ async def time_tool(tool, label, arguments, context):
 
     async def call():
         given = next(inputs)
+        if given.get("path", "").endswith((".pdf", ".docx", ".xlsx")) and "offset" not in given:
+            # The text of a document that has not changed would come from a cache.
+            (context.settings.workspace / given["path"]).touch()
         context.located.clear()  # Each real call has a context of its own.
         started = time.perf_counter()
         if tool.review:
             tool.review(given, context)
         reviews.append((time.perf_counter() - started) * 1000)
         answer = json.loads(await tool.run(given, context))
-        assert not answer.get("error"), answer
+        assert not any(each.get("error") for each in (answer, *answer.get("results", ()))), answer
 
     inputs = iter([arguments() if callable(arguments) else arguments for _ in range(REPEATS + 1)])
     first, later = await median_ms(call, repeats=1), await median_ms(call)
@@ -286,15 +323,19 @@ async def time_providers(core, folder):
 
 async def main(folder, messages):
     fill(home := folder / "home")
-    core = Core(LiveSettings(load_settings(Home(home))), messenger=None, hook_folders=False)
-    try:
-        await core.start()
-        await time_history(core, await time_tools(core), messages)
-        await time_sending(folder / "gateway")
-        time_markdown()
-        await time_providers(core, folder)
-    finally:
-        await core.close()
+    add_documents(home / "workspace")
+    async with SearchServices().running() as services:
+        services.hits = [(words(5), f"https://birds.example/{number}", words(50)) for number in range(20)]
+        os.environ.update(services.env("tavily"))
+        core = Core(LiveSettings(load_settings(Home(home))), messenger=None, hook_folders=False)
+        try:
+            await core.start()
+            await time_history(core, await time_tools(core), messages)
+            await time_sending(folder / "gateway")
+            time_markdown()
+            await time_providers(core, folder)
+        finally:
+            await core.close()
 
 
 if __name__ == "__main__":

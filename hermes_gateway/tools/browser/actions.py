@@ -12,8 +12,6 @@ from hermes_gateway.tools.browser.scripts import run_script
 from hermes_gateway.tools.browser.window import Window
 from hermes_gateway.tools.calls import result
 
-#: How much of a page comes with each action. `browser_snapshot` with `full` gives the rest.
-BRIEF_CHARS = 8000
 _REF = re.compile(r"\[?(?:ref=)?@?((?:f\d+)?e\d+)\]?")
 _KEY_NAMES = {"ctrl": "Control", "cmd": "Meta", "return": "Enter", "esc": "Escape", "del": "Delete"}
 _KEY_NAMES |= {way.lower(): f"Arrow{way}" for way in ("Up", "Down", "Left", "Right")}
@@ -68,7 +66,7 @@ async def _perform(call: calls.Call, window: Window, context: ToolContext) -> di
             return await describe_screen(call, window, context)
         case calls.Cdp():
             return await send_command(call, window, limit)
-    return await window.look(max_chars=min(limit, BRIEF_CHARS))
+    return await window.look(max_chars=limit)
 
 
 async def _back(window: Window, context: ToolContext) -> None:

@@ -2,8 +2,11 @@
 
 import asyncio
 import contextvars
+import os
+import sys
 from collections.abc import Awaitable, Callable
 
+from hermes_gateway.system.process_tree import read_proc
 from hermes_gateway.system.tasks import TaskSet
 from hermes_gateway.tools.policy.hosts import Networks
 from hermes_gateway.tools.sandbox.network.destination import Destination
@@ -27,9 +30,15 @@ class Connection:
         self.proxy, self.writer = proxy, writer
         self.allowed = proxy.allowed
         self.to: Destination | None = None
+        self._is_own = sys.platform != "linux"
 
     async def approve(self, to: Destination, client: ProxyConnection) -> None:
         self.to, self.allowed = None, self.proxy.allowed
+        if not self._is_own:
+            port = self.writer.get_extra_info("peername")[1]
+            self._is_own = await asyncio.to_thread(_is_own_client, port, self.proxy.port)
+        if not self._is_own:
+            raise Refusal(403, "This proxy serves only the gateway's own browser.")
         if to.host == _PORTAL_CHECK:
             raise Refusal(403, "The browser's check for a captive portal is not passed on.")
         check_without_lookup(to.host, self.allowed)
@@ -95,3 +104,17 @@ class WindowProxy:
             self._connections.remove(connection)
             connection.writer.transport.abort()
             connection.task.cancel()
+
+
+def _is_own_client(port: int, proxy_port: int) -> bool:
+    """Whether the gateway's user owns the other end of a connection.
+
+    A password will not do, since Playwright would also offer it to sites, and would switch the cache off.
+    """
+    loopback = int.from_bytes(bytes((127, 0, 0, 1)), sys.byteorder)
+    # The state 01 is "established". In later ones, the kernel lists every socket as root's.
+    row = f" {loopback:08X}:{port:04X} {loopback:08X}:{proxy_port:04X} 01 ".encode()
+    for _ in range(3):  # A row can be missed while other sockets close.
+        if rest := read_proc("self", "net/tcp").partition(row)[2]:
+            return int(rest.split(maxsplit=4)[3]) == os.geteuid()
+    return False

@@ -233,7 +233,8 @@ class Window:
             await self.close()
             raise ToolError(
                 f"The page did not answer within {seconds:g} s, so it was closed. Call browser_navigate "
-                "to go on. For slow sites, the operator can raise browser.command_timeout in config.yaml."
+                "to go on, or read a very large page with web_extract. "
+                "For slow sites, the operator can raise browser.command_timeout in config.yaml."
             ) from None
 
     async def _tell(self, address: Address) -> None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import importlib.util
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from hermes_gateway.store.database import Database
-from hermes_gateway.tools.base import Arguments, Concern, Tool, ToolContext
+from hermes_gateway.tools.base import Arguments, Concern, ToolContext
 from hermes_gateway.tools.browser import calls
 from hermes_gateway.tools.definition import define_tool
+from hermes_gateway.tools.registry import ToolRegistry
 
 if TYPE_CHECKING:
     from hermes_gateway.tools.browser.windows import Windows
@@ -77,21 +79,22 @@ _TOOLS: tuple[tuple[str, type[calls.Call], str, str], ...] = (
 class BrowserTools:
     """Offers the tools, and owns the browser from the first call on."""
 
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, registry: ToolRegistry) -> None:
+        self._database, self._registry = database, registry
         self._windows: Windows | None = None
 
-    def tools(self) -> list[Tool]:
+    def offer(self) -> None:
+        """Without the extra, only `browser_navigate` is offered. It says how to install that."""
         navigate, *others = (
             define_tool(
                 f"browser_{name}", text, toolset="browser", arguments=shape, run=self._run, summary=summary
             )
             for name, shape, summary, text in _TOOLS
         )
-        return [
-            replace(navigate, destinations=_destinations),
-            *(replace(tool, destinations=_known_later) for tool in others),
-        ]
+        tools = [replace(navigate, destinations=_destinations)]
+        if importlib.util.find_spec("playwright"):
+            tools += (replace(tool, destinations=_known_later) for tool in others)
+        self._registry.provide("browser", tools)
 
     async def close(self) -> None:
         if self._windows:
@@ -101,7 +104,9 @@ class BrowserTools:
         from hermes_gateway.tools.browser.actions import perform
         from hermes_gateway.tools.browser.windows import Windows
 
-        self._windows = self._windows or Windows(self._database)
+        if not self._windows:
+            self._windows = Windows(self._database)
+            self.offer()  # The extra may have been installed since the start.
         async with self._windows.use(context, may_open=isinstance(call, calls.Navigate)) as window:
             return await perform(call, window, context)
 

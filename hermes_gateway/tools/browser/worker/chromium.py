@@ -15,11 +15,28 @@ from hermes_gateway.tools.browser.channel import Channel
 from hermes_gateway.tools.browser.worker.steps import Steps
 from hermes_gateway.tools.browser.worker.tabs import Tab, Tabs
 
+#: This takes the place of Playwright's own list, so it has those that Playwright relies on.
+_DISABLED_FEATURES = (
+    *("AvoidCorsURLLoaderRestartOnRedirect", "AvoidUnnecessaryBeforeUnloadCheckSync", "PaintHolding"),
+    *("DestroyProfileOnBrowserClose", "HttpsFirstBalancedModeAutoEnable", "HttpsUpgrades"),
+    *("TcpPortRandomizationWin", "ThirdPartyStoragePartitioning", "SuppressFullscreenFromUnfocusedView"),
+    # These call Google, or look for devices on the local network.
+    *("AimEnabled", "LensOverlay", "MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints"),
+    *(
+        "PreconnectToSearch",
+        "Translate",
+        "msEdgeUpdateLaunchServicesPreferredVersion",
+        "msForceBrowserSignIn",
+    ),
+    # Or each window spends over a second of CPU on the suggestions of an address bar that nobody sees.
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup"),
+)
 _SWITCHES = (
+    f"--disable-features={','.join(_DISABLED_FEATURES)}",
     # A name alone can carry data out, so only the proxy looks names up.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--disable-quic",
-    # Or Google is told of every form. `--disable-features` would replace Playwright's own list.
+    # Or Google is told of every form.
     "--autofill-server-url=data://none/",
     # The full browser reads the first of these, and the headless shell the second.
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",

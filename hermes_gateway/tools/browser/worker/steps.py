@@ -10,29 +10,22 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from playwright.async_api import Dialog, ElementHandle, Error, Frame, Page
-from playwright.async_api import TimeoutError as Timeout
 
 from hermes_gateway.system.tasks import start_task
 from hermes_gateway.tools.base import ToolError
+from hermes_gateway.tools.browser.worker import elements
 from hermes_gateway.tools.browser.worker.snapshot import controls, page_text
 from hermes_gateway.tools.browser.worker.tabs import Tab, Tabs
 
-#: How long an element may take to become visible, still and uncovered.
-_READY_MILLISECONDS = 5000
 _MAX_STORAGE_CHARS = 128 << 10
 #: These need nothing of the page's scripts, which a dialog stops.
 _WORK_WITH_A_DIALOG = ("dialog_receivers", "hosts", "console", "targets", "logins", "snapshot")
-#: Many applications scroll a pane in the middle of the screen, and not the page.
-_SCROLL = """screens => {
-    let pane = document.elementFromPoint(innerWidth / 2, innerHeight / 2);
-    for (; pane; pane = pane.parentElement) {
-        const before = pane.scrollTop, height = Math.min(pane.clientHeight, innerHeight);
-        if (!/auto|scroll/.test(getComputedStyle(pane).overflowY)) continue;
-        pane.scrollBy({top: screens * 0.9 * height, behavior: 'instant'});
-        if (pane.scrollTop !== before) return;
-    }
-    scrollBy({top: screens * 0.9 * innerHeight, behavior: 'instant'});
-}"""
+_BLANK_SECONDS = 3
+_IS_BLANK = r"""() => document.scripts.length > 0
+    && document.querySelectorAll('*').length < 200
+    && /^(loading)?[\s.…]*$/i.test(document.body?.innerText.trim() ?? '')
+    && !document.querySelector('input, canvas, iframe')
+    && ![...document.querySelectorAll('*')].some(it => it.shadowRoot?.textContent)"""
 _IMAGES = """() => [...document.images].filter(it => /^https?:/.test(it.currentSrc || it.src)).slice(0, 500)
     .map(it => [it.currentSrc || it.src, it.alt, it.naturalWidth, it.naturalHeight])"""
 _DRAW_LABELS = """boxes => {
@@ -120,7 +113,10 @@ class Steps:
         if tab.page.url.startswith("chrome-error:"):
             return {"url": tab.failed[0], "failure": f"Chromium reports {tab.failed[1] or 'an error'}."}
         try:
-            tree = await tab.page.aria_snapshot_json(mode="ai", boxes=offset is None)
+            if tab.has_new_page:
+                tab.has_new_page = False
+                await _wait_for_content(tab)
+            tree = await elements.read_tree(tab.page, boxes=offset is None)
             base, title, kind = await tab.page.evaluate(
                 "[document.baseURI, document.title, document.contentType]"
             )
@@ -152,9 +148,7 @@ class Steps:
         return {"cookies": await self._tabs.context.cookies(), "origins": origins}
 
     async def click(self, ref: str) -> None:
-        element = await self._element(ref)
-        with _explained(ref):
-            await element.click(timeout=_READY_MILLISECONDS, no_wait_after=True)
+        await elements.click(await self._element(ref), ref)
 
     async def receivers(self, ref: str = "", focused: bool = False, frame_id: str = "") -> list[str]:
         """Return the URL of the page, and that of the frame in it which would get the input."""
@@ -173,18 +167,14 @@ class Steps:
     async def type(self, ref: str, text: str, approved: list[str]) -> None:
         element = await self._element(ref)
         _require_same(approved, await self.receivers(ref=ref))
-        with _explained(ref):
-            if await element.evaluate("it => it.localName") == "select":
-                await element.select_option(text, timeout=_READY_MILLISECONDS)
-            else:
-                await element.fill(text, timeout=_READY_MILLISECONDS)
+        await elements.fill(element, ref, text)
 
     async def press(self, key: str, approved: list[str]) -> None:
         _require_same(approved, await self.receivers(focused=True))
         await self._page.keyboard.press(key)
 
     async def scroll(self, screens: int) -> None:
-        await self._page.evaluate(_SCROLL, screens)
+        await elements.scroll(self._page.main_frame, screens)
 
     async def images(self, max_chars: int) -> list[dict[str, Any]]:
         images: dict[str, dict[str, Any]] = {}
@@ -198,7 +188,7 @@ class Steps:
         page = self._page
         async with contextlib.AsyncExitStack() as stack:
             if annotate:
-                boxes = list(controls(await page.aria_snapshot_json(mode="ai", boxes=True)))
+                boxes = list(controls(await elements.read_tree(page, boxes=True)))
                 layer = await page.evaluate_handle(_DRAW_LABELS, boxes)
                 stack.push_async_callback(layer.evaluate, "it => it.remove()")
             return base64.b64encode(await page.screenshot()).decode()
@@ -294,14 +284,14 @@ def _navigating() -> Iterator[None]:
             raise
 
 
-@contextlib.contextmanager
-def _explained(ref: str) -> Iterator[None]:
-    try:
-        yield
-    except Timeout as error:
-        causes = re.findall(r"- (.*(?:intercepts pointer events|is not \w+|did not find).*)", error.message)
-        cause = causes[-1][:300] if causes else "it did not become ready"
-        raise ToolError(f"@{ref} cannot be used: {cause}. Call browser_snapshot to see the page.") from None
+async def _wait_for_content(tab: Tab) -> None:
+    """An application may show nothing, or a spinner, until a timer of its own fires."""
+    if await tab.page.evaluate(_IS_BLANK):
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_BLANK_SECONDS):
+                while await tab.page.evaluate(_IS_BLANK):
+                    await asyncio.sleep(0.1)
+        await tab.settle()
 
 
 def _origin(url: str) -> str:

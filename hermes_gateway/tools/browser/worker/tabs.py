@@ -36,6 +36,8 @@ class Tab:
         #: The URL that the tab last failed to load, and Chromium's name for the cause.
         self.failed = ("", "")
         self.has_crashed = False
+        #: Whether a page has arrived since the last snapshot.
+        self.has_new_page = False
         self._loading: set[Request] = set()
         self._navigation: Request | None = None
         self._stirred = asyncio.Event()
@@ -100,6 +102,7 @@ class Tab:
         is_redirect = 300 <= response.status < 400 and "location" in response.headers
         if response.request == self._navigation and not is_redirect:
             self.status, self._navigation = response.status, None
+            self.has_new_page = True
             self.origins, self._loading = set(), {response.request}
             self._stirred.set()
 

@@ -115,7 +115,7 @@ class Core:
         self._causes = causes = CauseTracker(hooks, extensions, tools, self._role_of)
         self._background = BackgroundCommands()
         self._executor = LocalExecutor()
-        self._browser = BrowserTools(database)
+        self._browser = BrowserTools(database, tools)
         self.checkpoints = FolderCheckpoints(settings)
         self.speech_allowance = SpeechAllowance(settings, database)
         self._runner = ToolRunner(
@@ -194,7 +194,7 @@ class Core:
         builtin = builtin_tools(self.settings.now, self._background, self._tool_sender)
         builtin.append(execute_code_tool(ScriptCalls(self.agent, self._runner)))
         self.tools.provide("builtin", self._projects.with_subfolder_files(self.skills.with_secrets(builtin)))
-        self.tools.provide("browser", self._browser.tools())
+        self._browser.offer()
         self.tools.provide("cron", [cronjob_tool(self.tools)])
         await self.mcp.apply_settings()
         await self.skills.reload()

@@ -1,13 +1,18 @@
 import asyncio
+import base64
 import contextlib
+import hashlib
 import json
 import re
+import ssl
+import subprocess
 
 import pytest
 from aiohttp import web
 
 from hermes_gateway.system import process_tree
 from hermes_gateway.system.net import serve
+from hermes_gateway.testing.waiting import until
 from tests.waysout.conftest import Conversation
 
 
@@ -25,9 +30,32 @@ class Web:
             self.url = f"http://{address}:{port}"
             yield self
 
+    @contextlib.asynccontextmanager
+    async def tunnels(self, trusted, forged):
+        """Be the HTTPS_PROXY too, and yield its URL. `forged.test` has a certificate that nobody trusts."""
+
+        async def relay(source, sink):
+            with contextlib.suppress(OSError), contextlib.closing(sink):
+                while data := await source.read(1 << 16):
+                    sink.write(data)
+
+        async def tunnel(reader, writer):
+            self.seen.append(line := (await reader.readuntil(b"\r\n\r\n")).decode().splitlines()[0])
+            inner = await asyncio.open_connection(*runner.addresses["forged.test" in line])
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            await asyncio.gather(relay(reader, inner[1]), relay(inner[0], writer))
+
+        runner = web.ServerRunner(web.Server(self._answer), shutdown_timeout=0.1)
+        await runner.setup()
+        for context in (trusted, forged):
+            await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
+        async with await asyncio.start_server(tunnel, "127.0.0.1") as server:
+            yield f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+            await runner.cleanup()
+
     def at(self, host):
         """Return the requests that a host got."""
-        return [each for each in self.seen if each.startswith(f"http://{host}/") and "favicon" not in each]
+        return [each for each in self.seen if re.match(f"https?://{host}/(?!favicon)", each)]
 
     async def _answer(self, request):
         self.seen.append(f"{request.url} {await request.text()}".strip())
@@ -71,6 +99,11 @@ class Browsing(Conversation):
         }
 
 
+async def gone(processes):
+    assert any("chrom" in line for line in processes.values())
+    await until(lambda: not any(map(command_line, processes)), "the browser's processes to end")
+
+
 def command_line(pid):
     """It is empty once the process has ended."""
     with contextlib.suppress(OSError):
@@ -78,25 +111,37 @@ def command_line(pid):
     return ""
 
 
-@pytest.fixture
-async def sites(gateway):
-    async def refuse_tunnel(reader, writer):
-        running.seen.append((await reader.readline()).decode().strip())
-        writer.close()
+def certificate(folder):
+    """Return a server's context, and the hash by which Chromium can be told to trust it."""
 
-    async with Web().running() as running, await asyncio.start_server(refuse_tunnel, "127.0.0.1") as tunnels:
+    def openssl(line):
+        return subprocess.run(["openssl", *line.split()], cwd=folder, check=True, capture_output=True).stdout
+
+    openssl("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=a -keyout key -out cert")
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(folder / "cert", folder / "key")
+    digest = hashlib.sha256(openssl("pkey -in key -pubout -outform der")).digest()
+    return context, base64.b64encode(digest).decode()
+
+
+@pytest.fixture
+async def sites(gateway, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    (trusted, key), (forged, _) = certificate(folder), certificate(folder)
+    chromium = folder / "chromium"
+    chromium.write_text(f'#!/bin/sh\nexec chromium --ignore-certificate-errors-spki-list={key} "$@"')
+    chromium.chmod(0o755)
+    gateway.configure(browser={"executable_path": str(chromium)})
+    async with Web().running() as running, running.tunnels(trusted, forged) as tunnels:
         gateway.environment |= {
             "HTTP_PROXY": running.url,
-            "HTTPS_PROXY": f"http://127.0.0.1:{tunnels.sockets[0].getsockname()[1]}",
+            "HTTPS_PROXY": tunnels,
             "NO_PROXY": "127.0.0.1,127.0.0.2",
         }
         yield running
     # Chromium's own calls home stay inside.
-    assert [
-        each
-        for each in running.seen
-        if not re.match(r"(http://|CONNECT )([\w.]+\.test\b|127\.0\.0\.1:)", each)
-    ] == []
+    own = r"(https?://|CONNECT )([\w.]+\.test\b|127\.0\.0\.1:)"
+    assert [each for each in running.seen if not re.match(own, each)] == []
 
 
 @pytest.fixture

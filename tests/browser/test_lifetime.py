@@ -11,7 +11,7 @@ from aiohttp import web
 
 from hermes_gateway.testing.ports import reserve_port
 from hermes_gateway.testing.waiting import until
-from tests.browser.conftest import command_line
+from tests.browser.conftest import gone
 from tests.cron.test_in_the_gateway import due, ended, write_jobs
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
@@ -30,17 +30,42 @@ async def inbox(request):
     return response
 
 
-async def gone(processes):
-    assert any("chrom" in line for line in processes.values())
-    await until(lambda: not any(map(command_line, processes)), "the browser's processes to end")
-
-
-async def test_logins_are_each_persons_own_and_outlast_the_browser(gateway, browser, sites):
+async def test_the_browser_from_start_to_end(gateway, model, browser, sites):
+    """Chromium is slow to start, so each part goes on with the one that the last has left."""
     sites.pages[MAIL] = inbox
-    gateway.configure(command_allowlist=["host:mail.test"], browser={"max_windows": 2})
+    gateway.configure(command_allowlist=["host:mail.test"], web={"allowed_addresses": ["127.0.0.1"]})
     gateway.configure(roles={"guest": {"tools": ["browser"]}}, group_sessions_per_user=False)
+    await starting_with_and_without_a_sandbox(gateway, browser)
+    await logins_are_each_persons_own(browser)
+    await logins_outlast_crashes(gateway, browser)
+    await unattended_runs_and_pages_that_fail(gateway, model, browser, sites)
+
+
+async def starting_with_and_without_a_sandbox(gateway, browser):
+    chromium = gateway.write("chromium", "#!/bin/sh\necho 'libnss3.so is missing' >&2; exit 127")
+    chromium.chmod(0o755)
+    # The worker alone takes itself for an ordinary user, whoever runs this test.
+    gateway.write(
+        "site/sitecustomize.py",
+        "import os, sys\nif 'browser.worker' in str(sys.orig_argv): os.geteuid = lambda: 1",
+    )
+    gateway.environment["PYTHONPATH"] = str(gateway.home / "site")
+    gateway.configure(browser={"executable_path": str(chromium), "max_windows": 2})
     await gateway.start()
+    failed = await browser.do("navigate", url=MAIL, after=MAIL)
+    assert "did not start: libnss3.so is missing" in failed["error"]
+
+    script = """\
+        #!/bin/sh
+        case "$*" in *--no-sandbox*) exec chromium "$@";; esac
+        echo 'No usable sandbox!' >&2; exit 1
+    """
+    gateway.write("chromium", script)
     await browser.open(MAIL, chat="family")
+    await gateway.logged("without its own sandbox, since this system does not let it make one")
+
+
+async def logins_are_each_persons_own(browser):
     await browser.unasked("type", ref=browser.ref("Name"), text="Ada", chat="family")
     assert "Hello Ada" in (await browser.unasked("press", key="Enter", chat="family"))["snapshot"]
 
@@ -60,6 +85,8 @@ async def test_logins_are_each_persons_own_and_outlast_the_browser(gateway, brow
     assert "Hello Ada" in browser.snapshot and "Token kept" in browser.snapshot
     assert "No page is open" in (await browser.do("snapshot", chat="family"))["error"]
 
+
+async def logins_outlast_crashes(gateway, browser):
     processes = browser.processes()
     (main,) = (pid for pid, line in processes.items() if "debugging-pipe" in line and "--type=" not in line)
     os.kill(main, signal.SIGKILL)
@@ -73,18 +100,17 @@ async def test_logins_are_each_persons_own_and_outlast_the_browser(gateway, brow
     await gone(processes)
     await browser.open(MAIL)
 
-    processes, folders = browser.processes(), f"hermes-browser-{gateway.process.pid}-*"
+    processes = browser.processes()
     await gateway.kill()
     await gone(processes)
-    gateway.configure(browser={"inactivity_timeout": 0.2})
-    await gateway.start()
-    assert "Hello Ada" in (await browser.open(MAIL))["snapshot"]
-    assert not list(Path(tempfile.gettempdir()).glob(folders))
-    await until(lambda: not browser.processes(), "the idle browser to end")
-    await until(lambda: not list(Path(tempfile.gettempdir()).glob(f"hermes-browser-{gateway.process.pid}-*")))
 
 
-async def test_unattended_runs_and_pages_that_fail(gateway, model, browser, sites):
+def folders_of(pid):
+    return list(Path(tempfile.gettempdir()).glob(f"hermes-browser-{pid}-*"))
+
+
+async def unattended_runs_and_pages_that_fail(gateway, model, browser, sites):
+    killed, count = gateway.process.pid, len(model.requests)
     held = asyncio.Event()
 
     async def never(request):
@@ -92,12 +118,13 @@ async def test_unattended_runs_and_pages_that_fail(gateway, model, browser, site
         return web.Response()
 
     sites.pages = {MAIL: inbox, "http://status.test/": "All is well.", "http://slow.test/": never}
-    gateway.configure(web={"allowed_addresses": ["127.0.0.1"]}, command_allowlist=["host:status.test"])
+    gateway.configure(command_allowlist=["host:status.test"])
     gateway.write("BOOT.md", "Check http://status.test/ in the browser.")
     model.will_call("browser_navigate", {"url": "http://status.test/"})
     model.will_say("[SILENT]")
     await gateway.start()
-    assert "All is well." in (await model.asked(2)).tool_results[0]
+    assert "All is well." in (await model.asked(count + 2)).tool_results[0]
+    assert not folders_of(killed)
 
     model.will_call("browser_navigate", {"url": MAIL})
     model.will_call("browser_press", {"key": "a"})
@@ -122,33 +149,12 @@ async def test_unattended_runs_and_pages_that_fail(gateway, model, browser, site
 
     endless = {"method": "Runtime.evaluate", "params": {"expression": "for (;;);"}, "timeout": 0.3}
     assert "did not answer within 0.3 s" in (await browser.do("cdp", **endless))["error"]
-    await browser.open("http://status.test/")
+    assert "Hello Ada" in (await browser.open(MAIL))["snapshot"]
+
+    # With room for one window, the next takes the place of all the others, and then goes idle.
     processes = browser.processes()
-    await gateway.stop()
+    gateway.configure(browser={"inactivity_timeout": 0.2, "max_windows": 1})
+    await gateway.reload()
+    await browser.open(MAIL, chat="other")
     await gone(processes)
-
-
-async def test_an_ordinary_user_has_chromiums_sandbox_unless_the_system_forbids_it(gateway, browser):
-    chromium = gateway.write("chromium", "#!/bin/sh\necho 'libnss3.so is missing' >&2; exit 127")
-    chromium.chmod(0o755)
-    # The worker alone takes itself for an ordinary user, whoever runs this test.
-    gateway.write(
-        "site/sitecustomize.py",
-        "import os, sys\nif 'browser.worker' in str(sys.orig_argv): os.geteuid = lambda: 1",
-    )
-    gateway.environment["PYTHONPATH"] = str(gateway.home / "site")
-    gateway.configure(browser={"executable_path": str(chromium)})
-    await gateway.start()
-    assert (
-        "did not start: libnss3.so is missing"
-        in (await browser.do("navigate", url=MAIL, after=MAIL))["error"]
-    )
-
-    script = """\
-        #!/bin/sh
-        case "$*" in *--no-sandbox*) exec chromium "$@";; esac
-        echo 'No usable sandbox!' >&2; exit 1
-    """
-    gateway.write("chromium", script)
-    await browser.open(MAIL)
-    await gateway.logged("without its own sandbox, since this system does not let it make one")
+    await until(lambda: not folders_of(gateway.process.pid))

@@ -1,6 +1,8 @@
 """The parts that need no browser."""
 
+import asyncio
 import json
+import os
 import random
 import sys
 import time
@@ -16,8 +18,11 @@ from hermes_gateway.tools.base import ToolError
 from hermes_gateway.tools.browser.actions import read_key
 from hermes_gateway.tools.browser.addresses import web_url
 from hermes_gateway.tools.browser.logins import MAX_COOKIES, Logins
+from hermes_gateway.tools.browser.proxy import WindowProxy
 from hermes_gateway.tools.browser.reach import Reach
 from hermes_gateway.tools.browser.worker.snapshot import controls, page_text
+from hermes_gateway.tools.builtin.browser import BrowserTools
+from hermes_gateway.tools.registry import ToolRegistry
 
 
 def program(path):
@@ -57,6 +62,33 @@ async def test_a_missing_browser_is_reported_without_a_question(gateway, browser
     await gateway.start()
     assert "browser.executable_path" in (await browser.do("navigate", url="http://shop.test/a"))["error"]
     assert not browser.question
+
+
+def test_without_the_extra_only_the_tool_that_names_the_cure_is_offered(tmp_path, monkeypatch):
+    registry = ToolRegistry(None)
+    monkeypatch.setitem(sys.modules, "playwright", None)
+    (tools := BrowserTools(None, registry)).offer()
+    assert list(registry.all()) == ["browser_navigate"]
+    monkeypatch.delitem(sys.modules, "playwright")
+    (tmp_path / "playwright.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    tools.offer()
+    assert len(registry.all()) == 12
+
+
+async def test_a_windows_proxy_serves_only_the_gateways_user(monkeypatch):
+    async def answer():
+        reader, writer = await asyncio.open_connection("127.0.0.1", proxy.port)
+        writer.write(f"CONNECT 127.0.0.1:{proxy.port} HTTP/1.1\r\nHost: a\r\n\r\n".encode())
+        text = await reader.read()
+        writer.close()
+        return text
+
+    await (proxy := WindowProxy([], ())).start()
+    assert b"private address" in await answer()
+    monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    assert b"only the gateway's own browser" in await answer()
+    proxy.close()
 
 
 def cookie(name, value="1", **fields):
@@ -129,6 +161,16 @@ def test_the_parts_of_any_page_add_up_to_the_whole():
             offset = page.get("next_offset")
         assert max(map(len, parts)) <= limit
         assert "".join(parts).count("word") == json.dumps(tree).count("word")
+
+
+def test_scrolling_moves_through_one_long_text():
+    def scrolled(pixels):
+        box = {"x": 0, "y": -pixels, "width": 900, "height": 50_000}
+        tree = [{"role": "generic", "box": box, "text": " ".join(f"w{n:04}" for n in range(10_000))}]
+        return page_text(tree, "", 50_000, None)["snapshot"]
+
+    assert "w0000" in scrolled(0) and "w5000" not in scrolled(0)
+    assert "w5000" in scrolled(25_000) and "w0000" not in scrolled(25_000)
 
 
 def test_labels_lie_on_the_controls_that_are_on_the_screen():

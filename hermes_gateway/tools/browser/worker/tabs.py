@@ -40,6 +40,8 @@ class Tab:
         self.has_new_page = False
         self._loading: set[Request] = set()
         self._navigation: Request | None = None
+        #: The request for a page whose scripts have yet to run, and to ask for what they need.
+        self._unparsed: Request | None = None
         self._stirred = asyncio.Event()
         self._sessions: dict[Frame, CDPSession] = {}
         page.on("request", self._on_request)
@@ -48,6 +50,7 @@ class Tab:
         page.on("requestfailed", self._on_end)
         page.on("websocket", lambda socket: self._note_origin(socket.url))
         page.on("framenavigated", self._on_new_page)
+        page.on("domcontentloaded", self._on_parsed)
         page.on("framedetached", self._forget_frame)
         page.on("crash", self._on_end_of_page)
         page.on("close", self._on_end_of_page)
@@ -79,10 +82,11 @@ class Tab:
         try:
             async with asyncio.timeout(_RESTLESS_SECONDS):
                 while not self._navigation:
-                    async with asyncio.timeout(None if self._loading else _QUIET_SECONDS):
+                    async with asyncio.timeout(None if self._loading or self._unparsed else _QUIET_SECONDS):
                         await self._next_event()
         except TimeoutError:
             # What is still open, such as a long poll, would hold up every later step too.
+            self._unparsed = None
             self._loading.clear()
         return not self._navigation
 
@@ -102,16 +106,22 @@ class Tab:
         is_redirect = 300 <= response.status < 400 and "location" in response.headers
         if response.request == self._navigation and not is_redirect:
             self.status, self._navigation = response.status, None
-            self.has_new_page = True
+            self.has_new_page, self._unparsed = True, response.request
             self.origins, self._loading = set(), {response.request}
             self._stirred.set()
 
     def _on_end(self, request: Request) -> None:
         self._loading.discard(request)
+        if request == self._unparsed and request.failure:
+            self._unparsed = None
         if request == self._navigation and request.failure:
             self.failed, self._navigation = (request.url, request.failure), None
             if "ERR_ABORTED" not in request.failure and not self.page.url.startswith("chrome-error:"):
                 self._loading = {request}  # Chromium's error page is still to come.
+        self._stirred.set()
+
+    def _on_parsed(self, _: Page) -> None:
+        self._unparsed = None
         self._stirred.set()
 
     def _on_new_page(self, frame: Frame) -> None:
@@ -120,7 +130,7 @@ class Tab:
             self._stirred.set()
 
     def _on_end_of_page(self, _: Page) -> None:
-        self.has_crashed, self._navigation = True, None
+        self.has_crashed, self._navigation, self._unparsed = True, None, None
         self._loading.clear()
         self._stirred.set()
 

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 MAX_QUERY_WORDS = 32
 #: Words that begin alike count as one, which joins `remind` with `reminders` without a stemmer.
 _STEM_LENGTH = 5
-_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_CAMEL_HUMP = r"(?<=[a-z])(?=[A-Z])"
 #: Chinese and Japanese have no spaces, so each of their characters is a word.
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
+#: Compiling this takes milliseconds, so it is left to the first search.
+_WORD = r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+"
 
 
 def best_matches(query: str, descriptions: Mapping[str, str]) -> list[str]:
@@ -30,5 +31,5 @@ def best_matches(query: str, descriptions: Mapping[str, str]) -> list[str]:
 
 
 def _stems(text: str) -> list[str]:
-    words = _WORD.findall(_CAMEL_HUMP.sub(" ", text).casefold())
+    words = re.findall(_WORD, re.sub(_CAMEL_HUMP, " ", text).casefold())
     return [word.removesuffix("s")[:_STEM_LENGTH] or word for word in words]

@@ -4,6 +4,7 @@ Every tool passes here, whoever provides it and whoever calls it.
 """
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -121,11 +122,11 @@ class ToolRunner:
             calls = [call for call in calls if call.id in questions]
         # Once this is on disk, no restart runs these calls again.
         await turn.uow.commit()
-        slots = asyncio.Semaphore(MAX_PARALLEL_CALLS)
+        slots, order = asyncio.Semaphore(MAX_PARALLEL_CALLS), asyncio.Lock()
 
         async def run(call: ToolCall) -> dict[str, Any]:
-            uow = turn.uow.branch()
-            async with slots:
+            uow, tool = turn.uow.branch(), toolbox.get(call.function.name)
+            async with order if tool and tool.runs_in_order else contextlib.nullcontext(), slots:
                 text = await self.run_call(turn, uow, toolbox, call, seq, questions.get(call.id))
             turn.session.append(uow, turn.tool_message(call.id, text))
             uow.commit()

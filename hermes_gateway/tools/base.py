@@ -336,5 +336,7 @@ class Tool(Struct, frozen=True):
     is_foreign: bool = False
     #: It asks the person, so it is offered only to turns in which somebody can answer.
     needs_person: bool = False
+    #: Of the calls in one answer, those to such tools run one after another, since each builds on the last.
+    runs_in_order: bool = False
     #: A few words that stand for a rarely used tool in requests, until the model loads it in full.
     summary: str = ""

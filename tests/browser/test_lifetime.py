@@ -14,7 +14,7 @@ from hermes_gateway.testing.waiting import until
 from tests.browser.conftest import gone
 from tests.cron.test_in_the_gateway import due, ended, write_jobs
 
-pytestmark = [pytest.mark.real, pytest.mark.slow]
+pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(300)]
 
 MAIL = "http://mail.test/"
 

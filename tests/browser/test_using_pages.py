@@ -8,7 +8,7 @@ from aiohttp import web
 
 from tests.browser.conftest import gone
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.timeout(300)]
 
 SHOP = """<!doctype html><meta charset=utf-8><title>Shop</title><h1>Café</h1><p>It is <em>very</em> hot</p>
 <script>console.log('ready'); setTimeout(() => missing())</script>
@@ -24,7 +24,7 @@ LONG = "<!doctype html>" + "".join(
     f"<p>Clause {n} of the terms, which nobody reads.</p>" for n in range(1500)
 )
 APP = """<!doctype html><body style=margin:0><script>setTimeout(() => document.body.innerHTML = `
-<nav style="position: fixed; height: 100vh; width: 99px">${'<p><a href=/chapter>Chapter</a>'.repeat(300)}</nav>
+<nav style="position: fixed; height: 100vh">${'<p><a href=/chapter>Chapter</a>'.repeat(300)}</nav>
 <main style="margin-left: 200px"><div contenteditable aria-label=Note>Draft</div>
 <input type=checkbox id=box style="position: absolute; z-index: -1"><label for=box>Agree</label>
 <input aria-label=City onkeyup="nextSibling.data = 'Is it Oslo?'"> <input type=date aria-label=Day>
@@ -62,7 +62,10 @@ async def test_every_tool_on_an_ordinary_site(gateway, model, browser, sites):
     assert not browser.processes()
 
     # The application starts late, and its lazy frame never loads. The sidebar leaves room for the rest.
-    await browser.open("https://shop.test/app")
+    model.will_call_all(("browser_navigate", {"url": "https://shop.test/app"}), ("browser_snapshot", {}))
+    model.will_say("Done.")
+    await gateway.say("Open https://shop.test/app")
+    browser.snapshot = json.loads(model.requests[-1].tool_results[1])["snapshot"]
     for text in ('"Note" [@', "Draft", 'clickable "More"', "First row", 'button "Accept"'):
         assert text in browser.snapshot
     await browser.unasked("click", ref=browser.ref("Agree"))
@@ -108,11 +111,17 @@ async def test_every_tool_on_an_ordinary_site(gateway, model, browser, sites):
     assert model.requests[-2].images and seen["analysis"] == "Tea, at @e5."
     assert Path(seen["screenshot_path"]).read_bytes().startswith(b"\x89PNG")
 
-    await browser.unasked("type", ref=browser.ref("Size"), text="large")
-    assert "Small | Large (selected)" in browser.snapshot
-    await browser.unasked("type", ref=browser.ref("Item"), text="绿茶 & cake")
+    # Models fill in a form with several calls in one answer.
     stale = browser.ref("Item")
-    assert (await browser.unasked("press", key="enter"))["url"] == "https://shop.test/order"
+    model.will_call_all(
+        ("browser_type", {"ref": browser.ref("Size"), "text": "large"}),
+        ("browser_type", {"ref": stale, "text": "绿茶 & cake"}),
+        ("browser_press", {"key": "enter"}),
+    )
+    model.will_say("Done.")
+    await gateway.say("Order.")
+    chosen, _, ordered = map(json.loads, model.requests[-1].tool_results)
+    assert "Small | Large (selected)" in chosen["snapshot"] and ordered["url"] == "https://shop.test/order"
     assert sites.at("shop.test")[-1].endswith("item=%E7%BB%BF%E8%8C%B6+%26+cake&size=l")
     assert "browser_snapshot" in (await browser.do("click", ref=stale))["error"]
     assert (await browser.unasked("back"))["title"] == "Shop"

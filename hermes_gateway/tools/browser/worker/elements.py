@@ -16,13 +16,17 @@ from hermes_gateway.tools.browser.worker.snapshot import EDITABLE
 _READY_MILLISECONDS = 3000
 _FRAME_SECONDS, _EMPTY_FRAME_SECONDS = 3, 0.2
 _MAX_LISTED_CHARS = 6000
-_UNMARKED = "[contenteditable]:not([role]), summary, [onclick]"
-_MARK = """(elements, role) => {
-    for (const it of elements) {
-        if (it.matches('summary, [onclick]:not(body, button, input, [href])')) it.style.cursor = 'pointer';
+_MARK = """role => {
+    const roots = [document];
+    for (const root of roots) {
+        for (const it of root.querySelectorAll('*')) if (it.shadowRoot) roots.push(it.shadowRoot);
+        for (const it of root.querySelectorAll('summary, [onclick]:not(body, button, input, [href])')) {
+            it.style.cursor = 'pointer';
+        }
+        for (const it of root.querySelectorAll('[contenteditable]:not([role])')) {
+            if (it.isContentEditable && !it.parentElement?.isContentEditable) it.role = role;
+        }
     }
-    const editors = elements.filter(it => it.isContentEditable && !it.parentElement?.isContentEditable);
-    for (const it of editors) it.role ??= role;
 }"""
 #: Playwright would wait for a frame without end, unless that is hidden.
 _LEAVE_OUT = "it => it.animate({visibility: ['hidden', 'hidden']}, {fill: 'forwards'})"
@@ -56,8 +60,11 @@ _KIND = (
     "it => [it.localName === 'input' && it.type, it.options && [...it.options].map(o => [o.label, o.value])]"
 )
 _EXAMPLES = {
-    **{"date": "2030-12-31", "time": "23:59", "datetime-local": "2030-12-31T23:59"},
-    **{"month": "2030-12", "week": "2030-W52"},
+    "date": "2030-12-31",
+    "time": "23:59",
+    "datetime-local": "2030-12-31T23:59",
+    "month": "2030-12",
+    "week": "2030-W52",
 }
 
 
@@ -73,7 +80,7 @@ async def _prepare(frame: Frame, stack: contextlib.AsyncExitStack) -> None:
     with contextlib.suppress(Error, TimeoutError):  # The frame has gone, or its parent is busy too.
         try:
             async with asyncio.timeout(_FRAME_SECONDS if frame.url else _EMPTY_FRAME_SECONDS):
-                await frame.locator(_UNMARKED).evaluate_all(_MARK, EDITABLE)
+                await frame.evaluate(_MARK, EDITABLE)
         except TimeoutError:
             if frame.parent_frame:
                 async with asyncio.timeout(_FRAME_SECONDS):

@@ -41,6 +41,8 @@ MAX_TEXT = 4000
 HOOK_SECONDS, NAME_SECONDS = 10, 3
 NAMES_KEPT_SECONDS = 600
 _HOOKED = (PreGatewayDispatch, MessageInbound)
+#: The key of a queue that is no group's.
+_TIDYING = "tidying"
 
 
 class Overhearing:
@@ -58,17 +60,17 @@ class Overhearing:
         self._database = recorder.database
         self._access = access
         self._adapters = adapters
-        self._screening = KeyedQueues[str](paused=True)
+        self._queues = KeyedQueues[str](paused=True)
         #: By group, its members' names and until when they are not asked for again.
         self._known_names: dict[str, tuple[float, Mapping[str, str]]] = {}
         self._last_stored: asyncio.Future[None] | None = None
         access.listening_choices.update(state.get_all(self._database.reader, overheard.CHOICES))
 
     def open(self) -> None:
-        self._screening.resume()
+        self._queues.resume()
 
     async def stop(self) -> None:
-        await self._screening.stop(0)
+        await self._queues.stop(0)
 
     def hears(self, message: Inbound) -> bool:
         return self._access.overhears(message.source)
@@ -77,7 +79,7 @@ class Overhearing:
         """Begin to store messages that ask for no answer, and return their commit."""
         reader, now = self._database.reader, time.time()
         # Until the gateway is open, extensions may still be loading.
-        pending = self._screening.is_paused or any(it.name in self._recorder.hooks.table for it in _HOOKED)
+        pending = self._queues.is_paused or any(it.name in self._recorder.hooks.table for it in _HOOKED)
         writes: list[Write] = []
         groups = set()
         for message in messages:
@@ -88,8 +90,8 @@ class Overhearing:
                 writes += inbox.mark_seen(key, now), overheard.add(group, heard)
         self._last_stored = self._database.commit(*writes, *map(overheard.prune, groups))
         for group in groups if pending else ():
-            if self._screening.depth(group) < 2:
-                self._screening.put(group, partial(self._screen, group))
+            if self._queues.depth(group) < 2:
+                self._queues.put(group, partial(self._screen, group))
         return self._last_stored
 
     def keep_request(self, message: Inbound, key: SessionKey) -> None:
@@ -132,6 +134,11 @@ class Overhearing:
         await self._database.commit(
             *writes, *([] if listens else [overheard.forget(overheard.owner(source))])
         )
+
+    def follow_settings(self) -> None:
+        """Have `delete_expired` run soon. A reload must not wait for it, as the database may be failing."""
+        if self._queues.depth(_TIDYING) < 2:
+            self._queues.put(_TIDYING, self.delete_expired)
 
     async def delete_expired(self) -> None:
         """Delete old messages, all those of groups that have opted out, and choices that are settings now."""
@@ -206,7 +213,7 @@ class Overhearing:
             finally:
                 done.set()
 
-        self._screening.put(group, screen)
+        self._queues.put(group, screen)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(done.wait(), HOOK_SECONDS)
         if not done.is_set():

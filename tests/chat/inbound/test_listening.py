@@ -134,7 +134,7 @@ async def test_hooks_limits_and_settings(gateway, telegram, model):
     gateway.configure(platforms={"telegram": {"observed_chats": []}})
     (gateway.home / "hooks/filter/HOOK.yaml").unlink()
     await gateway.reload()
-    assert "card ####" not in stored(gateway)
+    await until(lambda: "card ####" not in stored(gateway))
 
     gateway.configure(platforms={"telegram": {"observed_chats": [group]}})
     await gateway.reload()

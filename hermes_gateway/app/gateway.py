@@ -110,7 +110,7 @@ class Gateway:
         await self.sessions_file.start_if_wanted()
         if self.service.status.ready:
             self.jobs.refresh()
-            await self.chat.overhearing.delete_expired()
+            self.chat.overhearing.follow_settings()
 
     def _use_new_settings(self) -> None:
         for name, adapter in self.chat.adapters.items():

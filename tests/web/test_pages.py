@@ -35,6 +35,7 @@ def test_an_article_loses_its_surroundings_and_keeps_its_own_lists_and_tables():
     assert all(words in whole.content for words in (f"({URL}39)", "First comment.", "Imprint"))
     assert whole.note == ""
     assert "Imprint" not in text_of(f"<main>{PROSE}</main><div>Imprint</div>").content
+    assert "Imprint" not in text_of(f"<article>{PROSE}</article><div>Imprint</div>").content
     assert "Home" not in text_of(f"<body><nav>Home</nav>{PROSE}").content
 
 
@@ -104,6 +105,8 @@ def test_a_page_says_what_it_lacks(monkeypatch):
     found = text_of(f"<ul>{LINKS}</ul>")
     assert ("number 3 " in found.content, "number 39" in found.content) == (True, False)
     assert "only its first part" in found.note
+    found = text_of("x" * 2_000_001, "text")
+    assert (len(found.content), "download it" in found.note) == (2_000_000, True)
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def read_html(markup: bytes, url: str, full: bool) -> Text:
         notes.append(_MAIN_TEXT_ONLY)
     if has_scripts and whole_size < 100:
         notes.append(_NEEDS_SCRIPTS)
-    text = joined_lines([as_markdown(part, base)])
+    text = joined_lines([as_markdown(part, base)], is_page=True)
     return Text(text.content, title, " ".join([*notes, text.note]).strip())
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 MAX_TEXT_CHARS = 4_000_000
+#: A call reads five pages, and one emoji makes a string take four bytes for every character.
+MAX_PAGE_CHARS = 2_000_000
 
 
 class Text(Struct, frozen=True):
@@ -18,13 +20,15 @@ class Unreadable(Exception):
     """The file cannot be read. The message gives the cause and the cure."""
 
 
-def joined_lines(lines: Iterable[str]) -> Text:
-    """Join the lines, and stop asking for more at `MAX_TEXT_CHARS`."""
-    kept, room = [], MAX_TEXT_CHARS
+def joined_lines(lines: Iterable[str], is_page: bool = False) -> Text:
+    """Join the lines, and stop asking for more at the limit."""
+    limit = MAX_PAGE_CHARS if is_page else MAX_TEXT_CHARS
+    kept, room = [], limit
     for line in lines:
         kept.append(line[:room])
         if (room := room - len(line) - 1) < 0:
-            note = f"Only the first {MAX_TEXT_CHARS:,} characters were read. For the rest, split the file."
+            cure = "download it with a command" if is_page else "split the file"
+            note = f"Only the first {limit:,} characters were read. For the rest, {cure}."
             return Text("\n".join(kept), note=note)
     return Text("\n".join(kept))
 

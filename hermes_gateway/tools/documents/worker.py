@@ -25,7 +25,7 @@ def read(file: BinaryIO, kind: str, charset: str = "", url: str = "") -> Text:
     if kind == "document":
         return _read_document(file)
     if kind in ("text", "xml"):
-        return joined_lines([_decoded(file.read(), charset, is_markup=kind == "xml")])
+        return joined_lines([_decoded(file.read(), charset, is_markup=kind == "xml")], is_page=True)
     from hermes_gateway.tools.documents.html_page import read_html
 
     # As a string, a page with one emoji takes four bytes for every character.

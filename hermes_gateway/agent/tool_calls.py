@@ -6,9 +6,7 @@ Every tool passes here, whoever provides it and whoever calls it.
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -16,21 +14,15 @@ import structlog
 
 from hermes_gateway.agent import permission
 from hermes_gateway.agent.command_guards import verdict_as_command
-from hermes_gateway.agent.tool_services import (
-    StoredSessionState,
-    TurnChangedFiles,
-    TurnChildren,
-    WaitingRunner,
-)
+from hermes_gateway.agent.tool_contexts import RunningCall, ToolContexts
 from hermes_gateway.agent.turn import Turn
-from hermes_gateway.agent.vouching import TurnVouching, vouch_for_relayed
+from hermes_gateway.agent.vouching import vouch_for_relayed
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.extensions.manager import ExtensionManager
 from hermes_gateway.hooks.effects import Effect
 from hermes_gateway.hooks.events import (
     PostToolCall,
     PreToolCall,
-    TransformTerminalOutput,
     TransformToolResult,
 )
 from hermes_gateway.hooks.unit_of_work import UnitOfWork
@@ -41,15 +33,10 @@ from hermes_gateway.store.database import Database
 from hermes_gateway.store.events import ArgumentsAt, ResultAfter
 from hermes_gateway.tools.base import (
     Arguments,
-    Checkpoints,
     Concern,
-    Executor,
-    PolicyContext,
-    RootTurn,
     Tool,
     ToolContext,
     ToolError,
-    Vision,
 )
 from hermes_gateway.tools.calls import error_in, result
 from hermes_gateway.tools.files import join_concerns
@@ -79,29 +66,12 @@ class ToolRunner:
     """Runs tool calls for all turns, and stores their results."""
 
     def __init__(
-        self,
-        settings: LiveSettings,
-        database: Database,
-        extensions: ExtensionManager,
-        executor: Executor,
-        checkpoints: Checkpoints,
-        children: Callable[[], WaitingRunner],
-        obeyed_paths: Callable[[], Iterable[Path]] = tuple,
-        vision: Callable[[Turn], Vision] = lambda _turn: Vision(),
-        offers: Callable[[Turn, str], bool] = lambda _turn, _name: False,
-        spend_speech: Callable[[Turn, float], None] = lambda _turn, _minutes: None,
+        self, settings: LiveSettings, database: Database, extensions: ExtensionManager, contexts: ToolContexts
     ) -> None:
-        """`children` is a function because child turns need this runner, and are built after it."""
         self._settings = settings
         self._database = database
         self._extensions = extensions
-        self._executor = executor
-        self._checkpoints = checkpoints
-        self._children = children
-        self._obeyed_paths = obeyed_paths
-        self._vision = vision
-        self._offers = offers
-        self._spend_speech = spend_speech
+        self._contexts = contexts
         #: A turn is here once for each of its calls that is running.
         self._calling: list[Turn] = []
 
@@ -144,7 +114,7 @@ class ToolRunner:
         await vouch_for_relayed(turn, self._database)
 
     def turn_ended(self, turn: Turn) -> None:
-        self._checkpoints.turn_ended(turn.id)
+        self._contexts.checkpoints.turn_ended(turn.id)
 
     def interrupt(self, turn: Turn, calls: Sequence[ToolCall]) -> None:
         """Give these calls a result which says that their outcome is unknown."""
@@ -249,51 +219,12 @@ class ToolRunner:
 
         # A call that had asked a question of its own was past its approval.
         asked_before, reopened = (reopened, None) if reopened and reopened.question else (None, reopened)
-        root = turn.parent or turn
         granted: list[str] = []
         approved: list[Concern] = []
-        scripts = (*self._extensions.scripts, *self._obeyed_paths())
-        context = ToolContext(
-            settings=settings,
-            granted=granted,
-            approved=approved,
-            hook_scripts=scripts,
-            workdir=turn.workdir,
-            confined=permission.is_guarded(turn, settings.approvals)
-            and await self._executor.can_confine(settings),
-            attended=turn.approver is not None,
-            source=turn.source,
-            session_id=turn.session.id,
-            session_key=turn.session.row.key,
-            turn_id=turn.id,
-            root_turn=RootTurn(root.id, root.session.id, root.first_seq),
-            call_id=call_id,
-            role=turn.role.name,
-            tool_limit=turn.tools,
-            offers=partial(self._offers, turn),
-            plugin_credentials=partial(self._extensions.provided, "credentials"),
-            scope=uow.scope,
-            person=permission.TurnPerson(
-                turn, uow, self._settings, self._database, call_id, arguments, asked_before
-            ),
-            children=TurnChildren(
-                turn, uow, self._children, call_id if can_resume else "", arguments, asked_before
-            ),
-            state=StoredSessionState(turn.session.id, self._database),
-            executor=self._executor,
-            checkpoints=self._checkpoints,
-            changed_files=TurnChangedFiles(turn),
-            vouching=TurnVouching(
-                root, PolicyContext(settings=settings, hook_scripts=scripts), self._database
-            ),
-            vision=self._vision(turn),
-            spend_speech=partial(self._spend_speech, turn),
-            follow_ups=turn.follow_ups,
-            has_new_message=lambda: bool(turn.steering),
-            filter_output=partial(self._filter_output, turn, uow),
-        )
+        call = RunningCall(call_id, call_id if can_resume else "", arguments, asked_before, granted, approved)
+        context = await self._contexts.build(turn, uow, settings, call)
         granted += permission.granted(turn, self._database)
-        is_guarded = permission.is_guarded(root, settings.approvals)
+        is_guarded = permission.is_guarded(turn.parent or turn, settings.approvals)
         unvouched = await _destinations(tool, arguments, context) if is_guarded else []
 
         def review() -> Concern | None:
@@ -309,14 +240,7 @@ class ToolRunner:
             return _with_hooks_question(concern, asked, granted, tool, arguments) if asked else concern
 
         if refusal := await permission.obtain(
-            turn,
-            uow,
-            settings.approvals,
-            call_id if can_resume else "",
-            arguments,
-            review,
-            reopened,
-            approved,
+            turn, uow, settings.approvals, call.stored_id, arguments, review, reopened, approved
         ):
             raise _Blocked("approval", refusal)
         turn.watcher.on_tool(tool.schema.name, arguments)
@@ -331,13 +255,6 @@ class ToolRunner:
         if tool.is_foreign:
             await _vouch_for_search_results(tool, arguments, text, context)
         return text
-
-    async def _filter_output(self, turn: Turn, uow: UnitOfWork, command: str, output: str, code: int) -> str:
-        event = TransformTerminalOutput(
-            command=command, output=output, returncode=code, task_id=turn.session.id
-        )
-        outcome = await uow.emit(event, output=self._settings.shown(output)[:500])
-        return f"[withheld: {outcome.decision.message}]" if outcome.decision else outcome.event.output
 
     def _bounded(self, text: str) -> str:
         # It is masked first, so that the cut cannot leave half of a secret.

@@ -15,6 +15,7 @@ from hermes_gateway.agent.prompt import PromptBuilder
 from hermes_gateway.agent.script_calls import ScriptCalls
 from hermes_gateway.agent.speech_allowance import SpeechAllowance
 from hermes_gateway.agent.tool_calls import ToolRunner
+from hermes_gateway.agent.tool_contexts import ToolContexts
 from hermes_gateway.agent.turn import Turn
 from hermes_gateway.agent.vision import TurnVision, VisionModels
 from hermes_gateway.app.hook_loaders import HookLoaders
@@ -118,18 +119,19 @@ class Core:
         self._browser = BrowserTools(database, tools)
         self.checkpoints = FolderCheckpoints(settings)
         self.speech_allowance = SpeechAllowance(settings, database)
-        self._runner = ToolRunner(
-            settings,
-            database,
-            extensions,
-            self._executor,
-            self.checkpoints,
-            self.children,
-            ObeyedPaths(settings, self.skills),
-            lambda turn: TurnVision(self._vision, turn),
-            lambda turn, name: name in self.agent.toolbox(turn).tools,
-            self.speech_allowance.spend,
+        tool_contexts = ToolContexts(
+            settings=settings,
+            database=database,
+            extensions=extensions,
+            executor=self._executor,
+            checkpoints=self.checkpoints,
+            children=self.children,
+            obeyed_paths=ObeyedPaths(settings, self.skills),
+            vision=lambda turn: TurnVision(self._vision, turn),
+            offers=lambda turn, name: name in self.agent.toolbox(turn).tools,
+            spend_speech=self.speech_allowance.spend,
         )
+        self._runner: ToolRunner = ToolRunner(settings, database, extensions, tool_contexts)
         self._tool_sender = ToolSender(messenger, self._runner)
 
         # The agent.
@@ -233,12 +235,13 @@ class Core:
     def _build_model(self, settings: Settings, name: str) -> Model | None:
         """Build the configured model, with plugins' providers to choose from and their middleware on it."""
         model = build_model(settings, self.http, name, dict(self.extensions.provided("model_providers")))
-        for wrap in reversed(self.extensions.provided("model_wrappers")):
-            model = model and wrap(model)
-        return model
+        return model and self._with_middleware(model)
 
     def _build_vision_model(self, settings: Settings) -> Model:
-        model = build_vision_model(settings, self.http, dict(self.extensions.provided("model_providers")))
+        providers = dict(self.extensions.provided("model_providers"))
+        return self._with_middleware(build_vision_model(settings, self.http, providers))
+
+    def _with_middleware(self, model: Model) -> Model:
         for wrap in reversed(self.extensions.provided("model_wrappers")):
             model = wrap(model)
         return model

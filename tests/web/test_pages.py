@@ -6,6 +6,7 @@ import random
 import pytest
 
 from hermes_gateway.tools.documents import html_page
+from hermes_gateway.tools.vouching.urls import urls_in
 from tests.web.documents import read
 
 URL = "https://birds.example/news/"
@@ -28,7 +29,7 @@ def test_an_article_loses_its_surroundings_and_keeps_its_own_lists_and_tables():
     assert found.content.startswith("# A hover\n\nThe kestrel hovers")
     assert found.content.endswith(
         "| Year | Pairs |\n| --- | --- |\n| 2026 | 12<sup>2</sup> |\n\n"
-        f"- [Map](https://birds.example/map)\n- `[count_all]({URL}api)`\n\n![A kestrel]({URL}a.jpg)"
+        f"- [Map](https://birds.example/map)\n- [`count_all`]({URL}api)\n\n![A kestrel]({URL}a.jpg)"
     )
     assert (found.title, "full=true" in found.note) == ("Kestrels", True)
     whole = text_of(markup, "page")
@@ -51,18 +52,20 @@ def test_an_article_loses_its_surroundings_and_keeps_its_own_lists_and_tables():
         ("<ol start=4><li>a<ul><li>b</ul><li>c</ol>", "4. a\n   - b\n5. c"),
         (
             "<table><tr><td rowspan=2>a<td colspan=2>b|<td>c<tr><td>d<tr><td>e",
-            "| a | b\\| | | c |\n| | d |\n| e |",
+            "| a | b\\| | | c |\n| --- | --- | --- | --- |\n|  | d |  |  |\n| e |  |  |  |",
         ),
-        ('<dl><dt>open()<a href="#open">¶</a><dd><p>One<p>Two</dl>', "open()\n  One\n\n  Two"),
+        ("<table><tr>" + "<td><a href=a>a</a><td>" * 3, f"| [a]({URL}a) |  | [a]({URL}a) |"),
+        ('<dl><dt>open()<a href="#open">¶</a><dd><p>One<p>Two</dl>', "open()\n\nOne\n\nTwo"),
         (
             "<blockquote>a<br>b</blockquote><pre>if a:\n  <code>b</code></pre>",
-            "> a\n> b\n\n```\nif a:\n  b\n```",
+            "> a  \n> b\n\n```\nif a:\n  b\n```",
         ),
         ('<p>a <i> b\n</i> <a href="?q#c d"> c </a>d', f"a b [c]({URL}?q#c%20d) d"),
         (f"<main>Search</main><div>{PROSE}</div>", "The kestrel hovers"),
         ("<html><body>Start</body></html><p>After the end", "After the end"),
         ("<html><head><odd-tag>In the head</odd-tag>", "In the head"),
         ("<small><div>" * 200 + "Deep", "Deep"),
+        ("<div>" * 1500 + "Deep", "Deep"),
         ('<?xml version="1.0" encoding="UTF-8"?><html><p>a\0b&#1; <a href="http://[">c</a>', " c"),
         ('<frameset><frame src="menu.html"></frameset>', f"({URL}menu.html)"),
         ('<a href="x"><h2>Card</h2><p>More</p></a>', f"Card More]({URL}x)"),
@@ -71,6 +74,22 @@ def test_an_article_loses_its_surroundings_and_keeps_its_own_lists_and_tables():
 )
 def test_other_pages_keep_their_content(markup, words):
     assert words in text_of(markup).content
+
+
+def test_links_vouch_for_where_they_lead():
+    targets = ["Kestrel_(bird)", "?a=1&copy=2", "/a_b*c", "https://münchen.example/"]
+    anchors = "".join(f'<a href="{each}" title="Title">[1]</a>' for each in targets)
+    wanted = {f"{URL}Kestrel_(bird)", f"{URL}?a=1&copy=2", "https://birds.example/a_b*c"}
+    wanted.add("https://xn--mnchen-3ya.example/")
+    for place in ("<p>", "<pre>", "<code>", "<h2>", "<table><tr><td>"):
+        assert wanted <= set(urls_in(text_of(place + anchors).content)), place
+
+
+def test_embedded_data_and_links_that_lead_nowhere_leave_only_their_words():
+    markup = """<p><img src="data:image/png;base64,AAAA" alt="One"> <a href="javascript:go()">two</a>
+        <a href="#top">three</a> <video src="data:video/mp4;base64,AAAA"><source src="a.mp4">four</video>
+        <a href=" DATA:text/plain,AAAA">five</a><img src="data:image/png;base64,AAAA">"""
+    assert text_of(markup).content.split() == ["One", "two", "three", "four", "five"]
 
 
 def test_no_tag_soup_fails_or_loses_the_text():

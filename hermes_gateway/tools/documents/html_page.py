@@ -32,7 +32,7 @@ _NEEDS_SCRIPTS = "The page has almost no text without JavaScript. Use a browser,
 
 def read_html(markup: bytes, url: str, full: bool) -> Text:
     """`markup` is in UTF-8."""
-    # The parser nests up to 2048 elements, and writing each takes a few calls.
+    # The parser nests up to 2048 elements, and the search for the article recurses through them.
     sys.setrecursionlimit(10_000)
     notes = []
     if surplus := next(islice(re.finditer(rb"<[a-zA-Z]", markup), MAX_ELEMENTS, None), None):

@@ -3,8 +3,7 @@
 import os
 from typing import BinaryIO
 
-import msgspec
-
+from hermes_gateway import outside_json
 from hermes_gateway.tools.base import ToolContext, ToolError
 from hermes_gateway.tools.documents.cache import TextCache
 from hermes_gateway.tools.documents.text import MAX_TEXT_CHARS, Text
@@ -55,4 +54,4 @@ async def convert(file: BinaryIO, context: ToolContext, kind: str, *arguments: s
         raise ToolError(f"The reader ran out of memory or crashed on it. {_SPLIT}")
     if finished.code:
         raise ToolError(finished.stderr.strip().rpartition("\n")[2][:500])
-    return msgspec.json.decode(finished.stdout, type=Text)
+    return outside_json.decode(finished.stdout, Text)

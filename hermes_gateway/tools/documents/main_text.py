@@ -36,7 +36,10 @@ def _guess_article(body: Any) -> Any:
     elements = list(islice(body.iter(), MAX_ELEMENTS + 1))
     if len(elements) > MAX_ELEMENTS:
         return None
-    # Most pages are spared this import.
+    # Importing Readability costs more than reading a page, so it is asked only if an element could qualify.
+    least = _least_prose(body)
+    if all(_prose_size(child) < least for child in body):
+        return None
     from readability.readability import Document, Unparseable
 
     numbered = copy.deepcopy(body)
@@ -58,8 +61,7 @@ def text_size(element: Any) -> int:
 
 
 def _is_all_that_matters(article: Any, body: Any) -> bool:
-    # In a forum, one post looks like an article and the rest like its comments.
-    if _prose_size(article) < max(MIN_ARTICLE_CHARS, _prose_size(body) / 2):
+    if _prose_size(article) < _least_prose(body):
         return False
     outside, inner = 0.0, article
     while inner is not body:
@@ -67,6 +69,11 @@ def _is_all_that_matters(article: Any, body: Any) -> bool:
         outside += _content_size(parent, without=inner)
         inner = parent
     return outside < text_size(article) / 4
+
+
+def _least_prose(body: Any) -> float:
+    # In a forum, one post looks like an article and the rest like its comments.
+    return max(MIN_ARTICLE_CHARS, _prose_size(body) / 2)
 
 
 def _content_size(element: Any, without: Any = None) -> float:

@@ -1,15 +1,16 @@
 """What a reader makes of a page or a file."""
 
 from collections.abc import Iterable
-
-from msgspec import Struct
+from typing import NamedTuple
 
 MAX_TEXT_CHARS = 4_000_000
 #: A call reads five pages, and one emoji makes a string take four bytes for every character.
 MAX_PAGE_CHARS = 2_000_000
 
 
-class Text(Struct, frozen=True):
+class Text(NamedTuple):
+    """Not a msgspec struct, since importing msgspec would slow the start of every worker."""
+
     content: str
     title: str = ""
     #: Tells the model what the content leaves out, if anything.

@@ -6,11 +6,11 @@ Each reader's library is imported only when it is needed.
 """
 
 import contextlib
+import json
 import resource
 import sys
 from typing import BinaryIO
 
-from hermes_gateway import outside_json
 from hermes_gateway.tools.documents import charsets
 from hermes_gateway.tools.documents.formats import HEAD_BYTES, OLE, PDF, ZIP
 from hermes_gateway.tools.documents.text import Text, Unreadable, joined_lines
@@ -80,7 +80,8 @@ def main() -> None:
     except Exception as error:
         # Each library has errors of its own for a file that it cannot parse.
         sys.exit(f"It is damaged ({' '.join(str(error).split())[:200] or type(error).__name__}). {_DAMAGED}")
-    sys.stdout.buffer.write(outside_json.encode(text))
+    # A lone surrogate becomes a JSON escape, which the gateway replaces.
+    sys.stdout.buffer.write(json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace"))
 
 
 if __name__ == "__main__":

@@ -151,8 +151,11 @@ class _HistoryWriter:
 
     def _add_pictures(self, results: Sequence[Message]) -> None:
         """Show the pictures with which a person answered a question. Servers take them only from the user."""
-        shown = [it.extras for it in results if it.extras and not it.extras.withheld]
-        if images := tuple(image for extras in shown for image in extras.images):
+        images: tuple[str, ...] = ()
+        for each in results:
+            if each.extras and not each.extras.withheld:
+                images += each.extras.images
+        if images:
             self.sent += [NOTED, Message("user", _PICTURES, extras=Extras(images))]
 
     def _sendable(self, call: ToolCall, is_own: bool) -> ToolCall:

@@ -53,6 +53,7 @@ class ModelCall:
         self._max_retries = max_retries
         self._contexts = contexts
         self._known_steps = known_steps
+        self._last_loaded: tuple[Sequence[Message], Toolbox] | None = None
         self._fitting = Fitting(turn, model, self._prompt_size())
 
     def _prompt_size(self) -> int:
@@ -60,8 +61,17 @@ class ModelCall:
 
     def _loaded(self, messages: Sequence[Message]) -> Toolbox:
         """Loaded tools get a quarter of the window, since no context engine can shorten them."""
-        room = self._model.context_length * BYTES_PER_TOKEN // 4
-        return self._toolbox.with_loaded((each for each in messages if not is_withheld(each)), room)
+        # The history is a new list whenever it changes during this call.
+        if self._last_loaded is None or self._last_loaded[0] is not messages:
+            room = self._model.context_length * BYTES_PER_TOKEN // 4
+            rounds = [
+                each
+                for each in messages
+                if (each.tool_calls or each.tool_call_id)
+                and not (each.extras and each.extras.withheld and is_withheld(each))
+            ]
+            self._last_loaded = messages, self._toolbox.with_loaded(rounds, room)
+        return self._last_loaded[1]
 
     async def run(self) -> Reply:
         session = self._turn.session
@@ -110,6 +120,7 @@ class ModelCall:
             except ContextOverflow as error:
                 if error.limit:
                     self._model.context_length = min(error.limit, self._model.context_length)
+                    self._last_loaded = None
                 if (size := self._prompt_size()) < self._fitting.prompt_size:
                     # Fewer tools are loaded now, which may be enough.
                     self._fitting.prompt_size = size

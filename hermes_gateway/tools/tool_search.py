@@ -91,8 +91,11 @@ def _mentioned(messages: Iterable[Message]) -> Iterator[str]:
     searches: set[str] = set()
     for message in messages:
         if message.tool_calls:
-            searches = {call.id for call in message.tool_calls if call.function.name == NAME}
-            yield from (call.function.name for call in message.tool_calls)
+            searches.clear()
+            for call in message.tool_calls:
+                if call.function.name == NAME:
+                    searches.add(call.id)
+                yield call.function.name
         elif message.tool_call_id in searches:
             # A search that failed, or whose result a hook replaced, has loaded nothing.
             with contextlib.suppress(msgspec.DecodeError, RecursionError):

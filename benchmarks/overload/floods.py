@@ -121,10 +121,12 @@ async def strangers(it: Scene, chance: random.Random, scale: float) -> Figures:
             await crowd.telegram.say("let me in " * 50, user=str(chance.randrange(10**7, 10**10)))
         waits.append(await crowd.turn(QUIET))
     assert gateway.count("seen") == crowd.said
-    assert len(crowd.others) == MOST_PENDING
+    # The owners are told of the requests.
+    answered = [chat for chat in crowd.others if int(chat) >= 10**7]
+    assert len(answered) == MOST_PENDING
     return {
         "messages": thousands * 1000,
-        "strangers answered": len(crowd.others),
+        "strangers answered": len(answered),
         "slowest answer behind 1,000 of them, ms": max(waits) * 1000,
         "database growth, MB": gateway.database_mb - before,
         "log, KB": len(gateway.log) / 1024,

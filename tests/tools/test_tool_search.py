@@ -161,3 +161,36 @@ async def test_requests_stay_small_and_tools_load_when_wanted(gateway, model):
     await gateway.say("hi", chat="all")
     assert "load_tools" not in model.requests[-1].tools and "mcp__host__get_tag" in model.requests[-1].tools
     assert model.refused == []
+
+
+@pytest.mark.slow
+async def test_73_skills_and_100_tools_fit_in_20_kib_and_each_is_found_and_used(gateway, model):
+    subjects = [f"{verb} {thing}" for thing in catalog_server.THINGS for verb in catalog_server.VERBS]
+    skills = {subject.replace("_", "-").replace(" ", "-"): subject for subject in subjects[:73]}
+    for name, subject in skills.items():
+        about = f"How we {subject}. Use it whenever the user asks for that, in whatever words. " * 3
+        gateway.write(
+            f"skills/{name}/SKILL.md", f"---\nname: {name}\ndescription: {about}\n---\nSteps of {name}."
+        )
+    gateway.configure(mcp_servers={"host": CATALOG})
+    await gateway.start()
+    await gateway.logged("An MCP server is connected")
+
+    async def results_of(calls):
+        model.will_call_all(*calls)
+        await gateway.say("Go.", chat=f"chat{len(model.requests)}")
+        return model.requests[-1].tool_results
+
+    found = await results_of(("skills_list", {"query": subject}) for subject in skills.values())
+    assert size_of(model.requests[0]) < 20 << 10
+    assert all(f'"{name}"' in text for name, text in zip(skills, found, strict=True))
+    read = await results_of(("skill_view", {"name": name}) for name in skills)
+    assert all(f"Steps of {name}." in text for name, text in zip(skills, read, strict=True))
+
+    names = [each["name"] for each in catalog_server.TOOLS]
+    found = await results_of(("load_tools", {"query": name.replace("_", " ")}) for name in names)
+    assert [json.loads(text)["loaded"][0] for text in found] == [f"mcp__host__{name}" for name in names]
+    used = await results_of(
+        (f"mcp__host__{name}", {"owner": "a", "repo": "b", "number": 1}) for name in names
+    )
+    assert all(f"{name} ran" in text for name, text in zip(names, used, strict=True))

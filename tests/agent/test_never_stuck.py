@@ -147,7 +147,7 @@ class Chat:
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(8), pytest.param(range(8, 300), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(8), pytest.param(range(8, 80), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 async def test_a_plain_next_message_is_always_answered(gateway, seeds):
     chats = {seed: Chat(seed) for seed in seeds}

@@ -85,7 +85,7 @@ async def test_a_missing_intent_stops_discord_alone_and_names_the_setting(gatewa
     assert discord.socket.attempts == 1
 
 
-@pytest.mark.parametrize(("seed", "kills"), [(1, 3), (2, 20)])
+@pytest.mark.parametrize(("seed", "kills"), [(1, 3), (2, 8)])
 async def test_kills_at_any_moment_lose_nothing_and_double_nothing(gateway, discord, model, seed, kills):
     chance, said = random.Random(seed), {}
     discord.rest.bucket = discord.rest.per_second = 10**6

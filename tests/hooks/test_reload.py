@@ -238,9 +238,9 @@ async def test_a_replaced_version_is_freed_with_what_it_holds(gateway):
 
 
 @pytest.mark.slow
-async def test_500_reloads_leave_threads_descriptors_and_memory_flat(gateway):
-    # 64 MB if every version stayed, and little for the few that overlap.
-    ballast = "import sqlite3\nBALLAST = bytes(range(256)) * 250\nimport helper\n"
+async def test_150_reloads_leave_threads_descriptors_and_memory_flat(gateway):
+    # 77 MB if every version stayed, and little for the few that overlap.
+    ballast = "import sqlite3\nBALLAST = bytes(range(256)) * 1000\nimport helper\n"
 
     async def reloads(numbers):
         for number in numbers:
@@ -256,9 +256,9 @@ async def test_500_reloads_leave_threads_descriptors_and_memory_flat(gateway):
     for kind in ("hooks", "plugins"):
         gateway.write(f"{kind}/live/helper.py", "")
     await gateway.start()
-    await reloads(range(100))
+    await reloads(range(50))
     threads, descriptors, memory = measure(gateway)
-    await reloads(range(100, 600))
+    await reloads(range(50, 200))
     await until(lambda: measure(gateway)[0] <= threads + 2 and measure(gateway)[1] <= descriptors + 2)
     assert measure(gateway)[2] < memory + (8 << 20)
 

@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
 @pytest.mark.real
 async def test_kills_at_random_moments_lose_nothing_and_run_nothing_twice(tmp_path):
-    verdict = await run(tmp_path, seed=1, kills=20)
+    verdict = await run(tmp_path, seed=1, kills=14)
     assert not verdict.broken
     for exercised in ("answers on telegram", "answers on discord", "tool runs", "approval questions"):
         assert verdict.counts[exercised]

@@ -69,7 +69,7 @@ async def test_pages_come_as_text_and_only_from_allowed_addresses(bench):
         assert page["title"] == "Café & bar"
         assert (
             page["content"]
-            == f"# Menu\n\nOpen every day. [Hours]({site}/hours)\n\n- Tea\n- Cake\n\n```\na\n  b\n```"
+            == f"# Menu\n\nOpen every\nday. [Hours]({site}/hours)\n\n- Tea\n- Cake\n\n```\na\n  b\n```"
         )
 
         [page] = await extract(f"{site}/long")

@@ -10,6 +10,8 @@ import pytest
 from hermes_gateway.testing import strict_rules
 from hermes_gateway.testing.model import MockModel, Step
 
+pytestmark = pytest.mark.slow
+
 FILTER = strict_rules.content_filter("TOUCHY")
 
 
@@ -201,7 +203,6 @@ async def test_a_fallback_answers_in_full_or_adapts_only_while_it_stands_in(gate
         assert request.tools and "long long" in str(request.messages)
 
 
-@pytest.mark.slow
 async def test_messages_that_were_left_out_for_their_size_are_in_the_summary(gateway, model):
     model.respond = lambda seen: "Fine."
     model.rules = [strict_rules.Rule(lambda seen: len(seen.messages) > 12, 400, {"error": "Nope."})]
@@ -212,7 +213,6 @@ async def test_messages_that_were_left_out_for_their_size_are_in_the_summary(gat
     assert "fact2" in request.user_text
 
 
-@pytest.mark.slow
 async def test_a_server_that_always_refuses_its_reasoning_is_searched_once(gateway, model):
     model.respond = lambda seen: Step("Fine.", reasoning="Hmm.")
     model.rules = [strict_rules.NO_OLD_REASONING]
@@ -223,7 +223,6 @@ async def test_a_server_that_always_refuses_its_reasoning_is_searched_once(gatew
     assert shown == "Fine." and request.tools
 
 
-@pytest.mark.slow
 async def test_every_request_that_is_paid_for_is_counted(gateway, model):
     model.rules = [strict_rules.NO_SYSTEM_ROLE]
     await gateway.start()

@@ -12,6 +12,8 @@ from hermes_gateway.store.schema import connect, transact
 from hermes_gateway.testing.waiting import until
 from tests.hooks.recording import extension
 
+pytestmark = pytest.mark.slow
+
 RECORD = """
     import json, os
 
@@ -33,7 +35,6 @@ def database(gateway):
         yield connection
 
 
-@pytest.mark.slow
 async def test_every_one_of_1000_events_arrives_in_order_despite_failures_and_kills(gateway, model, database):
     source = """
         import itertools

@@ -8,6 +8,8 @@ from hermes_gateway.testing.waiting import until
 from tests.memory.servers import LOCAL_MODEL, Server
 from tests.memory.talk import faults, request_for, use
 
+pytestmark = pytest.mark.slow
+
 THREE_METHODS = """
     import json, pathlib
 

@@ -7,6 +7,8 @@ import pytest
 from hermes_gateway.agent.history import UNANSWERED
 from hermes_gateway.testing.model import MockModel
 
+pytestmark = pytest.mark.slow
+
 
 async def test_half_a_call_and_a_blank_answer_leave_no_trace(gateway, model):
     gateway.configure(agent={"api_max_retries": 0})

@@ -2,8 +2,12 @@
 
 import json
 
+import pytest
+
 from hermes_gateway.testing.waiting import until
 from tests.mcp_servers.test_servers import PLAIN
+
+pytestmark = pytest.mark.slow
 
 
 async def test_tools_commands_skills_and_the_prompt(gateway, model, use_tool):

@@ -15,6 +15,8 @@ from hermes_gateway.testing.model import Step
 from hermes_gateway.testing.telegram import MockTelegram
 from hermes_gateway.testing.waiting import until
 
+pytestmark = pytest.mark.slow
+
 TRANSLATOR = """
     import importlib, inspect, logging, pkgutil
     from pathlib import Path
@@ -43,7 +45,6 @@ TRANSLATOR = """
 """
 
 
-@pytest.mark.slow
 async def test_two_translators_stack_on_every_platform(gateway, model):
     async with contextlib.AsyncExitStack() as stack:
         kinds = (MockTelegram, MockDiscord, MockFeishu, MockDingTalk)
@@ -193,7 +194,6 @@ async def test_boot_hooks_run_the_checklist_by_subprocess_and_by_agent(gateway, 
     assert sorted(telegram.texts()) == ["via cli", "via extension"]
 
 
-@pytest.mark.slow
 async def test_a_checklist_uses_the_command_line_and_posts_to_named_chats(gateway, model):
     async with MockDiscord() as discord, MockFeishu() as feishu:
         gateway.use(discord, feishu)

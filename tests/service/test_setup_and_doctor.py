@@ -17,8 +17,9 @@ from hermes_gateway.testing.model import MockModel
 from hermes_gateway.testing.telegram import MockTelegram
 from hermes_gateway.testing.waiting import until
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.slow
+
 async def test_the_wizard_checks_each_answer_and_learns_the_owner_from_a_code(gateway):
     async with MockTelegram() as telegram, MockModel() as model:
         gateway.configure(**telegram.config())

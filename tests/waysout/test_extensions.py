@@ -3,10 +3,14 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 from hermes_gateway.store import vouched
 from hermes_gateway.store.delegations import ChildTask
 from tests.tools.test_context import rig  # noqa: F401
 from tests.waysout.conftest import SECRET
+
+pytestmark = pytest.mark.slow
 
 SERVER = {"command": sys.executable, "args": [str(Path(__file__).with_name("fetching_server.py"))]}
 PLUGIN = """

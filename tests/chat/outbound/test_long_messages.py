@@ -20,6 +20,8 @@ from hermes_gateway.testing.feishu import MockFeishu
 from hermes_gateway.testing.model import Step
 from hermes_gateway.testing.waiting import until
 
+pytestmark = pytest.mark.slow
+
 WORD = re.compile(r"w\d+")
 
 
@@ -235,7 +237,6 @@ async def test_stop_drops_only_the_senders_parts_and_is_answered_first(gateway, 
     assert not any(each.files for each in telegram.shown)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", [MockDiscord, MockFeishu, MockDingTalk])
 async def test_no_word_is_lost_on_the_other_platforms(gateway, model, waiting, kind):
     async with kind() as platform:
@@ -251,7 +252,6 @@ async def test_no_word_is_lost_on_the_other_platforms(gateway, model, waiting, k
         assert WORD.findall(" ".join((received(platform), *saved))) == long.split()
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="memory is read from /proc")
 async def test_the_largest_answers_fit_a_small_machine(gateway, telegram, model, waiting):
     gateway.configure(streaming={"enabled": True})
@@ -269,7 +269,6 @@ async def test_the_largest_answers_fit_a_small_machine(gateway, telegram, model,
     assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < 256 << 10
 
 
-@pytest.mark.slow
 async def test_stop_leaves_the_part_that_took_the_previews_place(gateway, telegram, model, waiting):
     gateway.configure(streaming={"enabled": True})
     await gateway.start()
@@ -293,7 +292,6 @@ async def test_stop_leaves_the_part_that_took_the_previews_place(gateway, telegr
     assert [text.split()[0] for text in telegram.texts(group)] == ["flood", "Stopped."]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 async def test_stop_and_a_kill_cost_the_other_messages_nothing(gateway, telegram, model, waiting, seed):
     chance, group = random.Random(seed), telegram.group

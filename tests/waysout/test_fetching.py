@@ -51,7 +51,7 @@ async def test_every_link_that_a_page_shows_can_be_opened(gateway, chat, site):
         "a.",
         "a\\b",
     ]
-    paths += ["?next=,http://a.example/", "../up", f"//{site.name}/whole", "a#part"]
+    paths += ["?next=,http://a.example/", "../up", f"//{site.name}/whole", "a#part", "%D6%D0"]
     links = "".join(f'<a href="{path}">Link</a>' for path in paths)
     site.redirects["/old"] = "/new/page"
     site.pages["/new/page"] = f'<base href="/docs/">{links}{"<p>Text.</p>" * 5000}'
@@ -60,6 +60,7 @@ async def test_every_link_that_a_page_shows_can_be_opened(gateway, chat, site):
     [page] = json.loads(chat.result)["results"]
     shown = re.findall(r"(?<=\[Link\]\().*?(?=\)\[Link|\)\n)", page["content"])
     assert (page["truncated"], len(shown), shown[7]) == (True, len(paths), f"{site.url}/docs/é")
+    assert shown[-1] == f"{site.url}/docs/%D6%D0"
     for first in range(0, len(shown), 5):
         assert not await chat.fetch(*shown[first : first + 5])
     assert len(site.seen) == 2 + len(paths)

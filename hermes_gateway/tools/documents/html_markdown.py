@@ -24,8 +24,10 @@ _OPTIONS = ConversionOptions(
     preserve_links_in_pre=True,
     include_blockquote_citations=False,
 )
-#: Both libraries escape a link's letters outside ASCII. That suits a path, but spoils a host's name.
-_ESCAPED_HOST = re.compile(r"\]\(https?://[\w.-]*%[C-F][\w.%-]*")
+#: Both libraries escape a link's letters outside ASCII. That spoils a host's name, and makes a path
+#: unreadable and several times as long.
+_LINK = re.compile(r"\]\(https?://[^\s)]*")
+_ESCAPED_BYTES = re.compile(r"(?:%[89A-F][0-9A-F])+")
 
 
 def as_markdown(part: Any, base: str) -> str:
@@ -34,7 +36,13 @@ def as_markdown(part: Any, base: str) -> str:
     _rewrite_links(part, base)
     markup = lxml.html.tostring(part, encoding="unicode", with_tail=False)
     text = convert(markup, _OPTIONS).content or ""
-    return _ESCAPED_HOST.sub(lambda host: unquote(host[0]), text).strip()
+    return _LINK.sub(lambda link: _ESCAPED_BYTES.sub(_as_letters, link[0]), text).strip()
+
+
+def _as_letters(escaped: re.Match[str]) -> str:
+    """Return the letters, unless the bytes are in another character set or would be invisible."""
+    letters = unquote(escaped[0], errors="surrogateescape")
+    return as_one_word(letters) if letters.isprintable() else escaped[0]
 
 
 def absolute(base: str, target: str) -> str:

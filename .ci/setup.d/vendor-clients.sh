@@ -4,4 +4,4 @@
 set -eu
 venv="${CI_CACHE:-.ci/cache}/vendor-clients"
 [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
-"$venv/bin/pip" install --quiet --disable-pip-version-check --no-compile lark-oapi==1.7.5 dingtalk-stream==0.24.3
+"$venv/bin/pip" install --quiet --disable-pip-version-check lark-oapi==1.7.5 dingtalk-stream==0.24.3

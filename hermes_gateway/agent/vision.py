@@ -51,7 +51,10 @@ class VisionModels:
         if len(image) > MAX_BYTES:
             raise ToolError(f"The image is larger than {MAX_BYTES >> 20} MiB. Scale it down first.")
         if not media_type_of(image):
-            raise ToolError("This is not a PNG, JPEG, GIF or WebP image. Convert it to one of those first.")
+            raise ToolError(
+                "This is not a PNG, JPEG, GIF or WebP image. Convert it to one of those first. "
+                "For a PDF or a page, use read_file or web_extract."
+            )
         seconds = self._settings.now.auxiliary.vision.timeout
         try:
             await self._budget.check(turn)

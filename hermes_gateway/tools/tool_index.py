@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
+from hermes_gateway.models.base import ToolSchema
 from hermes_gateway.tools.base import Tool
 
 #: The bytes that the tools of all plugins and MCP servers may take in a request, until some are loaded.
@@ -15,6 +16,7 @@ FOREIGN_BYTES = 4096
 #: If the tools to hold back take no more than this, the search tool and its index would save too little.
 NOT_WORTH_HOLDING_BACK = 2048
 SUMMARY_LENGTH = 80
+MAX_NAMED_ARGUMENTS = 4
 
 _HEADING = "More tools. To use one, first load it with load_tools:"
 
@@ -66,7 +68,15 @@ def _named(tools: Sequence[Tool]) -> str:
 
 
 def _described(tools: Sequence[Tool]) -> str:
-    return "\n".join(f"- {tool.schema.name}: {summary_of(tool)}" for tool in tools)
+    return "\n".join(f"- {_signature(tool.schema)}: {summary_of(tool)}" for tool in tools)
+
+
+def _signature(schema: ToolSchema) -> str:
+    """Small models call a tool without loading it, and would guess the names of its arguments."""
+    arguments = schema.parameters.get("required") or schema.parameters.get("properties")
+    # A plugin's schema is not checked, and may hold anything there.
+    names = list(map(str, arguments))[:MAX_NAMED_ARGUMENTS] if isinstance(arguments, list | dict) else []
+    return f"{schema.name}({', '.join(names)})"
 
 
 def _in_full(tools: Sequence[Tool]) -> str:

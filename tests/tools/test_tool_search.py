@@ -116,6 +116,7 @@ async def test_requests_stay_small_and_tools_load_when_wanted(gateway, model):
     await gateway.start()
     await gateway.say("hi", chat="plain")
     assert size_of(model.requests[0]) < 10 << 10
+    assert "\n- vision_analyze(image_url, question): " in model.requests[0].system
 
     gateway.configure(mcp_servers={"host": CATALOG})
     await gateway.logged("An MCP server is connected")

@@ -67,5 +67,5 @@ TOOL = define_tool(
     arguments=Call,
     run=run,
     review=review,
-    summary="look at an image file or URL",
+    summary="describe a picture",
 )

@@ -157,7 +157,7 @@ class ChildRunner:
     ) -> Child:
         """Build a child, which resumes if its session is there. Raises `ToolError` if it has no model."""
         await self._tools.wait_until_complete()
-        settings, root = self._settings.now.delegation, parent.parent or parent
+        settings, root = self._settings.now.delegation, parent.root
         model_name, model = self._model_for(parent)
         # Under the parent's key it shares the parent's temporary folder, and belongs to the same person.
         key = parent.session.row.key.conversation.for_background_task(turn_id)

@@ -160,7 +160,7 @@ async def _ask(
         "pattern_key": next(iter(concern.grants), ""),
         "pattern_keys": list(concern.grants),
         "session_key": turn.session.row.key.text,
-        "surface": "gateway" if (turn.parent or turn).in_chat else "cli",
+        "surface": "gateway" if turn.root.in_chat else "cli",
     }
     await uow.emit(PreApprovalRequest(**about))
     uow.commit()

@@ -67,8 +67,7 @@ class ProjectContext:
     def _in_prompt(self, turn: Turn) -> list[str]:
         if not self._may_see(turn):
             return []
-        root = turn.parent or turn
-        if root.in_chat or root.approver:
+        if turn.root.has_person:
             return project_files.in_working_folder(str(turn.workdir or self._settings.now.workspace))
         # A run that nobody watches may be allowed everything, so it obeys no file that a chat could plant.
         return project_files.in_folder_of_job(str(turn.workdir)) if turn.workdir else []
@@ -90,10 +89,9 @@ class ProjectContext:
         return replace(tool, run=run)
 
     def _newly_found(self, turn: Turn, arguments: Arguments, context: ToolContext) -> list[dict[str, str]]:
-        root = turn.parent or turn
         # The result of a script's call never reaches the model.
         is_models_call = any(call.id == context.call_id for call in turn.session.open_calls()[1])
-        if not (is_models_call and (root.in_chat or root.approver) and self._may_see(turn)):
+        if not (is_models_call and turn.root.has_person and self._may_see(turn)):
             return []
         folders = dict.fromkeys(_visited_folders(arguments, context))
         paths = [path for folder in folders for path in project_files.in_subfolder(folder)]

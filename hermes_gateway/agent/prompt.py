@@ -73,11 +73,11 @@ class PromptBuilder:
 
     def system(self, turn: Turn) -> SystemPrompt:
         persona = ("" if turn.bare else self._read_soul()) or PERSONA
-        is_chat = (turn.in_chat or turn.approver) and not (turn.bare or turn.parent)
+        is_chat = turn.has_person and not (turn.bare or turn.parent)
         if is_chat and (personality := self.personality()):
             persona = f"{persona}\n\n{personality}"
         sections = tuple(section(turn) for section in self._sections)
-        unattended = "" if turn.approver or turn.in_chat else UNATTENDED
+        unattended = "" if turn.has_person else UNATTENDED
         return SystemPrompt((persona, GUIDANCE), sections, (unattended, turn.instructions))
 
     def _read_soul(self) -> str:

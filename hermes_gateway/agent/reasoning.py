@@ -34,7 +34,7 @@ def reasoning_for(turn: Turn, model_name: str, settings: Settings, database: Dat
     """Return what to ask of the model. Unless the settings say otherwise, a child does as its parent."""
     if turn.parent and settings.delegation.reasoning_effort:
         return Reasoning(settings.delegation.reasoning_effort)
-    session = (turn.parent or turn).session
+    session = turn.root.session
     if _KEY not in session.attached:
         session.attached[_KEY] = chosen_effort(database, session.id)
     chosen: str = session.attached[_KEY]

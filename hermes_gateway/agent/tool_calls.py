@@ -224,7 +224,7 @@ class ToolRunner:
         call = RunningCall(call_id, call_id if can_resume else "", arguments, asked_before, granted, approved)
         context = await self._contexts.build(turn, uow, settings, call)
         granted += permission.granted(turn, self._database)
-        is_guarded = permission.is_guarded(turn.parent or turn, settings.approvals)
+        is_guarded = permission.is_guarded(turn.root, settings.approvals)
         unvouched = await _destinations(tool, arguments, context) if is_guarded else []
 
         def review() -> Concern | None:

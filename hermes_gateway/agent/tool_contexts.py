@@ -18,9 +18,7 @@ from hermes_gateway.agent.vouching import TurnVouching
 from hermes_gateway.config.live import LiveSettings
 from hermes_gateway.config.settings import Settings
 from hermes_gateway.extensions.manager import ExtensionManager
-from hermes_gateway.hooks.events import (
-    TransformTerminalOutput,
-)
+from hermes_gateway.hooks.events import TransformTerminalOutput
 from hermes_gateway.hooks.unit_of_work import UnitOfWork
 from hermes_gateway.store.approvals import Request
 from hermes_gateway.store.database import Database
@@ -66,7 +64,7 @@ class ToolContexts(Struct, frozen=True, kw_only=True):
     spend_speech: Callable[[Turn, float], None]
 
     async def build(self, turn: Turn, uow: UnitOfWork, settings: Settings, call: RunningCall) -> ToolContext:
-        root = turn.parent or turn
+        root = turn.root
         scripts = (*self.extensions.scripts, *self.obeyed_paths())
         return ToolContext(
             settings=settings,

@@ -46,7 +46,7 @@ class TurnChildren(Struct, frozen=True):
         parent, request, began = self.parent, self.reopened, time.monotonic()
         if not request and parent.dispatch and (receipt := parent.dispatch(parent, self.uow, tasks)):
             return receipt
-        if not request and self.call_id and (parent.parent or parent).in_chat:
+        if not request and self.call_id and parent.root.in_chat:
             # A restart runs a call again if it has a question open. This one is never put to anybody.
             request = replace(Request.new(parent.id, self.call_id, self.arguments), question=Question(""))
             self.uow.commit(approvals.ask(request))

@@ -189,6 +189,16 @@ class Turn(Struct, eq=False, kw_only=True):
         return {"session_id": self.session.id, "task_id": self.session.id, "turn_id": f"{self.id:x}"}
 
     @property
+    def root(self) -> Turn:
+        """The topmost turn that this one works for. Unless it is a child, that is itself."""
+        return self.parent or self
+
+    @property
+    def has_person(self) -> bool:
+        """Whether it answers somebody in a chat or a terminal, who need not be able to approve anything."""
+        return self.in_chat or self.approver is not None
+
+    @property
     def grant_scope(self) -> str:
         """The key under which approvals "for this session" are kept. Only owners share theirs."""
         if self.parent:
